@@ -1,0 +1,39 @@
+-- The tables behind the views. They are rebuilt from the journals, and are not a public interface.
+CREATE SCHEMA stored;
+
+CREATE TABLE stored.studies (id TEXT, model TEXT, sandbox TEXT, enforces TEXT[], current BOOLEAN);
+
+CREATE TABLE stored.candidates (
+    id TEXT, name TEXT, commit_sha TEXT, parents TEXT[], status TEXT, hypothesis TEXT,
+    reason TEXT, origin TEXT, iteration INTEGER, created TIMESTAMP, study TEXT
+);
+
+CREATE TABLE stored.episodes (
+    study TEXT, candidate TEXT, dataset TEXT, split TEXT, episode TEXT, group_id TEXT, trial INTEGER,
+    status TEXT, score DOUBLE, answer TEXT, input_tokens BIGINT, output_tokens BIGINT, usd DOUBLE,
+    seconds DOUBLE, error TEXT, metrics JSON, current BOOLEAN
+);
+
+CREATE TABLE stored.events (
+    candidate TEXT, split TEXT, episode TEXT, trial INTEGER, seq INTEGER, kind TEXT, data JSON, study TEXT
+);
+
+CREATE TABLE stored.iterations (
+    number INTEGER, proposer TEXT, proposals INTEGER, files_read TEXT[], failure TEXT, study TEXT
+);
+
+CREATE TABLE stored.findings (candidate TEXT, kind TEXT, detail TEXT, study TEXT);
+
+CREATE TABLE stored.spend (
+    role TEXT, model TEXT, input_tokens BIGINT, output_tokens BIGINT, usd DOUBLE, calls BIGINT
+);
+
+CREATE TABLE stored.promotions (
+    candidate TEXT, incumbent TEXT, verdict TEXT, delta DOUBLE, low DOUBLE, high DOUBLE, p DOUBLE,
+    n INTEGER, look INTEGER, alpha DOUBLE, basis TEXT, winner BOOLEAN, study TEXT
+);
+
+CREATE TABLE stored.heldout_totals (
+    candidate TEXT, look INTEGER, score DOUBLE, episodes INTEGER, failed INTEGER, unavailable INTEGER,
+    tokens DOUBLE, usd DOUBLE, seconds DOUBLE, study TEXT
+);

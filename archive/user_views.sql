@@ -1,0 +1,8 @@
+-- The views that a proposer never gets.
+CREATE VIEW spend AS FROM stored.spend;
+
+CREATE VIEW all_promotions AS FROM stored.promotions;
+CREATE VIEW promotions AS FROM all_promotions WHERE study = (SELECT id FROM studies WHERE current);
+
+CREATE VIEW all_heldout_totals AS FROM stored.heldout_totals;
+CREATE VIEW heldout_totals AS FROM all_heldout_totals WHERE study = (SELECT id FROM studies WHERE current);

@@ -1,0 +1,145 @@
+"""Builds a DuckDB file from the archive."""
+
+import glob
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import duckdb
+
+from metaharness.archive.layout import Layout
+from metaharness.archive.query import read_only
+from metaharness.archive.store import Archive
+from metaharness.records import Json, Split, as_text
+from metaharness.resources import bundled
+
+# A proposer gets the search side; a user also held-out totals; `unsealed` the held-out episodes too.
+Audience = Literal["proposer", "user", "unsealed"]
+Rows = list[dict[str, Json]]
+
+
+def _version(layout: Layout) -> str:
+    """The journals only grow, so their sizes tell whether a database is up to date."""
+    return json.dumps([path.stat().st_size for path in sorted(layout.journals)])
+
+
+def _search_tables(archive: Archive, splits: tuple[Split, ...]) -> dict[str, Rows]:
+    current = archive.study.id if archive.studies else None
+    shown = set(archive.study.search_episodes) if current else set()
+    results = [r for key, found in archive.all_results.items() if key[2] in splits for r in found.values()]
+    return {
+        "studies": [
+            study.model_dump(include={"id", "model", "sandbox", "enforces"}) | {"current": study.id == current}
+            for study in archive.studies.values()
+        ],
+        "candidates": [
+            archive.candidates[identifier].model_dump(exclude={"type", "tree", "at"})
+            | standing.model_dump(include={"study", "status", "reason"})
+            | {"created": archive.candidates[identifier].at.replace(tzinfo=None)}
+            for (_, identifier), standing in archive.standings.items()
+        ],
+        "episodes": [
+            result.model_dump(exclude={"tree", "metrics", "cost"})
+            | result.cost.model_dump()
+            | {
+                "answer": None if result.answer is None else as_text(result.answer),
+                "metrics": json.dumps(result.metrics),
+                "current": result.study == current
+                and result.trial < archive.study.trials
+                and (result.split != "search" or result.episode in shown),
+            }
+            for result in results
+        ],
+        "iterations": [
+            iteration.model_dump(include={"number", "study", "proposer", "files_read", "failure"})
+            | {"proposals": len(iteration.drafts)}
+            for iteration in archive.iterations
+        ],
+    }
+
+
+def _user_tables(archive: Archive) -> dict[str, Rows]:
+    looks = archive.all_looks.values()
+    return {
+        "charges": [
+            charge.model_dump(include={"role", "model"}) | charge.cost.model_dump()
+            for charge in archive.charges()
+        ],
+        "promotions": [
+            verdict.model_dump()
+            | {"study": look.study, "look": look.number, "incumbent": look.incumbent}
+            | {"winner": verdict.candidate == look.winner}
+            for look in looks
+            for verdict in look.verdicts
+        ],
+        "heldout_totals": [
+            totals.model_dump(exclude={"floor", "metrics"})
+            | {"study": look.study, "look": look.number, "candidate": candidate}
+            for look in looks
+            for candidate, totals in look.totals.items()
+        ],
+    }
+
+
+def build(archive: Archive, path: Path, audience: Audience, *, events: bool = True) -> None:
+    import pandas as pd
+
+    splits: tuple[Split, ...] = ("train", "search", "heldout") if audience == "unsealed" else ("train", "search")
+    tables = _search_tables(archive, splits) | ({} if audience == "proposer" else _user_tables(archive))
+    scripts = {script.stem: script.read_text() for script in bundled("archive").glob("*.sql")}
+    with duckdb.connect(path, config={"pandas_analyze_sample": 10**9}) as database:
+        database.execute(scripts["tables"])
+        for name, rows in tables.items():
+            if rows:
+                database.register("incoming", pd.DataFrame(rows))
+                database.execute(scripts["charges"] if name == "charges" else _insert(name))
+        traces = [
+            glob.escape(str(archive.layout.trace(r.study, r.candidate, r.split, r.episode, r.trial)))
+            for key, found in archive.all_results.items()
+            if events and key[2] in splits
+            for r in found.values()
+        ]
+        if traces:
+            database.execute(scripts["events"], [traces])
+        database.execute(scripts["views"])
+        if audience != "proposer":
+            database.execute(scripts["user_views"])
+            database.execute("CREATE TABLE stored.version AS SELECT ? AS journals", [_version(archive.layout)])
+
+
+def _insert(table: str) -> str:
+    return f"INSERT INTO stored.{table} BY NAME FROM incoming"
+
+
+def publish(archive: Archive) -> None:
+    """Replace archive.duckdb by a rename, so that an open notebook neither blocks it nor sees half of it."""
+    if _is_current(archive.layout):
+        return
+    with tempfile.TemporaryDirectory(dir=archive.layout.root, prefix=".writing-") as scratch:
+        path = Path(scratch, archive.layout.database.name)
+        build(archive, path, "user")
+        path.replace(archive.layout.database)
+
+
+def _is_current(layout: Layout) -> bool:
+    try:
+        with read_only(layout.database) as database:
+            return database.sql("FROM stored.version").fetchone() == (_version(layout),)
+    except duckdb.Error:  # missing, damaged, or open for writing elsewhere
+        return False
+
+
+@contextmanager
+def for_query(layout: Layout, query: str, audience: Audience) -> Iterator[Path]:
+    """A database that is up to date, even during a search."""
+    if audience == "user" and _is_current(layout):
+        yield layout.database
+        return
+    with tempfile.TemporaryDirectory(prefix="metaharness-") as scratch:
+        path = Path(scratch, layout.database.name)
+        # Loading the traces is the slow part, and few queries need them.
+        build(Archive(layout.root), path, audience, events="events" in query.lower())
+        yield path

@@ -1,0 +1,70 @@
+"""candidates.git. Objects are written directly, so no git program, hook or user setting takes part."""
+
+import os
+from collections.abc import Iterable
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from metaharness.trees import File, Tree, write_atomically
+
+# Otherwise GitPython refuses to be imported on a machine that has no git program.
+os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
+
+from git import Actor, Commit, GitDB, Repo
+from git.objects.fun import traverse_tree_recursive, tree_to_stream
+from gitdb.base import IStream
+
+_AUTHOR = Actor("metaharness", "metaharness@localhost")
+_FOLDER, _PLAIN, _EXECUTABLE = 0o40000, 0o100644, 0o100755
+
+
+class Repository:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        if not (path / "HEAD").exists():
+            for folder in ("objects", "refs/heads"):
+                (path / folder).mkdir(parents=True, exist_ok=True)
+            write_atomically(path / "config", b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n")
+            write_atomically(path / "HEAD", b"ref: refs/heads/candidate/c000\n")
+        self._repo = Repo(path, odbt=GitDB)
+        self._objects: Any = GitDB(str(path / "objects"))
+        self._repo.odb = self._objects  # whatever GIT_* variables the caller's shell has
+
+    def store(self, tree: Tree) -> str:
+        entries = []
+        folders: dict[str, Tree] = {}
+        for path, file in tree.items():
+            name, _, rest = path.partition("/")
+            if rest:
+                folders.setdefault(name, {})[rest] = file
+            else:
+                entries.append((self._put("blob", file.data), _EXECUTABLE if file.executable else _PLAIN, name))
+        entries += [(bytes.fromhex(self.store(inner)), _FOLDER, name) for name, inner in folders.items()]
+        entries.sort(key=lambda entry: (entry[2] + "/" * (entry[1] == _FOLDER)).encode())  # git's order
+        buffer = BytesIO()
+        tree_to_stream(entries, buffer.write)
+        return self._put("tree", buffer.getvalue()).hex()
+
+    def _put(self, kind: str, data: bytes) -> bytes:
+        return bytes(self._objects.store(IStream(kind, len(data), BytesIO(data))).binsha)
+
+    def load(self, tree: str) -> Tree:
+        return {
+            path: File(self._objects.stream(sha).read(), mode == _EXECUTABLE)
+            for sha, mode, path in traverse_tree_recursive(self._objects, bytes.fromhex(tree), "")
+        }
+
+    def commit(self, tree: str, parents: Iterable[str], message: str) -> str:
+        commit = Commit.create_from_tree(
+            self._repo,
+            self._repo.tree(tree),
+            message,
+            parent_commits=[Commit(self._repo, bytes.fromhex(parent)) for parent in parents],
+            author=_AUTHOR,
+            committer=_AUTHOR,
+        )
+        return commit.hexsha
+
+    def point(self, reference: str, sha: str) -> None:
+        write_atomically(self._path / "refs" / reference, f"{sha}\n".encode())

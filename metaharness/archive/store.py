@@ -1,0 +1,266 @@
+"""A project's archive: the journals' records, folded into what they say now."""
+
+import json
+import re
+import shutil
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from metaharness.archive.journal import Journal
+from metaharness.archive.layout import Layout
+from metaharness.archive.totals import total
+from metaharness.errors import UserError, suggest
+from metaharness.records import (
+    Candidate,
+    CandidateStatus,
+    Charge,
+    Cost,
+    Draft,
+    Iteration,
+    Look,
+    Placement,
+    Result,
+    Split,
+    Standing,
+    Study,
+    Tick,
+    Totals,
+    Trace,
+    Unsealing,
+)
+from metaharness.trees import Tree, make_folder, write_atomically, write_tree
+
+if TYPE_CHECKING:
+    from metaharness.archive.repository import Repository
+
+_Entry = Study | Candidate | Standing | Iteration
+_TAGGED = Field(discriminator="type")
+Results = dict[tuple[str, int], Result]  # by episode and trial
+
+
+class Archive:
+    """Anyone may read. Only the holder of `Layout.locked` may write."""
+
+    def __init__(self, root: Path) -> None:
+        self.layout = Layout(root)
+        self.layout.check_format()
+        self._journal: Journal[_Entry] = Journal(root / "journal.jsonl", Annotated[_Entry, _TAGGED])
+        self._search: Journal[Result] = Journal(root / "search/results.jsonl", Result)
+        self._sealed: Journal[Result] = Journal(root / "sealed/results.jsonl", Result)
+        self._seal: Journal[Look] = Journal(root / "sealed/looks.jsonl", Look)
+        self.splits: Journal[Placement] = Journal(root / "sealed/splits.jsonl", Placement)
+        self.spend: Journal[Charge | Tick] = Journal(root / "spend.jsonl", Annotated[Charge | Tick, _TAGGED])
+
+        self.studies: dict[str, Study] = {}  # the current one last
+        self.candidates: dict[str, Candidate] = {}
+        self.standings: dict[tuple[str, str], Standing] = {}  # by study and candidate
+        self.iterations: list[Iteration] = []
+        self.all_results: dict[tuple[str, str, Split], Results] = defaultdict(dict)  # by study and tree
+        for entry in self._journal.read():
+            self._fold(entry)
+        for result in (*self._search.read(), *self._sealed.read()):
+            self._file(result)
+        self.all_looks = {look.number: look for look in self._seal.read()}
+
+    def _fold(self, entry: _Entry) -> None:
+        match entry:
+            case Study():
+                self.studies.pop(entry.id, None)
+                self.studies[entry.id] = entry
+            case Candidate():
+                self.candidates[entry.id] = entry
+            case Standing():
+                self.standings[entry.study, entry.candidate] = entry
+            case Iteration():
+                self.iterations.append(entry)
+
+    def _file(self, result: Result) -> None:
+        self.all_results[result.study, result.tree, result.split][result.episode, result.trial] = result
+
+    @cached_property
+    def repository(self) -> "Repository":
+        from metaharness.archive.repository import Repository
+
+        return Repository(self.layout.root / "candidates.git")
+
+    # Reading. All of it is about the current study.
+
+    @property
+    def study(self) -> Study:
+        if not self.studies:
+            raise UserError("the archive is empty", "Run `metaharness search` first.", where=self.layout.root)
+        return next(reversed(self.studies.values()))
+
+    def enrolled(self, *statuses: CandidateStatus) -> list[Candidate]:
+        """The candidates of this study, oldest first; with `statuses`, only those that have one of them."""
+        standings = ((candidate, self.standing(candidate)) for candidate in self.candidates.values())
+        return [c for c, standing in standings if standing and (not statuses or standing.status in statuses)]
+
+    def standing(self, candidate: Candidate) -> Standing | None:
+        return self.standings.get((self.study.id, candidate.id))
+
+    def results(self, candidate: Candidate, split: Split) -> Results:
+        standing = self.standing(candidate)
+        if standing is None or standing.status == "duplicate":
+            return {}
+        found = self.all_results.get((self.study.id, candidate.tree, split), {})
+        episodes = set(self.study.search_episodes)
+        return {
+            (episode, trial): result
+            for (episode, trial), result in sorted(found.items())
+            if result.candidate == candidate.id
+            and trial < self.study.trials
+            and (split != "search" or episode in episodes)
+        }
+
+    def totals(self, candidate: Candidate) -> Totals:
+        return total(list(self.results(candidate, "search").values()), self.study.score_range[0])
+
+    def setup_cost(self, candidate: Candidate) -> Cost:
+        return sum((result.cost for result in self.results(candidate, "train").values()), Cost())
+
+    def trace(self, result: Result) -> Trace:
+        path = self.layout.trace(result.study, result.candidate, result.split, result.episode, result.trial)
+        return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+    def source(self, candidate: Candidate) -> Tree:
+        return self.repository.load(candidate.tree)
+
+    @property
+    def seed(self) -> Candidate | None:
+        return self.candidates.get(self.study.seed or "")
+
+    @property
+    def best(self) -> Candidate | None:
+        """The highest search score; of equals, the one that uses the fewest tokens, then the oldest."""
+        totals = {candidate.id: self.totals(candidate) for candidate in self.enrolled("evaluated")}
+        name = max(totals, key=lambda key: (totals[key].floor, -totals[key].tokens), default="")
+        return self.candidates.get(name)
+
+    @property
+    def looks(self) -> list[Look]:
+        return [look for look in self.all_looks.values() if look.study == self.study.id]
+
+    @property
+    def promoted(self) -> Candidate | None:
+        return next((self.candidates[look.winner] for look in reversed(self.looks) if look.winner), None)
+
+    def find(self, name: str) -> Candidate:
+        """A candidate by id, by name, or as `seed`, `best` or `promoted`."""
+        if not self.study or name in ("seed", "best", "promoted"):
+            found: Candidate | None = getattr(self, name)
+            if found is None:
+                step = "heldout" if name == "promoted" else "search"
+                raise UserError(f"there is no {name} candidate yet", f"Run `metaharness {step}`, or name one.")
+            return found
+        known = {candidate.name: candidate for candidate in self.candidates.values()} | self.candidates
+        if name not in known:
+            raise UserError(f"there is no candidate {name!r}", suggest(name, known))
+        return known[name]
+
+    def charges(self) -> list[Charge]:
+        """Each call once: as settled or, if it never was, at its worst case."""
+        return list({entry.id: entry for entry in self.spend.read() if isinstance(entry, Charge)}.values())
+
+    def unsealings(self) -> list[Unsealing]:
+        paths = (self.layout.root / "sealed/unsealings").glob("*.json")
+        return sorted((Unsealing.model_validate_json(p.read_bytes()) for p in paths), key=lambda u: u.at)
+
+    def unseal(self, command: str) -> None:
+        """Record that held-out episodes were shown. One file each, so that a reader needs no lock."""
+        record = Unsealing(command=command)
+        if self.studies:
+            path = self.layout.root / f"sealed/unsealings/{record.at:%Y%m%dT%H%M%S%f}.json"
+            write_atomically(path, record.model_dump_json().encode())
+
+    # Writing.
+
+    def record(self, *entries: _Entry) -> None:
+        self._journal.append(*entries)
+        for entry in entries:
+            self._fold(entry)
+
+    def add_candidate(self, draft: Draft, standing: tuple[CandidateStatus, str], iteration: int | None) -> Candidate:
+        identifier = f"c{len(self.candidates):03}"
+        name = "seed" if draft.origin == "seed" else self._free_name(draft.name)
+        message = f"{identifier} {name}\n\n{draft.hypothesis}".strip() + "\n"
+        parents = [self.candidates[parent].commit_sha for parent in draft.parents]
+        candidate = Candidate(
+            id=identifier,
+            name=name,
+            tree=draft.tree,
+            commit_sha=self.repository.commit(draft.tree, parents, message),
+            origin=draft.origin,
+            parents=draft.parents,
+            hypothesis=draft.hypothesis,
+            iteration=iteration,
+        )
+        self.repository.point(f"heads/candidate/{identifier}", candidate.commit_sha)
+        former_seeds = [c for c in self.candidates.values() if c.name == name]
+        self.record(
+            *(former.model_copy(update={"name": f"seed-{former.id}"}) for former in former_seeds),
+            candidate,
+            Standing(study=self.study.id, candidate=identifier, status=standing[0], reason=standing[1]),
+        )
+        return candidate
+
+    def _free_name(self, wanted: str) -> str:
+        base = re.sub(r"[^\w.=+-]+", "-", wanted).strip("-.")[:60] or "unnamed"
+        taken = {"seed", "best", "promoted", *(candidate.name for candidate in self.candidates.values())}
+        name, number = base, 1
+        while name in taken or re.fullmatch(r"c\d{3,}", name):
+            number += 1
+            name = f"{base}-{number}"
+        return name
+
+    def add_result(self, result: Result, trace: Trace) -> None:
+        """The trace goes first: a result on record always has one."""
+        path = self.layout.trace(result.study, result.candidate, result.split, result.episode, result.trial)
+        write_atomically(path, trace_bytes(trace))
+        (self._sealed if result.split == "heldout" else self._search).append(result)
+        self._file(result)
+
+    def add_look(self, look: Look) -> None:
+        self._seal.append(look)
+        self.all_looks[look.number] = look
+        self.update_promoted_branch()
+
+    def update_promoted_branch(self) -> None:
+        if promoted := self.promoted:
+            self.repository.point("heads/promoted", promoted.commit_sha)
+
+    def publish_evidence(self, candidate: Candidate) -> None:
+        """Write the source and scores.json that a proposer reads. Nothing here may depend on held-out."""
+        standing = self.standing(candidate)
+        assert standing is not None
+        folder = self.layout.candidate(self.study.id, candidate.id)
+        if not (folder / "scores.json").exists():
+            shutil.rmtree(folder / "source", ignore_errors=True)
+            make_folder(folder / "traces")
+            write_tree(self.source(candidate), folder / "source")
+        totals = self.totals(candidate)
+        scores = {
+            **candidate.model_dump(include={"id", "name", "parents", "hypothesis"}),
+            **standing.model_dump(include={"status", "reason"}),
+            **totals.model_dump(exclude={"floor"}),
+            "score": totals.score if standing.status == "evaluated" else None,
+            "setup_tokens": self.setup_cost(candidate).tokens,
+            "by_trace": {
+                f"traces/{episode}-{trial}.jsonl": result.score
+                for (episode, trial), result in self.results(candidate, "search").items()
+            },
+        }
+        write_atomically(folder / "scores.json", json.dumps(scores, indent=1, ensure_ascii=False).encode())
+
+
+def trace_bytes(trace: Trace) -> bytes:
+    lines = "".join(
+        json.dumps({"kind": event["kind"], "seq": seq, **event}, ensure_ascii=False) + "\n"
+        for seq, event in enumerate(trace)
+    )
+    # JSON allows these raw, but str.splitlines() in a reader's script would break a line at them.
+    return re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", lines).encode(errors="replace")

@@ -1,0 +1,73 @@
+"""What a harness is given: `ctx` and `episode`."""
+
+from __future__ import annotations
+
+import json
+import random
+from typing import Any
+
+from . import link
+
+
+class Fields(dict[str, Any]):
+    """A JSON object whose keys are also attributes: `example.input` or `example["input"]`."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"there is no .{name}; the fields are {', '.join(self)}") from None
+
+
+class Context:
+    ModelError = link.ModelError
+    WorldError = link.WorldError
+
+    def __init__(self, train: list[dict[str, Any]], labels: list[str]) -> None:
+        self.train = [Fields(example) for example in train]
+        self.labels = labels
+
+    def model(
+        self,
+        messages: str | list[dict[str, Any]],
+        *,
+        system: str | None = None,
+        tools: list[dict[str, Any]] | None = None,
+        max_tokens: int = 1024,
+        temperature: float | None = None,
+        stop: str | list[str] | None = None,
+    ) -> Fields:
+        request = {
+            "messages": [{"role": "user", "content": messages}] if isinstance(messages, str) else messages,
+            "system": system,
+            "tools": tools or [],
+            "max_tokens": max_tokens,
+            "temperature": temperature,
+            "stop": [stop] if isinstance(stop, str) else stop or [],
+        }
+        reply = Fields(link.current().call("model", request, link.ModelError))
+        reply["tool_calls"] = [Fields(call) for call in reply["tool_calls"]]
+        return reply
+
+    def log(self, **fields: Any) -> None:
+        link.current().send({"type": "log", "fields": {name: _loggable(fields[name]) for name in fields}})
+
+
+def _loggable(value: Any) -> Any:
+    """A log line never fails an episode: what is not JSON is logged as its repr."""
+    try:
+        return json.loads(json.dumps(value, default=repr), parse_constant=str)
+    except (TypeError, ValueError):
+        return repr(value)
+
+
+class World:
+    def call(self, name: str, /, **arguments: Any) -> Any:
+        return link.current().call("world", {"name": name, "arguments": arguments}, link.WorldError)
+
+
+class Episode:
+    def __init__(self, input: Any, seed: int, has_world: bool) -> None:
+        self.input = input
+        self.rng = random.Random(seed)
+        self.world = World() if has_world else None

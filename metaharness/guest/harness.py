@@ -1,0 +1,64 @@
+"""The operations of a sandbox that holds a harness."""
+
+from __future__ import annotations
+
+import os
+import random
+import shutil
+import sys
+import tempfile
+from importlib import import_module
+from typing import Any
+
+from . import snapshot
+from .context import Context, Episode, Fields
+from .link import RefusedError
+
+
+def _start_afresh(seed: int) -> None:
+    tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(dir=os.environ["HOME"], prefix="episode-")
+    os.chdir(tempfile.tempdir)
+    random.seed(seed)
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed(seed % 2**32)
+
+
+class _Loaded:
+    context: Context
+    harness: Any
+    episode: Episode
+
+    def build(self, train: list[dict[str, Any]], labels: list[str], saved: str | None) -> dict[str, bool]:
+        source = os.environ["METAHARNESS_SOURCE"]
+        sys.path.insert(0, source)
+        os.chdir(source)  # so that a harness can open its own files by name while it is built
+        random.seed(0)
+        self.context = Context(train, labels)
+        module = import_module("harness")
+        if not callable(getattr(module, "Harness", None)):
+            raise RefusedError("harness.py defines no class named Harness")
+        self.harness = module.Harness(self.context) if saved is None else snapshot.load(saved, self.context)
+        if not callable(getattr(self.harness, "run", None)):
+            raise RefusedError("Harness has no method run(self, episode)")
+        return {"learns": callable(getattr(self.harness, "learn", None))}
+
+    def run(self, input: Any, seed: int, has_world: bool) -> Any:
+        _start_afresh(seed)
+        scratch = tempfile.gettempdir()
+        self.episode = Episode(input, seed, has_world)
+        try:
+            return self.harness.run(self.episode)
+        finally:
+            os.chdir(os.environ["HOME"])
+            tempfile.tempdir = os.environ["TMPDIR"] = os.environ["HOME"]
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def learn(self, answer: Any, feedback: dict[str, Any]) -> None:
+        self.harness.learn(self.episode, answer, Fields(feedback))
+
+    def save(self) -> str:
+        return snapshot.save(self.harness, self.context)
+
+
+_loaded = _Loaded()
+OPERATIONS = {"build": _loaded.build, "run": _loaded.run, "learn": _loaded.learn, "save": _loaded.save}

@@ -1,0 +1,22 @@
+"""The gateway, the budget that it answers to, and the providers behind it."""
+
+import asyncio
+from pathlib import Path
+
+from metaharness.config import ModelConfig
+from metaharness.events import Listener
+from metaharness.models.base import Model
+
+
+async def open_model(config: ModelConfig, project: Path, emit: Listener) -> Model:
+    if config.provider == "anthropic":
+        from metaharness.models.anthropic import AnthropicModel
+
+        return AnthropicModel(config)
+    if config.provider == "openai":
+        from metaharness.models.openai import OpenAIModel
+
+        return OpenAIModel(config)
+    from metaharness.models.local import LocalModel
+
+    return await asyncio.to_thread(LocalModel, config, project, emit)

@@ -1,0 +1,102 @@
+"""Anthropic's Messages API, through its SDK."""
+
+import anthropic
+
+from metaharness.config import ModelConfig
+from metaharness.models.base import Message, Reply, Request, Thread, ToolCall, Usage
+from metaharness.models.hosted import HostedModel
+from metaharness.records import Json
+
+_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
+_STOP_REASONS: dict[str | None, Json] = {
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+}
+
+
+class AnthropicModel(HostedModel):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config, "https://api.anthropic.com", "ANTHROPIC_API_KEY")
+        # The SDK adds /v1 itself. An explicit timeout also lifts its refusal of long unstreamed requests.
+        self._client = anthropic.AsyncAnthropic(
+            api_key=self.key, base_url=self.url.removesuffix("/v1"), max_retries=0, timeout=config.timeout
+        )
+
+    async def complete(self, request: Request, thread: Thread) -> Reply:
+        try:
+            return _reply(await self._client.messages.create(model=self.config.name, **_body(request, thread)))
+        except anthropic.APIStatusError as error:
+            raise self.status_error(error.status_code, error.message, error.response.headers) from None
+        except anthropic.APIConnectionError as error:
+            raise self.connection_error(error) from None
+        except (anthropic.APIError, AttributeError, TypeError, ValueError) as error:
+            raise self.unreadable() from error  # the SDK passes on whatever a 200 holds, unchecked
+
+    async def close(self) -> None:
+        await self._client.close()
+
+
+def _blocks(message: Message, thread: Thread) -> list[Json]:
+    if message.role == "tool":
+        return [{"type": "tool_result", "tool_use_id": message.tool_call_id, "content": message.content}]
+    if message.tool_calls and message.tool_calls[0].id in thread.reasoning:
+        return list(thread.reasoning[message.tool_calls[0].id])  # signed thinking must return unchanged
+    text = [{"type": "text", "text": message.content}] if message.content.strip() else []
+    return text + [
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
+        for call in message.tool_calls
+    ]
+
+
+def _body(request: Request, thread: Thread) -> dict[str, Json]:
+    turns: list[Json] = []
+    for message in request.messages:
+        role = "assistant" if message.role == "assistant" else "user"
+        if message.role == "system" or not (blocks := _blocks(message, thread)):
+            continue
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += blocks
+        else:
+            turns.append({"role": role, "content": blocks})
+    if thread.cache:
+        # The first turn outlives a restart of the conversation. The last two are this request's write
+        # and the previous one's, which may lie further back than the provider looks by itself.
+        asked = [turn["content"] for turn in turns if turn["role"] == "user"]
+        for blocks, index in [(asked[0], 0), *((blocks, -1) for blocks in asked[-2:])]:
+            blocks[index] = blocks[index] | _BREAKPOINT
+    system = "\n\n".join(message.content for message in request.conversation if message.role == "system")
+    optional = {
+        "system": system,
+        "stop_sequences": request.stop,
+        "tools": [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in request.tools
+        ],
+        # The SDK has no parameter for this any more. A model that does not take it says so to the caller.
+        "extra_body": None if request.temperature is None else {"temperature": request.temperature},
+    }
+    return {"messages": turns, "max_tokens": request.max_tokens} | {k: v for k, v in optional.items() if v}
+
+
+def _reply(message: anthropic.types.Message) -> Reply:
+    usage = message.usage
+    read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
+    thought = any(block.type in ("thinking", "redacted_thinking") for block in message.content)
+    return Reply(
+        text="".join(block.text for block in message.content if block.type == "text"),
+        tool_calls=[
+            ToolCall(id=block.id, name=block.name, arguments=block.input)
+            for block in message.content
+            if block.type == "tool_use"
+        ],
+        stop_reason=_STOP_REASONS.get(message.stop_reason, "stop"),
+        usage=Usage(
+            input_tokens=usage.input_tokens + read + written,  # Anthropic counts the three apart
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+        ),
+        reasoning=[block.to_dict(mode="json") for block in message.content] if thought else [],
+    )

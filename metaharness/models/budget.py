@@ -1,0 +1,156 @@
+"""The one owner of the budget. Every paid call and every episode is admitted here first."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import astuple, dataclass
+
+from metaharness.archive.store import Archive
+from metaharness.config import BudgetConfig
+from metaharness.errors import BudgetExhaustedError
+from metaharness.records import Charge, Cost, Role, Tick
+
+LIMITS = ("usd", "tokens", "episodes", "time")
+_TICK_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Amounts:
+    usd: float = 0
+    tokens: float = 0
+    episodes: float = 0
+    time: float = 0
+
+    @classmethod
+    def of(cls, cost: Cost) -> "Amounts":
+        return cls(usd=cost.usd or 0, tokens=cost.tokens)
+
+    def __add__(self, other: "Amounts") -> "Amounts":
+        return Amounts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+    def __mul__(self, factor: float) -> "Amounts":
+        return Amounts(*(amount * factor for amount in astuple(self)))
+
+
+class Budget:
+    """Totals over the project's life. `kept` is out of reach for every role but `heldout`."""
+
+    def __init__(self, limits: BudgetConfig, archive: Archive) -> None:
+        self.limits = limits
+        self.kept = Amounts()
+        self._journal = archive.spend
+        entries = archive.spend.read()
+        charges = archive.charges()
+        ticks = [entry for entry in entries if isinstance(entry, Tick)]
+        results = (result for found in archive.all_results.values() for result in found.values())
+        self._next_id = max((charge.id for charge in charges), default=0) + 1
+        self._spent = sum((Amounts.of(charge.cost) for charge in charges), Amounts()) + Amounts(
+            episodes=sum(result.score is not None for result in results) + sum(t.episodes for t in ticks),
+            time=sum(tick.seconds for tick in ticks),
+        )
+        self.unpriced = any(charge.cost.usd is None for charge in charges)
+        # The last call of a stage needs room for its worst case, however little it comes to.
+        self.headroom = Amounts()
+        for entry in entries:
+            if isinstance(entry, Charge) and not entry.settled:
+                self._note_size(entry)
+        self._ticked = time.monotonic()
+        self._in_flight = 0
+        self._settlement = asyncio.Event()
+
+    @property
+    def spent(self) -> Amounts:
+        """With calls in flight at their worst case."""
+        return self._spent + Amounts(time=time.monotonic() - self._ticked)
+
+    def left(self, limit: str, role: Role) -> float:
+        cap: float | None = getattr(self.limits, limit)
+        kept = 0 if role == "heldout" else getattr(self.kept, limit)
+        return float("inf") if cap is None else cap - getattr(self.spent, limit) - kept
+
+    def short_of(self, need: Amounts, role: Role) -> str | None:
+        """The first limit that `need` would break."""
+        return next((n for n in LIMITS if getattr(need, n) and getattr(need, n) > self.left(n, role)), None)
+
+    def require(self, need: Amounts, role: Role) -> None:
+        if limit := self.short_of(need, role):
+            raise BudgetExhaustedError(limit)
+
+    async def reserve(self, role: Role, model: str, worst: Cost) -> Charge:
+        """Journal a call's worst case, waiting for calls in flight to settle if only they are in the way."""
+        while self._in_flight and self.short_of(Amounts.of(worst), role):
+            await self._settlement.wait()
+        self.require(Amounts.of(worst), role)
+        charge = Charge(id=self._next_id, role=role, model=model, cost=worst, settled=False)
+        self._journal.append(charge)
+        self._next_id += 1
+        self._in_flight += 1
+        self._spent += Amounts.of(worst)
+        self.unpriced |= worst.usd is None
+        self._note_size(charge)
+        return charge
+
+    def _note_size(self, reservation: Charge) -> None:
+        if reservation.role == "search":
+            sizes = zip(astuple(self.headroom), astuple(Amounts.of(reservation.cost)), strict=True)
+            self.headroom = Amounts(*map(max, sizes))
+
+    def settle(self, reservation: Charge, cost: Cost | None) -> None:
+        """`cost` is None where we cannot know what was billed; then the worst case stands."""
+        self._in_flight -= 1
+        self._settlement.set()
+        self._settlement = asyncio.Event()
+        if cost is not None:
+            self._journal.append(reservation.model_copy(update={"cost": cost, "settled": True}))
+            self._spent += Amounts.of(cost) + Amounts.of(reservation.cost) * -1
+
+    def start_episode(self, role: Role) -> None:
+        self.require(Amounts(episodes=1), role)
+        self._spent += Amounts(episodes=1)
+        if role == "smoke":
+            self._journal.append(Tick(episodes=1))
+
+    def refund_episode(self, role: Role) -> None:
+        """For an episode that got no score, and so will be run again."""
+        if role != "smoke":
+            self._spent += Amounts(episodes=-1)
+
+    @contextmanager
+    def keeping(self, extra: Amounts) -> Iterator[None]:
+        before, self.kept = self.kept, self.kept + extra
+        try:
+            yield
+        finally:
+            self.kept = before
+
+    def tick(self, *, force: bool = False) -> None:
+        """Put the running time on record, at most every few seconds."""
+        now = time.monotonic()
+        if force or now - self._ticked >= _TICK_SECONDS:
+            self._journal.append(Tick(seconds=round(now - self._ticked, 3)))
+            self._spent += Amounts(time=now - self._ticked)
+            self._ticked = now
+
+    @asynccontextmanager
+    async def deadline(self, role: Role) -> AsyncIterator[None]:
+        """Cancel the block when its role's time is up. The moment moves as `kept` does."""
+
+        async def watch() -> None:
+            while self.left("time", role) > 0:
+                await asyncio.sleep(0.1)
+            timeout.reschedule(0)
+
+        if self.left("time", role) <= 0:
+            raise BudgetExhaustedError("time")
+        try:
+            async with asyncio.timeout(None) as timeout:
+                watcher = asyncio.create_task(watch())
+                try:
+                    yield
+                finally:
+                    watcher.cancel()
+        except TimeoutError:
+            if timeout.expired():
+                raise BudgetExhaustedError("time") from None
+            raise

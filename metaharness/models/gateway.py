@@ -1,0 +1,93 @@
+"""The only way to a model: it pins it, reserves the cost, retries, prices and records each call."""
+
+import asyncio
+import random
+import time
+from dataclasses import dataclass
+
+from metaharness.config import ModelConfig
+from metaharness.errors import MetaharnessError, UnavailableError, UserError
+from metaharness.models.base import Model, Reply, Request, Thread, TransientError
+from metaharness.models.budget import Amounts, Budget
+from metaharness.models.prices import Prices
+from metaharness.records import Cost, Json, Role
+
+_LONGEST_WAIT = 120
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """`seconds` covers the attempt that succeeded, without queueing or back-off."""
+
+    model: str
+    request: Request
+    reply: Reply
+    cost: Cost
+    seconds: float
+    retries: int
+
+    def event(self) -> dict[str, Json]:
+        return {
+            "kind": "model",
+            "request": self.request.model_dump(exclude_defaults=True),
+            "reply": self.reply.model_dump(exclude_defaults=True, exclude={"usage"}),
+            "usage": self.reply.usage and self.reply.usage.model_dump(exclude_defaults=True),
+            "usd": self.cost.usd,
+            "seconds": round(self.seconds, 3),
+            "model": self.model,
+        } | ({"retries": self.retries} if self.retries else {})
+
+
+def check_priced(config: ModelConfig, section: str) -> None:
+    if not Prices(config).known:
+        fix = f"Add price = {{ input = ..., output = ... }} under [{section}], in USD per million tokens."
+        raise UserError(f"a dollar budget needs a price for the model {config.name!r}, and none is known", fix)
+
+
+class Gateway:
+    def __init__(self, config: ModelConfig, model: Model, budget: Budget) -> None:
+        self.config = config
+        self.model = model
+        self.prices = Prices(config)
+        self._budget = budget
+        self._slots = asyncio.Semaphore(model.slots)
+
+    def affordable(self, request: Request, thread: Thread, role: Role, least: int) -> Request:
+        """`request` with max_tokens lowered, to no less than `least`, until the budget can pay for it."""
+        bound, limit = self.model.input_bound(request, thread), request.max_tokens
+        while limit > least and self._budget.short_of(Amounts.of(self.prices.worst(bound, limit)), role):
+            limit = max(least, limit * 3 // 4)
+        return request.model_copy(update={"max_tokens": limit})
+
+    async def call(self, request: Request, thread: Thread, role: Role) -> Exchange:
+        request = request.model_copy(update={"max_tokens": min(request.max_tokens, self.config.max_tokens)})
+        worst = self.prices.worst(self.model.input_bound(request, thread), request.max_tokens)
+        retries = 0
+        while True:
+            try:
+                async with self._slots:
+                    reply, cost, seconds = await self._attempt(request, thread, role, worst)
+                break
+            except TransientError as error:
+                if retries == self.config.retries:
+                    raise UnavailableError(error.problem) from error
+                backoff = 0.5 * 2**retries * random.uniform(0.75, 1.25)
+                await asyncio.sleep(min(_LONGEST_WAIT, backoff if error.retry_after is None else error.retry_after))
+                retries += 1
+        if reply.reasoning and reply.tool_calls:
+            thread.reasoning[reply.tool_calls[0].id] = reply.reasoning
+        return Exchange(self.config.name, request, reply, cost, seconds, retries)
+
+    async def _attempt(self, request: Request, thread: Thread, role: Role, worst: Cost) -> tuple[Reply, Cost, float]:
+        reservation = await self._budget.reserve(role, self.config.name, worst)
+        cost, started = None, time.monotonic()
+        try:
+            reply = await self.model.complete(request, thread)
+            cost = self.prices.cost(reply.usage) if reply.usage else worst
+            return reply, cost, time.monotonic() - started
+        except MetaharnessError as error:
+            if not (isinstance(error, TransientError) and error.billed):
+                cost = Cost()
+            raise
+        finally:
+            self._budget.settle(reservation, cost)

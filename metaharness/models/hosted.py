@@ -1,0 +1,74 @@
+"""What the providers that are reached over HTTP have in common."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+from metaharness.config import ModelConfig
+from metaharness.errors import InfrastructureError, MetaharnessError, UserError
+from metaharness.models.base import RefusedRequestError, Request, Thread, TransientError
+
+_NO_KEY = "no-key"
+_TEMPLATE_TOKENS = 64  # a chat template's own text, such as a default system prompt
+_TOOL_TOKENS = 1024  # the instructions that a provider adds when it is given tools
+_OUT_OF_FUNDS = ("insufficient_quota", "billing_error", "credit balance", "usage limits")
+
+
+class HostedModel:
+    slots = 1000  # the size of the SDKs' connection pools
+
+    def __init__(self, config: ModelConfig, default_url: str, default_key_env: str) -> None:
+        self.config = config
+        # Always explicit: left to themselves, the SDKs take a server and a key from the environment.
+        self.url = (config.base_url or default_url).rstrip("/")
+        self.official = self.url == default_url
+        self.identity = f"{config.provider} {config.name} at {self.url.rpartition('@')[2]}"
+        # The provider's own key is never sent to another server unless the project file says so.
+        self._variable = config.api_key_env or (default_key_env if self.official else None)
+        self.key = os.environ.get(self._variable, "").strip() if self._variable else _NO_KEY
+        if not self.key or not (self.key.isascii() and self.key.isprintable()):
+            problem = f"the model {config.name} needs a key, and {self._variable} does not hold one"
+            raise UserError(problem, f"Export {self._variable}, or name another variable with `api_key_env`.")
+
+    def input_bound(self, request: Request, thread: Thread) -> int:
+        """A token is at least one byte, and a message's JSON is longer than its chat markup."""
+        size = len(request.model_dump_json(exclude_defaults=True).encode())
+        for message in request.messages:
+            if message.tool_calls and message.tool_calls[0].id in thread.reasoning:
+                size += len(json.dumps(thread.reasoning[message.tool_calls[0].id]))
+        return size + _TEMPLATE_TOKENS + _TOOL_TOKENS * bool(request.tools)
+
+    def status_error(self, status: int, body: str, headers: Mapping[str, str]) -> MetaharnessError:
+        said = body if self.key == _NO_KEY else body.replace(self.key, "[key]")
+        problem = f"{self.config.name} answered {status}: {' '.join(said.split())[:600]}"
+        if status == 402 or (status in (400, 429) and any(sign in body for sign in _OUT_OF_FUNDS)):
+            return InfrastructureError(problem, "Add funds to the account, then run the same command again.")
+        if status in (401, 403):
+            key = f"the key in {self._variable}" if self._variable else "that `api_key_env` names a key"
+            return InfrastructureError(problem, f"Check {key}, then run the same command again.")
+        if status in (408, 409, 429) or status >= 500:
+            return TransientError(problem, retry_after=_retry_after(headers))
+        if status in (400, 413, 422):
+            return RefusedRequestError(problem)
+        return InfrastructureError(problem, "Check the model's `name` and `base_url`.")
+
+    def connection_error(self, error: Exception) -> TransientError:
+        cause = type(error.__cause__ or error).__name__
+        unsent = cause in ("ConnectError", "ConnectTimeout", "PoolTimeout")
+        return TransientError(f"{self.identity} did not answer ({cause})", billed=not unsent)
+
+    def unreadable(self) -> TransientError:
+        return TransientError(f"{self.identity} sent a reply that cannot be read", billed=True)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with suppress(KeyError, ValueError, TypeError):
+        return (parsedate_to_datetime(headers["retry-after"]) - datetime.now(UTC)).total_seconds()
+    return None

@@ -1,0 +1,236 @@
+"""The values that cross seams and are stored. A change to a stored record is a change of format."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Json = Any
+Split = Literal["train", "search", "heldout"]
+Role = Literal["proposer", "smoke", "train", "search", "heldout"]
+Origin = Literal["seed", "submit", "tuner", "agent", "command"]
+EpisodeStatus = Literal["ok", "error", "timeout", "unavailable"]
+CandidateStatus = Literal["pending", "evaluated", "invalid", "duplicate"]
+Trace = list[dict[str, Json]]
+_MAX_DEPTH = 64
+
+
+def digest(*values: Json) -> str:
+    """A 64-bit hash of JSON values that does not depend on the order of keys."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def storable(value: Json, depth: int = 0) -> Json:
+    """`value` as JSON that every reader can load: finite, shallow and valid Unicode. Raises ValueError."""
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"a value is nested more than {_MAX_DEPTH} deep")
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, list | tuple):
+        return [storable(item, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return {storable(str(key)): storable(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("a number is not finite")
+    if value is None or isinstance(value, int | float):
+        return value
+    raise ValueError(f"a value of type {type(value).__name__} is not JSON")
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One problem. The harness gets `input`; `target` stays with the grader.
+
+    Episodes that share a `group` stay in one split and count as one observation.
+    `split` places an episode by hand; give it to all of a task's episodes or to none.
+    """
+
+    input: Json
+    target: Json = None
+    group: str | None = None
+    split: Split | None = None
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Stamped(Record):
+    at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+
+class Cost(Record):
+    """`usd` is None for a model with no known price."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: float | None = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            usd=None if self.usd is None or other.usd is None else self.usd + other.usd,
+        )
+
+
+class Study(Record):
+    """`id` hashes `parts`: all that can change a score, apart from the harness and the episode."""
+
+    type: Literal["study"] = "study"
+    id: str
+    parts: dict[str, str]
+    model: str | None
+    sandbox: str
+    enforces: list[str]
+    score_range: tuple[float, float]
+    trials: int
+    search_episodes: list[str]
+    seed: str | None = None
+
+
+class Draft(Record):
+    """A harness as it was handed in, before it is checked."""
+
+    name: str
+    tree: str
+    origin: Origin
+    parents: list[str] = []
+    hypothesis: str = ""
+    problem: str = ""
+
+
+class Candidate(Stamped):
+    type: Literal["candidate"] = "candidate"
+    id: str
+    name: str
+    tree: str
+    commit_sha: str
+    origin: Origin
+    parents: list[str]
+    hypothesis: str
+    iteration: int | None = None
+
+
+class Standing(Record):
+    """Where a candidate stands in one study. `pace` is wall seconds per episode."""
+
+    type: Literal["standing"] = "standing"
+    study: str
+    candidate: str
+    status: CandidateStatus
+    reason: str = ""
+    pace: float = 0.0
+
+
+class Iteration(Stamped):
+    """One run of the proposer. Its drafts become candidates in order, as the budget allows."""
+
+    type: Literal["iteration"] = "iteration"
+    number: int
+    study: str
+    proposer: str
+    drafts: list[Draft]
+    files_read: list[str]
+    failure: str = ""
+
+
+class Result(Record):
+    study: str
+    candidate: str
+    tree: str
+    dataset: str
+    split: Split
+    episode: str
+    group_id: str
+    trial: int
+    status: EpisodeStatus
+    score: float | None
+    answer: Json = None
+    error: str = ""
+    metrics: dict[str, float] = {}
+    cost: Cost = Cost()
+    seconds: float = 0.0
+
+
+class Charge(Record):
+    """A model call's cost: first its worst case, then under the same id what it came to."""
+
+    type: Literal["charge"] = "charge"
+    id: int
+    role: Role
+    model: str
+    cost: Cost
+    settled: bool
+
+
+class Tick(Record):
+    """Running time and smoke-test episodes since the last tick; they leave no other record."""
+
+    type: Literal["tick"] = "tick"
+    seconds: float = 0.0
+    episodes: int = 0
+
+
+class Placement(Record):
+    """Hashed inputs and groups that were put in a split."""
+
+    split: Split
+    keys: list[str]
+
+
+class Totals(Record):
+    """One candidate on one split. Costs are means per episode; `floor` scores the unavailable worst."""
+
+    episodes: int
+    failed: int
+    unavailable: int
+    score: float | None
+    floor: float
+    tokens: float
+    usd: float | None
+    seconds: float
+    metrics: dict[str, float]
+
+
+class Verdict(Record):
+    candidate: str
+    verdict: Literal["promoted", "rejected", "inconclusive"]
+    delta: float
+    low: float
+    high: float
+    p: float
+    n: int
+    alpha: float
+    basis: str
+
+
+class Look(Stamped):
+    """A use of the held-out episodes: recorded before any runs, and again with its verdicts."""
+
+    type: Literal["look"] = "look"
+    number: int
+    study: str
+    incumbent: str
+    finalists: list[str]
+    episodes: str
+    verdicts: list[Verdict] = []
+    totals: dict[str, Totals] = {}
+    winner: str | None = None
+
+
+class Unsealing(Stamped):
+    type: Literal["unsealing"] = "unsealing"
+    command: str

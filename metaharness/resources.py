@@ -1,0 +1,38 @@
+"""Finds the files that ship beside the code, and the cache."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+PACKAGE = Path(__file__).resolve().parent
+
+
+def bundled(folder: Literal["tasks", "baselines", "archive"]) -> Path:
+    """A wheel carries these folders inside the package; a checkout has them beside it."""
+    installed = PACKAGE / "bundled" / folder
+    return installed if installed.is_dir() else PACKAGE.parent / folder
+
+
+def template(name: str) -> "Template":
+    """A template under `templates/`. An undefined variable is an error, and HTML is escaped."""
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    environment = Environment(
+        loader=FileSystemLoader(PACKAGE / "templates"),
+        undefined=StrictUndefined,
+        autoescape=name.endswith(".html"),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    return environment.get_template(name)
+
+
+def cache_folder(name: str) -> Path:
+    """A folder for what can be made again, shared by all of a user's projects."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "metaharness" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

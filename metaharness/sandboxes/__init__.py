@@ -1,0 +1,51 @@
+"""Where untrusted code runs: docker, bubblewrap or process."""
+
+import asyncio
+from collections.abc import Collection
+from pathlib import Path
+
+from metaharness.config import SandboxConfig
+from metaharness.errors import InfrastructureError
+from metaharness.events import Listener, Notice
+from metaharness.sandboxes.base import Launch, Sandbox
+from metaharness.sandboxes.channel import connect
+
+
+async def open_sandbox(
+    config: SandboxConfig, project: Path, private: Collection[Path], emit: Listener
+) -> Sandbox:
+    """The sandbox that the project names or, for `auto`, the best one that works here."""
+    if config.kind != "auto" or config.image or config.dockerfile:
+        return await _open("docker" if config.kind == "auto" else config.kind, config, project, private, emit)
+    reasons = []
+    for kind in ("docker", "bubblewrap"):
+        try:
+            sandbox = await _open(kind, config, project, private, emit)
+        except InfrastructureError as error:
+            reasons.append(error.problem)
+        else:
+            if reasons:
+                emit(Notice(f"Using bubblewrap, because {reasons[0]}."))
+            return sandbox
+    emit(Notice(f"Harnesses will run as plain processes, with no isolation: {'; '.join(reasons)}."))
+    return await _open("process", config, project, private, emit)
+
+
+async def _open(
+    kind: str, config: SandboxConfig, project: Path, private: Collection[Path], emit: Listener
+) -> Sandbox:
+    sandbox: Sandbox
+    if kind == "docker":
+        from metaharness.sandboxes.docker import DockerSandbox
+
+        sandbox = await asyncio.to_thread(DockerSandbox, config, project, emit)
+    elif kind == "bubblewrap":
+        from metaharness.sandboxes.bubblewrap import BubblewrapSandbox
+
+        sandbox = await asyncio.to_thread(BubblewrapSandbox, config, project, private)
+    else:
+        from metaharness.sandboxes.process import ProcessSandbox
+
+        sandbox = await asyncio.to_thread(ProcessSandbox, config, project)
+    async with connect(sandbox, Launch("harness")):
+        return sandbox

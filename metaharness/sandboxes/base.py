@@ -1,0 +1,90 @@
+"""The sandbox seam: start the guest somewhere, and hand back its standard streams."""
+
+import asyncio
+import json
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from metaharness.config import SandboxConfig
+from metaharness.resources import PACKAGE
+from metaharness.trees import File, Tree
+
+ROOT = "/metaharness"
+WORKSPACE = "/workspace"
+GUEST = "_metaharness_guest"  # a name that no module of a harness is likely to have
+GUARANTEES = (
+    "environment",
+    "time",
+    "output",
+    "network",
+    "files",
+    "user",
+    "source",
+    "memory",
+    "processes",
+    "disk",
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`archive` is mounted read-only in a workspace. `jobs` is how many may run at once."""
+
+    role: Literal["harness", "workspace"]
+    source: Tree = field(default_factory=dict)
+    archive: Path | None = None
+    jobs: int = 1
+
+    def files(self) -> Tree:
+        """All that goes under the sandbox's read-only root."""
+        guest = {f"lib/{GUEST}/{path.name}": File(path.read_bytes()) for path in PACKAGE.glob("guest/*.py")}
+        return guest | {f"source/{name}": file for name, file in self.source.items()}
+
+    def arguments(self, config: SandboxConfig, **confinement: object) -> list[str]:
+        """What follows `python3` on the guest's command line."""
+        settings = {"role": self.role, "output": config.output, **confinement}
+        return ["-B", "-s", "-u", "-m", GUEST, json.dumps(settings)]
+
+    def process_limit(self, config: SandboxConfig) -> int:
+        """The supervisor, the worker and each job's own process are not the harness's to pay for."""
+        return config.processes + self.jobs + 2
+
+
+def environment(root: str = ROOT, home: str = "/tmp", workspace: str = WORKSPACE) -> dict[str, str]:
+    return {
+        "HOME": home,
+        "TMPDIR": home,
+        "LANG": "C.UTF-8",
+        "PYTHONUTF8": "1",
+        "PYTHONHASHSEED": "0",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONPATH": f"{root}/lib",
+        "METAHARNESS_SOURCE": f"{root}/source",
+        "METAHARNESS_WORKSPACE": workspace,
+        # Numeric libraries' thread pools do not survive a fork.
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+
+
+class Streams(Protocol):
+    reader: asyncio.StreamReader
+
+    def write(self, data: bytes) -> None: ...
+
+    def last_words(self) -> str:
+        """What is known of why the sandbox ended."""
+
+
+class Sandbox(Protocol):
+    """`identity` names the software inside. `enforces` is the part of GUARANTEES that holds."""
+
+    name: str
+    identity: str
+    enforces: tuple[str, ...]
+    config: SandboxConfig
+
+    def start(self, launch: Launch) -> AbstractAsyncContextManager[Streams]:
+        """Leaving the context ends every process in the sandbox."""

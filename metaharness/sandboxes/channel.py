@@ -1,0 +1,142 @@
+"""The host's end of the channel. All that arrives is hostile: bounded and validated before use."""
+
+import asyncio
+import itertools
+import json
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from metaharness.errors import HarnessError, UnavailableError
+from metaharness.guest.wire import MAX_PAYLOAD, Decoder, Frame, Kind
+from metaharness.records import Json, Record, storable
+from metaharness.sandboxes.base import Launch, Sandbox, Streams
+
+_FRAME_OVERHEAD = 64  # charged to a job for each frame, so that empty ones are bounded too
+_START_SECONDS = 60
+
+
+class DiedError(HarnessError):
+    """A job's process, or its whole sandbox, ended without an answer."""
+
+
+class Call(Record):
+    type: Literal["call"]
+    id: int
+    service: Literal["model", "world"]
+    arguments: dict[str, Json]
+
+
+class Log(Record):
+    type: Literal["log"]
+    fields: dict[str, Json]
+
+
+class Done(Record):
+    type: Literal["result"]
+    value: Json
+
+
+class Failure(Record):
+    type: Literal["failure"]
+    message: str = Field(max_length=10_000)
+    starved: bool
+
+
+Message = Call | Log | Done | Failure
+_MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
+
+
+class Job:
+    def __init__(self, number: int, streams: Streams) -> None:
+        self._number = number
+        self._streams = streams
+        self._frames: asyncio.Queue[Frame] = asyncio.Queue()
+        self._received = 0
+
+    def deliver(self, frame: Frame) -> None:
+        if self._received > MAX_PAYLOAD:
+            return
+        self._received += len(frame.payload) + _FRAME_OVERHEAD
+        if self._received > MAX_PAYLOAD:
+            frame = Frame(frame.job, Kind.ENDED, f"sent more than {MAX_PAYLOAD >> 20} MB".encode())
+        self._frames.put_nowait(frame)
+
+    def send(self, kind: Kind, message: Json = None) -> None:
+        self._streams.write(Frame(self._number, kind, json.dumps(message).encode()).encode())
+
+    async def receive(self) -> Message | bytes:
+        """The next message, or bytes that the job printed."""
+        await asyncio.sleep(0)  # a job that floods its queue must not starve the others, or its own clock
+        frame = await self._frames.get()
+        if frame.kind == Kind.OUTPUT:
+            return frame.payload
+        if frame.kind != Kind.MESSAGE:
+            raise DiedError(f"the process {frame.payload[:2000].decode(errors='replace')} before it answered")
+        try:
+            return _MESSAGE.validate_python(storable(json.loads(frame.payload)))
+        except (ValidationError, RecursionError):
+            raise HarnessError("the process sent a malformed message to the host") from None
+        except ValueError as error:
+            raise HarnessError(f"the process sent a malformed message to the host: {error}") from None
+
+
+class Channel:
+    def __init__(self, streams: Streams) -> None:
+        self._streams = streams
+        self._numbers = itertools.count(1)
+        self._jobs: dict[int, Job] = {}
+        self.greeted = asyncio.Event()
+        self.death: str | None = None
+
+    @contextmanager
+    def job(self, operation: str, arguments: dict[str, Json], *, fork: bool) -> Iterator[Job]:
+        """Start a job. Leaving the context kills it, if it was forked."""
+        if self.death is not None:
+            raise DiedError(f"the sandbox {self.death}")
+        number = next(self._numbers)
+        job = self._jobs[number] = Job(number, self._streams)
+        job.send(Kind.FORK if fork else Kind.INLINE, {"operation": operation, **arguments})
+        try:
+            yield job
+        finally:
+            del self._jobs[number]
+            job.send(Kind.CLOSE)
+
+    async def listen(self) -> None:
+        decoder = Decoder(MAX_PAYLOAD)
+        try:
+            while data := await self._streams.reader.read(1 << 18):
+                for frame in decoder.feed(data):
+                    if frame.kind == Kind.READY:
+                        self.greeted.set()
+                    elif job := self._jobs.get(frame.job):
+                        job.deliver(frame)
+        except (ValueError, OSError) as error:
+            self.death = f"broke its channel ({error})"
+        else:
+            self.death = f"ended ({self._streams.last_words() or 'no reason given'})"
+        for number, job in self._jobs.items():
+            job.deliver(Frame(number, Kind.ENDED, f"was lost: its sandbox {self.death}".encode()))
+        self.greeted.set()
+
+
+@asynccontextmanager
+async def connect(sandbox: Sandbox, launch: Launch) -> AsyncIterator[Channel]:
+    """Start a sandbox. No candidate code has run by the time this yields, so a failure here is ours."""
+    async with sandbox.start(launch) as streams:
+        channel = Channel(streams)
+        listener = asyncio.create_task(channel.listen())
+        try:
+            try:
+                await asyncio.wait_for(channel.greeted.wait(), _START_SECONDS)
+            except TimeoutError:
+                channel.death = f"did not start within {_START_SECONDS}s"
+            if channel.death is not None:
+                fix = "Check [sandbox]. An image needs python3, version 3.9 or later, on its PATH."
+                raise UnavailableError(f"the {sandbox.name} sandbox {channel.death}", fix)
+            yield channel
+        finally:
+            listener.cancel()

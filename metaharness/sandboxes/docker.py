@@ -1,0 +1,154 @@
+"""One container per sandbox, through the Docker SDK."""
+
+import asyncio
+import os
+import queue
+import socket
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.errors import DockerException
+from docker.types import LogConfig, Mount
+from docker.utils.socket import STDOUT, SocketError, frames_iter
+
+from metaharness.config import SandboxConfig
+from metaharness.errors import InfrastructureError, UnavailableError
+from metaharness.events import Listener
+from metaharness.sandboxes.base import GUARANTEES, ROOT, WORKSPACE, Launch, Streams, environment
+from metaharness.sandboxes.images import as_tar, resolve_image
+
+_NOBODY = "65534:65534"
+_ENGINE_FAULTS = (DockerException, OSError)  # the SDK's connection errors are OSErrors
+
+
+class _Attachment:
+    """A container's streams. Threads move the bytes, as the SDK's socket may be TLS or SSH."""
+
+    def __init__(self, attached: Any, loop: asyncio.AbstractEventLoop) -> None:
+        self.reader = asyncio.StreamReader(loop=loop)
+        self._loop = loop
+        self._attached = attached
+        self._socket = getattr(attached, "_sock", attached)
+        self._socket.settimeout(None)
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._said = ""
+        for pump in (self._pump_in, self._pump_out):
+            threading.Thread(target=pump, daemon=True).start()
+
+    def write(self, data: bytes) -> None:
+        self._outbox.put(data)
+
+    def last_words(self) -> str:
+        return self._said.strip()
+
+    def close(self) -> None:
+        self._outbox.put(None)
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def _pump_in(self) -> None:
+        with suppress(OSError):
+            while (data := self._outbox.get()) is not None:
+                self._socket.sendall(data)
+
+    def _pump_out(self) -> None:
+        with suppress(RuntimeError):  # the event loop has closed
+            with suppress(OSError, SocketError, ValueError):
+                for stream, data in frames_iter(self._attached, tty=False):
+                    if stream == STDOUT:
+                        self._loop.call_soon_threadsafe(self.reader.feed_data, data)
+                    else:
+                        self._said = (self._said + data.decode(errors="replace"))[-1000:]
+            self._loop.call_soon_threadsafe(self.reader.feed_eof)
+
+
+class DockerSandbox:
+    name = "docker"
+    enforces: tuple[str, ...] = GUARANTEES
+
+    def __init__(self, config: SandboxConfig, project: Path, emit: Listener) -> None:
+        self.config = config
+        try:
+            self._client = docker.from_env(max_pool_size=64)
+            engine = self._client.info()
+            self.identity = resolve_image(self._client, config, project, emit)
+        except _ENGINE_FAULTS as error:
+            fix = "Start Docker, or choose another `kind` under [sandbox]."
+            raise InfrastructureError("the Docker engine cannot be reached", fix) from error
+        # Rootless engines without delegated cgroups accept these limits and then ignore them.
+        ignored = {"memory": not engine.get("MemoryLimit"), "processes": not engine.get("PidsLimit")}
+        self.enforces = tuple(name for name in GUARANTEES if not ignored.get(name))
+
+    @asynccontextmanager
+    async def start(self, launch: Launch) -> AsyncIterator[Streams]:
+        starting = asyncio.ensure_future(asyncio.to_thread(self._run, launch, asyncio.get_running_loop()))
+        try:
+            yield (await asyncio.shield(starting))[1]
+        finally:
+            # Also after a cancellation: the thread goes on, and its container must not be left behind.
+            await asyncio.wait([starting])
+            if starting.exception() is None:
+                container, attachment = starting.result()
+                attachment.close()
+                await asyncio.to_thread(self._remove, container)
+
+    def _run(self, launch: Launch, loop: asyncio.AbstractEventLoop) -> tuple[str, _Attachment]:
+        api, container = self._client.api, None
+        try:
+            container = self._create(launch)
+            # Copied into a volume rather than mounted, so that the engine need not share our filesystem.
+            api.put_archive(container, ROOT, as_tar(launch.files()))
+            attached = api.attach_socket(container, params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+            api.start(container)
+            return container, _Attachment(attached, loop)
+        except _ENGINE_FAULTS as error:
+            if container:
+                self._remove(container)
+            fix = "Check the Docker engine. The image needs python3, version 3.9 or later, on its PATH."
+            reason = getattr(error, "explanation", None) or error
+            raise UnavailableError(f"Docker could not start a container: {reason}", fix) from error
+
+    def _create(self, launch: Launch) -> str:
+        config, api = self.config, self._client.api
+        scratch = f"rw,exec,nosuid,nodev,mode=1777,size={config.disk}"
+        mounts = [Mount(ROOT, None, type="volume")]
+        if launch.archive:
+            mounts.append(Mount(f"{WORKSPACE}/archive", str(launch.archive), type="bind", read_only=True))
+        limits = api.create_host_config(
+            network_mode="none",
+            read_only=True,
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            mem_limit=config.memory,
+            memswap_limit=config.memory,
+            pids_limit=launch.process_limit(config),
+            shm_size=config.disk,
+            tmpfs=dict.fromkeys(["/tmp", *([WORKSPACE] if launch.role == "workspace" else [])], scratch),
+            mounts=mounts,
+            log_config=LogConfig(type="none"),
+            init=False,
+            # If we are killed, the supervisor sees its input close and exits, and the engine clears up.
+            auto_remove=True,
+        )
+        created = api.create_container(
+            self.identity,
+            entrypoint=["python3"],
+            command=launch.arguments(config, rlimits={"RLIMIT_DATA": config.memory}),
+            environment=environment(),
+            user=_NOBODY,
+            working_dir="/",
+            stdin_open=True,
+            healthcheck={"test": ["NONE"]},
+            labels={"metaharness.pid": str(os.getpid())},
+            host_config=limits,
+            use_config_proxy=False,
+        )
+        return str(created["Id"])
+
+    def _remove(self, container: str) -> None:
+        with suppress(*_ENGINE_FAULTS):  # it may be removing itself already
+            self._client.api.remove_container(container, force=True, v=True)

@@ -1,0 +1,76 @@
+"""The host's own Python, with the harness's packages, for the sandboxes that have no image."""
+
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from metaharness.errors import UserError
+from metaharness.records import digest
+from metaharness.resources import cache_folder
+
+
+def local_wheel(package: str, project: Path) -> Path | None:
+    """The file that an entry of `packages` names, if it names one."""
+    if not package.endswith(".whl") or "://" in package:
+        return None
+    if not (project / package).is_file():
+        raise UserError("no such wheel", "Correct `packages` under [sandbox].", where=project / package)
+    return (project / package).resolve()
+
+
+def packages_key(packages: list[str], project: Path) -> str:
+    wheels = [wheel for package in packages if (wheel := local_wheel(package, project))]
+    return digest(sorted(packages), [hashlib.sha256(wheel.read_bytes()).hexdigest() for wheel in wheels])
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """The base installation, not the virtual environment: a harness sees only the packages listed for it."""
+
+    executable: Path
+    packages: Path | None
+
+    @property
+    def identity(self) -> str:
+        found = importlib.metadata.distributions(path=[str(self.packages)]) if self.packages else []
+        versions = sorted(f"{package.name}=={package.version}" for package in found)
+        return " ".join([f"Python {sys.version_info.major}.{sys.version_info.minor}", *versions])
+
+    @property
+    def search_path(self) -> str:
+        return f"{self.executable.parent}:/usr/local/bin:/usr/bin:/bin"
+
+
+def host_interpreter(packages: list[str], project: Path) -> Interpreter:
+    executable = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+    if not packages:
+        return Interpreter(executable, None)
+    folder = cache_folder("packages") / digest(str(executable), packages_key(packages, project))
+    if not folder.is_dir():
+        _install([str(local_wheel(package, project) or package) for package in packages], folder)
+    return Interpreter(executable, folder)
+
+
+def _install(requirements: list[str], folder: Path) -> None:
+    if importlib.util.find_spec("pip"):
+        installer = [sys.executable, "-m", "pip", "install"]
+    elif uv := shutil.which("uv"):
+        installer = [uv, "pip", "install", "--python", sys.executable]
+    else:
+        raise UserError("`packages` under [sandbox] needs pip or uv", "Run: python -m ensurepip")
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        target = Path(scratch, "packages")
+        command = [*installer, "--quiet", "--target", os.fspath(target), *requirements]
+        done = subprocess.run(command, capture_output=True, text=True, check=False, umask=0o022)
+        if done.returncode:
+            problem = f"the harness's packages cannot be installed:\n{done.stderr.strip()[-1000:]}"
+            raise UserError(problem, "Correct `packages` under [sandbox].")
+        if not folder.is_dir():
+            target.rename(folder)

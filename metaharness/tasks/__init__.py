@@ -1,0 +1,17 @@
+"""Episodes, their splits, and the graders. All of it stays on the host."""
+
+from pathlib import Path
+
+from metaharness.config import TaskConfig
+from metaharness.events import Listener
+from metaharness.tasks.base import Task
+
+
+def load_task(config: TaskConfig, project: Path, emit: Listener) -> Task:
+    if config.kind == "python":
+        from metaharness.tasks.python import PythonTask
+
+        return PythonTask(config, project)
+    from metaharness.tasks.labelled import LabelledTask
+
+    return LabelledTask(config, project, emit)

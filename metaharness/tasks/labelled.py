@@ -1,0 +1,108 @@
+"""`classification` and `qa`: one row of a table is one episode."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from metaharness.config import TaskConfig
+from metaharness.errors import UserError
+from metaharness.events import Listener, Notice
+from metaharness.records import Episode, Json, Split, as_text
+from metaharness.tasks.base import Grade, RefusedActionError, normalise
+from metaharness.tasks.tables import Table, read_table
+
+_DESCRIPTIONS = {
+    "classification": "Give each input its label. The answer scores 1 if it is exactly the right one of "
+    "`ctx.labels` (case and spacing aside), and 0 otherwise.",
+    "qa": "Answer each question. The answer scores 1 if it equals the target, and 0 otherwise. Case, spacing, "
+    "surrounding quotes, a leading article and a final full stop do not count, and numbers compare by value. "
+    "Return the bare answer, not a sentence that contains it.",
+}
+
+
+def _answer_key(value: Json) -> str | Decimal:
+    text = normalise(as_text(value))
+    text = text.strip("\"'`\u201c\u201d\u2018\u2019 ").removesuffix(".").strip("\"'` ") or text
+    if re.fullmatch(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*|0)?(?:\.\d+)?", text) and re.search(r"\d", text):
+        return Decimal(text.replace(",", ""))
+    return str(re.sub(r"^(?:the|an?) (?=\w)", "", text))
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    kind: str
+    target: Json
+
+    async def act(self, name: str, arguments: dict[str, Json]) -> Json:
+        raise RefusedActionError("this task has no world")
+
+    async def grade(self, answer: Json) -> Grade:
+        if self.kind == "classification":
+            right = normalise(as_text(answer)) == normalise(self.target)
+        else:
+            accepted = self.target if isinstance(self.target, list) else [self.target]
+            right = _answer_key(answer) in map(_answer_key, accepted)
+        return Grade(float(right and answer is not None), details={"target": self.target})
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+
+class LabelledTask:
+    score_range = (0.0, 1.0)
+    has_world = False
+
+    def __init__(self, config: TaskConfig, project: Path, emit: Listener) -> None:
+        self._config = config
+        self.grader = f"{config.kind} 1"
+        self.description = f"{config.description}\n\n{_DESCRIPTIONS[config.kind]}".strip()
+        named: dict[Split | None, str | None] = {
+            None: config.data,
+            "train": config.train,
+            "search": config.search,
+            "heldout": config.heldout,
+        }
+        paths = {split: project / name for split, name in named.items() if name}
+        self.files = list(paths.values())
+        self.name = Path(config.data or config.search or "").stem
+        self.episodes: list[Episode] = []
+        for split, path in paths.items():
+            table = read_table(path)
+            for notice in table.notices:
+                emit(Notice(notice))
+            self.episodes += self._episodes(table, split)
+
+    def _episodes(self, table: Table, split: Split | None) -> Iterator[Episode]:
+        config = self._config
+        columns = [table.column(name) for name in (config.input, config.target, config.group) if name is not None]
+        if columns[0] == columns[1]:
+            raise UserError(f"{columns[0]!r} is both the input and the target", "Name two columns.", where=table.path)
+        for line, row in table.rows:
+            where = f"{table.path}:{line}"
+            values = [value.strip() if isinstance(value := row.get(name), str) else value for name in columns]
+            for name, value in zip(columns, values, strict=True):
+                if value in (None, "", []):
+                    raise UserError(f"{name!r} is empty", "Fill it in, or delete the row.", where=where)
+            if config.kind == "classification" and isinstance(values[1], list | dict):
+                fix = 'Give each row one label, or grade it yourself with kind = "python".'
+                raise UserError(f"{columns[1]!r} is not a single label", fix, where=where)
+            target = as_text(values[1]) if config.kind == "classification" else values[1]
+            yield Episode(values[0], target, as_text(values[2]) if config.group else None, split)
+
+    def stratum(self, episode: Episode) -> str:
+        return str(normalise(episode.target)) if self._config.kind == "classification" else ""
+
+    def labels(self, exposed: Sequence[Episode]) -> list[str]:
+        """Each label once, in its commonest spelling."""
+        if self._config.kind != "classification":
+            return []
+        spellings: dict[str, Counter[str]] = defaultdict(Counter)
+        for episode in exposed:
+            spellings[self.stratum(episode)][episode.target] += 1
+        return sorted(max(sorted(counts), key=counts.__getitem__) for counts in spellings.values())
+
+    def attempt(self, episode: Episode) -> _Attempt:
+        return _Attempt(self._config.kind, episode.target)

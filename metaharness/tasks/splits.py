@@ -1,0 +1,155 @@
+"""Seeded, stratified splits, held in place by an append-only ledger."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from metaharness.config import Sizes, TaskConfig
+from metaharness.errors import UserError
+from metaharness.records import Episode, Placement, Split, digest
+from metaharness.tasks.base import Task, normalise
+
+# Where a unit has been in several splits, the first of these wins. Held-out is last: exposure is for good.
+_PRECEDENCE: tuple[Split, ...] = ("search", "train", "heldout")
+MIN_UNITS = 2
+
+
+@dataclass(frozen=True)
+class Item:
+    """An episode in its split. `id` hashes its content, `key` what a harness can see, `unit` its group."""
+
+    episode: Episode
+    id: str
+    key: str
+    unit: str
+
+
+@dataclass
+class Splits:
+    items: dict[Split, list[Item]] = field(default_factory=lambda: {split: [] for split in _PRECEDENCE})
+    placements: list[Placement] = field(default_factory=list)  # what the ledger does not have yet
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Unit:
+    """Episodes that are tied together by an equal input or a shared group."""
+
+    items: list[Item]
+    keys: set[str]
+
+
+def _identifier(episode: Episode) -> str:
+    return digest(episode.input, episode.target, episode.group)[:12]
+
+
+def _keys(item: Item) -> list[str]:
+    group = item.episode.group
+    return [item.key] if group is None else [item.key, digest("group", normalise(group))]
+
+
+def _units(task: Task) -> list[_Unit]:
+    items = {}
+    for episode in task.episodes:
+        # With a world, the input is only a part of the problem: the world is made from the target.
+        key = digest(normalise(episode.input), *([episode.target] if task.has_world else []))
+        identifier = _identifier(episode)
+        items[identifier, episode.split] = Item(episode, identifier, key, key)
+    parents: dict[str, str] = {}
+
+    def root(key: str) -> str:
+        while parents.setdefault(key, key) != key:
+            parents[key] = parents[parents[key]]
+            key = parents[key]
+        return key
+
+    for item in items.values():
+        low, *rest = sorted({root(key) for key in _keys(item)})
+        parents.update(dict.fromkeys(rest, low))
+    members = defaultdict(list)
+    for item in sorted(items.values(), key=lambda item: item.id):
+        members[root(item.key)].append(replace(item, unit=root(item.key)[:12]))
+    return [_Unit(found, {key for item in found for key in _keys(item)}) for found in members.values()]
+
+
+def _targets(sizes: Sizes, total: int) -> dict[Split, int]:
+    def count(size: float | None, default: int) -> int:
+        return default if size is None else size if isinstance(size, int) else round(size * total)
+
+    heldout = count(sizes.heldout, min(200, round(total * 0.4)))
+    search = count(sizes.search, min(100, round(total * 0.3)))
+    if heldout + search > total:
+        problem = f"`sizes` asks for {search} search and {heldout} held-out episodes, and there are {total}"
+        raise UserError(problem, "Lower `sizes` under [task], or add episodes.")
+    return {"heldout": heldout, "search": search, "train": count(sizes.train, total)}
+
+
+def _interleaved(units: list[_Unit], task: Task, seed: int) -> list[_Unit]:
+    """An order in which every stretch has each stratum in proportion."""
+    strata = defaultdict(list)
+    for unit in sorted(units, key=lambda unit: digest(seed, min(unit.keys))):
+        strata[task.stratum(unit.items[0].episode)].append(unit)
+    ranked = []
+    for name, members in strata.items():
+        phase = int(digest(seed, name), 16) / 2**64
+        ranked += [((index + phase) / len(members), unit) for index, unit in enumerate(members)]
+    return [unit for _, unit in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _first(splits: Iterable[Split | None]) -> Split | None:
+    present = set(splits)
+    return next((split for split in _PRECEDENCE if split in present), None)
+
+
+def split_episodes(task: Task, config: TaskConfig, ledger: Iterable[Placement]) -> Splits:
+    recorded = {key: placement.split for placement in ledger for key in placement.keys}
+    units, result = _units(task), Splits()
+    fresh_keys: dict[Split, list[str]] = defaultdict(list)
+
+    def place(unit: _Unit, split: Split, items: list[Item]) -> None:
+        result.items[split] += [replace(item, episode=replace(item.episode, split=split)) for item in items]
+        fresh_keys[split] += sorted(key for key in unit.keys if recorded.get(key) != split)
+
+    distinct = sum(len(unit.items) for unit in units)
+    if repeats := len(task.episodes) - distinct:
+        result.notices.append(f"{repeats} episodes repeat another exactly; each is used once.")
+    unplaced, left_out = [], 0
+    for unit in units:
+        before = _first(recorded.get(key) for key in unit.keys)
+        stated = _first(item.episode.split for item in unit.items)
+        if stated is None and before is None:
+            unplaced.append(unit)
+        elif stated is None and before is not None:
+            place(unit, before, unit.items)
+        elif stated is not None:
+            exposed = stated == "heldout" and before in ("train", "search")
+            kept = [] if exposed else [item for item in unit.items if item.episode.split == stated]
+            left_out += len(unit.items) - len(kept)
+            if kept:
+                place(unit, stated, kept)
+    if left_out:
+        result.notices.append(
+            f"{left_out} episodes are left out, because their input or group is, or was, in another split."
+        )
+    if any(episode.split is None for episode in task.episodes):
+        targets = _targets(config.sizes, distinct)
+        for unit in _interleaved(unplaced, task, config.split_seed):
+            if split := next((name for name in targets if len(result.items[name]) < targets[name]), None):
+                place(unit, split, unit.items)
+        if recorded and any(len(result.items[name]) < targets[name] for name in _PRECEDENCE if name != "train"):
+            result.notices.append("A split is smaller than `sizes` asks: episodes stay where they were first put.")
+    _finish(result, task)
+    result.placements = [Placement(split=split, keys=keys) for split, keys in fresh_keys.items() if keys]
+    return result
+
+
+def _finish(result: Splits, task: Task) -> None:
+    for split, items in result.items.items():
+        if split != "train" and len({item.unit for item in items}) < MIN_UNITS:
+            problem = f"the {split} split has fewer than {MIN_UNITS} distinct inputs or groups"
+            raise UserError(problem, "Add episodes, or change `sizes` under [task].", where=task.files[0])
+        items.sort(key=lambda item: item.id)
+    if any(episode.split == "train" for episode in task.episodes):
+        # A train split that the user laid out is streamed to a learner in the user's order.
+        position = {_identifier(episode): i for i, episode in enumerate(task.episodes)}
+        result.items["train"].sort(key=lambda item: position[item.id])
