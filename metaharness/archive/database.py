@@ -65,8 +65,7 @@ def _user_tables(archive: Archive) -> dict[str, Rows]:
     looks = archive.all_looks.values()
     return {
         "charges": [
-            charge.model_dump(include={"role", "model"}) | charge.cost.model_dump()
-            for charge in archive.charges()
+            charge.model_dump(include={"role", "model"}) | charge.cost.model_dump() for charge in archive.charges()
         ],
         "promotions": [
             verdict.model_dump()
@@ -127,7 +126,7 @@ def publish(archive: Archive) -> None:
 def _is_current(layout: Layout) -> bool:
     try:
         with read_only(layout.database) as database:
-            return database.sql("FROM stored.version").fetchone() == (_version(layout),)
+            return database.execute("FROM stored.version").fetchone() == (_version(layout),)
     except duckdb.Error:  # missing, damaged, or open for writing elsewhere
         return False
 

@@ -39,7 +39,7 @@ def run_query(path: Path, query: str, limit: int | None = None) -> Table:
             rows = cursor.fetchall() if limit is None else cursor.fetchmany(limit)
             described = [(column[0], str(column[1])) for column in cursor.description]
         except duckdb.Error as error:
-            views = database.sql("SELECT view_name FROM duckdb_views() WHERE NOT internal").fetchall()
+            views = database.execute("SELECT view_name FROM duckdb_views() WHERE NOT internal").fetchall()
             names = ", ".join(sorted(name for (name,) in views if not name.startswith("all_")))
             raise UserError(str(error).strip(), f"The archive is read-only. Its views: {names}.") from None
     return Table(

@@ -6,7 +6,7 @@ import shutil
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 from pydantic import Field
 
@@ -97,16 +97,17 @@ class Archive:
 
     def enrolled(self, *statuses: CandidateStatus) -> list[Candidate]:
         """The candidates of this study, oldest first; with `statuses`, only those that have one of them."""
-        standings = ((candidate, self.standing(candidate)) for candidate in self.candidates.values())
-        return [c for c, standing in standings if standing and (not statuses or standing.status in statuses)]
+        wanted = statuses or get_args(CandidateStatus)
+        return [candidate for candidate in self.candidates.values() if self.status(candidate) in wanted]
 
     def standing(self, candidate: Candidate) -> Standing | None:
         return self.standings.get((self.study.id, candidate.id))
 
-    def results(self, candidate: Candidate, split: Split) -> Results:
+    def status(self, candidate: Candidate) -> CandidateStatus | None:
         standing = self.standing(candidate)
-        if standing is None or standing.status == "duplicate":
-            return {}
+        return standing.status if standing else None
+
+    def results(self, candidate: Candidate, split: Split) -> Results:
         found = self.all_results.get((self.study.id, candidate.tree, split), {})
         episodes = set(self.study.search_episodes)
         return {
@@ -129,6 +130,11 @@ class Archive:
 
     def source(self, candidate: Candidate) -> Tree:
         return self.repository.load(candidate.tree)
+
+    @property
+    def proposed(self) -> int:
+        """How many candidates proposers have made, in every study, valid or not."""
+        return sum(candidate.iteration is not None for candidate in self.candidates.values())
 
     @property
     def seed(self) -> Candidate | None:
@@ -259,7 +265,7 @@ class Archive:
 
 def trace_bytes(trace: Trace) -> bytes:
     lines = "".join(
-        json.dumps({"kind": event["kind"], "seq": seq, **event}, ensure_ascii=False) + "\n"
+        json.dumps({"kind": event["kind"], **event, "seq": seq}, ensure_ascii=False) + "\n"
         for seq, event in enumerate(trace)
     )
     # JSON allows these raw, but str.splitlines() in a reader's script would break a line at them.

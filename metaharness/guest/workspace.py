@@ -68,9 +68,7 @@ def collect(path: str, max_files: int, max_bytes: int) -> dict[str, Any]:
 def run(command: list[str], timeout: float, keep: int, page: int) -> dict[str, Any]:
     """Run a program. Up to `keep` bytes of what it prints are kept, and a page of them is returned."""
     try:
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     except OSError as error:
         raise RefusedError(f"cannot start {command[0]!r} in the sandbox: {error.strerror}") from None
     assert process.stdout is not None
@@ -167,6 +165,4 @@ def edit(path: str, old: str, new: str) -> dict[str, Any]:
     return {"text": f"edited {path}"}
 
 
-OPERATIONS = {
-    operation.__name__: operation for operation in (put, folders, collect, run, fit, read, grep, write, edit)
-}
+OPERATIONS = {operation.__name__: operation for operation in (put, folders, collect, run, fit, read, grep, write, edit)}

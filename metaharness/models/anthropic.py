@@ -45,8 +45,7 @@ def _blocks(message: Message, thread: Thread) -> list[Json]:
         return list(thread.reasoning[message.tool_calls[0].id])  # signed thinking must return unchanged
     text = [{"type": "text", "text": message.content}] if message.content.strip() else []
     return text + [
-        {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
-        for call in message.tool_calls
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments} for call in message.tool_calls
     ]
 
 

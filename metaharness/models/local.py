@@ -18,6 +18,8 @@ from metaharness.models.base import RefusedRequestError, Reply, Request, Thread,
 from metaharness.models.weights import converted, fetch
 from metaharness.records import Json
 
+_KEPT_TOKENS = 16_384
+
 
 class LocalModel:
     """One call per core, never batched: a reply then does not depend on what else is running."""
@@ -47,6 +49,11 @@ class LocalModel:
         ends = settings["eos_token_id"]
         self._ends: list[int] = ends if isinstance(ends, list) else [ends]
         self._context: int = settings["max_position_embeddings"]
+        self._lock = threading.Lock()
+        self._seen: set[int] = set()
+        self._kept: set[int] = set()
+        # CTranslate2 never evicts a kept opening, and each slot keeps its own copy.
+        self._room = _KEPT_TOKENS // self.slots
 
     def _prompt(self, request: Request) -> list[str]:
         if request.tools:
@@ -71,9 +78,25 @@ class LocalModel:
         finally:
             abandoned.set()
 
+    def _opening(self, prompt: list[str], request: Request) -> tuple[list[str], bool]:
+        """The prompt's first turn, mostly a system prompt, and whether to keep its computed state.
+
+        The prompt is split there whether or not the state is kept, so keeping it changes no reply.
+        """
+        ends = [self._tokenizer.id_to_token(token) for token in self._ends]
+        length = next((index for index, token in enumerate(prompt[:-2], 1) if token in ends), 0)
+        key = hash(tuple(prompt[:length]))
+        with self._lock:
+            if key in self._seen and key not in self._kept and self._room >= length:
+                self._kept.add(key)
+                self._room -= length
+            self._seen.add(key)
+            return prompt[:length], key in self._kept
+
     def _generate(self, request: Request, abandoned: threading.Event) -> Reply:
         prompt, stops = self._prompt(request), [stop for stop in request.stop if stop]
         limit = min(request.max_tokens, self._context - len(prompt))
+        opening, keep = self._opening(prompt, request)
         made: list[int] = []
 
         def finished(step: Json) -> bool:
@@ -81,7 +104,9 @@ class LocalModel:
             return abandoned.is_set() or any(stop in self._tokenizer.decode(made) for stop in stops)
 
         self._generator.generate_batch(
-            [prompt],
+            [prompt[len(opening) :]],
+            static_prompt=opening or None,
+            cache_static_prompt=keep,
             max_length=limit,
             include_prompt_in_result=False,
             end_token=self._ends,

@@ -17,15 +17,14 @@ _STOP_REASONS: dict[str, Json] = {"length": "length", "tool_calls": "tool_calls"
 class OpenAIModel(HostedModel):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config, "https://api.openai.com/v1", "OPENAI_API_KEY")
-        self._client = openai.AsyncOpenAI(
-            api_key=self.key, base_url=self.url, max_retries=0, timeout=config.timeout
-        )
+        self._client = openai.AsyncOpenAI(api_key=self.key, base_url=self.url, max_retries=0, timeout=config.timeout)
         # OpenAI's reasoning models refuse the older name. Other servers may ignore the newer one in
         # silence, which would let a reply outgrow its reservation.
         self._limit_name = "max_completion_tokens" if self.official else "max_tokens"
 
     async def complete(self, request: Request, thread: Thread) -> Reply:
-        body = _body(request, thread) | {self._limit_name: request.max_tokens}
+        body = _body(request, thread)
+        body[self._limit_name] = request.max_tokens
         try:
             return _reply(await self._client.chat.completions.create(model=self.config.name, **body))
         except openai.APIStatusError as error:

@@ -2,7 +2,7 @@
 
 from metaharness.config import ModelConfig, Price
 from metaharness.models.base import Usage
-from metaharness.records import Cost
+from metaharness.records import Cost, Json
 
 
 class Prices:
@@ -41,10 +41,10 @@ class Prices:
 
         counts, config = genai_prices.Usage(**usage.model_dump()), self._config
         # A server that the tables do not know is taken for a proxy of the provider.
-        places = [{"provider_api_url": config.base_url}] if config.base_url else []
+        places: list[Json] = [{"provider_api_url": config.base_url}] if config.base_url else []
         for place in [*places, {"provider_id": config.provider}]:
             try:
-                return float(genai_prices.calc_price(counts, config.name, **place).total_price)  # type: ignore[call-overload]
+                return float(genai_prices.calc_price(counts, config.name, **place).total_price)
             except LookupError:
                 continue
         return None

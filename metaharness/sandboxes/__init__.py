@@ -11,9 +11,7 @@ from metaharness.sandboxes.base import Launch, Sandbox
 from metaharness.sandboxes.channel import connect
 
 
-async def open_sandbox(
-    config: SandboxConfig, project: Path, private: Collection[Path], emit: Listener
-) -> Sandbox:
+async def open_sandbox(config: SandboxConfig, project: Path, private: Collection[Path], emit: Listener) -> Sandbox:
     """The sandbox that the project names or, for `auto`, the best one that works here."""
     if config.kind != "auto" or config.image or config.dockerfile:
         return await _open("docker" if config.kind == "auto" else config.kind, config, project, private, emit)
@@ -31,9 +29,7 @@ async def open_sandbox(
     return await _open("process", config, project, private, emit)
 
 
-async def _open(
-    kind: str, config: SandboxConfig, project: Path, private: Collection[Path], emit: Listener
-) -> Sandbox:
+async def _open(kind: str, config: SandboxConfig, project: Path, private: Collection[Path], emit: Listener) -> Sandbox:
     sandbox: Sandbox
     if kind == "docker":
         from metaharness.sandboxes.docker import DockerSandbox

@@ -14,18 +14,7 @@ from metaharness.trees import File, Tree
 ROOT = "/metaharness"
 WORKSPACE = "/workspace"
 GUEST = "_metaharness_guest"  # a name that no module of a harness is likely to have
-GUARANTEES = (
-    "environment",
-    "time",
-    "output",
-    "network",
-    "files",
-    "user",
-    "source",
-    "memory",
-    "processes",
-    "disk",
-)
+GUARANTEES = ("environment", "time", "output", "network", "files", "user", "source", "memory", "processes", "disk")
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class _Attachment:
     def _pump_out(self) -> None:
         with suppress(RuntimeError):  # the event loop has closed
             with suppress(OSError, SocketError, ValueError):
-                for stream, data in frames_iter(self._attached, tty=False):
+                for stream, data in frames_iter(self._attached, tty=False):  # type: ignore[no-untyped-call]
                     if stream == STDOUT:
                         self._loop.call_soon_threadsafe(self.reader.feed_data, data)
                     else:
@@ -76,9 +76,14 @@ class DockerSandbox:
             self._client = docker.from_env(max_pool_size=64)
             engine = self._client.info()
             self.identity = resolve_image(self._client, config, project, emit)
+            own = self._client.api.inspect_image(self.identity)["Config"].get("Env") or []
         except _ENGINE_FAULTS as error:
             fix = "Start Docker, or choose another `kind` under [sandbox]."
             raise InfrastructureError("the Docker engine cannot be reached", fix) from error
+        self._environment = environment()
+        for name, _, value in (variable.partition("=") for variable in own):
+            if name == "PYTHONPATH":
+                self._environment[name] += f":{value}"
         # Rootless engines without delegated cgroups accept these limits and then ignore them.
         ignored = {"memory": not engine.get("MemoryLimit"), "processes": not engine.get("PidsLimit")}
         self.enforces = tuple(name for name in GUARANTEES if not ignored.get(name))
@@ -138,7 +143,7 @@ class DockerSandbox:
             self.identity,
             entrypoint=["python3"],
             command=launch.arguments(config, rlimits={"RLIMIT_DATA": config.memory}),
-            environment=environment(),
+            environment=self._environment,
             user=_NOBODY,
             working_dir="/",
             stdin_open=True,

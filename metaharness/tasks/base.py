@@ -51,6 +51,9 @@ class Task(Protocol):
 
     def attempt(self, episode: Episode) -> Attempt: ...
 
+    def forfeit(self, episode: Episode) -> Grade:
+        """The grade when the harness gives no answer."""
+
 
 def normalise(value: Json) -> Json:
     """Equal for values that differ only in case, spacing or Unicode form."""

@@ -106,3 +106,6 @@ class LabelledTask:
 
     def attempt(self, episode: Episode) -> _Attempt:
         return _Attempt(self._config.kind, episode.target)
+
+    def forfeit(self, episode: Episode) -> Grade:
+        return Grade(0.0, details={"target": episode.target})

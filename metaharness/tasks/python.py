@@ -18,8 +18,7 @@ from types import ModuleType
 
 from metaharness.config import TaskConfig
 from metaharness.errors import HarnessError, InfrastructureError, UnavailableError, UserError, suggest
-from metaharness.records import Episode, Json, as_text, digest
-from metaharness.records import storable
+from metaharness.records import Episode, Json, as_text, digest, storable
 from metaharness.tasks.base import Grade, RefusedActionError
 
 
@@ -194,6 +193,9 @@ class PythonTask:
 
     def attempt(self, episode: Episode) -> _Attempt:
         return _Attempt(self, episode)
+
+    def forfeit(self, episode: Episode) -> Grade:
+        return Grade(self.score_range[0])
 
 
 def _import(path: Path) -> tuple[ModuleType, list[Path]]:

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metaharness.errors import UserError, suggest
-from metaharness.records import Json
-from metaharness.records import storable
+from metaharness.records import Json, storable
 from metaharness.tasks.base import normalise
 
 MAX_BYTES = 1024**3

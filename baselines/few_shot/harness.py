@@ -1,0 +1,93 @@
+"""Asks the model once, with as many train examples as the knobs say: none, to begin with."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import math
+import re
+from collections import Counter, defaultdict
+from typing import Any, Literal
+
+SHOTS: Literal[0, 3, 5, 8] = 0
+CHOICE: Literal["fixed", "random", "similar"] = "fixed"
+ORDER: Literal["best_first", "best_last"] = "best_first"
+FORM: Literal["list", "chat"] = "list"
+LIST_LABELS: bool = True
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.lower())
+
+
+class Index:
+    """Ranks texts by TF-IDF cosine similarity."""
+
+    def __init__(self, texts: list[str]) -> None:
+        counts = [Counter(words(text)) for text in texts]
+        spread = Counter(word for count in counts for word in count)
+        self.rarity = {word: math.log(1 + len(texts) / n) for word, n in spread.items()}
+        self.postings: dict[str, list[tuple[int, float]]] = defaultdict(list)
+        for position, count in enumerate(counts):
+            weights = {word: n * self.rarity[word] for word, n in count.items()}
+            length = math.hypot(*weights.values())
+            for word, weight in weights.items():
+                self.postings[word].append((position, weight / length))
+        self.size = len(texts)
+
+    def nearest(self, text: str, count: int) -> list[int]:
+        scores = [0.0] * self.size
+        for word in words(text):
+            for position, weight in self.postings.get(word, []):
+                scores[position] += weight * self.rarity[word]
+        return sorted(range(self.size), key=lambda position: -scores[position])[:count]
+
+
+class Harness:
+    def __init__(self, ctx: Any) -> None:
+        self.ctx = ctx
+        self.index = Index([text_of(example.input) for example in ctx.train])
+        self.cue = "Label" if ctx.labels else "Answer"
+        self.max_tokens = max(map(len, ctx.labels)) // 3 + 4 if ctx.labels else 64
+
+    def examples(self, episode: Any) -> list[tuple[str, str]]:
+        train = self.ctx.train
+        count = min(SHOTS, len(train))
+        if CHOICE == "similar":
+            chosen = [train[position] for position in self.index.nearest(text_of(episode.input), count)]
+        else:
+            chosen = episode.rng.sample(train, count) if CHOICE == "random" else train[:count]
+        # A question may have several accepted answers; one is enough to show.
+        pairs = [(e.input, e.target[0] if isinstance(e.target, list) else e.target) for e in chosen]
+        return [(text_of(shown), text_of(target)) for shown, target in pairs][:: -1 if ORDER == "best_last" else 1]
+
+    def run(self, episode: Any) -> str:
+        system = "Reply with the answer only."
+        if self.ctx.labels:
+            system = "Classify the text. Reply with its label only."
+            if LIST_LABELS:
+                system += f" The labels are: {', '.join(self.ctx.labels)}."
+        examples, question = self.examples(episode), text_of(episode.input)
+        if FORM == "chat":
+            turns = [text for pair in examples for text in pair] + [question]
+        else:
+            shown = "".join(f"Text: {text}\n{self.cue}: {target}\n\n" for text, target in examples)
+            turns = [f"{shown}Text: {question}\n{self.cue}:"]
+        messages = [{"role": "assistant" if i % 2 else "user", "content": text} for i, text in enumerate(turns)]
+        reply = self.ctx.model(messages, system=system, max_tokens=self.max_tokens).text
+        answer = str(reply).strip().partition("\n")[0].removeprefix(f"{self.cue}:").strip()
+        return self.nearest_label(answer) if self.ctx.labels else answer
+
+    def nearest_label(self, answer: str) -> str:
+        """The longest label that the answer contains, or else the one that is spelt most like it."""
+        said = " ".join(words(answer))
+        spelt = {str(label): " ".join(words(label)) for label in self.ctx.labels}
+        if answer in spelt:
+            return answer
+        if contained := [label for label, text in spelt.items() if f" {text} " in f" {said} "]:
+            return max(contained, key=len)
+        return max(spelt, key=lambda label: difflib.SequenceMatcher(None, said, spelt[label]).ratio())

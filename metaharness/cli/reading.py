@@ -1,0 +1,170 @@
+"""The commands that read the archive. They work during a search."""
+
+import csv
+import json
+import math
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from metaharness.project import Project
+
+
+class Form(StrEnum):
+    table = "table"
+    json = "json"
+
+
+class RowsForm(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+Format = Annotated[Form, Option("--format")]
+Name = Annotated[str, Argument(metavar="C", help="An id, a name, best or promoted.", show_default=False)]
+Unseal = Annotated[bool, Option("--unseal", help="Show held-out episodes too. This is recorded.")]
+
+
+def _project() -> "Project":
+    from metaharness.project import Project
+
+    return Project(Path())
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _finite(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(_finite(value), indent=2, default=str))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list | dict | bool):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None else str(value)
+
+
+def sql(
+    query: Annotated[str, Argument(metavar="QUERY", help="DuckDB SQL; SHOW TABLES lists the views.")],
+    form: Annotated[RowsForm, Option("--format")] = RowsForm.table,
+    unseal: Unseal = False,
+) -> None:
+    """Query the archive."""
+    from metaharness.report.terminal import print_table, safe
+
+    table = _project().sql(query, unseal=unseal)
+    if form == RowsForm.json:
+        names: list[str] = []
+        for name in table.columns:  # a join can repeat a name, and an object cannot
+            names.append(f"{name}_{len(names)}" if name in names else name)
+        _print_json([dict(zip(names, row, strict=True)) for row in table.rows])
+    elif form == RowsForm.csv:
+        shown = safe if sys.stdout.isatty() else str
+        rows = ([shown(_cell(value)) for value in row] for row in [table.columns, *table.rows])
+        csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+    else:
+        cells = [[f"{v:.6g}" if isinstance(v, float) else _cell(v) for v in row] for row in table.rows]
+        print_table(table.columns, cells)
+
+
+def list_(form: Format = Form.table) -> None:
+    """List the candidates."""
+    from metaharness.report import terminal, views
+
+    project = _project()
+    rows = views.list_rows(project.archive(), project.config.search.objectives)
+    (_print_json if form == Form.json else terminal.print_candidates)(rows)
+
+
+def frontier(form: Format = Form.table) -> None:
+    """List the candidates that none beats on every objective."""
+    from metaharness.report import terminal, views
+
+    project = _project()
+    rows = views.frontier_rows(project.archive(), project.config.search.objectives)
+    (_print_json if form == Form.json else terminal.print_candidates)(rows)
+
+
+def show(
+    name: Name,
+    episodes: Annotated[bool, Option("--episodes", help="List every episode.")] = False,
+    form: Format = Form.table,
+    unseal: Unseal = False,
+) -> None:
+    """Show one candidate."""
+    from metaharness.report import terminal, views
+
+    archive = _project().archive()
+    candidate = archive.find(name)
+    if unseal:
+        archive.unseal(f"show {candidate.id}")
+    details = views.details(archive, candidate, unseal=unseal)
+    if form == Form.json:
+        _print_json(details)
+    else:
+        terminal.print_details(details, episodes=episodes or unseal)
+
+
+def trace(
+    name: Name,
+    episode: Annotated[str, Argument(metavar="EPISODE", help="An episode's id, or its start.")],
+    trial: Annotated[int, Option(metavar="N")] = 0,
+    form: Format = Form.table,
+    unseal: Unseal = False,
+) -> None:
+    """Show what a candidate did on one episode."""
+    from metaharness.report import terminal, views
+
+    archive = _project().archive()
+    candidate = archive.find(name)
+    if unseal:
+        archive.unseal(f"trace {candidate.id} {episode}")
+    events = views.find_trace(archive, candidate, episode, trial, unseal=unseal)
+    (_print_json if form == Form.json else terminal.print_trace)(events)
+
+
+def diff(
+    a: Annotated[str, Argument(metavar="A")], b: Annotated[str, Argument(metavar="B")], form: Format = Form.table
+) -> None:
+    """Show how two candidates differ."""
+    from metaharness.report import terminal, views
+
+    archive = _project().archive()
+    difference = views.difference(archive, archive.find(a), archive.find(b))
+    (_print_json if form == Form.json else terminal.print_difference)(difference)
+
+
+def report(
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help=".html, .md or .json")] = None,
+) -> None:
+    """Show the held-out report, or write it to a file."""
+    from metaharness.report import heldout, terminal
+
+    project = _project()
+    content = heldout.build_report(project.archive(), project.config)
+    if output:
+        heldout.write_report(content, output)
+        terminal.say(f"Wrote {output}.")
+    else:
+        terminal.print_report(content)
+
+
+def export(name: Name, folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Write a candidate's harness to a folder."""
+    from metaharness.report.terminal import say
+
+    candidate = _project().export(name, folder)
+    say(f"Wrote {candidate.name} ({candidate.id}) to {folder}.")
+
+
+COMMANDS = (sql, list_, frontier, show, trace, diff, report, export)

@@ -1,0 +1,158 @@
+"""The commands that make a project or add to its archive."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from metaharness.errors import HarnessError, UserError
+
+if TYPE_CHECKING:
+    from metaharness.project import Project
+
+Folder = Annotated[Path, Argument(metavar="DIR", show_default=False)]
+
+_NEXT_STEPS = """
+Look around:
+  cd {folder}
+  metaharness list
+  metaharness diff seed {winner}
+  metaharness report --output report.html
+
+The tuner only turns knobs. To switch to a coding agent, which reads the traces and writes new
+code, make [proposer] in metaharness.toml read:
+
+  [proposer]
+  kind = "agent"
+
+  [proposer.model]
+  provider = "anthropic"   # or "openai", with a base_url for any compatible server
+  name = "claude-sonnet-5-5"
+
+Then export ANTHROPIC_API_KEY and run: metaharness search --candidates 20 --usd 10"""
+
+
+def _print_outcome(project: "Project") -> None:
+    from metaharness.report.heldout import build_report
+    from metaharness.report.terminal import print_report, say
+
+    archive = project.archive()
+    if best := archive.best:
+        say(f"Best on search: {best.name} ({best.id}), with {archive.totals(best).floor:.3f}.")
+    print_report(build_report(archive, project.config), brief=True)
+
+
+def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("metaharness-demo")) -> None:
+    """Run the whole job on a bundled task, with no key."""
+    from metaharness import scaffold
+    from metaharness.cli.progress import Progress
+    from metaharness.events import Notice
+    from metaharness.project import Project
+    from metaharness.report.terminal import say
+
+    if not ((folder / "metaharness.toml").exists() and (folder / "diagnosis.csv").exists()):  # else it resumes
+        scaffold.from_example(folder, "diagnosis")
+    with Progress() as progress:
+        progress(Notice(f"In {folder}/: teaching a small local model to file ICD-10-CM titles under their chapters."))
+        project = Project(folder, progress)
+        project.search(project.limits())
+    _print_outcome(project)
+    say(
+        _NEXT_STEPS.format(folder=shlex.quote(str(folder)), winner="promoted" if project.archive().promoted else "best")
+    )
+
+
+def init(
+    folder: Folder,
+    data: Annotated[Path | None, Option(metavar="FILE", help="A CSV or JSONL file, one episode a row.")] = None,
+    input: Annotated[str | None, Option(metavar="COL", help="The column that the harness is given.")] = None,
+    target: Annotated[str | None, Option(metavar="COL", help="The column with the right answer.")] = None,
+    example: Annotated[str | None, Option(metavar="NAME", help="A bundled example: diagnosis.")] = None,
+) -> None:
+    """Make a project that runs as it stands."""
+    from metaharness import scaffold
+    from metaharness.cli.progress import Progress
+    from metaharness.report.terminal import say
+
+    if example and not (data or input or target):
+        scaffold.from_example(folder, example)
+    elif data and not example:
+        with Progress() as progress:
+            made = scaffold.from_data(folder, data, input, target, progress)
+        say(
+            f"A {made.task.kind} task from {made.task.input!r} to {made.task.target!r}: {made.sizes['train']:,} train, "
+            f"{made.sizes['search']:,} search and {made.sizes['heldout']:,} held-out episodes."
+        )
+    else:
+        raise UserError("init needs either --data or --example", "Try: metaharness init DIR --data tickets.csv")
+    say(f"Made {folder / 'metaharness.toml'}. Next: cd {shlex.quote(str(folder))} && metaharness search")
+
+
+def search(
+    candidates: Annotated[str | None, Option(metavar="N", help="Proposals, valid or not.")] = None,
+    usd: Annotated[str | None, Option(metavar="X", help="Dollars: proposer, search and held-out.")] = None,
+    tokens: Annotated[str | None, Option(metavar="N", help="Tokens, such as 2M.")] = None,
+    episodes: Annotated[str | None, Option(metavar="N", help="Episodes run.")] = None,
+    time: Annotated[str | None, Option(metavar="T", help="Running time, such as 1h30m.")] = None,
+    no_heldout: Annotated[bool, Option("--no-heldout", help="Stop before the held-out stage.")] = False,
+) -> None:
+    """Search, then evaluate held-out and promote.
+
+    Budgets are totals over the project's life: the same command resumes, and a larger budget continues.
+    """
+    from metaharness.cli.progress import Progress
+    from metaharness.project import Project
+
+    with Progress() as progress:
+        project = Project(Path(), progress)
+        limits = project.limits(candidates=candidates, usd=usd, tokens=tokens, episodes=episodes, time=time)
+        project.search(limits, heldout=not no_heldout)
+    _print_outcome(project)
+
+
+def workspace(folder: Folder) -> None:
+    """Write out a proposer's workspace, to work by hand."""
+    from metaharness.cli.progress import Progress
+    from metaharness.project import Project
+    from metaharness.report.terminal import say
+
+    with Progress() as progress:
+        Project(Path(), progress).workspace(folder)
+    say(f"Start with {folder / 'BRIEF.md'}.")
+
+
+def submit(
+    folder: Folder,
+    name: Annotated[str | None, Option("--name", help="By default, the folder's name.")] = None,
+    parent: Annotated[list[str] | None, Option(metavar="C", help="A candidate it builds on; repeatable.")] = None,
+    message: Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="Its hypothesis.")] = None,
+) -> None:
+    """Evaluate a harness folder on every search episode."""
+    from metaharness.cli.progress import Progress
+    from metaharness.project import Project
+    from metaharness.report import terminal, views
+
+    with Progress() as progress:
+        project = Project(Path(), progress)
+        candidate = project.submit(folder, name, parent or [], message)
+    details = views.details(project.archive(), candidate, unseal=False)
+    if details["status"] == "invalid":
+        raise HarnessError(details["reason"], f"It is archived as {candidate.id}, invalid.", where=folder)
+    terminal.print_details(details, episodes=False)
+
+
+def heldout(
+    candidates: Annotated[list[str] | None, Argument(metavar="[C]...", help="By default, the frontier's best.")] = None,
+) -> None:
+    """Evaluate on held-out episodes and decide on promotion."""
+    from metaharness.cli.progress import Progress
+    from metaharness.project import Project
+
+    with Progress() as progress:
+        project = Project(Path(), progress)
+        project.heldout(candidates or [])
+    _print_outcome(project)
+
+
+COMMANDS = (demo, init, search, workspace, submit, heldout)

@@ -1,0 +1,101 @@
+"""Everything that an evaluation runs against, and the study that it defines."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+from metaharness.archive.store import Archive
+from metaharness.config import Config
+from metaharness.events import Listener, Notice
+from metaharness.models.budget import Budget
+from metaharness.models.gateway import Gateway
+from metaharness.records import Json, Split, Standing, Study, digest
+from metaharness.sandboxes.base import Sandbox
+from metaharness.tasks.base import Task
+from metaharness.tasks.splits import Item, Splits
+from metaharness.trees import make_folder, write_atomically
+
+Run = tuple[Item, int]  # an episode and a trial
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What is known of a project without starting a sandbox or a model."""
+
+    config: Config
+    task: Task
+    splits: Splits
+    archive: Archive
+    budget: Budget
+
+    def runs(self, split: Split) -> list[Run]:
+        return [(item, trial) for trial in range(self.config.search.trials) for item in self.splits.items[split]]
+
+    @cached_property
+    def train(self) -> list[dict[str, Json]]:
+        return [{"input": item.episode.input, "target": item.episode.target} for item in self.splits.items["train"]]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return self.task.labels([item.episode for item in self.splits.items["train"] + self.splits.items["search"]])
+
+
+@dataclass(frozen=True)
+class Bench(Setting):
+    sandbox: Sandbox
+    gateway: Gateway | None
+    emit: Listener
+
+    @property
+    def unconfined(self) -> bool:
+        """No isolation was to be had, and the user did not ask to go without."""
+        return self.config.sandbox.kind == "auto" and self.sandbox.name == "process"
+
+    def study(self) -> Study:
+        gateway, limits = self.gateway, self.config.sandbox
+        parts = {
+            "grader": digest(self.task.grader, self.task.score_range),
+            "train data": digest(self.train, self.labels),
+            "model": digest(gateway and [gateway.model.identity, gateway.config.max_tokens]),
+            "sandbox": digest(self.sandbox.name, self.sandbox.identity),
+            "limits": digest(limits.model_dump(exclude={"kind", "image", "dockerfile", "packages", "output"})),
+        }
+        known = self.archive.studies.get(digest(parts))
+        return Study(
+            id=digest(parts),
+            parts=parts,
+            model=gateway.config.name if gateway else None,
+            sandbox=self.sandbox.name,
+            enforces=list(self.sandbox.enforces),
+            score_range=self.task.score_range,
+            trials=self.config.search.trials,
+            search_episodes=[item.id for item in self.splits.items["search"]],
+            seed=known.seed if known else None,
+        )
+
+    def enter_study(self) -> None:
+        """Put the splits and the study on record, before anything can be exposed or scored."""
+        archive, study = self.archive, self.study()
+        archive.splits.append(*self.splits.placements)
+        before = archive.study if archive.studies else None
+        if before and before.id != study.id:
+            changed = " and the ".join(name for name in study.parts if study.parts[name] != before.parts.get(name))
+            self.emit(
+                Notice(
+                    f"The {changed} changed. Earlier scores stay in the all_ views and are not compared with new "
+                    "ones; to score an earlier candidate again, `export` it and `submit` it."
+                )
+            )
+        if before != study:
+            archive.record(study)
+        evidence = archive.layout.evidence(study.id)
+        if not (evidence / "train.jsonl").exists():
+            make_folder(evidence / "candidates")
+            lines = "".join(json.dumps(example, ensure_ascii=False) + "\n" for example in self.train)
+            write_atomically(evidence / "train.jsonl", lines.encode())
+        for candidate in archive.enrolled():
+            unfinished = len(archive.results(candidate, "search")) < len(self.runs("search"))
+            if archive.status(candidate) == "evaluated" and unfinished:  # episodes or trials were added
+                archive.record(Standing(study=study.id, candidate=candidate.id, status="pending"))
+            archive.publish_evidence(candidate)
+        archive.update_promoted_branch()

@@ -1,0 +1,166 @@
+"""Runs a candidate's missing episodes and archives each as it ends."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from metaharness.errors import BudgetExhaustedError, HarnessError, InfrastructureError, UserError
+from metaharness.evaluation.bench import Bench, Run
+from metaharness.evaluation.concurrency import task_group
+from metaharness.evaluation.runner import SMOKE_EPISODES, Outcome, Runner
+from metaharness.events import Activity
+from metaharness.records import Candidate, CandidateStatus, Result, Split, Standing
+from metaharness.trees import write_atomically
+
+_OUTAGE_STREAK = 8
+NEEDS_ISOLATION = (
+    'Install Docker or bubblewrap. To run such code with no isolation, set kind = "process" under [sandbox].'
+)
+
+
+def missing(bench: Bench, candidate: Candidate, split: Split) -> list[Run]:
+    """The runs that have no score yet."""
+    found = bench.archive.results(candidate, split)
+    scored = {key for key, result in found.items() if result.score is not None}
+    return [(item, trial) for item, trial in bench.runs(split) if (item.id, trial) not in scored]
+
+
+def _is_users_own(bench: Bench, candidate: Candidate) -> bool:
+    parents = (bench.archive.candidates[parent] for parent in candidate.parents)
+    tuned = candidate.origin == "tuner" and all(_is_users_own(bench, parent) for parent in parents)
+    return tuned or candidate.origin == "seed" or candidate.id == bench.archive.study.seed
+
+
+class Evaluation:
+    def __init__(
+        self, bench: Bench, candidate: Candidate, split: Split, progressed: Callable[[], None] = lambda: None
+    ) -> None:
+        if bench.unconfined and not _is_users_own(bench, candidate):
+            raise UserError(f"{candidate.name} is not a seed, and there is no sandbox to run it in", NEEDS_ISOLATION)
+        self._bench = bench
+        self._candidate = candidate
+        self._split = split
+        self._progressed = progressed
+        self._snapshot = bench.archive.layout.snapshot(bench.archive.study.id, candidate.tree)
+        self._scores = {key: r.score for key, r in bench.archive.results(candidate, split).items()}
+        self._total = len(bench.runs(split))
+        self._unavailable_streak = 0
+
+    def _runner(self) -> Runner:
+        saved = self._snapshot.read_text() if self._snapshot.exists() else None
+        return Runner(self._bench, self._bench.archive.source(self._candidate), self._split, saved)
+
+    async def on_search(self) -> Standing:
+        """Check the candidate cheaply and, if it passes, run the rest. The smoke episodes' results count."""
+        try:
+            async with self._runner() as runner:
+                return await self._check_and_run(runner)
+        finally:
+            self._bench.archive.publish_evidence(self._candidate)
+
+    async def _check_and_run(self, runner: Runner) -> Standing:
+        bench, candidate = self._bench, self._candidate
+        before = bench.archive.standing(candidate)
+        bench.emit(Activity(f"{candidate.id} {candidate.name}: loading"))
+        try:
+            await runner.prepare(bench.splits.items["train"], "train", lambda lesson: self._keep(lesson, "train"))
+        except HarnessError as error:
+            return self._stand("invalid", f"does not load: {error}")
+        if runner.snapshot is not None and not self._snapshot.exists():
+            write_atomically(self._snapshot, runner.snapshot.encode())
+
+        smoke = bench.runs("search")[:SMOKE_EPISODES]
+        again = before is not None and before.status == "invalid"
+        await self._run_all(runner, [run for run in smoke if again or run in missing(bench, candidate, "search")])
+        results = bench.archive.results(candidate, "search")
+        tried = [results[item.id, trial] for item, trial in smoke]
+        if all(result.status in ("error", "timeout") for result in tried):
+            return self._stand("invalid", f"failed all {len(tried)} smoke episodes: {tried[0].error}")
+
+        rest, started = missing(bench, candidate, "search"), time.monotonic()
+        await self._run_all(runner, rest)
+        pace = (time.monotonic() - started) / len(rest) if len(rest) * 2 >= self._total else 0.0
+        return self._stand("evaluated", before.reason if before and not again else "", pace)
+
+    def _stand(self, status: CandidateStatus, reason: str, pace: float = 0.0) -> Standing:
+        archive = self._bench.archive
+        standing = Standing(
+            study=archive.study.id, candidate=self._candidate.id, status=status, reason=reason, pace=pace
+        )
+        archive.record(standing)
+        return standing
+
+    async def on_heldout(self) -> None:
+        async with self._runner() as runner:
+            await self._run_all(runner, missing(self._bench, self._candidate, "heldout"))
+
+    async def _run_all(self, runner: Runner, runs: Sequence[Run]) -> None:
+        self._report()
+        unavailable = await self._run_once(runner, runs)
+        unavailable = await self._run_once(runner, [(o.item, o.trial) for o in unavailable if o.item])
+        if len(unavailable) >= min(SMOKE_EPISODES, self._total) and len(unavailable) * 2 > len(runs):
+            raise self._outage(unavailable[-1])
+
+    async def _run_once(self, runner: Runner, runs: Sequence[Run]) -> list[Outcome]:
+        queue, unavailable = deque(runs), []
+        exhausted: list[BudgetExhaustedError] = []
+
+        async def work() -> None:
+            while queue and not exhausted:
+                try:
+                    outcome = await runner.run(*queue.popleft())
+                except BudgetExhaustedError as error:  # episodes under way may still be affordable
+                    exhausted.append(error)
+                    return
+                self._keep(outcome, self._split)
+                self._unavailable_streak = 0 if outcome.grade else self._unavailable_streak + 1
+                if outcome.grade is None:
+                    unavailable.append(outcome)
+                if self._unavailable_streak >= _OUTAGE_STREAK:
+                    raise self._outage(outcome)
+
+        async with task_group() as group:
+            for _ in range(min(len(runs), self._bench.config.search.concurrency)):
+                group.create_task(work())
+        if exhausted:
+            raise exhausted[0]
+        return unavailable
+
+    def _outage(self, last: Outcome) -> InfrastructureError:
+        # A provider's error may quote the request, which on held-out holds an input.
+        cause = "the model or the sandbox is failing" if self._split == "heldout" else last.error
+        fix = "Nothing was scored against it. Run the same command again when it is back."
+        return InfrastructureError(f"episodes cannot be run: {cause}", fix)
+
+    def _keep(self, outcome: Outcome, split: Split) -> None:
+        bench, item, grade = self._bench, outcome.item, outcome.grade
+        result = Result(
+            study=bench.archive.study.id,
+            candidate=self._candidate.id,
+            tree=self._candidate.tree,
+            dataset=bench.task.name,
+            split=split,
+            episode=item.id if item else "setup",
+            group_id=item.unit if item else "setup",
+            trial=outcome.trial,
+            status=outcome.status,
+            score=grade.score if grade else None,
+            answer=outcome.answer,
+            error=outcome.error,
+            metrics=grade.metrics if grade else {},
+            cost=outcome.cost,
+            seconds=outcome.seconds,
+        )
+        bench.archive.add_result(result, outcome.events)
+        if split == self._split:
+            self._scores[result.episode, result.trial] = result.score
+            self._report()
+            self._progressed()
+
+    def _report(self) -> None:
+        scores = [score for score in self._scores.values() if score is not None]
+        label, sealed = f"{self._candidate.id} {self._candidate.name}", self._split == "heldout"
+        # A running mean of held-out would give away each episode's score.
+        mean = fmean(scores) if scores and not sealed else None
+        self._bench.emit(Activity(f"held-out {label}" if sealed else label, len(scores), self._total, mean))

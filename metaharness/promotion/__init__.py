@@ -1,0 +1,1 @@
+"""Held-out evaluation and the statistics that decide a promotion."""

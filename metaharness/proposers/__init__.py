@@ -1,0 +1,1 @@
+"""What writes new harnesses: our agent, any command, or the tuner. All read the same workspace."""

@@ -1,0 +1,48 @@
+"""The agent's trial run of a proposal. It is paid for and kept in the transcript, but makes no candidate."""
+
+from metaharness.archive.store import trace_bytes
+from metaharness.errors import HarnessError, suggest
+from metaharness.evaluation.bench import Bench
+from metaharness.evaluation.concurrency import task_group
+from metaharness.evaluation.runner import Outcome, Runner
+from metaharness.proposers.room import Room
+from metaharness.records import as_text
+
+_DEFAULT_EPISODES = _LESSONS = 3
+
+
+async def smoke_test(bench: Bench, room: Room, name: str, episodes: list[str]) -> str:
+    name = name.removeprefix("proposals/").strip("/")
+    if name not in (names := await room.proposal_names()):
+        raise HarnessError(f"there is no folder proposals/{name}. {suggest(name, names)}")
+    proposal = await room.proposal(name)
+    if proposal.problem:
+        return f"The proposal is invalid: {proposal.problem}"
+    known = {item.id: item for item in bench.splits.items["search"]}
+    wanted = [episode.partition("-")[0] for episode in episodes] or list(known)[:_DEFAULT_EPISODES]
+    if unknown := [episode for episode in wanted if episode not in known]:
+        raise HarnessError(f"{unknown[0]!r} is not the id of a search episode")
+
+    def record(outcome: Outcome) -> None:
+        room.record({"kind": "log", "fields": {"smoke": name, "trace": outcome.events}})
+
+    async with Runner(bench, proposal.tree, "smoke") as runner:
+        try:
+            await runner.prepare(bench.splits.items["train"][:_LESSONS], "smoke", record)
+        except HarnessError as error:
+            return f"The proposal does not load: {error}"
+        async with task_group() as group:
+            tasks = [group.create_task(runner.run(known[episode], 0)) for episode in wanted]
+    outcomes = [task.result() for task in tasks]
+    for outcome in outcomes:
+        record(outcome)
+    shown = min(outcomes, key=lambda outcome: (outcome.status == "ok", outcome.grade.score if outcome.grade else 0))
+    lines = [_summary(episode, outcome) for episode, outcome in zip(wanted, outcomes, strict=True)]
+    heading = f"The trace of the worst, {wanted[outcomes.index(shown)]}:"
+    return "\n".join([*lines, "", heading, trace_bytes(shown.events).decode()])
+
+
+def _summary(episode: str, outcome: Outcome) -> str:
+    score = f"{outcome.grade.score:g}" if outcome.grade else "none"
+    ending = outcome.error.splitlines()[-1] if outcome.error else f"answer {as_text(outcome.answer)[:100]!r}"
+    return f"{episode}: {outcome.status}, score {score}, {outcome.cost.tokens} tokens, {outcome.seconds:.1f}s, {ending}"

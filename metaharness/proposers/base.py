@@ -1,0 +1,65 @@
+"""The proposer seam."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from metaharness.errors import MetaharnessError
+from metaharness.trees import Tree
+
+MANIFEST = "proposal.toml"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """`archive` is the search side's own folder, which may only be read. `wanted` proposals are asked for."""
+
+    iteration: int
+    brief: str
+    archive: Path
+    notes: Tree
+    wanted: int
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """`problem` says why it is invalid, where that is plain without running it."""
+
+    name: str
+    tree: Tree
+    parents: list[str] = field(default_factory=list)
+    hypothesis: str = ""
+    problem: str = ""
+
+
+@dataclass
+class Harvest:
+    """What an iteration left, also if it failed on the way. `notes` is None if they are unchanged."""
+
+    proposals: list[Proposal] = field(default_factory=list)
+    notes: Tree | None = None
+    files_read: list[str] = field(default_factory=list)
+    failure: MetaharnessError | None = None
+
+
+class Proposer(Protocol):
+    async def propose(self, workspace: Workspace) -> Harvest | None:
+        """None if there is nothing left to propose."""
+
+
+def read_proposal(name: str, files: Tree, problem: str = "") -> Proposal:
+    """The manifest is taken out of the files, so that a new hypothesis alone makes no new harness."""
+    tree = {path: file for path, file in files.items() if path != MANIFEST}
+    if "harness.py" not in tree:
+        problem = problem or "has no harness.py; a proposal is a complete harness folder"
+    try:
+        manifest = tomllib.loads(files[MANIFEST].data.decode("utf-8-sig")) if MANIFEST in files else {}
+    except (ValueError, RecursionError) as error:
+        return Proposal(name, tree, problem=problem or f"{MANIFEST} is not valid TOML: {error}")
+    parents, hypothesis = manifest.get("parents", []), manifest.get("hypothesis", "")
+    parents = [parents] if isinstance(parents, str) else parents
+    if not isinstance(parents, list) or not isinstance(hypothesis, str):
+        return Proposal(name, tree, problem=problem or f'{MANIFEST} takes parents = ["id"] and hypothesis = "text"')
+    hypothesis = hypothesis.replace("\0", "").strip()[:4000]
+    return Proposal(name, tree, [str(parent) for parent in parents[:20]], hypothesis, problem)

@@ -1,0 +1,44 @@
+"""The `command` proposer: any program, run in the workspace inside a sandbox."""
+
+from pathlib import Path
+
+from metaharness.config import ProposerConfig
+from metaharness.errors import HarnessError, UserError
+from metaharness.evaluation.bench import Bench
+from metaharness.proposers.base import Harvest, Workspace
+from metaharness.proposers.room import Room, Text, work_in_room
+from metaharness.trees import File, Tree, read_tree
+
+
+def program_files(config: ProposerConfig, project: Path, private: list[Path]) -> Tree:
+    """The files and folders that `files` names, under their last names."""
+    tree: Tree = {}
+    for path in (project / name for name in config.files):
+        if path.is_dir():
+            tree |= {f"{path.resolve().name}/{name}": file for name, file in read_tree(path, private).items()}
+        elif not path.is_file() or path.resolve() in map(Path.resolve, private):
+            problem = "belongs to the task, which a proposer may not see" if path.exists() else "no such file"
+            raise UserError(problem, "Correct `files` under [proposer].", where=path)
+        else:
+            tree[path.name] = File(path.read_bytes(), bool(path.stat().st_mode & 0o100))
+    return tree
+
+
+class CommandProposer:
+    def __init__(self, bench: Bench, files: Tree) -> None:
+        self._bench = bench
+        self._files = files
+
+    async def propose(self, workspace: Workspace) -> Harvest:
+        return await work_in_room(self._bench, workspace, self._run, self._files)
+
+    async def _run(self, room: Room) -> None:
+        config, keep = self._bench.config.proposer, self._bench.config.sandbox.output
+        room.record({"kind": "input", "input": config.command})
+        # The program is stopped just short of the iteration's limit, so that what it printed is kept.
+        arguments = {"command": config.command, "timeout": config.timeout * 0.98, "keep": keep, "page": 2 * keep}
+        done = await room.ask(Text, "run", arguments, timeout=config.timeout)
+        room.record({"kind": "output", "text": done.text, "status": done.status})
+        if done.status != 0:
+            ending = "timed out" if done.status is None else f"exited with status {done.status}"
+            raise HarnessError(f"the proposer's command {ending}: {done.text.strip()[-400:]}")

@@ -1,0 +1,97 @@
+"""Puts a proposer's workspace together. Nothing here may depend on held-out results or on a verdict."""
+
+import shutil
+from pathlib import Path
+
+from metaharness import amounts
+from metaharness.archive.layout import Layout
+from metaharness.evaluation.bench import Setting
+from metaharness.proposers.base import Workspace
+from metaharness.records import Candidate, Json
+from metaharness.resources import template
+from metaharness.trees import Tree, read_tree, staged, write_tree
+
+_BEST_SHOWN, _LATEST_SHOWN = 8, 8
+
+
+def prepare_workspace(setting: Setting, iteration: int, wanted: int, *, by_hand: bool = False) -> Workspace:
+    archive, config = setting.archive, setting.config
+    notes = read_tree(archive.layout.notes) if archive.layout.notes.is_dir() else {}
+    candidates = archive.enrolled()
+    best = sorted(archive.enrolled("evaluated"), key=lambda candidate: -archive.totals(candidate).floor)
+    shown = {candidate.id for candidate in (*best[:_BEST_SHOWN], *candidates[-_LATEST_SHOWN:], archive.find("seed"))}
+    brief = template("BRIEF.md").render(
+        task=setting.task,
+        config=config,
+        study=archive.study,
+        labels=setting.labels,
+        train=len(setting.splits.items["train"]),
+        rows=[_row(setting, candidate) for candidate in candidates if candidate.id in shown],
+        unlisted=len(candidates) - len(shown),
+        best=best[0].id if best else archive.study.seed,
+        notes=sorted(notes)[:20],
+        iteration=iteration,
+        wanted=wanted,
+        by_hand=by_hand,
+        budget=_budget_left(setting),
+    )
+    return Workspace(iteration, brief, archive.layout.evidence(archive.study.id), notes, wanted)
+
+
+def _row(setting: Setting, candidate: Candidate) -> dict[str, Json]:
+    standing, totals = setting.archive.standing(candidate), setting.archive.totals(candidate)
+    assert standing is not None
+    scored = standing.status == "evaluated"
+    lines = standing.reason.splitlines()
+    reason = f"{lines[0].partition(':')[0]}: {lines[-1]}" if len(lines) > 1 else standing.reason
+    return {
+        "id": candidate.id,
+        "name": candidate.name,
+        "parents": " ".join(candidate.parents),
+        "score": f"{totals.floor:.3f}" if scored else standing.status,
+        "tokens": f"{totals.tokens:.0f}" if scored else "",
+        "failed": totals.failed if scored else "",
+        "remark": " ".join((reason or candidate.hypothesis).replace("|", "/").split()),
+    }
+
+
+def _budget_left(setting: Setting) -> list[str]:
+    budget = setting.budget
+    shows = {
+        "usd": amounts.show_dollars,
+        "tokens": "{:,.0f} tokens".format,
+        "episodes": "{:,.0f} episodes".format,
+        "time": amounts.show_seconds,
+    }
+    left = [
+        show(max(0, budget.left(limit, "proposer")))
+        for limit, show in shows.items()
+        if getattr(budget.limits, limit) is not None
+    ]
+    if budget.limits.candidates is not None:
+        left.insert(0, f"{max(0, budget.limits.candidates - setting.archive.proposed)} candidates")
+    return left
+
+
+def save_notes(layout: Layout, notes: Tree) -> None:
+    """The old notes go only once the new ones are whole."""
+    fresh, stale = layout.notes.with_name("notes.new"), layout.notes.with_name("notes.old")
+    for leftover in (fresh, stale):
+        shutil.rmtree(leftover, ignore_errors=True)
+    write_tree(notes, fresh)
+    if layout.notes.exists():
+        layout.notes.rename(stale)
+    fresh.rename(layout.notes)
+
+
+def write_workspace(workspace: Workspace, folder: Path) -> None:
+    """A copy for work by hand. In a folder that is a workspace already, notes and proposals are kept."""
+    if (folder / "BRIEF.md").is_file() and (folder / "archive/candidates").is_dir():
+        shutil.rmtree(folder / "archive")
+        (folder / "BRIEF.md").unlink()
+    with staged(folder) as scratch:
+        (scratch / "BRIEF.md").write_text(workspace.brief)
+        shutil.copytree(workspace.archive, scratch / "archive", ignore=shutil.ignore_patterns(".writing-*"))
+        for name, tree in (("notes", workspace.notes), ("proposals", {})):
+            if not (folder / name).is_dir():
+                write_tree(tree, scratch / name)

@@ -1,0 +1,1 @@
+"""What the archive says, as JSON values, terminal text and report files."""

@@ -1,0 +1,105 @@
+"""What `list`, `frontier`, `show`, `trace` and `diff` say, as JSON values."""
+
+import difflib
+from collections.abc import Sequence
+
+from metaharness.archive.store import Archive
+from metaharness.errors import UserError
+from metaharness.records import Candidate, Json, Split, Trace
+from metaharness.search.frontier import frontier
+from metaharness.trees import File
+
+Row = dict[str, Json]
+
+
+def _row(archive: Archive, candidate: Candidate) -> Row:
+    """A partial score is never shown as a candidate's score."""
+    standing, totals = archive.standing(candidate), archive.totals(candidate)
+    measured = totals.model_dump(exclude={"floor"})
+    if standing is None or standing.status != "evaluated":
+        measured |= dict.fromkeys(("score", "tokens", "usd", "seconds"))
+    return {
+        **candidate.model_dump(include={"id", "name"}),
+        "status": standing.status if standing else "pending",
+        **measured,
+        **candidate.model_dump(mode="json", include={"parents", "hypothesis", "origin", "iteration", "commit_sha"}),
+        "reason": standing.reason if standing else "was evaluated in an earlier study",
+        "promoted": candidate == archive.promoted,
+    }
+
+
+def list_rows(archive: Archive, objectives: Sequence[str]) -> list[Row]:
+    if not archive.studies:
+        return []
+    front = {candidate.id for candidate in frontier(archive, objectives)}
+    return [_row(archive, candidate) | {"frontier": candidate.id in front} for candidate in archive.enrolled()]
+
+
+def frontier_rows(archive: Archive, objectives: Sequence[str]) -> list[Row]:
+    front = frontier(archive, objectives) if archive.studies else []
+    return [_row(archive, candidate) | {"frontier": True} for candidate in front]
+
+
+def details(archive: Archive, candidate: Candidate, *, unseal: bool) -> Row:
+    splits: list[Split] = ["search", "heldout"] if unseal else ["search"]
+    shown = {"split", "episode", "trial", "status", "score", "answer", "error"}
+    return _row(archive, candidate) | {
+        "files": {name: len(file.data) for name, file in sorted(archive.source(candidate).items())},
+        "setup": archive.setup_cost(candidate).model_dump(),
+        "heldout": [
+            {"look": look.number, "incumbent": look.incumbent, "score": look.totals[candidate.id].score}
+            | next((v.model_dump(exclude={"candidate"}) for v in look.verdicts if v.candidate == candidate.id), {})
+            for look in archive.looks
+            if candidate.id in look.totals
+        ],
+        "results": [
+            result.model_dump(include=shown)
+            for split in splits
+            for result in archive.results(candidate, split).values()
+        ],
+    }
+
+
+def find_trace(archive: Archive, candidate: Candidate, episode: str, trial: int, *, unseal: bool) -> Trace:
+    """`episode` may be the start of an id. Sealed, a held-out id gets the same answer as one that does not exist."""
+    splits: list[Split] = ["search", "train", "heldout"] if unseal else ["search", "train"]
+    found = [
+        result
+        for split in splits
+        for result in archive.results(candidate, split).values()
+        if result.episode.startswith(episode) and result.trial == trial
+    ]
+    if len(found) != 1:
+        problem = f"{candidate.name} has {len(found) or 'no'} episodes whose id starts with {episode!r}"
+        sealed = "" if unseal else " A held-out episode needs --unseal."
+        raise UserError(problem, f"`metaharness show {candidate.id} --episodes` lists them.{sealed}")
+    return archive.trace(found[0])
+
+
+def difference(archive: Archive, a: Candidate, b: Candidate) -> Row:
+    old, new = archive.source(a), archive.source(b)
+    return {
+        "a": _row(archive, a),
+        "b": _row(archive, b),
+        "files": [
+            {
+                "path": path,
+                "change": "added" if path not in old else "deleted" if path not in new else "modified",
+                "patch": _patch(path, old.get(path), new.get(path)),
+            }
+            for path in sorted(old.keys() | new.keys())
+            if old.get(path) != new.get(path)
+        ],
+    }
+
+
+def _patch(path: str, old: File | None, new: File | None) -> str:
+    if old and new and old.data == new.data:
+        return f"{path} is {'now' if new.executable else 'no longer'} executable\n"
+    try:
+        texts = [file.data.decode() if file else "" for file in (old, new)]
+    except UnicodeDecodeError:
+        return f"Binary file {path} differs\n"
+    names = f"a/{path}" if old else "/dev/null", f"b/{path}" if new else "/dev/null"
+    lines = difflib.unified_diff(texts[0].splitlines(keepends=True), texts[1].splitlines(keepends=True), *names)
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

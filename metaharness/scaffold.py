@@ -1,0 +1,82 @@
+"""Makes new projects: from a bundled example, or from a user's table."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from metaharness.config import FILE_NAME, TaskConfig, load_config
+from metaharness.errors import UserError, suggest
+from metaharness.events import Listener
+from metaharness.records import Split, as_text
+from metaharness.resources import bundled, template
+from metaharness.tasks import load_task
+from metaharness.tasks.base import normalise
+from metaharness.tasks.splits import split_episodes
+from metaharness.tasks.tables import Table, read_table
+from metaharness.trees import read_tree, staged, write_tree
+
+_INPUT_NAMES = ("input", "text", "question", "prompt", "query", "message", "sentence", "problem", "title")
+_TARGET_NAMES = ("target", "label", "answer", "category", "class", "intent", "output", "expected")
+
+
+@dataclass(frozen=True)
+class Made:
+    task: TaskConfig
+    sizes: dict[Split, int]
+
+
+def from_example(folder: Path, name: str) -> None:
+    examples = {path.parent.name: path.parent for path in bundled("tasks").glob(f"*/{FILE_NAME}")}
+    if name not in examples:
+        raise UserError(f"there is no example {name!r}", suggest(name, sorted(examples)))
+    example = examples[name]
+    seed = load_config(example / FILE_NAME).harness.path  # examples share the seeds in baselines/
+    with staged(folder) as scratch:
+        write_tree(read_tree(example), scratch)
+        write_tree(read_tree(example / seed), scratch / "harness")
+        (scratch / FILE_NAME).write_text((example / FILE_NAME).read_text().replace(f'"{seed}"', '"harness"'))
+
+
+def from_data(folder: Path, data: Path, input_column: str | None, target_column: str | None, emit: Listener) -> Made:
+    table = read_table(data)
+    source, target = _columns(table, input_column, target_column)
+    targets = [row.get(target) for _, row in table.rows]
+    few = len({as_text(normalise(value)) for value in targets}) <= len(targets) / 2
+    # Many distinct numbers are the answers to sums, not the names of classes.
+    numbers = {as_text(value) for value in targets if as_text(value).replace(",", "").lstrip("-").isdigit()}
+    is_labels = few and not any(isinstance(value, list | dict) for value in targets) and len(numbers) <= 100
+    config = TaskConfig(kind="classification" if is_labels else "qa", data=str(data), input=source, target=target)
+    splits = split_episodes(load_task(config, Path(), emit), config, [])
+
+    inside = data.resolve().is_relative_to(folder.resolve())
+    name = data.resolve().relative_to(folder.resolve()).as_posix() if inside else data.name
+    values = {"kind": config.kind, "data": name, "input": source, "target": target}
+    quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
+    with staged(folder) as scratch:
+        if not inside:
+            shutil.copyfile(data, scratch / name)
+        write_tree(read_tree(bundled("baselines") / "few_shot"), scratch / "harness")
+        (scratch / FILE_NAME).write_text(template("project.toml").render(quoted), encoding="utf-8")
+    return Made(config, {split: len(items) for split, items in splits.items.items()})
+
+
+def _columns(table: Table, source: str | None, target: str | None) -> tuple[str, str]:
+    """The columns that were named, then those with a usual name, then the only ones left."""
+
+    def usual(names: tuple[str, ...], taken: str | None) -> str | None:
+        found = [column for column in table.columns if normalise(column) in names and column != taken]
+        return found[0] if len(found) == 1 else None
+
+    source, target = source and table.column(source), target and table.column(target)
+    source = source or usual(_INPUT_NAMES, target)
+    target = target or usual(_TARGET_NAMES, source)
+    rest = [column for column in table.columns if column not in (source, target)]
+    if len(table.columns) == 2:
+        rest.sort(key=lambda column: fmean(len(as_text(row.get(column))) for _, row in table.rows))
+        source, target = source or rest[-1], target or rest[0]  # of two, the longer is the input
+    if not source or not target:
+        fix = f"Name them with --input and --target. The columns: {', '.join(table.columns)}."
+        raise UserError("does not show which column is the input and which the target", fix, where=table.path)
+    return source, target

@@ -1,0 +1,1 @@
+"""The loop, what it can afford, and the frontier."""

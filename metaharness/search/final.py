@@ -1,0 +1,45 @@
+"""The end of a search: which candidates meet the held-out episodes."""
+
+from collections.abc import Sequence
+
+from metaharness.errors import BudgetExhaustedError, UserError
+from metaharness.evaluation.bench import Bench
+from metaharness.events import Notice
+from metaharness.promotion.heldout import finish_look, incumbent, open_look, unfinished_look
+from metaharness.records import Candidate
+from metaharness.search.forecast import affordable
+from metaharness.search.frontier import finalists
+
+
+async def judge_frontier(bench: Bench) -> None:
+    """Takes no look, and so spends none of the error budget, unless there is a new finalist."""
+    if look := unfinished_look(bench):
+        await finish_look(bench, look)
+    wanted = finalists(bench.archive, bench.config.search)
+    if not wanted:
+        holder = incumbent(bench.archive).name
+        bench.emit(Notice(f"No new frontier candidate matches {holder} on search, so held-out was not run."))
+        return
+    chosen, limit = affordable(bench, wanted)
+    if limit and not chosen:
+        raise BudgetExhaustedError(limit)
+    if limit:
+        bench.emit(Notice(f"The {limit} budget covers held-out for {len(chosen)} of {len(wanted)} finalists."))
+    await finish_look(bench, open_look(bench, chosen))
+
+
+async def judge_named(bench: Bench, named: Sequence[Candidate]) -> None:
+    archive = bench.archive
+    chosen = list({candidate.id: candidate for candidate in named if candidate != incumbent(archive)}.values())
+    if not chosen:
+        raise UserError(f"{named[0].name} is the incumbent", "Name a candidate to compare with it.")
+    for candidate in chosen:
+        if archive.status(candidate) != "evaluated":
+            fix = "`metaharness list` shows the candidates that are."
+            raise UserError(f"{candidate.name} is not evaluated on the search split", fix)
+    look = unfinished_look(bench)
+    if look is None or look.finalists != [candidate.id for candidate in chosen]:
+        if limit := affordable(bench, chosen)[1]:
+            raise BudgetExhaustedError(limit)
+        look = open_look(bench, chosen)
+    await finish_look(bench, look)

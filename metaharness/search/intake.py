@@ -1,0 +1,88 @@
+"""From a harness that was handed in to a judged candidate."""
+
+from collections.abc import Callable
+
+from metaharness.archive.store import Archive
+from metaharness.errors import UserError
+from metaharness.evaluation.bench import Bench
+from metaharness.evaluation.evaluator import Evaluation, missing
+from metaharness.events import Judged
+from metaharness.proposers.base import Proposal
+from metaharness.records import Candidate, CandidateStatus, Draft, Origin
+from metaharness.search.frontier import check_objectives
+from metaharness.trees import Tree
+
+
+def as_draft(archive: Archive, proposal: Proposal, origin: Origin) -> Draft:
+    """Store the files. Parents resolve by id or name only: `promoted` must tell a proposer nothing."""
+    known = {candidate.name: candidate.id for candidate in archive.candidates.values()}
+    known |= {identifier: identifier for identifier in archive.candidates}
+    parents = list(dict.fromkeys(known[name] for name in proposal.parents if name in known))
+    tree = archive.repository.store(proposal.tree)
+    archive.repository.point(f"drafts/{tree}", tree)  # so that `git gc` keeps a draft that has no commit yet
+    return Draft(
+        name=proposal.name,
+        tree=tree,
+        origin=origin,
+        parents=parents or [archive.find("seed").id],
+        hypothesis=proposal.hypothesis,
+        problem=proposal.problem,
+    )
+
+
+def twin_of(archive: Archive, tree: str) -> Candidate | None:
+    """The candidate of this study that has these very files, and has been or will be run."""
+    contenders = archive.enrolled("pending", "evaluated", "invalid")
+    same = [candidate for candidate in contenders if candidate.tree == tree]
+    return next((c for c in same if archive.status(c) != "invalid" or archive.results(c, "search")), None)
+
+
+def admit(bench: Bench, draft: Draft, iteration: int | None = None) -> Candidate:
+    archive = bench.archive
+    status: CandidateStatus = "pending"
+    reason = ""
+    if draft.problem:
+        status, reason = "invalid", draft.problem
+    elif twin := twin_of(archive, draft.tree):
+        status, reason = "duplicate", f"has the same files as {twin.id} ({twin.name})"
+    candidate = archive.add_candidate(draft, (status, reason), iteration)
+    archive.publish_evidence(candidate)
+    if status != "pending":
+        _announce(bench, candidate)
+    return candidate
+
+
+async def judge(bench: Bench, candidate: Candidate, progressed: Callable[[], None] = lambda: None) -> None:
+    async with bench.budget.deadline("search"):
+        await Evaluation(bench, candidate, "search", progressed).on_search()
+    _announce(bench, candidate)
+
+
+def _announce(bench: Bench, candidate: Candidate) -> None:
+    archive = bench.archive
+    standing, best = archive.standing(candidate), archive.best
+    assert standing is not None
+    totals = archive.totals(candidate) if standing.status == "evaluated" else None
+    bench.emit(Judged(candidate, standing, totals, archive.totals(best).score if best else None))
+
+
+def enrol_seed(bench: Bench, source: Tree) -> Candidate:
+    """If the user has exported a candidate over their seed, that candidate is the seed now."""
+    archive = bench.archive
+    tree = archive.repository.store(source)
+    seed = archive.seed if archive.seed and archive.seed.tree == tree else twin_of(archive, tree)
+    seed = seed or admit(bench, Draft(name="seed", tree=tree, origin="seed"))
+    if archive.study.seed != seed.id:
+        archive.record(archive.study.model_copy(update={"seed": seed.id}))
+    return seed
+
+
+async def judge_seed(bench: Bench, source: Tree) -> None:
+    archive, seed = bench.archive, enrol_seed(bench, source)
+    if archive.status(seed) != "evaluated" or missing(bench, seed, "search"):
+        await judge(bench, seed)
+    standing = archive.standing(seed)
+    if standing and standing.status == "invalid":
+        where = archive.layout.root.parent / bench.config.harness.path
+        raise UserError(f"the seed {standing.reason}", "Correct it, then run the same command again.", where=where)
+    check_objectives(archive.totals(seed), bench.config.search.objectives)

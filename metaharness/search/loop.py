@@ -1,0 +1,134 @@
+"""The search: propose, admit, evaluate, until the first limit of the budget is reached."""
+
+import math
+
+from metaharness.archive.store import Archive
+from metaharness.errors import BudgetExhaustedError, InfrastructureError, UserError
+from metaharness.evaluation.bench import Bench
+from metaharness.evaluation.evaluator import missing
+from metaharness.evaluation.runner import SMOKE_EPISODES
+from metaharness.events import Activity, Notice
+from metaharness.proposers.base import Proposer
+from metaharness.proposers.workspace import prepare_workspace, save_notes
+from metaharness.records import Candidate, Draft, Iteration
+from metaharness.search.forecast import Forecast, per_episode
+from metaharness.search.intake import admit, as_draft, judge, judge_seed
+from metaharness.trees import Tree
+
+_BARREN_LIMIT = 3
+
+
+class Search:
+    """Every step reads its state from the archive, so running it again resumes it."""
+
+    def __init__(self, bench: Bench, proposer: Proposer) -> None:
+        self._bench = bench
+        self._archive = bench.archive
+        self._proposer = proposer
+        self._barren = 0
+
+    async def run(self, seed: Tree) -> str:
+        """Returns why the search ended."""
+        try:
+            self._refuse_hopeless_budget()
+            await judge_seed(self._bench, seed)
+            self._warn_of_small_budget()
+            await self._finish_unfinished()
+            while self._proposals_left() > 0:
+                forecast = self._keep_back()
+                self._bench.budget.require(forecast.evaluation, "search")
+                if waiting := _next_draft(self._archive):
+                    await self._evaluate(admit(self._bench, *waiting))
+                elif ending := await self._iterate(forecast):
+                    return ending
+            raise BudgetExhaustedError("candidates")
+        except BudgetExhaustedError as stop:
+            return f"the {stop.limit} budget allows no more"
+
+    def _proposals_left(self) -> float:
+        limit = self._bench.budget.limits.candidates
+        return math.inf if limit is None else limit - self._archive.proposed
+
+    def _keep_back(self) -> Forecast:
+        forecast = Forecast(self._bench)
+        self._bench.budget.kept = forecast.heldout(forecast.typical)
+        return forecast
+
+    def _refuse_hopeless_budget(self) -> None:
+        bench = self._bench
+        cap, search, heldout = (bench.budget.limits.episodes, len(bench.runs("search")), len(bench.runs("heldout")))
+        if cap is not None and self._proposals_left() > 0 and not self._archive.proposed:
+            least = 2 * (search + heldout)
+            if cap < least:
+                problem = f"a budget of {cap} episodes cannot compare even one proposal with the seed"
+                fix = f"Each runs {search} search and {heldout} held-out episodes: allow {least}, or lower `sizes`."
+                raise UserError(problem, fix)
+
+    def _warn_of_small_budget(self) -> None:
+        fits, limit = self._keep_back().candidates_left()
+        if fits < min(2, self._proposals_left()):
+            room = "one more candidate" if fits >= 1 else "no more candidates"
+            self._bench.emit(Notice(f"With held-out kept back, the {limit} budget has room for {room}."))
+
+    async def _finish_unfinished(self) -> None:
+        for candidate in self._archive.enrolled("pending", "evaluated"):
+            unfinished = self._archive.status(candidate) == "pending" or missing(self._bench, candidate, "search")
+            if unfinished and candidate != self._archive.seed:
+                await self._evaluate(candidate)
+
+    async def _evaluate(self, candidate: Candidate) -> None:
+        if self._archive.status(candidate) in ("invalid", "duplicate"):
+            return
+        bench, forecast = self._bench, self._keep_back()
+
+        def keep_back_for_it_too() -> None:
+            if len(self._archive.results(candidate, "search")) >= SMOKE_EPISODES:
+                bench.budget.kept = forecast.heldout(per_episode(bench, candidate))
+
+        await judge(bench, candidate, keep_back_for_it_too)
+
+    async def _iterate(self, forecast: Forecast) -> str | None:
+        """Run the proposer once, and put what it made on record. Returns why to stop, if there is a reason."""
+        bench, archive, kind = self._bench, self._archive, self._bench.config.proposer.kind
+        number = len(archive.iterations) + 1
+        bench.emit(Activity(f"iteration {number}: the {kind} proposer is at work"))
+        wanted = min(bench.config.proposer.proposals, self._proposals_left(), forecast.candidates_left()[0])
+        workspace = prepare_workspace(bench, number, max(1, int(wanted)))
+        with bench.budget.keeping(forecast.evaluation):  # a proposal that cannot be evaluated is of no use
+            harvest = await self._proposer.propose(workspace)
+        if harvest is None:
+            return "the tuner has tried every setting of the knobs"
+        if harvest.notes is not None:
+            save_notes(archive.layout, harvest.notes)
+        archive.record(
+            Iteration(
+                number=number,
+                study=archive.study.id,
+                proposer=kind,
+                drafts=[as_draft(archive, proposal, kind) for proposal in harvest.proposals],
+                files_read=harvest.files_read,
+                failure=str(harvest.failure or ""),
+            )
+        )
+        self._barren = 0 if harvest.proposals else self._barren + 1
+        if isinstance(harvest.failure, BudgetExhaustedError) and not harvest.proposals:
+            raise harvest.failure
+        if isinstance(harvest.failure, InfrastructureError | UserError):
+            raise harvest.failure
+        if harvest.failure:
+            bench.emit(Notice(f"Iteration {number}: {harvest.failure.problem}"))
+        if self._barren < _BARREN_LIMIT:
+            return None
+        if harvest.failure or not archive.proposed:
+            fix = f"See {archive.layout.transcript(number)}, correct [proposer], and run the same command again."
+            raise InfrastructureError(f"the proposer made no proposal in {_BARREN_LIMIT} iterations running", fix)
+        return "the proposer has no more proposals"
+
+
+def _next_draft(archive: Archive) -> tuple[Draft, int] | None:
+    """Drafts that the budget had no room for wait here until it has."""
+    for iteration in archive.iterations:
+        admitted = sum(candidate.iteration == iteration.number for candidate in archive.candidates.values())
+        if admitted < len(iteration.drafts):
+            return iteration.drafts[admitted], iteration.number
+    return None
