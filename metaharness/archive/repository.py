@@ -11,9 +11,9 @@ from metaharness.trees import File, Tree, write_atomically
 # Otherwise GitPython refuses to be imported on a machine that has no git program.
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
 
-from git import Actor, Commit, GitDB, Repo
+from git import Actor, Commit, Repo
 from git.objects.fun import traverse_tree_recursive, tree_to_stream
-from gitdb.base import IStream
+from gitdb import GitDB, IStream
 
 _AUTHOR = Actor("metaharness", "metaharness@localhost")
 _FOLDER, _PLAIN, _EXECUTABLE = 0o40000, 0o100644, 0o100755
@@ -27,9 +27,9 @@ class Repository:
                 (path / folder).mkdir(parents=True, exist_ok=True)
             write_atomically(path / "config", b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n")
             write_atomically(path / "HEAD", b"ref: refs/heads/candidate/c000\n")
-        self._repo = Repo(path, odbt=GitDB)
+        self._repo = Repo(path)
         self._objects: Any = GitDB(str(path / "objects"))
-        self._repo.odb = self._objects  # whatever GIT_* variables the caller's shell has
+        self._repo.odb = self._objects  # the default would run git, under the caller's GIT_* variables
 
     def store(self, tree: Tree) -> str:
         entries = []

@@ -11,7 +11,7 @@ from metaharness.records import Candidate, Json
 from metaharness.resources import template
 from metaharness.trees import Tree, read_tree, staged, write_tree
 
-_BEST_SHOWN, _LATEST_SHOWN = 8, 8
+_BEST_SHOWN, _LATEST_SHOWN = 8, 12
 
 
 def prepare_workspace(setting: Setting, iteration: int, wanted: int, *, by_hand: bool = False) -> Workspace:

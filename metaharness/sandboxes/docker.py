@@ -21,7 +21,7 @@ from metaharness.events import Listener
 from metaharness.sandboxes.base import GUARANTEES, ROOT, WORKSPACE, Launch, Streams, environment
 from metaharness.sandboxes.images import as_tar, resolve_image
 
-_NOBODY = "65534:65534"
+_NOBODY = 65534
 _ENGINE_FAULTS = (DockerException, OSError)  # the SDK's connection errors are OSErrors
 
 
@@ -76,7 +76,7 @@ class DockerSandbox:
             self._client = docker.from_env(max_pool_size=64)
             engine = self._client.info()
             self.identity = resolve_image(self._client, config, project, emit)
-            own = self._client.api.inspect_image(self.identity)["Config"].get("Env") or []
+            own = self._client.images.get(self.identity).attrs["Config"].get("Env") or []
         except _ENGINE_FAULTS as error:
             fix = "Start Docker, or choose another `kind` under [sandbox]."
             raise InfrastructureError("the Docker engine cannot be reached", fix) from error
@@ -119,7 +119,8 @@ class DockerSandbox:
 
     def _create(self, launch: Launch) -> str:
         config, api = self.config, self._client.api
-        scratch = f"rw,exec,nosuid,nodev,mode=1777,size={config.disk}"
+        # By owner, not by mode: runc gives a tmpfs the mode of the folder that it covers.
+        scratch = f"rw,exec,nosuid,nodev,uid={_NOBODY},gid={_NOBODY},size={config.disk}"
         mounts = [Mount(ROOT, None, type="volume")]
         if launch.archive:
             mounts.append(Mount(f"{WORKSPACE}/archive", str(launch.archive), type="bind", read_only=True))
@@ -144,7 +145,7 @@ class DockerSandbox:
             entrypoint=["python3"],
             command=launch.arguments(config, rlimits={"RLIMIT_DATA": config.memory}),
             environment=self._environment,
-            user=_NOBODY,
+            user=f"{_NOBODY}:{_NOBODY}",
             working_dir="/",
             stdin_open=True,
             healthcheck={"test": ["NONE"]},

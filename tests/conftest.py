@@ -1,0 +1,107 @@
+import asyncio
+import fcntl
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support.project import ALWAYS_RED, Project, tickets
+from support.server import KEY, ModelServer
+
+ROOT = Path(__file__).parents[1]
+IN_CI = bool(os.environ.get("CI"))
+# All that the product may inherit: how to find programs and Docker, and how to download.
+KEPT = ("PATH", "LANG", "TMPDIR", "DOCKER_", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "HF_HUB_", "PIP_", "PYTEST_")
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    (pytest.fail if IN_CI else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def clean_environment(tmp_path_factory, pytestconfig):
+    kept = {name: os.environ[name] for name in os.environ if name.startswith(KEPT)}
+    cache = pytestconfig.cache
+    os.environ.clear()
+    os.environ.update(
+        kept,
+        HOME=str(tmp_path_factory.mktemp("home")),
+        HF_HOME=str(cache.mkdir("huggingface")),
+        XDG_CACHE_HOME=str(cache.mkdir("xdg")),
+        HF_HUB_DISABLE_TELEMETRY="1",
+        TEST_KEY=KEY,
+    )
+
+
+@pytest.fixture(scope="session")
+def image(pytestconfig):
+    from docker.errors import DockerException
+    from support.image import base_image
+
+    with (pytestconfig.cache.mkdir("locks") / "image").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not shutil.which("ldd"):
+            unavailable("the test image is built from a Linux host's own files")
+        try:
+            return base_image()
+        except DockerException as error:
+            unavailable(f"no Docker engine: {error}")
+
+
+@pytest.fixture(scope="session")
+def bubblewrap():
+    from metaharness.config import SandboxConfig
+    from metaharness.errors import InfrastructureError
+    from metaharness.sandboxes import open_sandbox
+
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            asyncio.run(open_sandbox(SandboxConfig(kind="bubblewrap"), Path(folder), [], print))
+    except InfrastructureError as error:
+        unavailable(str(error))
+    return {"kind": "bubblewrap"}
+
+
+@pytest.fixture
+def sandbox(request):
+    """[sandbox] for the kind that a test is parametrised with."""
+    if request.param == "docker":
+        return {"kind": "docker", "image": request.getfixturevalue("image")}
+    return request.getfixturevalue("bubblewrap") if request.param == "bubblewrap" else {"kind": "process"}
+
+
+@pytest.fixture
+def no_docker(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine.sock")
+
+
+@pytest.fixture
+def project(tmp_path):
+    """80 tickets whose last word is their label: 20 train, 20 search and 40 held-out. The seed scores 0.25."""
+    project = Project(tmp_path / "project")
+    project.write_rows("tickets.csv", tickets())
+    project.write("harness/harness.py", ALWAYS_RED)
+    task = {"kind": "classification", "data": "tickets.csv", "input": "text", "target": "label"}
+    return project.configure(task=task | {"sizes": {"search": 20, "heldout": 40}}, sandbox={"kind": "process"})
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(script, delay=0.0):
+        servers.append(ModelServer(script, delay))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+    for server in servers:
+        if server.faults:
+            raise server.faults[0]

@@ -1,0 +1,61 @@
+"""A base image made from this machine's own Python and shell tools, for engines that cannot pull.
+
+Run this file to build the image and print its name.
+"""
+
+import hashlib
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from pathlib import Path
+
+import docker
+
+TOOLS = "sh bash cat cp cut diff env find grep head ln ls mkdir mv rm sed sleep sort tail tr uniq wc xargs"
+LEFT_OUT = re.compile(r"/(test|idlelib|tkinter|site-packages|dist-packages|config-[^/]+)(/|$)|\.opt-\d\.pyc$")
+
+
+def base_image():
+    python = Path(sys._base_executable).resolve()
+    tag = (
+        "metaharness-test:"
+        + hashlib.sha256(f"{python}{sys.version}".encode() + Path(__file__).read_bytes()).hexdigest()[:12]
+    )
+    client = docker.from_env(timeout=300)
+    if not client.images.list(tag):
+        with tempfile.NamedTemporaryFile(suffix=".tar") as file:
+            with tarfile.open(file.name, "w", dereference=True) as tar:
+                _fill(tar, python)
+            repository, version = tag.split(":")
+            client.api.import_image_from_file(file.name, repository, version, changes=["ENV PATH=/usr/bin:/bin"])
+    return tag
+
+
+def _fill(tar, python):
+    import pip
+
+    library = Path(sysconfig.get_path("stdlib"))
+    tools = {name: shutil.which(name) for name in TOOLS.split()}
+    linked = subprocess.run(
+        ["ldd", python, *tools.values(), *library.glob("lib-dynload/*.so")], capture_output=True, text=True
+    )
+    for path in {str(python), *re.findall(r"(/\S+) \(0x", linked.stdout)}:
+        tar.add(path, path)
+    tar.add(library, library, filter=lambda entry: None if LEFT_OUT.search(entry.name) else entry)
+    tar.add(Path(pip.__file__).parent, library / "pip")
+    for name, path in tools.items():
+        tar.add(path, f"bin/{name}")
+    link = tarfile.TarInfo("bin/python3")
+    link.type, link.linkname = tarfile.SYMTYPE, str(python)
+    tar.addfile(link)
+    scratch = tarfile.TarInfo("tmp")
+    scratch.type, scratch.mode = tarfile.DIRTYPE, 0o1777
+    tar.addfile(scratch)
+
+
+if __name__ == "__main__":
+    print(base_image())

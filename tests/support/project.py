@@ -1,0 +1,126 @@
+"""A project in a scratch folder, driven through the command line as a user would."""
+
+import csv
+import json
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+COLOURS = ["red", "green", "blue", "amber"]
+ECHO = """
+class Harness:
+    def __init__(self, ctx):
+        self.ctx = ctx
+
+    def run(self, episode):
+        return self.ctx.model(episode.input, max_tokens=8).text
+"""
+
+
+def harness(*body, top="", init="pass"):
+    """A harness whose `run` has these lines."""
+    lines = textwrap.indent(textwrap.dedent("\n".join(body)).strip(), " " * 8)
+    start = f"{textwrap.dedent(top)}\nclass Harness:\n    def __init__(self, ctx):\n        self.ctx = ctx\n        {init}\n"
+    return f"{start}\n    def run(self, episode):\n{lines}\n"
+
+
+ALWAYS_RED = harness("return 'red'")
+PERFECT = harness("return episode.input.split()[-1]")
+
+
+def tickets(count=80):
+    return [{"text": f"ticket {n} is {COLOURS[n % 4]}", "label": COLOURS[n % 4]} for n in range(count)]
+
+
+def toml_value(value):
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {toml_value(item)}" for key, item in value.items()) + " }"
+    return json.dumps(value)
+
+
+def proposing(script):
+    """A command proposer. `propose(name, source, manifest)` writes a proposal; `seen` lists the candidates."""
+    preamble = """
+        import json, os, pathlib, subprocess, sys
+        seen = sorted(os.listdir("archive/candidates"))
+        def propose(name, source, manifest=None):
+            folder = pathlib.Path("proposals", name)
+            folder.mkdir()
+            (folder / "harness.py").write_text(source)
+            if manifest:
+                (folder / "proposal.toml").write_text(manifest)
+            return folder
+    """
+    return {"kind": "command", "command": ["python3", "-c", textwrap.dedent(preamble) + textwrap.dedent(script)]}
+
+
+class Project:
+    def __init__(self, root):
+        self.root = Path(root)
+        self.state = self.root / ".metaharness"
+        self.sections = {}
+
+    def configure(self, **sections):
+        for name, keys in sections.items():
+            merged = self.sections.get(name, {}) | keys
+            self.sections[name] = {key: value for key, value in merged.items() if value is not None}
+        text = "".join(
+            f"[{name}]\n" + "".join(f"{key} = {toml_value(value)}\n" for key, value in keys.items())
+            for name, keys in self.sections.items()
+        )
+        self.write("metaharness.toml", text)
+        return self
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def write_rows(self, name, rows):
+        with self.write(name, "").open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(rows[0]))
+            writer.writeheader()
+            writer.writerows(rows)
+
+    def start(self, *arguments, **options):
+        command = [sys.executable, "-m", "metaharness", *map(str, arguments)]
+        options = {"cwd": self.root, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, text=True, **options)
+
+    def run(self, *arguments, status=0, timeout=240, **options):
+        with self.start(*arguments, **options) as process:
+            try:
+                out, err = process.communicate(timeout=timeout)
+            finally:
+                process.kill()
+        assert process.returncode == status, f"exit {process.returncode}\n{out}\n{err}"
+        assert "Traceback (most recent call last)" not in err, err
+        return subprocess.CompletedProcess(arguments, status, out, err)
+
+    def json(self, *arguments):
+        return json.loads(self.run(*arguments, "--format", "json").stdout)
+
+    def rows(self, query, *flags):
+        return [tuple(row.values()) for row in self.json("sql", query, *flags)]
+
+    def value(self, query, *flags):
+        ((value,),) = self.rows(query, *flags)
+        return value
+
+    def submit(self, name, source, *more, status=0):
+        folder = self.write(f"by-hand/{name}/harness.py", source).parent
+        return self.run("submit", folder, "--name", name, *more, status=status)
+
+    def git(self, *arguments):
+        command = ["git", "--git-dir", self.state / "candidates.git", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+    def traces(self, candidate, folder="traces"):
+        paths = sorted(self.state.glob(f"search/*/candidates/{candidate}/{folder}/*.jsonl"))
+        return [[json.loads(line) for line in path.read_text().splitlines()] for path in paths]
+
+    def transcript(self, iteration):
+        lines = (self.state / f"proposer/transcripts/{iteration:03}.jsonl").read_text().splitlines()
+        return [json.loads(line) for line in lines]

@@ -1,0 +1,146 @@
+"""The harness interface, and harnesses that misuse it."""
+
+import pytest
+from support.project import PERFECT, harness
+from support.server import Fail, Say
+
+
+def seed(project, source):
+    project.write("harness/harness.py", source)
+    project.run("search", "--candidates", 0)
+    return project.traces("c000")
+
+
+def test_context_and_trace(project, serve):
+    def script(asked):
+        if "long" in asked.prompt:
+            return Fail(400, "prompt is too long")
+        return asked.results[0] if asked.results else Say(calls=[("pick", {"n": 2})])
+
+    project.write("harness/prompt.txt", "from a file")
+    source = harness(
+        """
+        ctx, tools = self.ctx, [{"type": "function", "function": {"name": "pick"}}]
+        print("printed")
+        ctx.log(train=len(ctx.train), first=ctx.train[0].target, labels=ctx.labels, kind={1}, n=float("nan"))
+        messages = [{"role": "user", "content": episode.input}]
+        reply = ctx.model(messages, system=self.text, tools=tools, max_tokens=9, temperature=0.5, stop="X")
+        call = reply.tool_calls[0]
+        messages += [{"role": "assistant", "content": reply.text, "tool_calls": reply.tool_calls}]
+        messages += [{"role": "tool", "tool_call_id": call.id, "content": ctx.labels[call.arguments["n"]]}]
+        for refused in ("long", [{"role": "user", "content": [{"type": "image_url"}]}]):
+            try:
+                ctx.model(refused)
+            except ctx.ModelError:
+                pass
+        return ctx.model(messages, tools=tools).text
+        """,
+        init="self.text = open('prompt.txt').read()",
+    )
+    trace = seed(project.configure(model=serve(script).settings()), source)[0]
+    assert [event["kind"] for event in trace] == ["input", "output", "log", *["model"] * 4, "answer", "grade"]
+    fields = trace[2]["fields"]
+    assert (fields["train"], fields["labels"], fields["kind"]) == (20, ["amber", "blue", "green", "red"], "{1}")
+    assert {key: trace[3]["request"][key] for key in ("system", "max_tokens", "temperature", "stop")} == {
+        "system": "from a file",
+        "max_tokens": 9,
+        "temperature": 0.5,
+        "stop": ["X"],
+    }
+    assert "too long" in trace[4]["error"] and "bad arguments" in trace[5]["error"]
+    assert trace[7]["answer"] == "green" and trace[0]["input"].endswith(trace[8]["target"])
+
+
+def test_threads_get_their_own_replies(project, serve):
+    source = harness(
+        "with ThreadPoolExecutor(8) as pool:",
+        "    return list(pool.map(lambda n: self.ctx.model(f'{n} {episode.input}').text, range(8)))",
+        top="from concurrent.futures import ThreadPoolExecutor",
+    )
+    for trace in seed(project.configure(model=serve(lambda asked: asked.prompt).settings()), source):
+        assert trace[-2]["answer"] == [f"{n} {trace[0]['input']}" for n in range(8)]
+
+
+@pytest.mark.parametrize("isolation", ["fork", "fresh"])
+def test_episodes_share_no_state_and_are_seeded(project, isolation):
+    source = harness(
+        "self.runs += 1",
+        "found = os.listdir()",
+        "open('mine', 'w').close()",
+        "return [self.runs, found, episode.rng.random(), random.random()]",
+        top="import os, random",
+        init="self.runs = 0",
+    )
+    project.configure(
+        task={"sizes": {"search": 3, "heldout": 2}}, search={"trials": 2}, sandbox={"isolation": isolation}
+    )
+    answers = [trace[-2]["answer"] for trace in seed(project, source)]
+    project.submit("twin", source + "#")
+    assert answers == [trace[-2]["answer"] for trace in project.traces("c001")]
+    assert [answer[:2] for answer in answers] == [[1, []]] * 6
+    assert len({answer[2] for answer in answers}) == 6
+
+
+def test_a_learner_is_taught_once_and_then_frozen(project, serve):
+    model = serve(lambda asked: "noted")
+    project.configure(model=model.settings()).submit(
+        "learner",
+        """
+        from collections import defaultdict
+        ORDER = []
+
+        class Harness:
+            def __init__(self, ctx):
+                self.ctx, self.memory = ctx, defaultdict(lambda: "unsure")
+                ctx.model("warm up")
+
+            def run(self, episode):
+                assert ORDER == [example.input for example in self.ctx.train][:len(ORDER)]
+                return self.memory[episode.input[-3:]] if len(ORDER) in (0, 20) else "early"
+
+            def learn(self, episode, answer, feedback):
+                assert answer in ("unsure", "early") and feedback.score == 0
+                self.ctx.model("reflect")
+                self.memory[episode.input[-3:]] = feedback["target"]
+                ORDER.append(episode.input)
+        """,
+    )
+    assert "scores 1.000" in project.run("heldout").stdout
+    assert len(model.asked) == 21
+    assert project.rows("SELECT split, count(*) FROM events WHERE kind = 'model' GROUP BY 1") == [("train", 21)]
+    shown = project.json("show", "learner")
+    assert (shown["tokens"], shown["setup"]["input_tokens"]) == (0, model.input_tokens)
+
+
+FORGE = "import sys; link = sys.modules['_metaharness_guest.link'].current()"
+FAULTS = {
+    "exit": ("import sys; sys.exit(0)", "SystemExit"),
+    "hard exit": ("import os; os._exit(0)", "exited with status 0"),
+    "nan": ("return float('nan')", "not JSON compliant"),
+    "object": ("return object()", "is not JSON"),
+    "deep": ("return eval('[' * 90 + ']' * 90)", "nested"),
+    "huge": ("return 'x' * 2_000_000", "answer is larger"),
+    "endless calls": ("while True: self.ctx.model('again')", "limit of 3 model calls"),
+    "forged grade": (f"{FORGE}; link.send({{'type': 'grade', 'score': 1}})", "malformed"),
+    "garbage": (f"{FORGE}; link._connection.sendall(b'\\xff' * 99); import time; time.sleep(5)", "larger than"),
+}
+
+
+def test_a_fault_costs_its_episode_only(project, serve):
+    lines = [f"if episode.input == {name!r}:\n    {code}" for name, (code, _) in FAULTS.items()]
+    fine = ["lone \\ud800", *(f"plain {n}" for n in range(10))]
+    project.write_rows("s.csv", [{"text": name, "label": "red"} for name in [*FAULTS, *fine]])
+    project.configure(task={"data": None, "sizes": None, "search": "s.csv", "heldout": "tickets.csv"})
+    project.configure(model=serve(lambda asked: "").settings(), sandbox={"calls": 3})
+    source = harness(*lines, "self.ctx.log(text='\\ud800\\u2028')", "return 'red'")
+    ends = {trace[0]["input"]: trace[-2:] for trace in seed(project, source)}
+    for name, (_, words) in FAULTS.items():
+        assert words in ends[name][0]["message"] and ends[name][1]["score"] == 0
+    assert project.rows("SELECT status, count(*) FROM episodes GROUP BY 1 ORDER BY 1") == [("error", 9), ("ok", 11)]
+
+
+def test_a_broken_seed_is_bad_input_and_can_be_mended(project):
+    project.write("harness/harness.py", harness("return undefined"))
+    error = project.run("search", "--candidates", 0, status=2).stderr
+    assert 'File "harness.py", line' in error and "NameError" in error and "_metaharness_guest" not in error
+    assert len(seed(project, PERFECT)) == 5 and project.json("show", "seed")["score"] == 1

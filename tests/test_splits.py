@@ -1,0 +1,72 @@
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from metaharness import Episode
+from metaharness.config import TaskConfig
+from metaharness.tasks.base import normalise
+from metaharness.tasks.splits import split_episodes
+
+
+def split(episodes, ledger=(), seed=0, **sizes):
+    task = SimpleNamespace(episodes=episodes, has_world=False, files=[Path("d")], stratum=lambda e: str(e.target))
+    return split_episodes(task, TaskConfig(kind="qa", data="d", split_seed=seed, sizes=sizes), ledger)
+
+
+def inputs(splits, *names):
+    return {normalise(item.episode.input) for name in names for item in splits.items[name]}
+
+
+PLAIN = [Episode(f"plain {n}", "aaabbc"[n % 6]) for n in range(600)]
+awkward = st.lists(
+    st.builds(
+        Episode,
+        st.builds(str.format, st.sampled_from(["row {}", "ROW  {} ", "\uff52ow {}"]), st.integers(0, 40)),
+        st.sampled_from("abc"),
+        st.none() | st.sampled_from("pqrstu"),
+    ),
+    max_size=60,
+)
+
+
+def test_splits_are_seeded_stratified_and_blind_to_order():
+    first = split(PLAIN, search=60, heldout=0.2)
+    assert Counter(item.episode.target for item in first.items["search"]) == {"a": 30, "b": 20, "c": 10}
+    assert Counter(item.episode.target for item in first.items["heldout"]) == {"a": 60, "b": 40, "c": 20}
+    assert split(PLAIN[::-1], search=60, heldout=0.2).items == first.items
+    assert split(PLAIN, seed=1, search=60, heldout=0.2).items != first.items
+
+
+@given(awkward, st.integers(0, 9))
+def test_equal_inputs_and_groups_stay_together_and_nothing_is_lost(episodes, seed):
+    splits = split(episodes + PLAIN[:200], seed=seed)
+    homes = {}
+    for name, items in splits.items.items():
+        for item in items:
+            for key in filter(None, (normalise(item.episode.input), item.episode.group)):
+                assert homes.setdefault(key, name) == name
+    assert sum(map(len, splits.items.values())) == len(set(episodes)) + 200
+
+
+@given(st.lists(st.tuples(awkward, st.integers(0, 9), st.integers(30, 100)), min_size=2, max_size=4))
+def test_no_change_moves_an_exposed_episode_into_heldout(versions):
+    ledger, exposed = [], set()
+    for episodes, seed, heldout in versions:
+        splits = split(episodes + PLAIN[:200], ledger, seed, heldout=heldout)
+        assert not exposed & inputs(splits, "heldout")
+        exposed |= inputs(splits, "train", "search")
+        ledger += splits.placements
+
+
+def test_stated_splits_lose_their_overlap_with_a_notice():
+    def rows(name, numbers):
+        return [Episode(f"row {n}", "a", split=name) for n in numbers]
+
+    first = split(rows("train", [9, 0, 8]) + rows("search", [0, 1, 2]) + rows("heldout", [2, 3, 4, 5]))
+    assert [item.episode.input for item in first.items["train"]] == ["row 9", "row 8"]
+    assert inputs(first, "heldout") == {"row 3", "row 4", "row 5"} and "2 episodes are left out" in first.notices[0]
+    second = split(rows("search", [0, 3]) + rows("heldout", [1, 9, 4, 5]), first.placements)
+    assert inputs(second, "heldout") == {"row 4", "row 5"}
