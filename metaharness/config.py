@@ -11,6 +11,7 @@ from metaharness import amounts
 from metaharness.errors import UserError, suggest
 
 FILE_NAME = "metaharness.toml"
+DEFAULT_CANDIDATES = 20
 MEASURES = {"score": "max", "tokens": "min", "usd": "min", "seconds": "min"}
 
 Count = Annotated[int, BeforeValidator(amounts.count)]
@@ -178,11 +179,15 @@ class BudgetConfig(Section):
     episodes: Count | None = None
     time: Seconds | None = None
 
+    @property
+    def only_usd(self) -> bool:
+        return list(self.model_dump(exclude_none=True)) == ["usd"]
+
     def overridden(self, flags: dict[str, str | None]) -> "BudgetConfig":
-        """This budget with the command line's values. With no limit at all, 20 candidates."""
-        given = {name: value for name, value in flags.items() if value is not None}
+        """This budget with the command line's values. It is never without a limit."""
+        given = self.model_dump(exclude_none=True) | {name: text for name, text in flags.items() if text is not None}
         try:
-            return BudgetConfig.model_validate(self.model_dump(exclude_none=True) | given or {"candidates": 20})
+            return BudgetConfig.model_validate(given or {"candidates": DEFAULT_CANDIDATES})
         except ValidationError as error:
             first = error.errors()[0]
             raise UserError(_plain(first["msg"]), where=f"--{first['loc'][0]}") from None

@@ -13,7 +13,7 @@ from metaharness.archive import database
 from metaharness.archive.layout import FOLDER, Layout
 from metaharness.archive.query import Table, run_query
 from metaharness.archive.store import Archive
-from metaharness.config import FILE_NAME, BudgetConfig, load_config
+from metaharness.config import DEFAULT_CANDIDATES, FILE_NAME, BudgetConfig, load_config
 from metaharness.errors import BudgetExhaustedError, UserError
 from metaharness.evaluation.bench import Bench, Setting
 from metaharness.evaluation.concurrency import task_group
@@ -22,6 +22,7 @@ from metaharness.events import Listener, Notice
 from metaharness.models import open_model
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway, check_priced
+from metaharness.models.prices import Prices
 from metaharness.proposers.agent import Agent
 from metaharness.proposers.base import MANIFEST, Proposer, read_proposal
 from metaharness.proposers.command import CommandProposer, program_files
@@ -69,6 +70,9 @@ class Project:
         agent = settings.model if settings.kind == "agent" else None
         if agent and limits.usd is not None:
             check_priced(agent, "proposer.model")
+        if limits.only_usd and all(Prices(model).free for model in (self.config.model, agent) if model):
+            self._emit(Notice(f"Nothing here costs money, so the search ends after {DEFAULT_CANDIDATES} candidates."))
+            limits = limits.model_copy(update={"candidates": DEFAULT_CANDIDATES})
         if self.config.search.racing:
             self._emit(Notice("This release does not race: every valid candidate runs every search episode."))
 

@@ -28,15 +28,11 @@ def detective(asked):
             return Say(calls=[("grep", {"pattern": "Say", "path": f"notes/{notes}"})])
         case 2, [text]:
             cue = re.search(r"Say (\w+)", text)[1]
+            copy = f"for p in cue plain; do cp -r archive/candidates/{best}/source proposals/$p; done"
             manifest = f'parents = ["{best}"]\nhypothesis = "The model wants {cue}."'
             return Say(
                 calls=[
-                    (
-                        "run",
-                        {
-                            "command": f"for p in cue plain; do cp -r archive/candidates/{best}/source proposals/$p; done"
-                        },
-                    ),
+                    ("run", {"command": copy}),
                     ("edit", {"path": "proposals/cue/harness.py", "old": "model(", "new": "model(CUE + "}),
                     ("write", {"path": "proposals/cue/proposal.toml", "content": manifest}),
                     ("write", {"path": "proposals/cue/words.py", "content": f"CUE = '{cue} '"}),

@@ -56,7 +56,7 @@ def test_copies_of_one_unit_are_one_observation():
 )
 def test_intervals_cover_the_truth(draw, truth):
     rng = np.random.default_rng(0)
-    found = [compare("c", [[(float(a), float(b))] for ((a, b),) in draw(rng)], (0, 1), 0.025) for _ in range(200)]
+    found = [compare("c", [[(float(a), float(b))] for ((a, b),) in draw(rng)], (0, 1), 0.025) for _ in range(600)]
     assert np.mean([verdict.low <= truth <= verdict.high for verdict in found]) >= 0.93
     promoted = np.mean([verdict.verdict == "promoted" for verdict in found])
     assert promoted > 0.2 if truth else promoted <= 0.025

@@ -45,7 +45,6 @@ class Evaluation:
         self._snapshot = bench.archive.layout.snapshot(bench.archive.study.id, candidate.tree)
         self._scores = {key: r.score for key, r in bench.archive.results(candidate, split).items()}
         self._total = len(bench.runs(split))
-        self._unavailable_streak = 0
 
     def _runner(self) -> Runner:
         saved = self._snapshot.read_text() if self._snapshot.exists() else None
@@ -97,16 +96,19 @@ class Evaluation:
 
     async def _run_all(self, runner: Runner, runs: Sequence[Run]) -> None:
         self._report()
-        unavailable = await self._run_once(runner, runs)
-        unavailable = await self._run_once(runner, [(o.item, o.trial) for o in unavailable if o.item])
+        unavailable = await self._run_once(runner, runs, patience=_OUTAGE_STREAK)
+        again = [(outcome.item, outcome.trial) for outcome in unavailable if outcome.item]
+        unavailable = await self._run_once(runner, again, patience=len(again))
         if len(unavailable) >= min(SMOKE_EPISODES, self._total) and len(unavailable) * 2 > len(runs):
             raise self._outage(unavailable[-1])
 
-    async def _run_once(self, runner: Runner, runs: Sequence[Run]) -> list[Outcome]:
-        queue, unavailable = deque(runs), []
+    async def _run_once(self, runner: Runner, runs: Sequence[Run], patience: int) -> list[Outcome]:
+        """Returns the unavailable runs. More than `patience` of them in a row is an outage."""
+        queue, unavailable, streak = deque(runs), [], 0
         exhausted: list[BudgetExhaustedError] = []
 
         async def work() -> None:
+            nonlocal streak
             while queue and not exhausted:
                 try:
                     outcome = await runner.run(*queue.popleft())
@@ -114,10 +116,10 @@ class Evaluation:
                     exhausted.append(error)
                     return
                 self._keep(outcome, self._split)
-                self._unavailable_streak = 0 if outcome.grade else self._unavailable_streak + 1
+                streak = 0 if outcome.grade else streak + 1
                 if outcome.grade is None:
                     unavailable.append(outcome)
-                if self._unavailable_streak >= _OUTAGE_STREAK:
+                if streak > patience:
                     raise self._outage(outcome)
 
         async with task_group() as group:

@@ -28,7 +28,7 @@ class AnthropicModel(HostedModel):
         try:
             return _reply(await self._client.messages.create(model=self.config.name, **_body(request, thread)))
         except anthropic.APIStatusError as error:
-            raise self.status_error(error.status_code, error.message, error.response.headers) from None
+            raise self.status_error(error.status_code, error.response.text, error.response.headers) from None
         except anthropic.APIConnectionError as error:
             raise self.connection_error(error) from None
         except (anthropic.APIError, AttributeError, TypeError, ValueError) as error:

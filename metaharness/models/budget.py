@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from metaharness.archive.store import Archive
 from metaharness.config import BudgetConfig
@@ -27,10 +27,10 @@ class Amounts:
         return cls(usd=cost.usd or 0, tokens=cost.tokens)
 
     def __add__(self, other: "Amounts") -> "Amounts":
-        return Amounts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return Amounts(*(getattr(self, limit) + getattr(other, limit) for limit in LIMITS))
 
     def __mul__(self, factor: float) -> "Amounts":
-        return Amounts(*(amount * factor for amount in astuple(self)))
+        return Amounts(*(getattr(self, limit) * factor for limit in LIMITS))
 
 
 class Budget:
@@ -93,8 +93,8 @@ class Budget:
 
     def _note_size(self, reservation: Charge) -> None:
         if reservation.role == "search":
-            sizes = zip(astuple(self.headroom), astuple(Amounts.of(reservation.cost)), strict=True)
-            self.headroom = Amounts(*map(max, sizes))
+            size = Amounts.of(reservation.cost)
+            self.headroom = Amounts(max(self.headroom.usd, size.usd), max(self.headroom.tokens, size.tokens))
 
     def settle(self, reservation: Charge, cost: Cost | None) -> None:
         """`cost` is None where we cannot know what was billed; then the worst case stands."""

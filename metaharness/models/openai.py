@@ -31,7 +31,7 @@ class OpenAIModel(HostedModel):
             if "max_tokens" in body and error.code == "unsupported_parameter" and error.param == "max_tokens":
                 self._limit_name = "max_completion_tokens"
                 raise TransientError(error.message, retry_after=0) from None
-            raise self.status_error(error.status_code, error.message, error.response.headers) from None
+            raise self.status_error(error.status_code, error.response.text, error.response.headers) from None
         except openai.APIConnectionError as error:
             raise self.connection_error(error) from None
         except (openai.APIError, AttributeError, LookupError, TypeError, ValueError) as error:

@@ -21,8 +21,8 @@ class Harness:
 def harness(*body, top="", init="pass"):
     """A harness whose `run` has these lines."""
     lines = textwrap.indent(textwrap.dedent("\n".join(body)).strip(), " " * 8)
-    start = f"{textwrap.dedent(top)}\nclass Harness:\n    def __init__(self, ctx):\n        self.ctx = ctx\n        {init}\n"
-    return f"{start}\n    def run(self, episode):\n{lines}\n"
+    start = f"{textwrap.dedent(top)}\nclass Harness:\n    def __init__(self, ctx):\n        self.ctx = ctx\n"
+    return f"{start}        {init}\n\n    def run(self, episode):\n{lines}\n"
 
 
 ALWAYS_RED = harness("return 'red'")
