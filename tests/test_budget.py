@@ -94,7 +94,7 @@ def test_an_outage_is_never_scored(project, model):
 
 
 def test_making_hard_episodes_unavailable_gains_nothing(project, model):
-    model.script = lambda asked: Fail(500)
+    model.script = lambda asked: Fail(500) if asked.prompt == "fail" else "OK"
     project.write("harness/harness.py", harness("return 'red' if episode.input[-3:] in ('red', 'een') else 'blue'"))
     ducking = harness(
         "if episode.input.endswith(('amber', 'green')): self.ctx.model('fail')", "return episode.input.split()[-1]"

@@ -5,15 +5,15 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from metaharness.errors import BudgetExhaustedError, HarnessError, InfrastructureError, UserError
+from metaharness.errors import BudgetExhaustedError, HarnessError, UserError
 from metaharness.evaluation.bench import Bench, Run
 from metaharness.evaluation.concurrency import task_group
+from metaharness.evaluation.outage import OutageWatch
 from metaharness.evaluation.runner import SMOKE_EPISODES, Outcome, Runner
 from metaharness.events import Activity
 from metaharness.records import Candidate, CandidateStatus, Result, Split, Standing
 from metaharness.trees import write_atomically
 
-_OUTAGE_STREAK = 8
 NEEDS_ISOLATION = (
     'Install Docker or bubblewrap. To run such code with no isolation, set kind = "process" under [sandbox].'
 )
@@ -45,6 +45,7 @@ class Evaluation:
         self._snapshot = bench.archive.layout.snapshot(bench.archive.study.id, candidate.tree)
         self._scores = {key: r.score for key, r in bench.archive.results(candidate, split).items()}
         self._total = len(bench.runs(split))
+        self._outages = OutageWatch(bench, split)
 
     def _runner(self) -> Runner:
         saved = self._snapshot.read_text() if self._snapshot.exists() else None
@@ -74,7 +75,7 @@ class Evaluation:
         await self._run_all(runner, [run for run in smoke if again or run in missing(bench, candidate, "search")])
         results = bench.archive.results(candidate, "search")
         tried = [results[item.id, trial] for item, trial in smoke]
-        if all(result.status in ("error", "timeout") for result in tried):
+        if all(result.status != "ok" for result in tried):
             return self._stand("invalid", f"failed all {len(tried)} smoke episodes: {tried[0].error}")
 
         rest, started = missing(bench, candidate, "search"), time.monotonic()
@@ -95,32 +96,26 @@ class Evaluation:
             await self._run_all(runner, missing(self._bench, self._candidate, "heldout"))
 
     async def _run_all(self, runner: Runner, runs: Sequence[Run]) -> None:
+        """What is unavailable gets one more try, after the others."""
         self._report()
-        unavailable = await self._run_once(runner, runs, patience=_OUTAGE_STREAK)
-        again = [(outcome.item, outcome.trial) for outcome in unavailable if outcome.item]
-        unavailable = await self._run_once(runner, again, patience=len(again))
-        if len(unavailable) >= min(SMOKE_EPISODES, self._total) and len(unavailable) * 2 > len(runs):
-            raise self._outage(unavailable[-1])
+        unavailable = await self._run_once(runner, runs)
+        await self._run_once(runner, unavailable)
 
-    async def _run_once(self, runner: Runner, runs: Sequence[Run], patience: int) -> list[Outcome]:
-        """Returns the unavailable runs. More than `patience` of them in a row is an outage."""
-        queue, unavailable, streak = deque(runs), [], 0
+    async def _run_once(self, runner: Runner, runs: Sequence[Run]) -> list[Run]:
+        queue, unavailable = deque(runs), []
         exhausted: list[BudgetExhaustedError] = []
 
         async def work() -> None:
-            nonlocal streak
             while queue and not exhausted:
+                run = queue.popleft()
                 try:
-                    outcome = await runner.run(*queue.popleft())
+                    outcome = await runner.run(*run)
+                    self._keep(outcome, self._split)
+                    if outcome.status == "unavailable":
+                        unavailable.append(run)
+                    await self._outages.observe(outcome)
                 except BudgetExhaustedError as error:  # episodes under way may still be affordable
                     exhausted.append(error)
-                    return
-                self._keep(outcome, self._split)
-                streak = 0 if outcome.grade else streak + 1
-                if outcome.grade is None:
-                    unavailable.append(outcome)
-                if streak > patience:
-                    raise self._outage(outcome)
 
         async with task_group() as group:
             for _ in range(min(len(runs), self._bench.config.search.concurrency)):
@@ -128,12 +123,6 @@ class Evaluation:
         if exhausted:
             raise exhausted[0]
         return unavailable
-
-    def _outage(self, last: Outcome) -> InfrastructureError:
-        # A provider's error may quote the request, which on held-out holds an input.
-        cause = "the model or the sandbox is failing" if self._split == "heldout" else last.error
-        fix = "Nothing was scored against it. Run the same command again when it is back."
-        return InfrastructureError(f"episodes cannot be run: {cause}", fix)
 
     def _keep(self, outcome: Outcome, split: Split) -> None:
         bench, item, grade = self._bench, outcome.item, outcome.grade

@@ -31,6 +31,7 @@ class Outcome:
     grade: Grade | None = None
     answer: Json = None
     error: str = ""
+    cause: HarnessError | UnavailableError | None = None
     cost: Cost = field(default_factory=Cost)
     seconds: float = 0.0
     trace: Trace = field(default_factory=list)
@@ -52,7 +53,7 @@ class Outcome:
 
     def fail(self, error: HarnessError | UnavailableError, task: Task) -> None:
         assert self.item is not None
-        self.error = str(error)
+        self.cause, self.error = error, str(error)
         self.trace.append({"kind": "error", "message": self.error})
         if isinstance(error, UnavailableError):
             self.status, self.grade = "unavailable", None

@@ -31,10 +31,10 @@ def as_draft(archive: Archive, proposal: Proposal, origin: Origin) -> Draft:
 
 
 def twin_of(archive: Archive, tree: str) -> Candidate | None:
-    """The candidate of this study that has these very files, and has been or will be run."""
+    """The candidate of this study that has these very files, and has been or will be scored."""
     contenders = archive.enrolled("pending", "evaluated", "invalid")
     same = [candidate for candidate in contenders if candidate.tree == tree]
-    return next((c for c in same if archive.status(c) != "invalid" or archive.results(c, "search")), None)
+    return next((c for c in same if archive.status(c) != "invalid" or archive.totals(c).failed), None)
 
 
 def admit(bench: Bench, draft: Draft, iteration: int | None = None) -> Candidate:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from metaharness.errors import HarnessError
+from metaharness.errors import HarnessError, UnavailableError
 from metaharness.records import Episode, Json
 
 
@@ -21,6 +21,10 @@ class Grade:
 
 class RefusedActionError(HarnessError):
     """The world turned an action down. The harness is told, and may go on."""
+
+
+class TaskUnavailableError(UnavailableError):
+    """The grader or the world could not reach something that it needs."""
 
 
 class Attempt(Protocol):

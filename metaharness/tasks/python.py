@@ -17,9 +17,9 @@ from threading import Thread
 from types import ModuleType
 
 from metaharness.config import TaskConfig
-from metaharness.errors import HarnessError, InfrastructureError, UnavailableError, UserError, suggest
+from metaharness.errors import HarnessError, InfrastructureError, UserError, suggest
 from metaharness.records import Episode, Json, as_text, digest, storable
-from metaharness.tasks.base import Grade, RefusedActionError
+from metaharness.tasks.base import Grade, RefusedActionError, TaskUnavailableError
 
 
 class _UserCodeError(Exception):
@@ -54,7 +54,7 @@ class _Attempt:
                 except (UserError, HarnessError) as error:
                     future.set_exception(error)
                 except (ConnectionError, TimeoutError) as error:
-                    future.set_exception(UnavailableError(f"{self._task.path.name} raised {error!r}"))
+                    future.set_exception(TaskUnavailableError(f"{self._task.path.name} raised {error!r}"))
                 except BaseException as error:  # noqa: BLE001 - handed to the caller
                     future.set_exception(_UserCodeError(f"{type(error).__name__}: {error}"[:2000]))
         if callable(close := getattr(self._world, "close", None)):
