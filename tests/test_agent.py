@@ -66,7 +66,9 @@ def test_a_whole_search(project, serve, dialect, sandbox):
         ("plain-2", "duplicate", ["c000"]),
     ]
     first, second = (files for (files,) in project.rows("SELECT files_read FROM iterations"))
-    assert re.fullmatch(r"archive/candidates/c000/traces/\w+-0.jsonl", first[0]) and second == ["notes/cue.md"]
+    assert re.fullmatch(r"archive/candidates/c000/traces/\w+-0.jsonl", first[0])
+    assert "archive/candidates/c000/source/harness.py" in first, "what a shell command reads counts too"
+    assert second[0] == "notes/cue.md"
     transcript = project.transcript(1)
     assert transcript[0]["request"]["messages"][0]["content"] == mind.asked[0].brief
     assert [event["reply"]["text"] for event in transcript if event["kind"] == "model"][-1] == "Done."

@@ -122,7 +122,7 @@ def test_the_agents_tools_find_nothing_after_heldout(marked, bubblewrap, serve):
 
     results = mind.asked[1].results
     assert all(result.startswith("Error") for result in results[: len(refused)])
-    assert all(result.startswith("[") and "\n" not in result for result in results[len(refused) :][: len(empty)])
+    assert all(result == "(no rows)" for result in results[len(refused) :][: len(empty)])
     assert [result.startswith("Error") for result in results[-5:-1]] == [True, True, False, True]
     assert results[-1] == "no matches"
     assert MARKER not in str([asked.body for asked in mind.asked])
@@ -145,6 +145,7 @@ def test_readers_show_totals_until_unsealed_and_unsealing_is_on_record(marked):
     assert "unsealed" not in marked.run("report").stdout
 
     episode = marked.value(f"SELECT min(episode) FROM events WHERE data->>'input' LIKE '{MARKER}%'", "--unseal")
+    assert MARKER in marked.run("sql", "FROM events", "--unseal").stdout
     assert "--unseal" in marked.run("trace", "best", episode, status=2).stderr
     assert MARKER in marked.run("trace", "best", episode, "--unseal").stdout
     assert marked.value("SELECT count(*) FROM episodes WHERE split = 'heldout'") == 0

@@ -85,6 +85,9 @@ def test_readers(project):
     assert project.run("sql", "SELECT id, parents FROM candidates LIMIT 1", "--format", "csv").stdout == (
         "id,parents\nc000,[]\n"
     )
+    assert project.json("sql", "SELECT 1.5 AS a, 'nan'::DOUBLE AS a, '[1]'::JSON AS b") == [
+        {"a": 1.5, "a_1": None, "b": [1]}
+    ]
     for name in ("r.html", "r.md", "r.json"):
         project.run("report", "--output", name)
         text = (project.root / name).read_text()

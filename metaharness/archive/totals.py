@@ -23,6 +23,6 @@ def total(results: Sequence[Result], worst: float) -> Totals:
         floor=fmean([worst if result.score is None else result.score for result in results] or [worst]),
         tokens=cost.tokens / count,
         usd=None if cost.usd is None else cost.usd / count,
-        seconds=sum(result.seconds for result in scored) / count,
+        seconds=round(sum(result.seconds for result in scored) / count, 4),
         metrics={name: fmean(values) for name, values in sorted(metrics.items())},
     )

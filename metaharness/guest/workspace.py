@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from .link import RefusedError
+from .reads import Reads
 
 _EXCERPT = 240
 
@@ -67,6 +68,7 @@ def collect(path: str, max_files: int, max_bytes: int) -> dict[str, Any]:
 
 def run(command: list[str], timeout: float, keep: int, page: int) -> dict[str, Any]:
     """Run a program. Up to `keep` bytes of what it prints are kept, and a page of them is returned."""
+    reads = Reads(["archive", "notes"])
     try:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     except OSError as error:
@@ -74,6 +76,7 @@ def run(command: list[str], timeout: float, keep: int, page: int) -> dict[str, A
     assert process.stdout is not None
     deadline, printed, dropped = time.monotonic() + timeout, bytearray(), 0
     while time.monotonic() < deadline:
+        reads.drain()
         finished = process.poll() is not None
         if select.select([process.stdout], [], [], 0 if finished else 0.1)[0]:
             data = os.read(process.stdout.fileno(), 1 << 16)
@@ -89,7 +92,7 @@ def run(command: list[str], timeout: float, keep: int, page: int) -> dict[str, A
     with suppress(OSError):
         process.send_signal(signal.SIGKILL)
     text = printed.decode(errors="replace") + (f"\n[{dropped:,} more bytes were dropped]" if dropped else "")
-    return {"status": status, "text": fit(text, page)}
+    return {"status": status, "text": fit(text, page), "paths": reads.paths()}
 
 
 def fit(text: str, page: int) -> str:

@@ -56,13 +56,18 @@ class Budget:
             if isinstance(entry, Charge) and not entry.settled:
                 self._note_size(entry)
         self._ticked = time.monotonic()
-        self._in_flight = 0
+        self._in_flight: dict[int, Amounts] = {}
         self._settlement = asyncio.Event()
 
     @property
     def spent(self) -> Amounts:
         """With calls in flight at their worst case."""
         return self._spent + Amounts(time=time.monotonic() - self._ticked)
+
+    @property
+    def settled(self) -> Amounts:
+        """Without calls in flight."""
+        return self.spent + sum(self._in_flight.values(), Amounts()) * -1
 
     def left(self, limit: str, role: Role) -> float:
         cap: float | None = getattr(self.limits, limit)
@@ -85,7 +90,7 @@ class Budget:
         charge = Charge(id=self._next_id, role=role, model=model, cost=worst, settled=False)
         self._journal.append(charge)
         self._next_id += 1
-        self._in_flight += 1
+        self._in_flight[charge.id] = Amounts.of(worst)
         self._spent += Amounts.of(worst)
         self.unpriced |= worst.usd is None
         self._note_size(charge)
@@ -98,7 +103,7 @@ class Budget:
 
     def settle(self, reservation: Charge, cost: Cost | None) -> None:
         """`cost` is None where we cannot know what was billed; then the worst case stands."""
-        self._in_flight -= 1
+        del self._in_flight[reservation.id]
         self._settlement.set()
         self._settlement = asyncio.Event()
         if cost is not None:

@@ -6,7 +6,7 @@ from metaharness.config import ProposerConfig
 from metaharness.errors import HarnessError, UserError
 from metaharness.evaluation.bench import Bench
 from metaharness.proposers.base import Harvest, Workspace
-from metaharness.proposers.room import Room, Text, work_in_room
+from metaharness.proposers.room import Room, work_in_room
 from metaharness.trees import File, Tree, read_tree
 
 
@@ -37,7 +37,7 @@ class CommandProposer:
         room.record({"kind": "input", "input": config.command})
         # The program is stopped just short of the iteration's limit, so that what it printed is kept.
         arguments = {"command": config.command, "timeout": config.timeout * 0.98, "keep": keep, "page": 2 * keep}
-        done = await room.ask(Text, "run", arguments, timeout=config.timeout)
+        done = await room.use("run", arguments, timeout=config.timeout)
         room.record({"kind": "output", "text": done.text, "status": done.status})
         if done.status != 0:
             ending = "timed out" if done.status is None else f"exited with status {done.status}"

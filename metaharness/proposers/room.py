@@ -20,10 +20,11 @@ from metaharness.trees import MAX_BYTES, MAX_FILES, File, Tree, make_folder, pat
 
 T = TypeVar("T")
 _MAX_PROPOSALS = 100
+_MAX_READS = 20_000
 
 
 class Text(Record):
-    """A tool's answer: with the files that it read, or the exit status of the program that it ran."""
+    """A tool's answer: with the files that it read, and the exit status of any program that it ran."""
 
     text: str
     paths: list[str] = []
@@ -63,6 +64,11 @@ class Room:
             raise TimedOutError(f"`{operation}` timed out after {timeout:g}s") from None
         except ValidationError:
             raise HarnessError(f"`{operation}` gave a malformed answer") from None
+
+    async def use(self, tool: str, arguments: dict[str, Json], timeout: float = 60) -> Text:
+        done = await self.ask(Text, tool, arguments, timeout)
+        self.files_read |= dict.fromkeys(path[:500] for path in done.paths[: _MAX_READS - len(self.files_read)])
+        return done
 
     @property
     def gone(self) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from metaharness import amounts
 from metaharness.archive.layout import Layout
 from metaharness.evaluation.bench import Setting
+from metaharness.models.budget import LIMITS
 from metaharness.proposers.base import Workspace
 from metaharness.records import Candidate, Json
 from metaharness.resources import template
@@ -34,6 +35,7 @@ def prepare_workspace(setting: Setting, iteration: int, wanted: int, *, by_hand:
         wanted=wanted,
         by_hand=by_hand,
         budget=_budget_left(setting),
+        metered=any(getattr(setting.budget.limits, limit) is not None for limit in LIMITS),
     )
     return Workspace(iteration, brief, archive.layout.evidence(archive.study.id), notes, wanted)
 

@@ -17,7 +17,7 @@ async def keep_time(bench: Bench) -> None:
     started, first = budget.spent.time, _shares(bench)
     while True:
         budget.tick()
-        spent = budget.spent
+        spent = budget.settled
         estimates = _estimates(bench, first, spent.time - started)
         if budget.limits.time is not None:
             estimates.append(budget.left("time", "heldout"))
@@ -41,6 +41,6 @@ def _estimates(bench: Bench, first: dict[str, float], elapsed: float) -> list[fl
 def _shares(bench: Bench) -> dict[str, float]:
     """How much of each limit, time aside, has been used."""
     budget, archive = bench.budget, bench.archive
-    used = {limit: getattr(budget.spent, limit) for limit in LIMITS if limit != "time"}
+    used = {limit: getattr(budget.settled, limit) for limit in LIMITS if limit != "time"}
     used["candidates"] = archive.proposed - sum(c.iteration is not None for c in archive.enrolled("pending"))
     return {limit: amount / cap for limit, amount in used.items() if (cap := getattr(budget.limits, limit))}

@@ -7,6 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from metaharness import project
+
 COLOURS = ["red", "green", "blue", "amber"]
 ECHO = """
 class Harness:
@@ -103,7 +105,8 @@ class Project:
         return json.loads(self.run(*arguments, "--format", "json").stdout)
 
     def rows(self, query, *flags):
-        return [tuple(row.values()) for row in self.json("sql", query, *flags)]
+        """What `metaharness sql` gives, without the second that it takes to start."""
+        return list(map(tuple, project.Project(self.root).sql(query, unseal="--unseal" in flags).rows))
 
     def value(self, query, *flags):
         ((value,),) = self.rows(query, *flags)

@@ -34,15 +34,19 @@ async def smoke_test(bench: Bench, room: Room, name: str, episodes: list[str]) -
         async with task_group() as group:
             tasks = [group.create_task(runner.run(known[episode], 0)) for episode in wanted]
     outcomes = [task.result() for task in tasks]
-    for outcome in outcomes:
+    for episode, outcome in zip(wanted, outcomes, strict=True):
         record(outcome)
+        trace = trace_bytes(outcome.events).decode()
+        await room.use("write", {"path": f"smoke/{name}/{episode}.jsonl", "content": trace})
     shown = min(outcomes, key=lambda outcome: (outcome.status == "ok", outcome.grade.score if outcome.grade else 0))
     lines = [_summary(episode, outcome) for episode, outcome in zip(wanted, outcomes, strict=True)]
-    heading = f"The trace of the worst, {wanted[outcomes.index(shown)]}:"
+    heading = f"The traces are in smoke/{name}/. The worst, {wanted[outcomes.index(shown)]}:"
     return "\n".join([*lines, "", heading, trace_bytes(shown.events).decode()])
 
 
 def _summary(episode: str, outcome: Outcome) -> str:
     score = f"{outcome.grade.score:g}" if outcome.grade else "none"
+    details = outcome.grade.details if outcome.grade else {}
     ending = outcome.error.splitlines()[-1] if outcome.error else f"answer {as_text(outcome.answer)[:100]!r}"
-    return f"{episode}: {outcome.status}, score {score}, {outcome.cost.tokens} tokens, {outcome.seconds:.1f}s, {ending}"
+    facts = [outcome.status, f"score {score}", f"{outcome.cost.tokens} tokens", f"{outcome.seconds:.1f}s", ending]
+    return f"{episode}: " + ", ".join(facts + [f"{key} {as_text(value)[:100]!r}" for key, value in details.items()])

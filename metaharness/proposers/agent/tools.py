@@ -14,7 +14,7 @@ from metaharness.errors import BudgetExhaustedError, HarnessError, suggest
 from metaharness.evaluation.bench import Bench
 from metaharness.models.base import Reply, Tool, ToolCall
 from metaharness.proposers.agent.smoke import smoke_test
-from metaharness.proposers.room import Room, Text
+from metaharness.proposers.room import Room
 from metaharness.records import Record
 from metaharness.resources import PACKAGE
 
@@ -65,14 +65,18 @@ class Sql(Record):
     episodes(candidate, split, episode, trial, status, score, answer, error, input_tokens, output_tokens, usd, seconds)
     events(candidate, split, episode, trial, seq, kind, data): the traces' lines, such as data->>'input',
     data->>'target' or data->>'$.reply.text'
-    metrics(candidate, split, episode, trial, name, value)"""
+    metrics(candidate, split, episode, trial, name, value)
+    One row for each failed episode of c000:
+    SELECT episode, max(data->>'input'), list(data->>'$.reply.text') FILTER (kind = 'model'), max(data->>'answer'),
+    max(data->>'target') FROM events WHERE candidate = 'c000' GROUP BY 1 HAVING max(data->>'score')::DOUBLE < 1"""
 
     query: str
 
 
 class Smoke(Record):
-    """Load proposals/<name> and run it with the real model on a few search episodes. It shows the results and one
-    whole trace, and costs budget. It finds crashes and broken prompts; so few episodes cannot rank ideas."""
+    """Load proposals/<name> and run it with the real model on a few search episodes. It shows the results and the
+    worst trace, saves every trace, and costs budget. It finds crashes and broken prompts; so few episodes
+    cannot rank ideas."""
 
     name: str
     episodes: list[str] = Field(default=[], max_length=8, description="episode ids; by default the first three")
@@ -139,7 +143,7 @@ class Toolbox:
             case Run():
                 keep = self._bench.config.sandbox.output
                 arguments = {"command": ["sh", "-c", tool.command], "timeout": tool.timeout, "keep": keep, "page": page}
-                done = await room.ask(Text, "run", arguments, timeout=tool.timeout + 10)
+                done = await room.use("run", arguments, timeout=tool.timeout + 10)
                 ending = f"timed out after {tool.timeout:g}s" if done.status is None else f"exit status {done.status}"
                 return done.text if done.status == 0 else f"{done.text}\n[{ending}]"
             case Sql():
@@ -147,9 +151,7 @@ class Toolbox:
             case Smoke():
                 return await self._fit(await smoke_test(self._bench, room, tool.name, tool.episodes))
         paged = {"page": page} if isinstance(tool, Read | Grep) else {}
-        done = await room.ask(Text, name, tool.model_dump() | paged)
-        room.files_read |= dict.fromkeys(path[:500] for path in done.paths[:1000])
-        return done.text
+        return (await room.use(name, tool.model_dump() | paged)).text
 
     async def _fit(self, text: str) -> str:
         return text if len(text) <= self._page else await self._room.ask(str, "fit", {"text": text, "page": self._page})
@@ -181,4 +183,4 @@ class Toolbox:
             raise HarnessError(errors.decode(errors="replace").strip()[-1500:] or "the query ran out of memory")
         lines = rows.decode(errors="replace").strip().split("\n")
         more = [f"[only the first {_SQL_ROWS} rows are shown]"] if len(lines) > _SQL_ROWS + 1 else []
-        return "\n".join([*lines[: _SQL_ROWS + 1], *more])
+        return "\n".join([*lines[: _SQL_ROWS + 1], *more]) if lines[1:] else "(no rows)"

@@ -1,0 +1,63 @@
+"""The archive's files, and that each released format still opens."""
+
+import shutil
+import tarfile
+
+import pytest
+from conftest import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
+from support.project import PERFECT, Project
+
+from metaharness.archive.journal import Journal
+from metaharness.archive.layout import FORMAT
+from metaharness.guest.wire import Decoder, Frame
+from metaharness.records import Tick
+
+
+@given(st.integers(0, 200))
+def test_a_journal_cut_anywhere_keeps_its_whole_lines(tmp_path_factory, cut):
+    path = tmp_path_factory.mktemp("journal") / "journal.jsonl"
+    ticks = [Tick(episodes=n) for n in range(5)]
+    Journal(path, Tick).append(*ticks)
+    path.write_bytes(kept := path.read_bytes()[:cut])
+    Journal(path, Tick).append(Tick(episodes=99))
+    assert Journal(path, Tick).read() == [*ticks[: kept.count(b"\n")], Tick(episodes=99)]
+
+
+@given(st.lists(st.builds(Frame, st.integers(0, 2**32 - 1), st.integers(0, 255), st.binary())), st.integers(1, 20))
+def test_frames_survive_any_chunking(frames, size):
+    data, decoder = b"".join(frame.encode() for frame in frames), Decoder()
+    assert [frame for at in range(0, len(data), size) for frame in decoder.feed(data[at : at + size])] == frames
+
+
+def test_the_users_git_is_not_touched(project, monkeypatch, tmp_path):
+    for name in ("GIT_DIR", "GIT_OBJECT_DIRECTORY", "GIT_WORK_TREE"):
+        monkeypatch.setenv(name, str(tmp_path / "theirs"))
+    project.submit("better", PERFECT)
+    assert not (tmp_path / "theirs").exists()
+    monkeypatch.undo()
+    project.git("gc", "--prune=now")
+    project.run("export", "better", "out")
+    assert (project.root / "out/harness.py").read_text() == PERFECT
+    assert (project.state / ".gitignore").read_text() == "*\n"
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_every_released_format_opens_whole(tmp_path, version):
+    with tarfile.open(ROOT / f"tests/data/format-{version}.tar.gz") as fixture:
+        fixture.extractall(tmp_path, filter="data")
+    project = Project(tmp_path)
+    assert [(row["name"], row["status"], row["score"]) for row in project.json("list")] == [
+        ("seed", "evaluated", 0.25),
+        ("better", "evaluated", 1),
+        ("broken", "invalid", None),
+    ]
+    assert project.rows("SELECT candidate, verdict, n FROM promotions") == [("c001", "promoted", 12)]
+    assert project.value("SELECT count(*) FROM events", "--unseal") == 2 * (4 + 12) * 4
+    assert project.value("SELECT sum(calls) FROM spend") == 2 * (4 + 12)
+    assert "Think" in project.run("diff", "seed", "promoted").stdout
+    shutil.rmtree(project.root / "harness")
+    project.run("export", "seed", "harness")
+    project.run("workspace", "desk")
+    assert (project.root / "desk/notes/memo").read_text() == "kept"
