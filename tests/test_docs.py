@@ -1,0 +1,57 @@
+"""The docs' examples run, and their tables name what the code has."""
+
+import re
+import tomllib
+
+import pytest
+from conftest import ROOT
+from support.project import Project
+
+from metaharness import config
+
+PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.S)
+
+
+def write_files(project, page):
+    for block in blocks(page, "python"):
+        if name := re.match(r"# (\S+\.py)\n", block):
+            project.write(name[1], block)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")])
+def test_project_files_are_valid(page):
+    for block in blocks(page, "toml"):
+        config.Config.model_validate({"task": {"kind": "python"}} | tomllib.loads(block))
+
+
+def test_every_key_is_documented():
+    sections = [kind for kind in config.Section.__subclasses__() if kind is not config.Config]
+    assert [key for kind in sections for key in kind.model_fields if f"`{key}`" not in PAGES["configuration.md"]] == []
+
+
+def test_the_python_task(tmp_path):
+    project = Project(tmp_path).configure(**tomllib.loads(blocks("tasks.md", "toml")[0]), sandbox={"kind": "process"})
+    write_files(project, "tasks.md")
+    project.run("search", "--candidates", 0)
+    shown = project.json("show", "seed")
+    assert shown["score"] == 1 and shown["metrics"]["questions"] > 10
+
+
+def test_the_harness_and_the_queries(project, serve):
+    write_files(project, "harnesses.md")
+    model = serve(lambda asked: asked.prompt.split()[-2] if "\n" in asked.prompt else "red")
+    assert "Promoted" in project.configure(model=model.settings()).run("search").stdout
+    assert [len(project.rows(query)) for query in blocks("archive.md", "sql")] == [3, 20]
+    for view, columns in re.findall(r"^\| `(\w+)` \| `(\w+, [\w, ]+)`", PAGES["archive.md"], re.M):
+        assert set(columns.split(", ")) | {"study"} == {row[0] for row in project.rows(f"DESCRIBE {view}")} | {"study"}
+
+
+def test_links_lead_somewhere():
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?!http)(?:docs/)?([\w.]*)(?:#([\w-]+))?\)", text):
+            headings = re.findall(r"^#+ (.*)", PAGES[target or page], re.M)
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
