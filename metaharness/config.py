@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, HttpUrl, ValidationError, model_validator
 
 from metaharness import amounts
 from metaharness.errors import UserError, suggest
@@ -19,6 +19,13 @@ Dollars = Annotated[float, BeforeValidator(amounts.dollars)]
 Seconds = Annotated[float, BeforeValidator(amounts.seconds), Field(gt=0)]
 Size = Annotated[int, BeforeValidator(amounts.size)]
 Share = Annotated[int, Field(ge=0)] | Annotated[float, Field(gt=0, lt=1)]
+
+
+def _is_url(text: str) -> bool:
+    try:
+        return HttpUrl(text).host is not None and not re.search(r"\s", text) and "://" in text
+    except ValidationError:
+        return False
 
 
 class Section(BaseModel):
@@ -95,8 +102,8 @@ class ModelConfig(Section):
     def _reachable(self) -> Self:
         if self.provider == "local" and (self.base_url or self.api_key_env):
             raise ValueError('a local model has no server or key; for a server use provider = "openai"')
-        if self.base_url and not re.match(r"https?://[^/\s]+", self.base_url):
-            raise ValueError("`base_url` must start with http:// or https://")
+        if self.base_url and not _is_url(self.base_url):
+            raise ValueError("`base_url` is not an address such as http://127.0.0.1:8080/v1")
         if self.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", self.api_key_env):
             raise ValueError("`api_key_env` is the name of an environment variable, not the key itself")
         return self
@@ -203,16 +210,31 @@ class Config(Section):
     budget: BudgetConfig = BudgetConfig()
 
 
+_FORMS = {
+    "list_type": 'Write it as ["first", "second"].',
+    "string_type": "Put it in quotes.",
+    "int_type": "Write a whole number, without quotes.",
+    "bool_type": "Write true or false, without quotes.",
+}
+_TOML_FIXES = (
+    ("Cannot (declare|overwrite)", "Give each section and each setting once."),
+    ("Unescaped|Invalid hex", "Write a path with / or in 'single quotes'."),
+    (r"[\xa0\u200b\u201c\u201d\u2018\u2019]", "Use plain spaces and straight quotes."),
+    ("", 'Write each setting as name = "text" or name = 12, under its [section].'),
+)
+
+
 def load_config(path: Path) -> Config:
     data = path.read_bytes()
     try:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
         return Config.model_validate(tomllib.loads(text))
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise UserError("is not UTF-8 text", "Save the file as UTF-8.", where=f"{path}:{line}") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        fix = 'Write each setting as name = "text" or name = 12, under its [section].'
+        fix = next(fix for sign, fix in _TOML_FIXES if re.search(sign, text + str(error)))
         raise UserError(f"is not valid TOML: {error}", fix, where=path) from None
     except ValidationError as error:
         raise _explain(error, path, text) from None
@@ -235,7 +257,13 @@ def _explain(error: ValidationError, path: Path, text: str) -> UserError:
         section = inner
     name, where = ".".join(keys), f"{path}:{_line_of(keys, text)}"
     if first["type"] == "extra_forbidden":
-        return UserError(f"unknown key `{name}`", suggest(keys[-1], section.model_fields), where=where)
+        homes = [
+            f"[{key}]"
+            for key in Config.model_fields
+            if keys[-1] in getattr(_subsection(Config, key), "model_fields", ())
+        ]
+        fix = f"It belongs under {' or '.join(homes)}." if homes else suggest(keys[-1], section.model_fields)
+        return UserError(f"unknown key `{name}`", fix, where=where)
     if first["type"] == "missing":
         fix = f"Add it under [{'.'.join(keys[:-1])}]." if keys[:-1] else f"Add a [{name}] section."
         return UserError(f"`{name}` is missing", fix, where=where)
@@ -245,7 +273,7 @@ def _explain(error: ValidationError, path: Path, text: str) -> UserError:
         return UserError(problem, suggest(str(first["input"]), choices), where=where)
     if first["type"] == "model_type":
         return UserError(f"`{name}` is a section", f"Write [{name}] with its keys below it.", where=where)
-    return UserError(f"`{name}`: {_plain(first['msg'])}", where=where)
+    return UserError(f"`{name}`: {_plain(first['msg'])}", _FORMS.get(first["type"], ""), where=where)
 
 
 def _subsection(section: type[BaseModel], key: str) -> type[BaseModel] | None:

@@ -36,10 +36,9 @@ class HarnessError(MetaharnessError):
 class BudgetExhaustedError(MetaharnessError):
     """The next step cannot be paid for. Unfinished work stays pending."""
 
-    def __init__(self, limit: str) -> None:
-        super().__init__(
-            f"the {limit} budget is used up", f"Raise `{limit}` under [budget] and run the same command again."
-        )
+    def __init__(self, limit: str, *, kept_back: bool = False) -> None:
+        problem = f"the {limit} budget is used up" + ", but for what is kept back for held-out" * kept_back
+        super().__init__(problem, f"Raise `{limit}` under [budget] and run the same command again.")
         self.limit = limit
 
 

@@ -32,6 +32,7 @@ from metaharness.proposers.workspace import prepare_workspace, write_workspace
 from metaharness.records import Candidate
 from metaharness.sandboxes import open_sandbox
 from metaharness.search.final import judge_frontier, judge_named
+from metaharness.search.forecast import refuse_hopeless_budget
 from metaharness.search.intake import admit, as_draft, enrol_seed, judge, judge_seed, twin_of
 from metaharness.search.loop import Search
 from metaharness.search.meter import keep_time
@@ -73,6 +74,7 @@ class Project:
         if limits.only_usd and all(Prices(model).free for model in (self.config.model, agent) if model):
             self._emit(Notice(f"Nothing here costs money, so the search ends after {DEFAULT_CANDIDATES} candidates."))
             limits = limits.model_copy(update={"candidates": DEFAULT_CANDIDATES})
+        refuse_hopeless_budget(self._setting(task, limits))
         if self.config.search.racing:
             self._emit(Notice("This release does not race: every valid candidate runs every search episode."))
 
@@ -89,7 +91,9 @@ class Project:
                 elif settings.kind == "command":
                     proposer = CommandProposer(bench, files)
                 self._emit(Notice(f"The search has ended: {await Search(bench, proposer).run(seed)}."))
-                if heldout and bench.archive.status(bench.archive.find("seed")) == "evaluated":
+                if not heldout:
+                    self._emit(Notice("`metaharness heldout` runs the held-out stage when you want it."))
+                elif bench.archive.status(bench.archive.find("seed")) == "evaluated":
                     try:
                         await judge_frontier(bench)
                     except BudgetExhaustedError as error:
@@ -137,6 +141,8 @@ class Project:
 
     def workspace(self, folder: Path) -> None:
         """Spends nothing and, once there is an archive, only reads it."""
+        if folder.resolve().is_relative_to((self.root / self.config.harness.path).resolve()):
+            raise UserError("is inside the seed, and would become a part of it", "Name another folder.", where=folder)
         task = self._task()
 
         async def begin() -> None:

@@ -125,13 +125,14 @@ class Candidate(Stamped):
 
 
 class Standing(Record):
-    """Where a candidate stands in one study. `pace` is wall seconds per episode."""
+    """Where a candidate stands in one study. `start` is wall seconds to build it, `pace` to run an episode."""
 
     type: Literal["standing"] = "standing"
     study: str
     candidate: str
     status: CandidateStatus
     reason: str = ""
+    start: float = 0.0
     pace: float = 0.0
 
 
@@ -177,7 +178,7 @@ class Charge(Record):
 
 
 class Tick(Record):
-    """Running time and smoke-test episodes since the last tick; they leave no other record."""
+    """Running time since the last tick, and the smoke runs and lessons, which results do not count."""
 
     type: Literal["tick"] = "tick"
     seconds: float = 0.0

@@ -2,13 +2,14 @@
 
 import json
 import shutil
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 from metaharness.config import FILE_NAME, TaskConfig, load_config
 from metaharness.errors import UserError, suggest
-from metaharness.events import Listener
+from metaharness.events import Listener, Notice
 from metaharness.records import Split, as_text
 from metaharness.resources import bundled, template
 from metaharness.tasks import load_task
@@ -40,7 +41,7 @@ def from_example(folder: Path, name: str) -> None:
 
 
 def from_data(folder: Path, data: Path, input_column: str | None, target_column: str | None, emit: Listener) -> Made:
-    table = read_table(data)
+    table = read_table(data, [*filter(None, (input_column, target_column)), *_INPUT_NAMES, *_TARGET_NAMES])
     source, target = _columns(table, input_column, target_column)
     targets = [row.get(target) for _, row in table.rows]
     few = len({as_text(normalise(value)) for value in targets}) <= len(targets) / 2
@@ -50,8 +51,12 @@ def from_data(folder: Path, data: Path, input_column: str | None, target_column:
     config = TaskConfig(kind="classification" if is_labels else "qa", data=str(data), input=source, target=target)
     splits = split_episodes(load_task(config, Path(), emit), config, [])
 
+    if config.kind == "classification":
+        _warn_of_odd_labels(table, target, emit)
+
     inside = data.resolve().is_relative_to(folder.resolve())
     name = data.resolve().relative_to(folder.resolve()).as_posix() if inside else data.name
+    name = f"data-{name}" if name in ("harness", FILE_NAME) and not inside else name
     values = {"kind": config.kind, "data": name, "input": source, "target": target}
     quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
     with staged(folder) as scratch:
@@ -60,6 +65,16 @@ def from_data(folder: Path, data: Path, input_column: str | None, target_column:
         write_tree(read_tree(bundled("baselines") / "few_shot"), scratch / "harness")
         (scratch / FILE_NAME).write_text(template("project.toml").render(quoted), encoding="utf-8")
     return Made(config, {split: len(items) for split, items in splits.items.items()})
+
+
+def _warn_of_odd_labels(table: Table, target: str, emit: Listener) -> None:
+    labels = {line: as_text(normalise(row[target])) for line, row in table.rows}
+    counts = Counter(labels.values())
+    if len(counts) == 1:
+        emit(Notice(f"Every row has the same {target!r}, so there is nothing to tell apart."))
+    if lone := [str(line) for line, label in labels.items() if counts[label] == 1]:
+        lines = ", ".join(lone[:10]) + ", ..." * (len(lone) > 10)
+        emit(Notice(f"A label that occurs only once may be a typo, a total or a shifted row. See line {lines}."))
 
 
 def _columns(table: Table, source: str | None, target: str | None) -> tuple[str, str]:
@@ -73,10 +88,14 @@ def _columns(table: Table, source: str | None, target: str | None) -> tuple[str,
     source = source or usual(_INPUT_NAMES, target)
     target = target or usual(_TARGET_NAMES, source)
     rest = [column for column in table.columns if column not in (source, target)]
-    if len(table.columns) == 2:
+    # A "header" whose cell recurs in its own column is a row, and an id is nobody's answer.
+    doubtful = any(
+        normalise(column) == "id" or any(row.get(column) == column for _, row in table.rows) for column in rest
+    )
+    if len(table.columns) == 2 and not doubtful:
         rest.sort(key=lambda column: fmean(len(as_text(row.get(column))) for _, row in table.rows))
         source, target = source or rest[-1], target or rest[0]  # of two, the longer is the input
     if not source or not target:
-        fix = f"Name them with --input and --target. The columns: {', '.join(table.columns)}."
+        fix = f"Name them with --input and --target. The columns, by its first row: {', '.join(table.columns)}."
         raise UserError("does not show which column is the input and which the target", fix, where=table.path)
     return source, target

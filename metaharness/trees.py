@@ -41,7 +41,9 @@ def path_problem(path: str) -> str | None:
 def read_tree(folder: Path, private: Collection[Path] = ()) -> Tree:
     """Read a user's folder, leaving out `private` files, secrets and tools' own state."""
     if not folder.is_dir():
-        raise UserError("no such folder", "Name a folder that holds harness.py.", where=folder)
+        raise UserError(
+            "is a file" if folder.exists() else "no such folder", "Name a folder that holds harness.py.", where=folder
+        )
     hidden = {path.resolve() for path in private}
     tree: Tree = {}
     total = 0
@@ -77,6 +79,13 @@ def make_folder(folder: Path) -> None:
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
         folder.chmod(0o755)
+
+
+def open_to_all(folder: Path) -> None:
+    """Let a sandbox's user read a folder again, after it was copied under a strict umask."""
+    if folder.stat().st_mode & 0o005 != 0o005:
+        for path in [*folder.rglob("*"), folder]:
+            path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
 
 
 def write_tree(tree: Tree, folder: Path) -> None:

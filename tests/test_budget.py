@@ -119,3 +119,42 @@ def test_the_clock_stops_for_back_off_but_not_for_the_model(project, model):
     model.script, model.delay = answer, 0.7
     done = project.submit("slow", harness("return [self.ctx.model('hi').text for _ in range(4)][0]"), status=1)
     assert "timed out after 2s" in done.stderr
+
+
+def test_a_dear_candidate_blocks_neither_the_cheap_ones_nor_a_resumed_heldout(project, model):
+    dear = CUED.replace("'Think. '", "'Think. ' * 300")
+    project.configure(proposer=proposing(f"propose('a-dear', {dear!r}); propose('b-cheap', {CUED!r})"))
+    for flags in (["--no-heldout"], ["--no-heldout"], []):
+        done = project.run("search", "--tokens", 25_000, "--candidates", 2, *flags)
+    assert "a-dear: pending" in done.stderr and "Promoted: b-cheap" in done.stdout
+
+
+def test_submit_keeps_heldout_back(project):
+    project.configure(budget={"episodes": 120}).submit("better", PERFECT)
+    assert "kept back for held-out" in project.submit("more", PERFECT + "#", status=1).stderr
+    assert "Promoted" in project.run("heldout").stdout
+
+
+def test_learning_that_cannot_end_does_not_start(project, model):
+    learner = ECHO + "    def learn(self, episode, answer, feedback): pass"
+    project.write("harness/harness.py", learner)
+    for _ in range(2):
+        project.run("search", "--candidates", 0, "--episodes", 15)
+    assert model.asked == []
+    project.run("search", "--candidates", 0, "--episodes", 30)
+    project.run("search", "--candidates", 0, "--episodes", 30)
+    assert len(model.asked) == 30
+
+
+def test_a_proposer_that_repeats_itself_for_free_is_stopped(project):
+    project.configure(proposer=proposing("[propose(f'p{n}', '') for n in range(15)]"))
+    assert "none of the last 20 proposals" in project.run("search", "--episodes", 1000).stderr
+
+
+def test_heldout_episodes_that_were_unavailable_complete_the_same_look(project, model):
+    project.configure(model={"retries": 0}).submit("better", CUED)
+    model.script = lambda asked: Fail(503) if asked.prompt.endswith(("green", "blue")) else answer(asked)
+    assert "unavailable" in project.run("heldout").stdout
+    model.script = answer
+    project.run("heldout")
+    assert project.rows("SELECT look, verdict FROM promotions") == [(1, "promoted")]

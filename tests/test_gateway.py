@@ -163,3 +163,15 @@ def test_concurrent_calls_cannot_pass_the_cap(use, serve, limit):
     }
     ((name, cap),) = limit.items()
     assert 0.8 * cap < billed[name] <= cap
+
+
+def test_the_providers_account_settings_reach_no_other_server(use, serve, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer dummy-from-the-environment")
+    server = serve(lambda asked: "hi")
+    use(server.settings())
+    assert server.asked[0].key == KEY
+
+
+def test_a_reply_that_cannot_be_stored_is_mended(use, serve):
+    reply = use(serve(lambda asked: Say("half \ud83d", [("add", '{"x": 1e999}')])).settings()).reply
+    assert (reply.text, reply.tool_calls[0].arguments) == ("half ?", '{"x": Infinity}')

@@ -144,3 +144,46 @@ def test_a_broken_seed_is_bad_input_and_can_be_mended(project):
     error = project.run("search", "--candidates", 0, status=2).stderr
     assert 'File "harness.py", line' in error and "NameError" in error and "_metaharness_guest" not in error
     assert len(seed(project, PERFECT)) == 5 and project.json("show", "seed")["score"] == 1
+
+
+def test_memory_in_classes_and_modules_is_kept_too(project):
+    source = """
+        import collections, dataclasses, enum, re, threading
+        from typing import Literal
+        LOCK, LATEST, WORD = threading.Lock(), collections.deque(), re.compile("x")
+        Pair, Kind = collections.namedtuple("Pair", "a b"), enum.Enum("Kind", "A B")
+
+        @dataclasses.dataclass
+        class Store:
+            count: int = 0
+        STORE = Store()
+
+        class Harness:
+            seen = []
+            def __init__(self, ctx): pass
+            def run(self, episode): return [len(self.seen), len(LATEST), STORE.count]
+            def learn(self, episode, answer, feedback):
+                self.seen.append(Pair(1, Kind.A)), LATEST.append(1)
+                STORE.count += 1
+    """
+    assert seed(project, source)[0][-2]["answer"] == [20, 20, 20]
+
+
+def test_one_death_is_forgiven_but_its_calls_are_counted(project, serve, tmp_path):
+    once = f"def first(name):\n    path = pathlib.Path({str(tmp_path)!r}, name)\n    return not path.exists() and not path.touch()"
+    source = harness(
+        "if first(episode.input): self.ctx.model('paid for'), os._exit(0)",
+        "return 'red'",
+        top=f"import os, pathlib\n{once}",
+        init="first('build') and os._exit(0)",
+    )
+    model = serve(lambda asked: "")
+    seed(project.configure(model=model.settings(), task={"sizes": {"search": 3}}), source)
+    assert project.rows("SELECT status, sum(input_tokens) FROM episodes GROUP BY 1") == [("ok", model.input_tokens)]
+
+
+def test_set_up_cannot_ask_for_the_impossible_for_ever(project):
+    project.write(
+        "harness/harness.py", "def Harness(ctx):\n while True:\n  try: ctx.model('x')\n  except ctx.ModelError: pass"
+    )
+    assert "limit of 200 model calls" in project.run("search", "--candidates", 0, status=2).stderr

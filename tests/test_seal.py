@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from support.project import PERFECT, harness, proposing, tickets
-from support.server import Say
+from support.project import ECHO, PERFECT, harness, proposing, tickets
+from support.server import Fail, Say
 
 MARKER = "ZEBRA" + "MARK7731"
 # Reports every file, variable and stream in which the marker, or any verdict, can be found.
@@ -158,3 +158,10 @@ def test_a_seed_at_the_projects_root_leaves_the_data_out(marked):
     marked.write(".env", "KEY=secret")
     marked.configure(harness={"path": "."}).run("search", "--candidates", 0)
     assert set(marked.json("show", "seed")["files"]) == {"harness.py", "harness/harness.py", "tickets.csv"}
+
+
+def test_a_providers_error_does_not_quote_heldout(marked, serve):
+    model = serve(lambda asked: Fail(403, f"flagged: {asked.prompt}") if MARKER in asked.prompt else "red")
+    marked.configure(model=model.settings()).submit("echo", ECHO)
+    error = marked.run("heldout", "echo", status=1).stderr
+    assert "403" in error and MARKER not in error

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import duckdb
 import pytest
-from support.project import ALWAYS_RED, ECHO, PERFECT, harness, proposing, tickets
+from support.project import ALWAYS_RED, ECHO, PERFECT, Project, harness, proposing, tickets
 
 VIEWS = {
     "candidates": "id, name, commit_sha, parents, status, hypothesis",
@@ -148,10 +148,12 @@ def test_a_proposers_own_files_come_along(project):
     project.write(
         "tools/propose.sh", "cp -r archive/candidates/c000/source proposals/p; echo >> proposals/p/harness.py"
     )
-    project.configure(proposer={"kind": "command", "command": ["sh", "tools/propose.sh"], "files": ["tools"]})
+    project.configure(proposer={"kind": "command", "command": ["sh", "tools/propose.sh"]})
     project.run("search", "--candidates", 1)
     assert project.rows("SELECT verdict, delta FROM promotions") == [("inconclusive", 0)]
     assert "may not see" in project.configure(proposer={"files": ["tickets.csv"]}).run("search", status=2).stderr
+    project.configure(proposer={"command": ["no-such-program"], "files": ["tools"]})
+    assert "cannot be run" in project.run("search", status=2).stderr
 
 
 def test_workspace_and_submit_by_hand(project):
@@ -175,7 +177,7 @@ def test_workspace_and_submit_by_hand(project):
 def test_each_look_is_stricter_and_the_winner_becomes_the_incumbent(project):
     project.submit("better", PERFECT)
     project.submit("worse", harness("return 'blue'"))
-    for names in (["better"], [], ["worse", "seed"]):
+    for names in (["better"], [], ["better"], ["worse", "seed"], ["seed", "worse"]):
         project.run("heldout", *names)
     assert project.rows("SELECT look, candidate, incumbent, verdict, alpha FROM promotions") == [
         (1, "c001", "c000", "promoted", 0.025),
@@ -201,7 +203,7 @@ def test_a_harness_that_memorised_the_search_split_is_not_promoted(project):
 def test_scores_of_different_studies_are_not_mixed(project):
     project.submit("better", PERFECT)
     done = project.configure(sandbox={"timeout": "9s"}).run("search", "--candidates", 0)
-    assert "The limits changed" in done.stderr
+    assert "The limits changed" in done.stderr and "metaharness submit c001" in done.stderr
     assert project.rows("SELECT name FROM candidates") == [("seed",)]
     assert project.rows("SELECT count(*), count(DISTINCT study) FROM all_episodes") == [(60, 2)]
     project.run("export", "better", "kept")
@@ -268,16 +270,39 @@ def test_an_open_notebook_does_not_stall_a_search(project):
         assert project.value("SELECT count(*) FROM candidates") == 2
 
 
-def test_a_terminal_gets_live_progress(project):
-    project.write("harness/harness.py", harness("import time; time.sleep(0.7)", "return 'red'"))
+def on_a_terminal(project, *arguments):
     ours, theirs = pty.openpty()
-    environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
-    with project.start("search", "--candidates", 0, "--time", "10m", stderr=theirs, env=environment):
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "80"}
+    with project.start(*arguments, stdout=theirs, stderr=theirs, env=environment):
         os.close(theirs)
         screen = b""
         with suppress(OSError):
             while data := os.read(ours, 4096):
                 screen += data
     os.close(ours)
+    return screen
+
+
+def test_a_terminal_gets_live_progress(project):
+    project.write("harness/harness.py", harness("import time; time.sleep(0.7)", "return 'red'"))
+    screen = on_a_terminal(project, "search", "--candidates", 0, "--time", "10m")
     for part in (b"\x1b[2K", b"/20, score 0.", b"spent $0.00", b"left"):
         assert part in screen
+
+
+def test_a_narrow_terminal_crops_nothing(project):
+    project.submit("tuned-1", PERFECT)
+    (row,) = [line for line in on_a_terminal(project, "heldout").splitlines() if line.startswith(b"c001")]
+    assert row.split() == b"c001 tuned-1 1.000 1.000 +0.750 +0.575 to +0.858 0 promoted".split()
+    assert b"commit_sha  " + project.git("rev-parse", "promoted").encode() in on_a_terminal(
+        project, "sql", "FROM candidates"
+    )
+
+
+def test_odd_paths_and_a_closed_pipe(project):
+    project = Project(project.root.rename(project.root.with_name("why? [$HOME] a\\b")))
+    with project.start("search", "--candidates", 0) as search:
+        search.stderr.close()
+        assert "Best on search" in search.stdout.read()
+    assert search.returncode == 0 and (project.state / "archive.duckdb").exists()
+    assert project.json("sql", "-- all\nSELECT count(*) AS n FROM events") == [{"n": 60}]

@@ -11,8 +11,8 @@ from metaharness.tasks.base import normalise
 from metaharness.tasks.splits import split_episodes
 
 
-def split(episodes, ledger=(), seed=0, **sizes):
-    task = SimpleNamespace(episodes=episodes, has_world=False, files=[Path("d")], stratum=lambda e: str(e.target))
+def split(episodes, ledger=(), seed=0, world=False, **sizes):
+    task = SimpleNamespace(episodes=episodes, has_world=world, files=[Path("d")], stratum=lambda e: str(e.target))
     return split_episodes(task, TaskConfig(kind="qa", data="d", split_seed=seed, sizes=sizes), ledger)
 
 
@@ -70,3 +70,9 @@ def test_stated_splits_lose_their_overlap_with_a_notice():
     assert inputs(first, "heldout") == {"row 3", "row 4", "row 5"} and "2 episodes are left out" in first.notices[0]
     second = split(rows("search", [0, 3]) + rows("heldout", [1, 9, 4, 5]), first.placements)
     assert inputs(second, "heldout") == {"row 4", "row 5"}
+
+
+def test_adding_a_world_or_relabelling_moves_nothing():
+    first = split(PLAIN)
+    changed = split([Episode(episode.input, "new") for episode in PLAIN], first.placements, seed=1, world=True)
+    assert inputs(changed, "heldout") == inputs(first, "heldout")

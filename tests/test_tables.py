@@ -33,6 +33,7 @@ def separated(delimiter, rows=EPISODES):
         *(("d.csv", CLEAN.encode(encoding)) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252")),
         *(("d.csv", CLEAN.replace("\n", ending)) for ending in ("\r\n", "\r")),
         *(("d.csv", separated(delimiter)) for delimiter in ";\t|"),
+        ("d.csv", "Tickets export, March 2024\n" + CLEAN),
         ("d.csv", "sep=;\n" + separated(";")),
         ("d.csv", "Tickets,\n\n" + CLEAN + ",\n\n"),
         ("d.csv", CLEAN.replace("text,label", " Text , LABEL")),
@@ -74,3 +75,9 @@ cell = st.text('ab,;|\t"\né ', min_size=1).map(str.strip).filter(bool)
 @given(st.lists(st.tuples(cell, cell), min_size=1), st.sampled_from(",;\t"))
 def test_what_is_written_is_read(tmp_path_factory, rows, delimiter):
     assert read(tmp_path_factory.getbasetemp(), "d.csv", separated(delimiter, rows)) == rows
+
+
+def test_quotes_in_tsv(tmp_path, capsys):
+    assert read(tmp_path, "d.tsv", 'text\tlabel\n"Great" film\tred\n') == [('"Great" film', "red")]
+    read(tmp_path, "d.tsv", 'text\tlabel\n"open\tred\nlost\tred\nsize 15"\tred\n')
+    assert "d.tsv:2: a quoted value here seems to hold whole rows" in capsys.readouterr().out

@@ -44,6 +44,8 @@ HALVING = harness(
         ("classification", "null", None, 0),
         ("qa", "The Nile", '"nile."', 1),
         ("qa", "1,200", 1200.0, 1),
+        ("qa", "\u22121.5e+00", -1.5, 1),
+        ("classification", 1.0, "1", 1),
         ("qa", "-5", "5", 0),
         ("qa", "1.5", "15", 0),
         ("qa", "A", "B", 0),
@@ -127,3 +129,20 @@ def test_continuous_scores_and_a_grader_that_an_answer_trips(python_task):
     python_task.run("heldout")
     assert python_task.rows("SELECT verdict, basis FROM promotions") == [("promoted", "betting")]
     assert "score_range" in python_task.submit("over", harness("return 10 ** 6"), status=2).stderr
+
+
+def test_crashing_does_not_improve_a_metric(python_task):
+    project = python_task.configure(search={"objectives": ["min:asked"]})
+    project.write("harness/harness.py", HALVING)
+    project.submit(
+        "quitter", harness("assert episode.rng.random() < 0.5", "[episode.world.call('above', n=1) for _ in range(5)]")
+    )
+    project.submit("counting", COUNTING)
+    assert project.json("show", "quitter")["metrics"] == {"asked": 5}
+    assert [row["name"] for row in project.json("frontier")] == ["seed"]
+
+
+def test_a_broken_grader_is_not_blamed_on_the_seed(python_task):
+    python_task.write("task.py", GUESSING.replace("return {", "return 1 / 0, {"))
+    error = python_task.run("search", "--candidates", 0, status=2).stderr
+    assert "task.py: " in error and "at line 19: ZeroDivisionError" in error

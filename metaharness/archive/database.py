@@ -1,7 +1,7 @@
 """Builds a DuckDB file from the archive."""
 
-import glob
 import json
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -89,6 +89,9 @@ def build(archive: Archive, path: Path, audience: Audience, *, events: bool = Tr
     splits: tuple[Split, ...] = ("train", "search", "heldout") if audience == "unsealed" else ("train", "search")
     tables = _search_tables(archive, splits) | ({} if audience == "proposer" else _user_tables(archive))
     scripts = {script.stem: script.read_text() for script in bundled("archive").glob("*.sql")}
+    # DuckDB gives ?, *, [ and \\ in a path a meaning, so it reaches the project's files through a link.
+    plain = Layout(path.with_suffix(".link"))
+    plain.root.symlink_to(archive.layout.root)
     with duckdb.connect(path, config={"pandas_analyze_sample": 10**9}) as database:
         database.execute(scripts["tables"])
         for name, rows in tables.items():
@@ -96,7 +99,7 @@ def build(archive: Archive, path: Path, audience: Audience, *, events: bool = Tr
                 database.register("incoming", pd.DataFrame(rows))
                 database.execute(scripts["charges"] if name == "charges" else _insert(name))
         traces = [
-            glob.escape(str(archive.layout.trace(r.study, r.candidate, r.split, r.episode, r.trial)))
+            (str(plain.trace(r.study, r.candidate, r.split, r.episode, r.trial)))
             for key, found in archive.all_results.items()
             if events and key[2] in splits
             for r in found.values()
@@ -109,6 +112,11 @@ def build(archive: Archive, path: Path, audience: Audience, *, events: bool = Tr
             database.execute("CREATE TABLE stored.version AS SELECT ? AS journals", [_version(archive.layout)])
 
 
+def needs_events(query: str) -> bool:
+    """Loading the traces is the slow part, and few queries need them. query_table() can name them in code."""
+    return "events" in query.lower() or "query" in query.lower()
+
+
 def _insert(table: str) -> str:
     return f"INSERT INTO stored.{table} BY NAME FROM incoming"
 
@@ -117,17 +125,19 @@ def publish(archive: Archive) -> None:
     """Replace archive.duckdb by a rename, so that an open notebook neither blocks it nor sees half of it."""
     if _is_current(archive.layout):
         return
-    with tempfile.TemporaryDirectory(dir=archive.layout.root, prefix=".writing-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="metaharness-") as scratch:
         path = Path(scratch, archive.layout.database.name)
         build(archive, path, "user")
-        path.replace(archive.layout.database)
+        partial = archive.layout.root / ".writing-database"
+        shutil.move(path, partial)
+        partial.replace(archive.layout.database)
 
 
 def _is_current(layout: Layout) -> bool:
     try:
         with read_only(layout.database) as database:
             return database.execute("FROM stored.version").fetchone() == (_version(layout),)
-    except duckdb.Error:  # missing, damaged, or open for writing elsewhere
+    except (duckdb.Error, RuntimeError):  # missing, damaged, open for writing elsewhere, or at an odd path
         return False
 
 
@@ -139,6 +149,5 @@ def for_query(layout: Layout, query: str, audience: Audience) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory(prefix="metaharness-") as scratch:
         path = Path(scratch, layout.database.name)
-        # Loading the traces is the slow part, and few queries need them.
-        build(Archive(layout.root), path, audience, events="events" in query.lower())
+        build(Archive(layout.root), path, audience, events=needs_events(query))
         yield path

@@ -81,7 +81,7 @@ class Layout:
             print(f"`metaharness {command}` (process {os.getpid()})", file=lock, flush=True)
             if not (self.root / "format.json").exists():
                 (self.root / "search").mkdir(exist_ok=True)
-                (self.root / "sealed").mkdir(mode=0o700, exist_ok=True)
+                (self.root / "sealed").mkdir(exist_ok=True)
                 write_atomically(self.root / ".gitignore", b"*\n")
                 write_atomically(self.root / "format.json", json.dumps({"version": FORMAT}).encode())
             yield

@@ -3,6 +3,7 @@
 import json
 import resource
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,7 +51,8 @@ def run_query(path: Path, query: str, limit: int | None = None) -> Table:
 
 def _value(value: Json, kind: str) -> Json:
     if value is not None and kind == "JSON":
-        return json.loads(value)
+        with suppress(ValueError):  # DuckDB's JSON is laxer than Python's
+            return json.loads(value)
     return float(value) if value is not None and kind.startswith("DECIMAL") and kind[-1] == ")" else value
 
 

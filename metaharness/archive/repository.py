@@ -27,7 +27,7 @@ class Repository:
                 (path / folder).mkdir(parents=True, exist_ok=True)
             write_atomically(path / "config", b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n")
             write_atomically(path / "HEAD", b"ref: refs/heads/candidate/c000\n")
-        self._repo = Repo(path)
+        self._repo = Repo(path, expand_vars=False)
         self._objects: Any = GitDB(str(path / "objects"))
         self._repo.odb = self._objects  # the default would run git, under the caller's GIT_* variables
 

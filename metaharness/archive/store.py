@@ -159,6 +159,12 @@ class Archive:
         """A candidate by id, by name, or as `seed`, `best` or `promoted`."""
         if not self.study or name in ("seed", "best", "promoted"):
             found: Candidate | None = getattr(self, name)
+            former = [self.candidates[look.winner] for look in self.all_looks.values() if look.winner]
+            if found is None and name == "promoted" and former:
+                problem = (
+                    f"{former[-1].name} ({former[-1].id}) was promoted in an earlier study, and none is in this one"
+                )
+                raise UserError(problem, f"Name it by its id. To score it again: {carry_over(former[-1])}")
             if found is None:
                 step = "heldout" if name == "promoted" else "search"
                 raise UserError(f"there is no {name} candidate yet", f"Run `metaharness {step}`, or name one.")
@@ -261,6 +267,10 @@ class Archive:
             },
         }
         write_atomically(folder / "scores.json", json.dumps(scores, indent=1, ensure_ascii=False).encode())
+
+
+def carry_over(candidate: Candidate) -> str:
+    return f"metaharness export {candidate.id} {candidate.id} && metaharness submit {candidate.id}"
 
 
 def trace_bytes(trace: Trace) -> bytes:

@@ -1,12 +1,16 @@
 """Parse, call, print. Each command imports what it needs, so that --help stays quick."""
 
+import errno
 import os
 import sys
+from pathlib import Path
 
 import typer
 
 from metaharness.cli import reading, running
 from metaharness.errors import MetaharnessError
+
+_BAD_PATH = (errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.EROFS)
 
 app = typer.Typer(
     help="Improve the code around a fixed language model, and prove the gain on held-out episodes.",
@@ -17,7 +21,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in (*running.COMMANDS, *reading.COMMANDS):
-    app.command(_command.__name__.rstrip("_"))(_command)
+    # A query may begin with a -- comment.
+    _settings = {"ignore_unknown_options": _command is reading.sql}
+    app.command(_command.__name__.rstrip("_"), context_settings=_settings)(_command)
 
 
 def _fail(message: str, status: int) -> None:
@@ -28,11 +34,25 @@ def _fail(message: str, status: int) -> None:
 
 
 def main() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the caller
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115 - for the life of the process
+    if garbled := [word for word in sys.argv[1:] if word != word.encode(errors="replace").decode()]:
+        _fail(f"the argument {garbled[0]!r} is not UTF-8 text", 2)
     try:
-        app(prog_name="metaharness")
+        try:
+            app(prog_name="metaharness")
+        finally:
+            sys.stdout.flush()
     except MetaharnessError as error:
         _fail(str(error), error.exit_status)
-    except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
-        _fail(f"{error.filename}: {error.strerror}\nCheck the path and its permissions.", 2)
     except OSError as error:
-        _fail(f"{error.filename or os.curdir}: {error.strerror or error}\nRun the same command again to go on.", 1)
+        from metaharness.report.terminal import silence
+
+        silence(sys.stdout)
+        problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+        if error.errno in _BAD_PATH:
+            _fail(f"{problem}\nCheck the path and its permissions.", 2)
+        if error.errno == errno.EPIPE:
+            sys.exit(1)
+        _fail(f"{problem}\nFinished work is saved; run the same command again to go on.", 1)

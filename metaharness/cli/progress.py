@@ -12,7 +12,7 @@ from rich.text import Text
 
 from metaharness import amounts
 from metaharness.events import Activity, Event, Judged, Notice, Spending
-from metaharness.report.terminal import one_line, safe
+from metaharness.report.terminal import gist, one_line, safe, silence
 
 _QUIET_SECONDS = 15
 
@@ -56,14 +56,19 @@ class Progress:
             self._line(" | ".join(filter(None, [self._doing(), self._totals()])))
 
     def _line(self, text: str, style: str = "") -> None:
-        self._console.print(Text(safe(text), style), soft_wrap=True)
+        if self._live:
+            self._console.print(Text(safe(text), style))
+        else:
+            try:
+                print(safe(text), file=sys.stderr, flush=True)
+            except OSError:  # nobody is listening, which is no reason to stop a search
+                silence(sys.stderr)
         self._shown = time.monotonic()
 
     def _judgement(self, event: Judged) -> str:
         name, totals = f"{event.candidate.id} {event.candidate.name}", event.totals
         if totals is None or totals.score is None:
-            reason = event.standing.reason.splitlines() or [""]
-            return f"{name}: {event.standing.status}: {one_line(reason[-1], 160)}"
+            return f"{name}: {event.standing.status}: {one_line(gist(event.standing.reason), 160)}"
         faults = [f"{n} {what}" for n, what in ((totals.failed, "failed"), (totals.unavailable, "unavailable")) if n]
         line = ", ".join([f"{name}: score {totals.score:.3f}", f"{totals.tokens:,.0f} tokens an episode", *faults])
         return (

@@ -1,6 +1,7 @@
 """The commands that read the archive. They work during a search."""
 
 import csv
+import itertools
 import json
 import math
 import sys
@@ -50,7 +51,7 @@ def _print_json(value: Any) -> None:
 
 def _cell(value: Any) -> str:
     if isinstance(value, list | dict | bool):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return json.dumps(_finite(value), ensure_ascii=False, default=str)
     return "" if value is None else str(value)
 
 
@@ -66,14 +67,18 @@ def sql(
     if form == RowsForm.json:
         names: list[str] = []
         for name in table.columns:  # a join can repeat a name, and an object cannot
-            names.append(f"{name}_{len(names)}" if name in names else name)
+            suffixed = (f"{name}_{n}" for n in itertools.count(1) if f"{name}_{n}" not in [*names, *table.columns])
+            names.append(next(suffixed) if name in names else name)
         _print_json([dict(zip(names, row, strict=True)) for row in table.rows])
     elif form == RowsForm.csv:
         shown = safe if sys.stdout.isatty() else str
         rows = ([shown(_cell(value)) for value in row] for row in [table.columns, *table.rows])
         csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
     else:
-        cells = [[f"{v:.6g}" if isinstance(v, float) else _cell(v) for v in row] for row in table.rows]
+        cells = [
+            [f"{v:.{6 if abs(v) < 1e5 else 15}g}" if isinstance(v, float) else _cell(v) for v in row]
+            for row in table.rows
+        ]
         print_table(table.columns, cells)
 
 

@@ -85,7 +85,10 @@ def init(
             f"{made.sizes['search']:,} search and {made.sizes['heldout']:,} held-out episodes."
         )
     else:
-        raise UserError("init needs either --data or --example", "Try: metaharness init DIR --data tickets.csv")
+        raise UserError(
+            "init needs either --data, with --input and --target if you like, or --example alone",
+            "Try: metaharness init DIR --data tickets.csv",
+        )
     say(f"Made {folder / 'metaharness.toml'}. Next: cd {shlex.quote(str(folder))} && metaharness search")
 
 
@@ -130,12 +133,15 @@ def submit(
 ) -> None:
     """Evaluate a harness folder on every search episode."""
     from metaharness.cli.progress import Progress
+    from metaharness.events import Notice
     from metaharness.project import Project
     from metaharness.report import terminal, views
 
     with Progress() as progress:
         project = Project(Path(), progress)
         candidate = project.submit(folder, name, parent or [], message)
+        if name and candidate.name != name:
+            progress(Notice(f"The name {name!r} is taken or not usable, so this is {candidate.name}."))
     details = views.details(project.archive(), candidate, unseal=False)
     if details["status"] == "invalid":
         raise HarnessError(details["reason"], f"It is archived as {candidate.id}, invalid.", where=folder)

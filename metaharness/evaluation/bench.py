@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
-from metaharness.archive.store import Archive
+from metaharness.archive.store import Archive, carry_over
 from metaharness.config import Config
 from metaharness.events import Listener, Notice
 from metaharness.models.budget import Budget
@@ -13,7 +13,7 @@ from metaharness.records import Json, Split, Standing, Study, digest
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Task
 from metaharness.tasks.splits import Item, Splits
-from metaharness.trees import make_folder, write_atomically
+from metaharness.trees import make_folder, open_to_all, write_atomically
 
 Run = tuple[Item, int]  # an episode and a trial
 
@@ -80,12 +80,10 @@ class Bench(Setting):
         before = archive.study if archive.studies else None
         if before and before.id != study.id:
             changed = " and the ".join(name for name in study.parts if study.parts[name] != before.parts.get(name))
-            self.emit(
-                Notice(
-                    f"The {changed} changed. Earlier scores stay in the all_ views and are not compared with new "
-                    "ones; to score an earlier candidate again, `export` it and `submit` it."
-                )
-            )
+            kept = archive.promoted or archive.best
+            self.emit(Notice(f"The {changed} changed, so earlier scores are set aside. They stay in the all_ views."))
+            if kept and kept != archive.seed:
+                self.emit(Notice(f"To score {kept.name} again: {carry_over(kept)}"))
         if before != study:
             archive.record(study)
         evidence = archive.layout.evidence(study.id)
@@ -98,4 +96,5 @@ class Bench(Setting):
             if archive.status(candidate) == "evaluated" and unfinished:  # episodes or trials were added
                 archive.record(Standing(study=study.id, candidate=candidate.id, status="pending"))
             archive.publish_evidence(candidate)
+        open_to_all(evidence)
         archive.update_promoted_branch()

@@ -81,12 +81,12 @@ class Evaluation:
         rest, started = missing(bench, candidate, "search"), time.monotonic()
         await self._run_all(runner, rest)
         pace = (time.monotonic() - started) / len(rest) if len(rest) * 2 >= self._total else 0.0
-        return self._stand("evaluated", before.reason if before and not again else "", pace)
+        return self._stand("evaluated", before.reason if before and not again else "", runner.build_seconds, pace)
 
-    def _stand(self, status: CandidateStatus, reason: str, pace: float = 0.0) -> Standing:
+    def _stand(self, status: CandidateStatus, reason: str, start: float = 0.0, pace: float = 0.0) -> Standing:
         archive = self._bench.archive
         standing = Standing(
-            study=archive.study.id, candidate=self._candidate.id, status=status, reason=reason, pace=pace
+            study=archive.study.id, candidate=self._candidate.id, status=status, reason=reason, start=start, pace=pace
         )
         archive.record(standing)
         return standing

@@ -12,7 +12,7 @@ from metaharness.evaluation.clock import Clock
 from metaharness.evaluation.concurrency import task_group
 from metaharness.guest.wire import Kind
 from metaharness.models.base import RefusedRequestError, Request, Thread
-from metaharness.records import Cost, Json, Role, Trace, storable
+from metaharness.records import Cost, Json, Role, Trace
 from metaharness.sandboxes.channel import Call, Channel, DiedError, Done, Failure, Job, Log
 from metaharness.tasks.base import Attempt, RefusedActionError
 
@@ -30,6 +30,7 @@ class Recorder:
         self.trace: Trace = []
         self.cost = Cost()
         self.calls = 0
+        self._refusals = 0
 
     async def perform(self, channel: Channel, operation: str, *, fork: bool = False, **arguments: Json) -> Json:
         """Run one operation in the sandbox. Raises HarnessError for whatever the harness does wrong."""
@@ -77,8 +78,8 @@ class Recorder:
 
     async def _ask_model(self, arguments: dict[str, Json]) -> Json:
         self.calls += 1
-        # Set-up has no attempt, and may well read all of the train split; only the budget caps it.
-        if self._attempt and self.calls > self._limits.calls:
+        # Set-up has no attempt, and may well read all of the train split; only its refused calls are capped.
+        if (self.calls if self._attempt else self._refusals) > self._limits.calls:
             raise HarnessError(f"went over the limit of {self._limits.calls} model calls in an episode")
         try:
             if self._bench.gateway is None:
@@ -88,9 +89,10 @@ class Recorder:
                 exchange = await self._bench.gateway.call(request, self._thread, self._role)
                 self.clock.charge(exchange.seconds)
         except (RefusedRequestError, UnavailableError, asyncio.CancelledError) as error:
+            self._refusals += 1
             self.trace.append({"kind": "model", "request": arguments, "error": str(error) or "abandoned"})
             raise
-        self.trace.append(storable(exchange.event()))
+        self.trace.append(exchange.event())
         self.cost += exchange.cost
         self.clock.check()
         if self._attempt and self.cost.tokens > self._limits.tokens:

@@ -2,15 +2,18 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 from metaharness.errors import HarnessError, UnavailableError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.recorder import Recorder
+from metaharness.models.budget import Amounts
 from metaharness.records import Cost, EpisodeStatus, Json, Role, Trace, digest
 from metaharness.sandboxes.base import Launch
 from metaharness.sandboxes.channel import Channel, DiedError, connect
@@ -19,6 +22,7 @@ from metaharness.tasks.splits import Item
 from metaharness.trees import Tree
 
 SMOKE_EPISODES = 5
+_LESSON_TRIES = 3
 
 
 @dataclass
@@ -49,7 +53,8 @@ class Outcome:
 
     def absorb(self, recorder: Recorder) -> None:
         self.trace += recorder.trace
-        self.cost, self.seconds = recorder.cost, round(recorder.clock.elapsed, 4)
+        self.cost += recorder.cost
+        self.seconds = round(self.seconds + recorder.clock.elapsed, 4)
 
     def fail(self, error: HarnessError | UnavailableError, task: Task) -> None:
         assert self.item is not None
@@ -60,6 +65,13 @@ class Outcome:
         else:
             self.status = "timeout" if isinstance(error, TimedOutError) else "error"
             self.grade = task.forfeit(self.item.episode)
+
+
+async def _patiently(step: Callable[[], Awaitable[None]]) -> None:
+    for _ in range(_LESSON_TRIES - 1):
+        with suppress(UnavailableError):
+            return await step()
+    return await step()
 
 
 class Runner:
@@ -75,6 +87,7 @@ class Runner:
         self._broken: HarnessError | None = None
         self._starting = asyncio.Lock()
         self.snapshot = snapshot
+        self.build_seconds = 0.0
 
     async def __aenter__(self) -> Self:
         return self
@@ -84,6 +97,13 @@ class Runner:
 
     async def prepare(self, lessons: Sequence[Item], role: Role, keep: Callable[[Outcome], None]) -> None:
         """Build the harness. If that involved the model or learning, later builds start from a snapshot."""
+        try:
+            await self._prepare(lessons, role, keep)
+        except DiedError:  # as with an episode, only a second death is the harness's own
+            await self._sandboxes.aclose()
+            await self._prepare(lessons, role, keep)
+
+    async def _prepare(self, lessons: Sequence[Item], role: Role, keep: Callable[[Outcome], None]) -> None:
         if self.snapshot is not None:
             await self._shared_channel()
             return
@@ -107,36 +127,44 @@ class Runner:
     async def _teach(
         self, channel: Channel, items: Sequence[Item], role: Role, keep: Callable[[Outcome], None]
     ) -> None:
+        """Learning cannot be resumed half way, so it starts only if it can end, and outlasts passing faults."""
+        self._bench.budget.require(Amounts(episodes=len(items)), role)
         failures = 0
         for number, item in enumerate(items, 1):
             outcome = Outcome(item)
             self._bench.budget.start_episode(role)
             try:
-                await self._play(channel, outcome, role, fork=False)
-            except HarnessError as error:
-                outcome.fail(error, self._bench.task)
-                failures += 1
-            recorder = Recorder(self._bench, role, self._limits.timeout)
-            try:
-                if outcome.status == "timeout" or failures == number == SMOKE_EPISODES or channel.death:
-                    raise HarnessError(f"failed while learning: {outcome.error}")
-                assert outcome.grade is not None
-                feedback = {"score": outcome.grade.score, "target": item.episode.target, **outcome.grade.details}
-                await recorder.perform(channel, "learn", answer=outcome.answer, feedback=feedback)
+                try:
+                    await _patiently(partial(self._play, channel, outcome, role, fork=False))
+                except HarnessError as error:
+                    outcome.fail(error, self._bench.task)
+                    failures += 1
+                    if isinstance(error, DiedError | TimedOutError) or failures == number == SMOKE_EPISODES:
+                        raise type(error)(f"failed while learning: {error}") from None
+                await _patiently(partial(self._give_feedback, channel, outcome, role))
             finally:
-                outcome.trace += recorder.trace
-                outcome.cost += recorder.cost
                 keep(outcome)
+
+    async def _give_feedback(self, channel: Channel, outcome: Outcome, role: Role) -> None:
+        assert outcome.item and outcome.grade
+        feedback = {"score": outcome.grade.score, "target": outcome.item.episode.target, **outcome.grade.details}
+        recorder = Recorder(self._bench, role, self._limits.timeout)
+        try:
+            await recorder.perform(channel, "learn", answer=outcome.answer, feedback=feedback)
+        finally:
+            outcome.absorb(recorder)
 
     @asynccontextmanager
     async def _built(self, recorder: Recorder | None = None, *, shared: bool) -> AsyncIterator[tuple[Channel, bool]]:
         bench = self._bench
         launch = Launch("harness", self._source, jobs=bench.config.search.concurrency if shared else 1)
+        started = time.monotonic()
         async with connect(bench.sandbox, launch) as channel:
             recorder = recorder or Recorder(bench, self._role, self._limits.setup_timeout)
             built = await recorder.perform(
                 channel, "build", train=bench.train, labels=bench.labels, saved=self.snapshot
             )
+            self.build_seconds = time.monotonic() - started
             yield channel, built == {"learns": True}
 
     async def _shared_channel(self) -> Channel:
@@ -148,7 +176,7 @@ class Runner:
                 try:
                     self._shared, _ = await self._sandboxes.enter_async_context(self._built(shared=True))
                 except HarnessError as error:
-                    self._broken = error
+                    self._broken = None if isinstance(error, DiedError) else error
                     raise
             return self._shared
 

@@ -10,13 +10,15 @@ import pickle
 import sys
 import types
 import zlib
+from enum import Enum
 from importlib import import_module
 from typing import Any
 
 from .context import Context
 from .link import RefusedError
 
-_DATA = (list, dict, set, tuple, str, bytes, int, float)
+# Locks, pools and open files hold nothing learned, and importing the module makes them again.
+_REMADE = ("_thread", "threading", "concurrent.", "_io", "typing", "__future__")
 
 
 def _function(code: bytes, module: str, defaults: Any, cells: list[Any]) -> types.FunctionType:
@@ -43,20 +45,29 @@ class _Loader(pickle.Unpickler):
         return self.context
 
 
-def _module_data() -> dict[str, dict[str, Any]]:
-    """The plain global variables of the harness's own modules, where memory is often kept."""
-    source = os.environ["METAHARNESS_SOURCE"]
-    return {
-        name: {key: value for key, value in vars(module).items() if key[:2] != "__" and isinstance(value, _DATA)}
-        for name, module in list(sys.modules.items())
-        if (getattr(module, "__file__", None) or "").startswith(source)
-    }
+def _is_state(name: str, value: Any) -> bool:
+    code = isinstance(value, (type, types.ModuleType, types.BuiltinFunctionType)) or hasattr(type(value), "__get__")
+    return not (code or name.startswith(("__", "_abc_")) or type(value).__module__.startswith(_REMADE))
+
+
+def _shared_state() -> list[tuple[str, str | None, dict[str, Any]]]:
+    """The variables of the harness's own modules and of their classes, where memory is often kept."""
+    found: list[tuple[str, str | None, dict[str, Any]]] = []
+    for name, module in list(sys.modules.items()):
+        if (getattr(module, "__file__", None) or "").startswith(os.environ["METAHARNESS_SOURCE"]):
+            owners: dict[str | None, Any] = {None: module}
+            for key, value in vars(module).items():
+                if isinstance(value, type) and value.__module__ == name and not issubclass(value, Enum):
+                    owners[key] = value
+            for owner_name, owner in owners.items():
+                found.append((name, owner_name, {k: v for k, v in vars(owner).items() if _is_state(k, v)}))
+    return found
 
 
 def save(harness: Any, context: Context) -> str:
     buffer = io.BytesIO()
     try:
-        _Saver(buffer).dump((harness, vars(context), _module_data()))
+        _Saver(buffer).dump((harness, vars(context), _shared_state()))
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
         raise RefusedError(
             f"what the harness learned cannot be saved: {error}. "
@@ -68,8 +79,9 @@ def save(harness: Any, context: Context) -> str:
 def load(saved: str, context: Context) -> Any:
     loader = _Loader(io.BytesIO(zlib.decompress(base64.b64decode(saved))))
     loader.context = context
-    harness, fields, modules = loader.load()
+    harness, fields, shared = loader.load()
     vars(context).update(fields)
-    for name, data in modules.items():
-        vars(import_module(name)).update(data)
+    for module, owner, state in shared:
+        for name, value in state.items():
+            setattr(getattr(import_module(module), owner) if owner else import_module(module), name, value)
     return harness

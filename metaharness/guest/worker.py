@@ -95,7 +95,7 @@ def _explain(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((_GUEST, "<frozen"))
+        if not frame.filename.startswith((_GUEST, "<frozen")) and "/importlib/" not in frame.filename
     ]
     lines = traceback.format_list(frames[-12:]) + traceback.format_exception_only(type(error), error)
     text = "".join(lines).replace(os.environ["METAHARNESS_SOURCE"] + "/", "")

@@ -72,7 +72,7 @@ def run(command: list[str], timeout: float, keep: int, page: int) -> dict[str, A
     try:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     except OSError as error:
-        raise RefusedError(f"cannot start {command[0]!r} in the sandbox: {error.strerror}") from None
+        return {"status": 127, "text": f"{command[0]}: {error.strerror}"}
     assert process.stdout is not None
     deadline, printed, dropped = time.monotonic() + timeout, bytearray(), 0
     while time.monotonic() < deadline:

@@ -20,9 +20,10 @@ class AnthropicModel(HostedModel):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config, "https://api.anthropic.com", "ANTHROPIC_API_KEY")
         # The SDK adds /v1 itself. An explicit timeout also lifts its refusal of long unstreamed requests.
-        self._client = anthropic.AsyncAnthropic(
-            api_key=self.key, base_url=self.url.removesuffix("/v1"), max_retries=0, timeout=config.timeout
-        )
+        with self.without_provider_settings("ANTHROPIC_"):
+            self._client = anthropic.AsyncAnthropic(
+                api_key=self.key, base_url=self.url.removesuffix("/v1"), max_retries=0, timeout=config.timeout
+            )
 
     async def complete(self, request: Request, thread: Thread) -> Reply:
         try:

@@ -13,6 +13,7 @@ from metaharness.records import Charge, Cost, Role, Tick
 
 LIMITS = ("usd", "tokens", "episodes", "time")
 _TICK_SECONDS = 2
+_TICKED = ("smoke", "train")  # these may run an episode many times, and leave one result or none
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ class Budget:
         entries = archive.spend.read()
         charges = archive.charges()
         ticks = [entry for entry in entries if isinstance(entry, Tick)]
-        results = (result for found in archive.all_results.values() for result in found.values())
+        results = (
+            result for found in archive.all_results.values() for result in found.values() if result.split != "train"
+        )
         self._next_id = max((charge.id for charge in charges), default=0) + 1
         self._spent = sum((Amounts.of(charge.cost) for charge in charges), Amounts()) + Amounts(
             episodes=sum(result.score is not None for result in results) + sum(t.episodes for t in ticks),
@@ -80,7 +83,7 @@ class Budget:
 
     def require(self, need: Amounts, role: Role) -> None:
         if limit := self.short_of(need, role):
-            raise BudgetExhaustedError(limit)
+            raise BudgetExhaustedError(limit, kept_back=role != "heldout" and getattr(self.kept, limit) > 0)
 
     async def reserve(self, role: Role, model: str, worst: Cost) -> Charge:
         """Journal a call's worst case, waiting for calls in flight to settle if only they are in the way."""
@@ -113,12 +116,12 @@ class Budget:
     def start_episode(self, role: Role) -> None:
         self.require(Amounts(episodes=1), role)
         self._spent += Amounts(episodes=1)
-        if role == "smoke":
+        if role in _TICKED:
             self._journal.append(Tick(episodes=1))
 
     def refund_episode(self, role: Role) -> None:
         """For an episode that got no score, and so will be run again."""
-        if role != "smoke":
+        if role not in _TICKED:
             self._spent += Amounts(episodes=-1)
 
     @contextmanager

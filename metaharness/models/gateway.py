@@ -1,16 +1,17 @@
 """The only way to a model: it pins it, reserves the cost, retries, prices and records each call."""
 
 import asyncio
+import json
 import random
 import time
 from dataclasses import dataclass
 
 from metaharness.config import ModelConfig
-from metaharness.errors import MetaharnessError, UnavailableError, UserError
-from metaharness.models.base import Model, Reply, Request, Thread, TransientError
+from metaharness.errors import InfrastructureError, MetaharnessError, UnavailableError, UserError
+from metaharness.models.base import Model, Reply, Request, Thread, ToolCall, TransientError
 from metaharness.models.budget import Amounts, Budget
 from metaharness.models.prices import Prices
-from metaharness.records import Cost, Json, Role
+from metaharness.records import Cost, Json, Role, storable
 
 _LONGEST_WAIT = 120
 
@@ -42,6 +43,22 @@ def check_priced(config: ModelConfig, section: str) -> None:
     if not Prices(config).known:
         fix = f"Add price = {{ input = ..., output = ... }} under [{section}], in USD per million tokens."
         raise UserError(f"a dollar budget needs a price for the model {config.name!r}, and none is known", fix)
+
+
+def _storable(reply: Reply) -> Reply:
+    """A model can produce half a character, or a number that overflows. Such arguments are kept as raw text."""
+    calls = []
+    for call in reply.tool_calls:
+        try:
+            arguments = storable(call.arguments, depth=8)  # with room for the trace's own nesting
+        except ValueError:
+            arguments = json.dumps(call.arguments)
+        calls.append(ToolCall(id=storable(call.id), name=storable(call.name), arguments=arguments))
+    try:
+        reasoning = storable(reply.reasoning)
+    except ValueError:
+        reasoning = []
+    return reply.model_copy(update={"text": storable(reply.text), "tool_calls": calls, "reasoning": reasoning})
 
 
 class Gateway:
@@ -82,12 +99,14 @@ class Gateway:
         reservation = await self._budget.reserve(role, self.config.name, worst)
         cost, started = None, time.monotonic()
         try:
-            reply = await self.model.complete(request, thread)
+            reply = _storable(await self.model.complete(request, thread))
             cost = self.prices.cost(reply.usage) if reply.usage else worst
             return reply, cost, time.monotonic() - started
         except MetaharnessError as error:
             if not (isinstance(error, TransientError) and error.billed):
                 cost = Cost()
+            if role == "heldout" and type(error) is InfrastructureError:  # the provider may quote the request
+                raise InfrastructureError(error.problem.partition(": ")[0], error.fix) from None
             raise
         finally:
             self._budget.settle(reservation, cost)

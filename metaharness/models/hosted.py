@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
@@ -32,6 +32,16 @@ class HostedModel:
         if not self.key or not (self.key.isascii() and self.key.isprintable()):
             problem = f"the model {config.name} needs a key, and {self._variable} does not hold one"
             raise UserError(problem, f"Export {self._variable}, or name another variable with `api_key_env`.")
+
+    @contextmanager
+    def without_provider_settings(self, prefix: str) -> Iterator[None]:
+        """The SDKs take account ids and extra headers from the environment; no other server may get them."""
+        names = [] if self.official else [name for name in os.environ if name.startswith(prefix)]
+        hidden = {name: os.environ.pop(name) for name in names}
+        try:
+            yield
+        finally:
+            os.environ.update(hidden)
 
     def input_bound(self, request: Request, thread: Thread) -> int:
         """A token is at least one byte, and a message's JSON is longer than its chat markup."""

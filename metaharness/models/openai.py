@@ -17,7 +17,10 @@ _STOP_REASONS: dict[str, Json] = {"length": "length", "tool_calls": "tool_calls"
 class OpenAIModel(HostedModel):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config, "https://api.openai.com/v1", "OPENAI_API_KEY")
-        self._client = openai.AsyncOpenAI(api_key=self.key, base_url=self.url, max_retries=0, timeout=config.timeout)
+        with self.without_provider_settings("OPENAI_"):
+            self._client = openai.AsyncOpenAI(
+                api_key=self.key, base_url=self.url, max_retries=0, timeout=config.timeout
+            )
         # OpenAI's reasoning models refuse the older name. Other servers may ignore the newer one in
         # silence, which would let a reply outgrow its reservation.
         self._limit_name = "max_completion_tokens" if self.official else "max_tokens"
@@ -67,7 +70,7 @@ def _body(request: Request, thread: Thread) -> dict[str, Json]:
 
 
 def _arguments(text: str) -> dict[str, Json] | str:
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         if isinstance(value := json.loads(text or "{}"), dict):
             return value
     return text

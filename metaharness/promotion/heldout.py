@@ -18,13 +18,18 @@ def _fingerprint(bench: Bench) -> str:
     return digest([(item.id, trial) for item, trial in bench.runs("heldout")])
 
 
-def unfinished_look(bench: Bench) -> Look | None:
-    """The look that an interruption or the budget cut short, if it can still be finished."""
+def last_look(bench: Bench) -> Look | None:
+    """The latest look, unless the episodes or the incumbent have changed since."""
     looks = bench.archive.looks
-    if not looks or looks[-1].verdicts:
-        return None
-    unchanged = (looks[-1].episodes, looks[-1].incumbent) == (_fingerprint(bench), incumbent(bench.archive).id)
-    return looks[-1] if unchanged else None
+    now = _fingerprint(bench), incumbent(bench.archive).id if looks else None
+    return looks[-1] if looks and (looks[-1].episodes, looks[-1].incumbent) == now else None
+
+
+def look_to_complete(bench: Bench) -> Look | None:
+    """The last look, if it is unfinished or lacks unavailable episodes. Filling those in is the same test."""
+    look = last_look(bench)
+    gaps = look and any(totals.unavailable for totals in look.totals.values())
+    return look if look and (gaps or not look.verdicts) else None
 
 
 def open_look(bench: Bench, finalists: Sequence[Candidate]) -> Look:

@@ -57,7 +57,7 @@ def read_proposal(name: str, files: Tree, problem: str = "") -> Proposal:
         manifest = tomllib.loads(files[MANIFEST].data.decode("utf-8-sig")) if MANIFEST in files else {}
     except (ValueError, RecursionError) as error:
         return Proposal(name, tree, problem=problem or f"{MANIFEST} is not valid TOML: {error}")
-    parents, hypothesis = manifest.get("parents", []), manifest.get("hypothesis", "")
+    parents, hypothesis = manifest.get("parents", manifest.get("parent", [])), manifest.get("hypothesis", "")
     parents = [parents] if isinstance(parents, str) else parents
     if not isinstance(parents, list) or not isinstance(hypothesis, str):
         return Proposal(name, tree, problem=problem or f'{MANIFEST} takes parents = ["id"] and hypothesis = "text"')

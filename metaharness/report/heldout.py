@@ -119,7 +119,7 @@ def look_grid(look: Row) -> Grid:
         if "verdict" in entry:
             runner_up = entry["verdict"] == "promoted" and entry["id"] != look["winner"]
             cells += [f"{entry['delta']:+.3f}", f"{entry['low']:+.3f} to {entry['high']:+.3f}", f"{entry['p']:.2g}"]
-            verdict = "promoted (runner-up)" if runner_up else entry["verdict"]
+            verdict = "runner-up" if runner_up else entry["verdict"]
         else:
             cells, verdict = [*cells, "", "", ""], "incumbent"
         rows.append([*cells, f"{entry['tokens']:,.0f}", verdict])
@@ -133,6 +133,8 @@ def look_method(look: Row) -> str:
     return (
         f"Look {look['look']}: a one-sided {tests} on {first['n']} paired units; promoted at p <= "
         f"{first['alpha']:.3g}. The intervals hold together with {coverage:.6g}% confidence."
+        + " A runner-up passed too, with a lower held-out score than the winner."
+        * (sum(finalist["verdict"] == "promoted" for finalist in look["finalists"]) > 1)
     )
 
 
@@ -164,7 +166,9 @@ def _markdown(text: Json) -> str:
 
 def write_report(report: Row, path: Path) -> None:
     suffix = path.suffix.lower()
-    if suffix not in (".html", ".md", ".json") or path.is_dir():
+    if path.is_dir() or path.parent.is_file():
+        raise UserError("cannot be a file", "Name a file in a folder.", where=path)
+    if suffix not in (".html", ".md", ".json"):
         raise UserError("is not a report format", "End the file's name in .html, .md or .json.", where=path)
     if suffix == ".json":
         text = json.dumps(report, indent=2, ensure_ascii=False) + "\n"

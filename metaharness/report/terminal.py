@@ -1,11 +1,14 @@
 """Prints views for people. Text from a harness, a model or a data file is never markup or an escape code."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TextIO
 
 from rich import box
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -15,6 +18,7 @@ from metaharness.report.heldout import look_grid, look_method, show_score, spend
 from metaharness.report.views import Row
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_FOLDED_WIDTH = 18
 _NUMBER = re.compile(r"[-+$]?[\d,.]+(e[-+]?\d+)?|")
 
 
@@ -22,36 +26,54 @@ def safe(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def silence(stream: TextIO) -> None:
+    """Point a stream that cannot be written at nothing, so that Python's own last flush does not fail."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _console() -> Console:
     """A pipe has no width, so nothing that goes into one is wrapped."""
     return Console(highlight=False, width=None if sys.stdout.isatty() else 100_000)
 
 
-def say(text: str = "", style: str = "") -> None:
-    _console().print(Text(safe(text), style), soft_wrap=True)
+def say(text: str = "", style: str = "", *, verbatim: bool = False) -> None:
+    """Prose is wrapped between words; `verbatim` text is left as it is."""
+    _console().print(Text(safe(text), style), soft_wrap=verbatim or not sys.stdout.isatty())
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    """No cell is ever cropped. Long text is folded, and a table that still does not fit is shown row by row."""
+    console, table = _console(), Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    needed = -2
     for index, heading in enumerate(headings):
-        cells = [row[index] for row in rows]
+        cells = [safe(row[index]) for row in rows]
         numeric = any(cells) and all(map(_NUMBER.fullmatch, cells))
-        short = max(map(len, cells), default=0) <= 20
-        table.add_column(
-            Text(safe(heading)),
-            justify="right" if numeric else "left",
-            overflow="fold",
-            no_wrap=short and len(headings) < 10,
-        )
+        width = max(map(cell_len, [heading, *cells]))
+        needed += min(width, _FOLDED_WIDTH) + 2
+        justify: JustifyMethod = "right" if numeric else "left"
+        table.add_column(Text(safe(heading)), justify=justify, overflow="fold", no_wrap=width <= _FOLDED_WIDTH)
+    if needed > console.width:
+        for row in rows:
+            print_facts(zip(headings, row, strict=True))
+            say()
+        return
     for row in rows:
         table.add_row(*(Text(safe(cell)) for cell in row))
-    console = _console()
-    if console.is_terminal:
+    with console.capture() as captured:
         console.print(table)
-    else:
-        with console.capture() as captured:
-            console.print(table)
-        print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_facts(facts: Iterable[tuple[str, str]]) -> None:
+    shown = [(name, value) for name, value in facts if value]
+    width = max((len(name) for name, _ in shown), default=0) + 2
+    for name, value in shown:
+        say(name.ljust(width) + value.replace("\n", "\n" + " " * width))
+
+
+def gist(reason: str) -> str:
+    """The last line of a traceback says the most."""
+    return reason.rpartition("\n")[2]
 
 
 def one_line(text: str, width: int) -> str:
@@ -73,7 +95,7 @@ def print_candidates(rows: list[Row]) -> None:
             [row["id"], row["name"], status, show_score(row["score"]), f"{row['tokens']:,.0f}" if scored else ""]
             + [amounts.show_dollars(row["usd"]) if scored else ""] * priced
             + [f"{row['metrics'][name]:.4g}" if scored and name in row["metrics"] else "" for name in metrics]
-            + [" ".join(row["parents"]), one_line(row["reason"] or row["hypothesis"], 110)]
+            + [" ".join(row["parents"]), one_line(gist(row["reason"]) or row["hypothesis"], 110)]
         )
     print_table(["id", "name", "status", "score", "tokens", *["usd"] * priced, *metrics, "parents", "note"], cells)
 
@@ -101,10 +123,12 @@ def print_details(row: Row, *, episodes: bool) -> None:
         ("commit", row["commit_sha"]),
         ("files", ", ".join(row["files"])),
     ]
-    for name, value in facts:
-        if value:
-            say(f"{name:<11} " + value.replace("\n", "\n" + " " * 12))
-    results = row["results"] if episodes else sorted(row["results"], key=lambda r: r["score"] or 0)[:5]
+    print_facts(facts)
+    results = row["results"]
+    if not episodes:
+        top = max((result["score"] for result in results if result["score"] is not None), default=0)
+        poor = [r for r in results if r["status"] != "ok" or r["score"] < top or top == 0]
+        results = sorted(poor, key=lambda result: result["score"] or 0)[:5]
     if results:
         say("" if episodes else "\nThe lowest scores (--episodes shows all; `metaharness trace` shows one):")
         print_table(["split", "episode", "trial", "status", "score", "answer"], [_result(result) for result in results])
@@ -118,7 +142,7 @@ def _heldout(entry: Row) -> str:
 
 
 def _result(result: Row) -> list[str]:
-    said = result["error"].splitlines()[-1] if result["error"] else as_text(result["answer"])
+    said = gist(result["error"]) or as_text(result["answer"])
     return [
         *(str(result[key]) for key in ("split", "episode", "trial", "status")),
         show_score(result["score"]),
@@ -155,14 +179,19 @@ def print_difference(difference: Row) -> None:
     say("" if difference["files"] else "The files are the same.")
     for change in difference["files"]:
         for line in change["patch"].removesuffix("\n").split("\n"):
-            say(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], ""))
+            say(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], ""), verbatim=True)
 
 
 def print_report(report: Row, *, brief: bool = False) -> None:
     say(report["summary"], "bold")
     for look in report["looks"][: 1 if brief else None]:
         say()
-        print_table(*look_grid(look))
+        headings, rows = look_grid(look)
+        if _console().width < 100:  # the interval says what p does
+            headings, *rows = (
+                [c for c, heading in zip(row, headings, strict=True) if heading != "p"] for row in (headings, *rows)
+            )
+        print_table(headings, rows)
         say(f"\n{look_method(look)}")
     study = report["study"]
     say(f"Model: {study['model'] or 'none'}. Sandbox: {study['sandbox']}.")

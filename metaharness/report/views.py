@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Sequence
 
-from metaharness.archive.store import Archive
+from metaharness.archive.store import Archive, carry_over
 from metaharness.errors import UserError
 from metaharness.records import Candidate, Json, Split, Trace
 from metaharness.search.frontier import frontier
@@ -20,10 +20,12 @@ def _row(archive: Archive, candidate: Candidate) -> Row:
         measured |= dict.fromkeys(("score", "tokens", "usd", "seconds"))
     return {
         **candidate.model_dump(include={"id", "name"}),
-        "status": standing.status if standing else "pending",
+        "status": standing.status if standing else "set aside",
         **measured,
         **candidate.model_dump(mode="json", include={"parents", "hypothesis", "origin", "iteration", "commit_sha"}),
-        "reason": standing.reason if standing else "was evaluated in an earlier study",
+        "reason": standing.reason
+        if standing
+        else f"belongs to an earlier study. To score it again: {carry_over(candidate)}",
         "promoted": candidate == archive.promoted,
     }
 
@@ -71,6 +73,7 @@ def find_trace(archive: Archive, candidate: Candidate, episode: str, trial: int,
     ]
     if len(found) != 1:
         problem = f"{candidate.name} has {len(found) or 'no'} episodes whose id starts with {episode!r}"
+        problem += f" in trial {trial}" if trial else ""
         sealed = "" if unseal else " A held-out episode needs --unseal."
         raise UserError(problem, f"`metaharness show {candidate.id} --episodes` lists them.{sealed}")
     return archive.trace(found[0])

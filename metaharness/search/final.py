@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from metaharness.errors import BudgetExhaustedError, UserError
 from metaharness.evaluation.bench import Bench
 from metaharness.events import Notice
-from metaharness.promotion.heldout import finish_look, incumbent, open_look, unfinished_look
+from metaharness.promotion.heldout import finish_look, incumbent, last_look, look_to_complete, open_look
 from metaharness.records import Candidate
 from metaharness.search.forecast import affordable
 from metaharness.search.frontier import finalists
@@ -13,9 +13,11 @@ from metaharness.search.frontier import finalists
 
 async def judge_frontier(bench: Bench) -> None:
     """Takes no look, and so spends none of the error budget, unless there is a new finalist."""
-    if look := unfinished_look(bench):
+    if look := look_to_complete(bench):
         await finish_look(bench, look)
     wanted = finalists(bench.archive, bench.config.search)
+    if not wanted and look:
+        return
     if not wanted:
         holder = incumbent(bench.archive).name
         bench.emit(Notice(f"No new frontier candidate matches {holder} on search, so held-out was not run."))
@@ -31,14 +33,17 @@ async def judge_frontier(bench: Bench) -> None:
 async def judge_named(bench: Bench, named: Sequence[Candidate]) -> None:
     archive = bench.archive
     chosen = list({candidate.id: candidate for candidate in named if candidate != incumbent(archive)}.values())
+    if not chosen and archive.promoted:
+        bench.emit(Notice(f"{named[0].name} is promoted already."))
+        return
     if not chosen:
         raise UserError(f"{named[0].name} is the incumbent", "Name a candidate to compare with it.")
     for candidate in chosen:
         if archive.status(candidate) != "evaluated":
             fix = "`metaharness list` shows the candidates that are."
             raise UserError(f"{candidate.name} is not evaluated on the search split", fix)
-    look = unfinished_look(bench)
-    if look is None or look.finalists != [candidate.id for candidate in chosen]:
+    look = last_look(bench)  # the same comparison again reveals nothing, so it takes no new look
+    if look is None or set(look.finalists) != {candidate.id for candidate in chosen}:
         if limit := affordable(bench, chosen)[1]:
             raise BudgetExhaustedError(limit)
         look = open_look(bench, chosen)

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
-from metaharness.evaluation.bench import Bench
+from metaharness.errors import UserError
+from metaharness.evaluation.bench import Bench, Setting
 from metaharness.evaluation.evaluator import missing
+from metaharness.evaluation.runner import SMOKE_EPISODES
 from metaharness.models.budget import LIMITS, Amounts
 from metaharness.promotion.heldout import incumbent
 from metaharness.records import Candidate
 from metaharness.search.frontier import finalists
 
 _MARGIN = 1.25  # held-out episodes may cost more than search episodes did
-_START_SECONDS = 2  # to start a sandbox and build the harness
+_CLOSING_SECONDS = 1  # to remove a sandbox, and to decide
 
 
 def per_episode(bench: Bench, candidate: Candidate) -> Amounts:
@@ -20,52 +22,66 @@ def per_episode(bench: Bench, candidate: Candidate) -> Amounts:
     return Amounts(usd=totals.usd or 0, tokens=totals.tokens, episodes=1, time=pace)
 
 
-def _padded(each: Amounts, runs: int) -> Amounts:
-    start = _START_SECONDS if runs else 0
-    return Amounts(each.usd * runs * _MARGIN, each.tokens * runs * _MARGIN, runs, each.time * runs * _MARGIN + start)
+def _cost(bench: Bench, like: Candidate, runs: int, margin: float = 1) -> Amounts:
+    """Of building a candidate like this one, and running it `runs` times."""
+    standing, each = bench.archive.standing(like), per_episode(bench, like) * margin
+    start = (standing.start if standing else 0) * margin + _CLOSING_SECONDS
+    return Amounts(each.usd * runs, each.tokens * runs, runs, each.time * runs + start) if runs else Amounts()
 
 
 def affordable(bench: Bench, candidates: Sequence[Candidate]) -> tuple[list[Candidate], str | None]:
-    """As many of `candidates`, in order, as can meet held-out beside the incumbent; and what stops the rest."""
-    need = Amounts()
-    for index, candidate in enumerate([incumbent(bench.archive), *candidates]):
-        need += per_episode(bench, candidate) * len(missing(bench, candidate, "heldout"))
-        if limit := bench.budget.short_of(need, "heldout"):
-            return list(candidates[: max(0, index - 1)]), limit
-    return list(candidates), None
+    """Those of `candidates` that can meet held-out beside the incumbent, and the limit that stops the others."""
+    need, *costs = (_cost(bench, c, len(missing(bench, c, "heldout"))) for c in (incumbent(bench.archive), *candidates))
+    chosen, obstacle = [], None
+    for candidate, cost in zip(candidates, costs, strict=True):
+        if limit := bench.budget.short_of(need + cost, "heldout"):
+            obstacle = limit
+        else:
+            chosen.append(candidate)
+            need += cost
+    return chosen, obstacle
 
 
 class Forecast:
-    """Made anew whenever a candidate has been judged."""
+    """Made anew whenever a candidate has been judged. A newcomer is taken to be like the best so far."""
 
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         archive = bench.archive
         self._incumbent, *self._finalists = (
-            _padded(per_episode(bench, candidate), len(missing(bench, candidate, "heldout")))
+            _cost(bench, candidate, len(missing(bench, candidate, "heldout")), _MARGIN)
             for candidate in (incumbent(archive), *finalists(archive, bench.config.search))
         )
-        self.typical = per_episode(bench, archive.find("best"))
+        self._typical = archive.find("best")
+        self.evaluation = _cost(bench, self._typical, len(bench.runs("search")))
 
-    @property
-    def evaluation(self) -> Amounts:
-        """One more candidate on the search split."""
-        return self.typical * len(self._bench.runs("search"))
-
-    def heldout(self, newcomer: Amounts) -> Amounts:
-        """The held-out stage, if a candidate whose episodes cost `newcomer` becomes a finalist too."""
+    def keep_back(self, newcomer: Candidate | None = None) -> None:
+        """Set the held-out stage aside, as it will be if the next candidate becomes a finalist too."""
         bench = self._bench
-        contenders = [*self._finalists, _padded(newcomer, len(bench.runs("heldout")))]
+        known = newcomer and len(bench.archive.results(newcomer, "search")) >= SMOKE_EPISODES
+        like = newcomer if newcomer and known else self._typical
+        contenders = [*self._finalists, _cost(bench, like, len(bench.runs("heldout")), _MARGIN)]
         dearest = {
             limit: sum(sorted(getattr(need, limit) for need in contenders)[-bench.config.search.finalists :])
             for limit in LIMITS
         }
-        return self._incumbent + Amounts(**dearest) + bench.budget.headroom
+        bench.budget.kept = self._incumbent + Amounts(**dearest) + bench.budget.headroom
 
     def candidates_left(self) -> tuple[float, str]:
         """How many more evaluations fit beside what is kept back, and the limit that says so."""
         budget, each = self._bench.budget, self.evaluation
-        fits = [
-            (budget.left(limit, "search") / getattr(each, limit), limit) for limit in LIMITS if getattr(each, limit)
-        ]
-        return min(fits)
+        return min((budget.left(name, "search") / getattr(each, name), name) for name in LIMITS if getattr(each, name))
+
+
+def refuse_hopeless_budget(setting: Setting) -> None:
+    limits, search, heldout = setting.budget.limits, len(setting.runs("search")), len(setting.runs("heldout"))
+    least = 2 * (search + heldout)
+    if (
+        limits.episodes is not None
+        and limits.episodes < least
+        and limits.candidates != 0
+        and not setting.archive.proposed
+    ):
+        problem = f"a budget of {limits.episodes} episodes cannot compare even one proposal with the seed"
+        fix = f"Each runs {search} search and {heldout} held-out episodes: allow {least}, or lower `sizes`."
+        raise UserError(problem, fix)

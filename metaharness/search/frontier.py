@@ -1,6 +1,8 @@
 """The Pareto set over the project's objectives, and the finalists taken from it."""
 
+import math
 from collections.abc import Sequence
+from statistics import fmean
 
 from metaharness.archive.store import Archive
 from metaharness.config import MEASURES, SearchConfig
@@ -9,14 +11,23 @@ from metaharness.promotion.heldout import incumbent
 from metaharness.records import Candidate, Totals
 
 
-def _goodness(totals: Totals, objective: str) -> float:
-    """Higher is better. What was not measured is worst."""
+def _goodness(archive: Archive, totals: dict[str, Totals], objective: str) -> dict[str, float]:
+    """Each candidate's standing on one objective. Higher is better, and what was not measured is worst."""
     direction, _, metric = objective.partition(":")
-    if metric:
-        value = totals.metrics.get(metric)
-    else:
-        direction, value = (MEASURES[objective], totals.floor if objective == "score" else getattr(totals, objective))
-    return float("-inf") if value is None else value if direction == "max" else -value
+    sign = 1 if (direction if metric else MEASURES[objective]) == "max" else -1
+    if not metric:
+        measured = {
+            name: getattr(found, "floor" if objective == "score" else objective) for name, found in totals.items()
+        }
+        return {name: -math.inf if value is None else sign * value for name, value in measured.items()}
+    # A failed episode has no metrics. It takes the worst value seen, or crashing would improve the mean.
+    results = {name: archive.results(archive.candidates[name], "search").values() for name in totals}
+    values = {name: [sign * r.metrics[metric] for r in found if metric in r.metrics] for name, found in results.items()}
+    worst = min((value for found in values.values() for value in found), default=0)
+    return {
+        name: fmean(found + [worst] * (totals[name].failed + totals[name].unavailable)) if found else -math.inf
+        for name, found in values.items()
+    }
 
 
 def check_objectives(totals: Totals, objectives: Sequence[str]) -> None:
@@ -30,7 +41,8 @@ def check_objectives(totals: Totals, objectives: Sequence[str]) -> None:
 def frontier(archive: Archive, objectives: Sequence[str]) -> list[Candidate]:
     """The evaluated candidates that no other equals or beats on every objective; best score first."""
     totals = {candidate.id: archive.totals(candidate) for candidate in archive.enrolled("evaluated")}
-    points = {name: [_goodness(found, objective) for objective in objectives] for name, found in totals.items()}
+    columns = [_goodness(archive, totals, objective) for objective in objectives]
+    points = {name: [column[name] for column in columns] for name in totals}
 
     def dominated(point: list[float]) -> bool:
         return any(

@@ -1,6 +1,7 @@
 """From a harness that was handed in to a judged candidate."""
 
 from collections.abc import Callable
+from functools import partial
 
 from metaharness.archive.store import Archive
 from metaharness.errors import UserError
@@ -9,6 +10,7 @@ from metaharness.evaluation.evaluator import Evaluation, missing
 from metaharness.events import Judged
 from metaharness.proposers.base import Proposal
 from metaharness.records import Candidate, CandidateStatus, Draft, Origin
+from metaharness.search.forecast import Forecast
 from metaharness.search.frontier import check_objectives
 from metaharness.trees import Tree
 
@@ -52,7 +54,14 @@ def admit(bench: Bench, draft: Draft, iteration: int | None = None) -> Candidate
     return candidate
 
 
-async def judge(bench: Bench, candidate: Candidate, progressed: Callable[[], None] = lambda: None) -> None:
+async def judge(bench: Bench, candidate: Candidate) -> None:
+    """Evaluate a candidate, as far as the budget goes with held-out kept back for it too."""
+    forecast = Forecast(bench)
+    forecast.keep_back(candidate)
+    await _evaluate(bench, candidate, partial(forecast.keep_back, candidate))
+
+
+async def _evaluate(bench: Bench, candidate: Candidate, progressed: Callable[[], None] = lambda: None) -> None:
     async with bench.budget.deadline("search"):
         await Evaluation(bench, candidate, "search", progressed).on_search()
     _announce(bench, candidate)
@@ -80,9 +89,10 @@ def enrol_seed(bench: Bench, source: Tree) -> Candidate:
 async def judge_seed(bench: Bench, source: Tree) -> None:
     archive, seed = bench.archive, enrol_seed(bench, source)
     if archive.status(seed) != "evaluated" or missing(bench, seed, "search"):
-        await judge(bench, seed)
+        await _evaluate(bench, seed)
     standing = archive.standing(seed)
     if standing and standing.status == "invalid":
-        where = archive.layout.root.parent / bench.config.harness.path
+        blamed = bench.config.task.path or "task.py" if "the grader " in standing.reason else bench.config.harness.path
+        where = archive.layout.root.parent / blamed
         raise UserError(f"the seed {standing.reason}", "Correct it, then run the same command again.", where=where)
     check_objectives(archive.totals(seed), bench.config.search.objectives)

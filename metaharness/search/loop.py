@@ -6,16 +6,16 @@ from metaharness.archive.store import Archive
 from metaharness.errors import BudgetExhaustedError, InfrastructureError, UserError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import missing
-from metaharness.evaluation.runner import SMOKE_EPISODES
 from metaharness.events import Activity, Notice
 from metaharness.proposers.base import Proposer
 from metaharness.proposers.workspace import prepare_workspace, save_notes
 from metaharness.records import Candidate, Draft, Iteration
-from metaharness.search.forecast import Forecast, per_episode
+from metaharness.search.forecast import Forecast
 from metaharness.search.intake import admit, as_draft, judge, judge_seed
 from metaharness.trees import Tree
 
 _BARREN_LIMIT = 3
+_FRUITLESS_LIMIT = 20
 
 
 class Search:
@@ -26,43 +26,39 @@ class Search:
         self._archive = bench.archive
         self._proposer = proposer
         self._barren = 0
+        self._fruitless = 0
 
     async def run(self, seed: Tree) -> str:
         """Returns why the search ended."""
         try:
-            self._refuse_hopeless_budget()
             await judge_seed(self._bench, seed)
             self._warn_of_small_budget()
             await self._finish_unfinished()
             while self._proposals_left() > 0:
                 forecast = self._keep_back()
                 self._bench.budget.require(forecast.evaluation, "search")
+                if self._going_nowhere():
+                    return f"none of the last {_FRUITLESS_LIMIT} proposals could be evaluated"
                 if waiting := _next_draft(self._archive):
                     await self._evaluate(admit(self._bench, *waiting))
                 elif ending := await self._iterate(forecast):
                     return ending
             raise BudgetExhaustedError("candidates")
         except BudgetExhaustedError as stop:
-            return f"the {stop.limit} budget allows no more"
+            return f"the {stop.limit} budget allows no more. It is a total for the project: a larger one continues"
 
     def _proposals_left(self) -> float:
         limit = self._bench.budget.limits.candidates
         return math.inf if limit is None else limit - self._archive.proposed
 
+    def _going_nowhere(self) -> bool:
+        """Invalid and duplicate proposals may cost nothing, so that no other limit would ever be reached."""
+        return self._fruitless >= _FRUITLESS_LIMIT and self._bench.budget.limits.candidates is None
+
     def _keep_back(self) -> Forecast:
         forecast = Forecast(self._bench)
-        self._bench.budget.kept = forecast.heldout(forecast.typical)
+        forecast.keep_back()
         return forecast
-
-    def _refuse_hopeless_budget(self) -> None:
-        bench = self._bench
-        cap, search, heldout = (bench.budget.limits.episodes, len(bench.runs("search")), len(bench.runs("heldout")))
-        if cap is not None and self._proposals_left() > 0 and not self._archive.proposed:
-            least = 2 * (search + heldout)
-            if cap < least:
-                problem = f"a budget of {cap} episodes cannot compare even one proposal with the seed"
-                fix = f"Each runs {search} search and {heldout} held-out episodes: allow {least}, or lower `sizes`."
-                raise UserError(problem, fix)
 
     def _warn_of_small_budget(self) -> None:
         fits, limit = self._keep_back().candidates_left()
@@ -77,15 +73,14 @@ class Search:
                 await self._evaluate(candidate)
 
     async def _evaluate(self, candidate: Candidate) -> None:
-        if self._archive.status(candidate) in ("invalid", "duplicate"):
-            return
-        bench, forecast = self._bench, self._keep_back()
-
-        def keep_back_for_it_too() -> None:
-            if len(self._archive.results(candidate, "search")) >= SMOKE_EPISODES:
-                bench.budget.kept = forecast.heldout(per_episode(bench, candidate))
-
-        await judge(bench, candidate, keep_back_for_it_too)
+        try:
+            if self._archive.status(candidate) in ("pending", "evaluated"):
+                await judge(self._bench, candidate)
+        except BudgetExhaustedError as stop:  # a cheaper candidate may still fit
+            self._bench.emit(
+                Notice(f"{candidate.id} {candidate.name}: pending; the {stop.limit} budget cannot pay for it.")
+            )
+        self._fruitless = 0 if self._archive.status(candidate) == "evaluated" else self._fruitless + 1
 
     async def _iterate(self, forecast: Forecast) -> str | None:
         """Run the proposer once, and put what it made on record. Returns why to stop, if there is a reason."""

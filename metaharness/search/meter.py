@@ -6,7 +6,7 @@ from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import missing
 from metaharness.events import Spending
 from metaharness.models.budget import LIMITS
-from metaharness.promotion.heldout import unfinished_look
+from metaharness.promotion.heldout import last_look
 from metaharness.search.forecast import per_episode
 
 _WARM_UP_SECONDS = 5
@@ -28,7 +28,7 @@ async def keep_time(bench: Bench) -> None:
 
 def _estimates(bench: Bench, first: dict[str, float], elapsed: float) -> list[float]:
     """The seconds until each limit is reached at this command's pace so far, with held-out after it."""
-    if look := unfinished_look(bench):
+    if (look := last_look(bench)) and not look.verdicts:
         runners = [bench.archive.candidates[name] for name in (look.incumbent, *look.finalists)]
         return [sum(per_episode(bench, c).time * len(missing(bench, c, "heldout")) for c in runners)]
     return [

@@ -24,9 +24,11 @@ _DESCRIPTIONS = {
 
 
 def _answer_key(value: Json) -> str | Decimal:
-    text = normalise(as_text(value))
+    text = normalise(as_text(value)).replace("\u2212", "-")
     text = text.strip("\"'`\u201c\u201d\u2018\u2019 ").removesuffix(".").strip("\"'` ") or text
-    if re.fullmatch(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*|0)?(?:\.\d+)?", text) and re.search(r"\d", text):
+    if re.fullmatch(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*|0)?(?:\.\d+)?(?:e[-+]?\d{1,3})?", text) and re.match(
+        r"[-+.]*\d", text
+    ):
         return Decimal(text.replace(",", ""))
     return str(re.sub(r"^(?:the|an?) (?=\w)", "", text))
 
@@ -70,7 +72,7 @@ class LabelledTask:
         self.name = Path(config.data or config.search or "").stem
         self.episodes: list[Episode] = []
         for split, path in paths.items():
-            table = read_table(path)
+            table = read_table(path, [config.input, config.target])
             for notice in table.notices:
                 emit(Notice(notice))
             self.episodes += self._episodes(table, split)
@@ -85,10 +87,16 @@ class LabelledTask:
             values = [value.strip() if isinstance(value := row.get(name), str) else value for name in columns]
             for name, value in zip(columns, values, strict=True):
                 if value in (None, "", []):
-                    raise UserError(f"{name!r} is empty", "Fill it in, or delete the row.", where=where)
+                    raise UserError(
+                        f"{name!r} is {'empty' if name in row else 'missing'}",
+                        "Fill it in, or delete the row.",
+                        where=where,
+                    )
             if config.kind == "classification" and isinstance(values[1], list | dict):
                 fix = 'Give each row one label, or grade it yourself with kind = "python".'
                 raise UserError(f"{columns[1]!r} is not a single label", fix, where=where)
+            if isinstance(values[1], float) and values[1].is_integer():  # 1 and 1.0 are one label
+                values[1] = int(values[1])
             target = as_text(values[1]) if config.kind == "classification" else values[1]
             yield Episode(values[0], target, as_text(values[2]) if config.group else None, split)
 

@@ -25,6 +25,10 @@ from metaharness.tasks.base import Grade, RefusedActionError, TaskUnavailableErr
 class _UserCodeError(Exception):
     """The user's code raised. Only the error's own words travel on: a traceback would quote the grader."""
 
+    def __init__(self, words: str, line: int | None) -> None:
+        super().__init__(words)
+        self.line = line
+
 
 def _plain(value: Json) -> Json:
     if isinstance(value, Mapping):
@@ -56,7 +60,9 @@ class _Attempt:
                 except (ConnectionError, TimeoutError) as error:
                     future.set_exception(TaskUnavailableError(f"{self._task.path.name} raised {error!r}"))
                 except BaseException as error:  # noqa: BLE001 - handed to the caller
-                    future.set_exception(_UserCodeError(f"{type(error).__name__}: {error}"[:2000]))
+                    future.set_exception(
+                        _UserCodeError(f"{type(error).__name__}: {error}"[:2000], _line(error, self._task.path))
+                    )
         if callable(close := getattr(self._world, "close", None)):
             close()
 
@@ -93,7 +99,7 @@ class _Attempt:
         try:
             grade: Grade = await self._call(lambda: self._task.read_grade(self._task.module.grade(*arguments)))
         except _UserCodeError as error:
-            raise HarnessError(f"the grader failed on this answer: {error}") from None
+            raise HarnessError(f"the grader failed on this answer, at line {error.line}: {error}") from None
         return grade
 
     def close(self) -> None:
@@ -137,6 +143,7 @@ class PythonTask:
                 function = None
             if function is None or inspect.iscoroutinefunction(function):
                 fix = f"Define it as: def {name}({', '.join(parameters)})"
+                fix += ". It gets `world` only if there is a class World." * (name == "grade" and not self.has_world)
                 raise UserError(f"has no suitable function `{name}`", fix, where=self.path)
 
     def _read_episodes(self) -> list[Episode]:
@@ -210,8 +217,12 @@ def _import(path: Path) -> tuple[ModuleType, list[Path]]:
     return module, [file for file in files if file.is_relative_to(folder) and "site-packages" not in file.parts]
 
 
-def _placed(error: BaseException, path: Path) -> UserError:
+def _line(error: BaseException, path: Path) -> int | None:
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-    line = lines[-1] if lines else getattr(error, "lineno", None)
+    return lines[-1] if lines else getattr(error, "lineno", None)
+
+
+def _placed(error: BaseException, path: Path) -> UserError:
+    line = _line(error, path)
     problem = f"{type(error).__name__}: {getattr(error, 'msg', error)}"
     return UserError(problem, "Correct the task file.", where=f"{path}:{line}" if line else path)

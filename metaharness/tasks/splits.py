@@ -16,7 +16,7 @@ MIN_UNITS = 2
 
 @dataclass(frozen=True)
 class Item:
-    """An episode in its split. `id` hashes its content, `key` what a harness can see, `unit` its group."""
+    """An episode in its split. `id` hashes its content, `key` seeds its rng, `unit` is its group."""
 
     episode: Episode
     id: str
@@ -43,18 +43,23 @@ def _identifier(episode: Episode) -> str:
     return digest(episode.input, episode.target, episode.group)[:12]
 
 
-def _keys(item: Item) -> list[str]:
-    group = item.episode.group
-    return [item.key] if group is None else [item.key, digest("group", normalise(group))]
+def _keys(task: Task, episode: Episode, one_input: bool) -> list[str]:
+    """What ties an episode to others and to the ledger. The first is its own."""
+    keys = [] if one_input else [digest(normalise(episode.input))]
+    if task.has_world:
+        keys.insert(0, digest(normalise(episode.input), episode.target))
+    return keys if episode.group is None else [*keys, digest("group", normalise(episode.group))]
 
 
 def _units(task: Task) -> list[_Unit]:
-    items = {}
-    for episode in task.episodes:
-        # With a world, the input is only a part of the problem: the world is made from the target.
-        key = digest(normalise(episode.input), *([episode.target] if task.has_world else []))
-        identifier = _identifier(episode)
-        items[identifier, episode.split] = Item(episode, identifier, key, key)
+    # Where all worlds have the same input it is an instruction, and the target is what tells them apart.
+    one_input = task.has_world and len({digest(normalise(episode.input)) for episode in task.episodes}) == 1
+    distinct = {(_identifier(episode), episode.split): episode for episode in task.episodes}
+    tied = [
+        (Item(episode, identifier, keys[0], keys[0]), keys)
+        for (identifier, _), episode in sorted(distinct.items(), key=lambda pair: pair[0][0])
+        for keys in [_keys(task, episode, one_input)]
+    ]
     parents: dict[str, str] = {}
 
     def root(key: str) -> str:
@@ -63,13 +68,14 @@ def _units(task: Task) -> list[_Unit]:
             key = parents[key]
         return key
 
-    for item in items.values():
-        low, *rest = sorted({root(key) for key in _keys(item)})
+    for _, keys in tied:
+        low, *rest = sorted(set(map(root, keys)))
         parents.update(dict.fromkeys(rest, low))
-    members = defaultdict(list)
-    for item in sorted(items.values(), key=lambda item: item.id):
-        members[root(item.key)].append(replace(item, unit=root(item.key)[:12]))
-    return [_Unit(found, {key for item in found for key in _keys(item)}) for found in members.values()]
+    units: dict[str, _Unit] = defaultdict(lambda: _Unit([], set()))
+    for item, keys in tied:
+        units[root(item.key)].items.append(replace(item, unit=root(item.key)[:12]))
+        units[root(item.key)].keys.update(keys)
+    return list(units.values())
 
 
 def _targets(sizes: Sizes, total: int) -> dict[Split, int]:

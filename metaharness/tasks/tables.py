@@ -6,7 +6,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +23,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _RESAVE = "Save it as CSV or JSONL, in UTF-8."
+_Record = tuple[int, list[str]]
 Row = tuple[int, dict[str, Json]]  # the line that it starts on, and its values
 
 
@@ -46,11 +47,12 @@ def _column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", normalise(name))
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path, expected: Collection[str]) -> Table:
+    """`expected` are names that the header may have; they tell it from a title above it."""
     notices: list[str] = []
     text = _decode(path, notices)
     is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*\{\s*"', text)
-    rows = _json_rows(path, text) if is_json else _csv_rows(path, text, notices)
+    rows = _json_rows(path, text) if is_json else _csv_rows(path, text, expected, notices)
     if not rows:
         raise UserError("has no rows", "Put one episode in each row, below a header if it is CSV.", where=path)
     return Table(path, list(dict.fromkeys(name for _, row in rows for name in row)), rows, notices)
@@ -58,15 +60,15 @@ def read_table(path: Path) -> Table:
 
 def _decode(path: Path, notices: list[str]) -> str:
     if not path.is_file():
-        raise UserError("no such file", "Check the path.", where=path)
+        raise UserError("is not a plain file" if path.exists() else "no such file", "Check the path.", where=path)
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"is larger than {MAX_BYTES >> 30} GB", "Use a sample of it.", where=path)
     data = path.read_bytes()
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
-    if data.startswith((b"PK\x03\x04", b"PAR1", b"\x1f\x8b", b"\xd0\xcf")) or (
-        encoding.startswith("utf-8") and b"\0" in data
-    ):
+    if data.startswith((b"PK\x03\x04", b"PAR1", b"\x1f\x8b", b"\xd0\xcf")):
         raise UserError("is a spreadsheet, an archive or other binary data", _RESAVE, where=path)
+    if encoding.startswith("utf-8") and (at := data.find(b"\0")) >= 0:
+        raise UserError("has a NUL byte", _RESAVE, where=f"{path}:{len(data[: at + 1].splitlines())}")
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -110,9 +112,10 @@ def _unique_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     return dict(pairs)
 
 
-def _records(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+def _records(path: Path, text: str, delimiter: str, *, strict: bool, quoted: bool = True) -> Iterator[_Record]:
     csv.field_size_limit(MAX_BYTES)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict, skipinitialspace=True)
+    quoting: Json = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
@@ -124,24 +127,54 @@ def _records(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator
         raise UserError(f"has a stray quote ({error})", fix, where=f"{path}:{line}") from None
 
 
-def _shape(path: Path, text: str, delimiter: str) -> tuple[float, int]:
-    """The share of the first rows that have the commonest width, and that width."""
+def _regularity(path: Path, text: str, delimiter: str) -> float:
+    """The share of the first rows that have the commonest width; 0 if that is one cell."""
     widths = Counter(len(cells) for _, cells in _records(path, text[:200_000], delimiter, strict=False))
     width, count = max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
-    return (count / widths.total(), width) if width > 1 else (0, width)
+    return count / widths.total() if width > 1 else 0
 
 
-def _csv_rows(path: Path, text: str, notices: list[str]) -> list[Row]:
+def _split(path: Path, text: str, delimiter: str) -> list[_Record]:
+    try:
+        return list(_records(path, text, delimiter, strict=True))
+    except UserError:
+        bare = list(_records(path, text, delimiter, strict=True, quoted=False))
+        if delimiter == "\t" and len({len(cells) for _, cells in bare}) == 1:  # most TSV has no quoting at all
+            return bare
+        raise
+
+
+def _header_index(records: list[_Record], expected: Collection[str]) -> int:
+    """The first row with the most expected names; or else the first that fills more than a title's one cell."""
+    wanted = set(map(_column_key, expected))
+    named = [len(wanted & set(map(_column_key, cells))) * (len(cells) > 1) for _, cells in records[:20]]
+    if max(named) > 1:
+        return named.index(max(named))
+    return next((index for index, (_, cells) in enumerate(records) if any(cells[1:])), 0)
+
+
+def _swallower(records: list[_Record], delimiter: str) -> int | None:
+    """The line of a value whose inner lines look like rows, as they do after a quote that was left open."""
+    columns = {(index, cell) for _, cells in records for index, cell in enumerate(cells) if cell}
+    for line, cells in records:
+        for inner in (part.split(delimiter) for cell in cells if "\n" in cell for part in cell.split("\n")):
+            if len(inner) == len(cells) > 1 and not columns.isdisjoint(enumerate(inner)):
+                return line
+    return None
+
+
+def _csv_rows(path: Path, text: str, expected: Collection[str], notices: list[str]) -> list[Row]:
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's own hint
         delimiter, text = declared[1], text[declared.end() - 1 :]
-    else:
-        delimiter = max(",\t;|", key=lambda candidate: _shape(path, text, candidate)[0])
-    records = list(_records(path, text, delimiter, strict=True))
-    start = 0
-    if _shape(path, text, delimiter)[1] > 1:  # a title fills one cell; a header, at least two
-        start = next((i for i, (_, cells) in enumerate(records) if sum(map(bool, cells)) > 1), 0)
+    else:  # the comma last, since a tie means that it is only punctuation
+        shares = {candidate: _regularity(path, text, candidate) for candidate in "\t;|,"}
+        delimiter = max(shares, key=shares.__getitem__) if any(shares.values()) else ","
+    records = _split(path, text, delimiter)
     if not records:
         return []
+    if line := _swallower(records, delimiter):
+        notices.append(f"{path.name}:{line}: a quoted value here seems to hold whole rows. Is a quote left open?")
+    start = _header_index(records, expected)
     header_line, header = records[start]
     if start:
         notices.append(f"{path.name}: line {header_line} was taken as the header, and what is above it as a title.")

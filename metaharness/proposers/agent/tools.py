@@ -158,7 +158,7 @@ class Toolbox:
 
     async def _query(self, query: str) -> str:
         """Against a database that has never held anything but the search side."""
-        events = "events" in query.lower()
+        events = database.needs_events(query)
         path = Path(self._scratch.name, "with_events.duckdb" if events else "archive.duckdb")
         if not path.exists():
             await asyncio.to_thread(database.build, self._bench.archive, path, "proposer", events=events)
