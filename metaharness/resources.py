@@ -1,6 +1,8 @@
-"""Finds the files that ship beside the code, and the cache."""
+"""What the code takes from its surroundings: the files that ship with it, the cache, the environment."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -36,3 +38,13 @@ def cache_folder(name: str) -> Path:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "metaharness" / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@contextmanager
+def without_variables(prefix: str) -> Iterator[None]:
+    """Hide environment variables from a library that offers no other way to ignore them."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(prefix)}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)

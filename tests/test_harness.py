@@ -170,7 +170,11 @@ def test_memory_in_classes_and_modules_is_kept_too(project):
 
 
 def test_one_death_is_forgiven_but_its_calls_are_counted(project, serve, tmp_path):
-    once = f"def first(name):\n    path = pathlib.Path({str(tmp_path)!r}, name)\n    return not path.exists() and not path.touch()"
+    once = f"""
+def first(name):
+    path = pathlib.Path({str(tmp_path)!r}, name)
+    return not path.exists() and not path.touch()
+"""
     source = harness(
         "if first(episode.input): self.ctx.model('paid for'), os._exit(0)",
         "return 'red'",

@@ -250,6 +250,14 @@ def test_a_dockerfile_beside_the_data_cannot_copy_it(project, image):
     assert "a folder of its own" in project.run("search", "--candidates", 0, status=2).stderr
 
 
+def test_an_image_that_cannot_be_pulled_is_named(project, image):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        name = f"127.0.0.1:{closed.getsockname()[1]}/absent:1"
+        done = project.configure(sandbox={"kind": "docker", "image": name}).run("search", "--candidates", 0, status=1)
+    assert f"the image {name} is not here and cannot be pulled" in done.stderr and not project.state.exists()
+
+
 def test_auto_takes_bubblewrap_without_docker(project, bubblewrap, no_docker):
     done = project.configure(sandbox={"kind": "auto"}).run("search", "--candidates", 0)
     assert "Using bubblewrap" in done.stderr

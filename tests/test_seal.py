@@ -115,7 +115,7 @@ def test_the_agents_tools_find_nothing_after_heldout(marked, bubblewrap, serve):
     calls += [("run", {"command": "cp -r archive/candidates/c001/source proposals/p; echo >> proposals/p/harness.py"})]
     calls += [
         ("smoke", {"name": "p", "episodes": [sealed]}),
-        ("grep", {"pattern": "(?i)zebra|promot|verdict", "path": "."}),
+        ("grep", {"pattern": "(?i)zebra|verdict|winner|incumbent", "path": "."}),
     ]
     mind = serve(lambda asked: Say(calls=calls) if asked.step == 0 else "Done.")
     marked.configure(proposer={"kind": "agent", "model": mind.settings()}).run("search", "--candidates", 1)

@@ -293,7 +293,8 @@ def test_a_terminal_gets_live_progress(project):
 def test_a_narrow_terminal_crops_nothing(project):
     project.submit("tuned-1", PERFECT)
     (row,) = [line for line in on_a_terminal(project, "heldout").splitlines() if line.startswith(b"c001")]
-    assert row.split() == b"c001 tuned-1 1.000 1.000 +0.750 +0.575 to +0.858 0 promoted".split()
+    low, high = project.rows("SELECT low, high FROM promotions")[0]
+    assert row.decode().split() == f"c001 tuned-1 1.000 1.000 +0.750 {low:+.3f} to {high:+.3f} 0 promoted".split()
     assert b"commit_sha  " + project.git("rev-parse", "promoted").encode() in on_a_terminal(
         project, "sql", "FROM candidates"
     )

@@ -6,6 +6,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+from metaharness.resources import without_variables
 from metaharness.trees import File, Tree, write_atomically
 
 # Otherwise GitPython refuses to be imported on a machine that has no git program.
@@ -27,7 +28,8 @@ class Repository:
                 (path / folder).mkdir(parents=True, exist_ok=True)
             write_atomically(path / "config", b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n")
             write_atomically(path / "HEAD", b"ref: refs/heads/candidate/c000\n")
-        self._repo = Repo(path, expand_vars=False)
+        with without_variables("GIT_"):
+            self._repo = Repo(path, expand_vars=False)
         self._objects: Any = GitDB(str(path / "objects"))
         self._repo.odb = self._objects  # the default would run git, under the caller's GIT_* variables
 

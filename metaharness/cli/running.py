@@ -1,6 +1,8 @@
 """The commands that make a project or add to its archive."""
 
 import shlex
+import shutil
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 Folder = Annotated[Path, Argument(metavar="DIR", show_default=False)]
 
 _NEXT_STEPS = """
-Look around:
+Look around:{activate}
   cd {folder}
   metaharness list
   metaharness diff seed {winner}
@@ -58,9 +60,10 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("metaharness-
         project = Project(folder, progress)
         project.search(project.limits())
     _print_outcome(project)
-    say(
-        _NEXT_STEPS.format(folder=shlex.quote(str(folder)), winner="promoted" if project.archive().promoted else "best")
-    )
+    script = Path(sys.prefix, "bin/activate")
+    activate = f"\n  . {shlex.quote(str(script))}" if script.exists() and not shutil.which("metaharness") else ""
+    winner = "promoted" if project.archive().promoted else "best"
+    say(_NEXT_STEPS.format(activate=activate, folder=shlex.quote(str(folder)), winner=winner), verbatim=True)
 
 
 def init(

@@ -2,14 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from metaharness.config import ModelConfig
 from metaharness.errors import InfrastructureError, MetaharnessError, UserError
 from metaharness.models.base import RefusedRequestError, Request, Thread, TransientError
+from metaharness.resources import without_variables
 
 _NO_KEY = "no-key"
 _TEMPLATE_TOKENS = 64  # a chat template's own text, such as a default system prompt
@@ -33,15 +34,9 @@ class HostedModel:
             problem = f"the model {config.name} needs a key, and {self._variable} does not hold one"
             raise UserError(problem, f"Export {self._variable}, or name another variable with `api_key_env`.")
 
-    @contextmanager
-    def without_provider_settings(self, prefix: str) -> Iterator[None]:
+    def without_provider_settings(self, prefix: str) -> AbstractContextManager[None]:
         """The SDKs take account ids and extra headers from the environment; no other server may get them."""
-        names = [] if self.official else [name for name in os.environ if name.startswith(prefix)]
-        hidden = {name: os.environ.pop(name) for name in names}
-        try:
-            yield
-        finally:
-            os.environ.update(hidden)
+        return nullcontext() if self.official else without_variables(prefix)
 
     def input_bound(self, request: Request, thread: Thread) -> int:
         """A token is at least one byte, and a message's JSON is longer than its chat markup."""

@@ -27,6 +27,7 @@ class Search:
         self._proposer = proposer
         self._barren = 0
         self._fruitless = 0
+        self._proposer_stopped: BudgetExhaustedError | None = None
 
     async def run(self, seed: Tree) -> str:
         """Returns why the search ended."""
@@ -41,6 +42,8 @@ class Search:
                     return f"none of the last {_FRUITLESS_LIMIT} proposals could be evaluated"
                 if waiting := _next_draft(self._archive):
                     await self._evaluate(admit(self._bench, *waiting))
+                elif self._proposer_stopped:
+                    raise self._proposer_stopped
                 elif ending := await self._iterate(forecast):
                     return ending
             raise BudgetExhaustedError("candidates")
@@ -106,8 +109,9 @@ class Search:
             )
         )
         self._barren = 0 if harvest.proposals else self._barren + 1
-        if isinstance(harvest.failure, BudgetExhaustedError) and not harvest.proposals:
-            raise harvest.failure
+        if isinstance(harvest.failure, BudgetExhaustedError):
+            self._proposer_stopped = harvest.failure
+            return None
         if isinstance(harvest.failure, InfrastructureError | UserError):
             raise harvest.failure
         if harvest.failure:
