@@ -2,6 +2,8 @@
 
 python evals/classification.py DIR                        the demo
 python evals/classification.py DIR --data banking77/train.csv [--image IMAGE]
+
+It needs Docker or bubblewrap.
 """
 
 import argparse

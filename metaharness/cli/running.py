@@ -22,17 +22,18 @@ Look around:{activate}
   metaharness diff seed {winner}
   metaharness report --output report.html
 
-The tuner only turns knobs. To switch to a coding agent, which reads the traces and writes new
-code, make [proposer] in metaharness.toml read:
+The tuner only turns knobs. To switch to a coding agent, which reads the traces
+and writes new code, make [proposer] in metaharness.toml read:
 
   [proposer]
   kind = "agent"
 
   [proposer.model]
-  provider = "anthropic"   # or "openai", with a base_url for any compatible server
+  provider = "anthropic"   # or "openai", for any compatible server
   name = "claude-sonnet-5-5"
 
-Then export ANTHROPIC_API_KEY and run: metaharness search --candidates 20 --usd 10"""
+Then export ANTHROPIC_API_KEY and run:
+  metaharness search --candidates 20 --usd 10"""
 
 
 def _print_outcome(project: "Project") -> None:
