@@ -256,6 +256,8 @@ def _explain(error: ValidationError, path: Path, text: str) -> UserError:
             break
         section = inner
     name, where = ".".join(keys), f"{path}:{_line_of(keys, text)}"
+    if name == "harness.command":
+        return UserError("this release runs no command as a harness", "Call it from a harness.py.", where=where)
     if first["type"] == "extra_forbidden":
         homes = [
             f"[{key}]"

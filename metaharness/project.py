@@ -83,8 +83,8 @@ class Project:
                 mind = await open_model(agent, self.root, self._emit) if agent else None
                 if mind:
                     stack.push_async_callback(mind.close)
-                session = self._bench("search", task, limits, foreign_code=settings.kind != "tuner")
-                bench = await stack.enter_async_context(session)
+                opening = self._bench("search", task, limits, foreign_code=settings.kind != "tuner")
+                bench = await stack.enter_async_context(opening)
                 proposer: Proposer = Tuner(self.config.search.seed)
                 if agent and mind:
                     proposer = Agent(bench, Gateway(agent, mind, bench.budget))

@@ -65,6 +65,12 @@ def test_a_tool_conversation(use, serve, dialect):
     assert sum(charge.cost.input_tokens for charge in use.charges()) == server.input_tokens
 
 
+def test_a_long_reply_may_be_asked_for_without_streaming(use, serve):
+    server, request = serve(lambda asked: "hi"), HELLO.model_copy(update={"max_tokens": 64_000})
+    use(server.settings("anthropic", max_tokens=64_000), lambda gateway: gateway.call(request, Thread(), "search"))
+    assert server.asked[0].body["max_tokens"] == 64_000
+
+
 @both
 def test_cached_tokens_are_counted_and_priced(use, serve, dialect):
     server = serve(lambda asked: Say("hi", cached=100, written=20))

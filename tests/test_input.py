@@ -30,6 +30,7 @@ TASK = '[task]\nkind = "qa"\ndata = "d.csv"\n'
         (TASK + "sizes = { search = 1.5 }", ":4: `task.sizes.search`"),
         (TASK + '[model]\nprovider = "openai"\nname = "m"\nbase_url = "http://127.0.0.1:PORT"', "not an address"),
         (TASK + "[budget]\ntimeout = 5", "It belongs under [model] or [proposer] or [sandbox]"),
+        (TASK + '[harness]\ncommand = ["a"]', ":5: this release runs no command"),
         (TASK + "[task]", "Give each section and each setting once"),
         (TASK + "input = text", "(at line 4"),
         ('[task]\nkind = "qa"', "no episodes are named"),

@@ -50,6 +50,7 @@ def test_search_archive_heldout_promote(project, sandbox, serve, tmp_path):
     project.git("fsck", "--strict")
     with duckdb.connect(project.state / "archive.duckdb", read_only=True) as database:
         found = {view: database.execute(f"SELECT {columns} FROM {view}").fetchall() for view, columns in VIEWS.items()}
+        assert "v1.0.0" in str(database.execute("SELECT tags FROM duckdb_databases()").fetchall()), "for old clients"
     assert [row[:3] for row in found["promotions"]] == [("c001", "c000", "promoted")]
     assert (len(found["episodes"]), len(found["events"])) == (40, 160)
     assert sum(row[4] for row in found["spend"]) == pytest.approx((model.input_tokens + 5 * model.output_tokens) / 1e6)

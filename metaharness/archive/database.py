@@ -19,6 +19,10 @@ from metaharness.resources import bundled
 # A proposer gets the search side; a user also held-out totals; `unsealed` the held-out episodes too.
 Audience = Literal["proposer", "user", "unsealed"]
 Rows = list[dict[str, Json]]
+_BUILDING: dict[str, Json] = {
+    "storage_compatibility_version": "v1.0.0",  # so that older clients open the file too
+    "pandas_analyze_sample": 10**9,  # a column's type is not guessed from its first, perhaps empty, values
+}
 
 
 def _version(layout: Layout) -> str:
@@ -92,7 +96,7 @@ def build(archive: Archive, path: Path, audience: Audience, *, events: bool = Tr
     # DuckDB gives ?, *, [ and \\ in a path a meaning, so it reaches the project's files through a link.
     plain = Layout(path.with_suffix(".link"))
     plain.root.symlink_to(archive.layout.root)
-    with duckdb.connect(path, config={"pandas_analyze_sample": 10**9}) as database:
+    with duckdb.connect(path, config=_BUILDING) as database:
         database.execute(scripts["tables"])
         for name, rows in tables.items():
             if rows:

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 if TYPE_CHECKING:
+    from metaharness.archive.store import Archive
     from metaharness.project import Project
+    from metaharness.records import Candidate
 
 
 class Form(StrEnum):
@@ -35,6 +37,14 @@ def _project() -> "Project":
     from metaharness.project import Project
 
     return Project(Path())
+
+
+def _find(name: str, unsealing: str | None) -> "tuple[Archive, Candidate]":
+    archive = _project().archive()
+    candidate = archive.find(name)
+    if unsealing:
+        archive.unseal(unsealing)
+    return archive, candidate
 
 
 def _finite(value: Any) -> Any:
@@ -109,10 +119,7 @@ def show(
     """Show one candidate."""
     from metaharness.report import terminal, views
 
-    archive = _project().archive()
-    candidate = archive.find(name)
-    if unseal:
-        archive.unseal(f"show {candidate.id}")
+    archive, candidate = _find(name, unsealing=f"show {name}" if unseal else None)
     details = views.details(archive, candidate, unseal=unseal)
     if form == Form.json:
         _print_json(details)
@@ -130,10 +137,7 @@ def trace(
     """Show what a candidate did on one episode."""
     from metaharness.report import terminal, views
 
-    archive = _project().archive()
-    candidate = archive.find(name)
-    if unseal:
-        archive.unseal(f"trace {candidate.id} {episode}")
+    archive, candidate = _find(name, unsealing=f"trace {name} {episode}" if unseal else None)
     events = views.find_trace(archive, candidate, episode, trial, unseal=unseal)
     (_print_json if form == Form.json else terminal.print_trace)(events)
 

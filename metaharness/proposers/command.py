@@ -49,9 +49,10 @@ class CommandProposer:
         arguments = {"command": config.command, "timeout": config.timeout * 0.98, "keep": keep, "page": 2 * keep}
         done = await room.use("run", arguments, timeout=config.timeout)
         room.record({"kind": "output", "text": done.text, "status": done.status})
+        said = done.text.strip().rpartition("\n")[2][-400:]  # the transcript has the rest
         if done.status == _NOT_FOUND:
             fix = "Of your files, the sandbox has only those named in `command` or `files` under [proposer]."
-            raise UserError(f"the proposer's command cannot be run: {done.text.strip()[-400:]}", fix)
+            raise UserError(f"the proposer's command cannot be run: {said}", fix)
         if done.status != 0:
             ending = "timed out" if done.status is None else f"exited with status {done.status}"
-            raise HarnessError(f"the proposer's command {ending}: {done.text.strip()[-400:]}")
+            raise HarnessError(f"the proposer's command {ending}: {said}")
