@@ -24,10 +24,11 @@ class AnthropicModel(HostedModel):
             self._client = anthropic.AsyncAnthropic(
                 api_key=self.key, base_url=self.url.removesuffix("/v1"), max_retries=0, timeout=config.timeout
             )
+        self._messages = self._client.messages  # a slow import, which no episode's clock should pay for
 
     async def complete(self, request: Request, thread: Thread) -> Reply:
         try:
-            return _reply(await self._client.messages.create(model=self.config.name, **_body(request, thread)))
+            return _reply(await self._messages.create(model=self.config.name, **_body(request, thread)))
         except anthropic.APIStatusError as error:
             raise self.status_error(error.status_code, error.response.text, error.response.headers) from None
         except anthropic.APIConnectionError as error:

@@ -21,6 +21,7 @@ class OpenAIModel(HostedModel):
             self._client = openai.AsyncOpenAI(
                 api_key=self.key, base_url=self.url, max_retries=0, timeout=config.timeout
             )
+        self._completions = self._client.chat.completions  # a slow import, which no episode's clock should pay for
         # OpenAI's reasoning models refuse the older name. Other servers may ignore the newer one in
         # silence, which would let a reply outgrow its reservation.
         self._limit_name = "max_completion_tokens" if self.official else "max_tokens"
@@ -29,7 +30,7 @@ class OpenAIModel(HostedModel):
         body = _body(request, thread)
         body[self._limit_name] = request.max_tokens
         try:
-            return _reply(await self._client.chat.completions.create(model=self.config.name, **body))
+            return _reply(await self._completions.create(model=self.config.name, **body))
         except openai.APIStatusError as error:
             if "max_tokens" in body and error.code == "unsupported_parameter" and error.param == "max_tokens":
                 self._limit_name = "max_completion_tokens"
