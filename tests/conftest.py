@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.forks import ForkServer
 from support.project import ALWAYS_RED, Project, tickets
 from support.server import KEY, ModelServer
 
@@ -17,6 +18,14 @@ KEPT = ("PATH", "LANG", "TMPDIR", "DOCKER_", "SSL_CERT_", "REQUESTS_CA_BUNDLE", 
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: starts first, so that no core idles while it ends the run alone")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 
 def unavailable(reason):
@@ -36,6 +45,13 @@ def clean_environment(tmp_path_factory, pytestconfig):
         HF_HUB_DISABLE_TELEMETRY="1",
         TEST_KEY=KEY,
     )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forks(clean_environment):
+    Project.forks = ForkServer()
+    yield
+    Project.forks.close()
 
 
 @pytest.fixture(scope="session")

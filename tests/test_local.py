@@ -23,6 +23,7 @@ from metaharness.tasks import load_task
 from metaharness.tasks.splits import split_episodes
 
 BANKING = ROOT.parent / "shared/data/banking77/train.csv"
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")

@@ -60,7 +60,7 @@ def test_search_archive_heldout_promote(project, sandbox, serve, tmp_path):
     assert f"Sandbox: {sandbox['kind']}" in project.run("report").stdout
 
     calls = len(model.asked)
-    project.run("search", "--candidates", 1)
+    project.run("search", "--candidates", 1, fresh=True)
     assert len(model.asked) == calls and project.value("SELECT max(look) FROM promotions") == 1
 
 

@@ -48,5 +48,5 @@ def test_a_continued_search_makes_the_same_choices(project):
     whole = project.rows("SELECT hypothesis FROM candidates")
     project.state.rename(project.root / "set-aside")
     for count in (3, 6):
-        project.run("search", "--candidates", count, "--no-heldout")
+        project.run("search", "--candidates", count, "--no-heldout", fresh=True)
     assert project.rows("SELECT hypothesis FROM candidates") == whole

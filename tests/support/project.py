@@ -58,6 +58,8 @@ def proposing(script):
 
 
 class Project:
+    forks = None  # the session's ForkServer
+
     def __init__(self, root):
         self.root = Path(root)
         self.state = self.root / ".metaharness"
@@ -91,13 +93,18 @@ class Project:
         options = {"cwd": self.root, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, text=True, **options)
 
-    def run(self, *arguments, status=0, timeout=240, **options):
-        with self.start(*arguments, **options) as process:
-            try:
-                out, err = process.communicate(timeout=timeout)
-            finally:
-                process.kill()
-        assert process.returncode == status, f"exit {process.returncode}\n{out}\n{err}"
+    def run(self, *arguments, status=0, timeout=240, fresh=False, **options):
+        """`fresh` asks for a new interpreter, where its start or the seed of its string hashes matters."""
+        if self.forks and self.forks.usable and not fresh and set(options) <= {"cwd"}:
+            code, out, err = self.forks.run(arguments, options.get("cwd", self.root), timeout)
+        else:
+            with self.start(*arguments, **options) as process:
+                try:
+                    out, err = process.communicate(timeout=timeout)
+                finally:
+                    process.kill()
+            code = process.returncode
+        assert code == status, f"exit {code}\n{out}\n{err}"
         assert "Traceback (most recent call last)" not in err, err
         return subprocess.CompletedProcess(arguments, status, out, err)
 

@@ -1,0 +1,108 @@
+"""Runs commands in forks of an interpreter that has the slow libraries loaded.
+
+A fork is a process of its own, with its own folder and pipes. It ends as any interpreter does, with its
+exit handlers and finalisers. Forks share the server's environment and the seed of its string hashes.
+"""
+
+import atexit
+import gc
+import importlib
+import json
+import os
+import runpy
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+# None of these may open a connection, or start a thread that a fork would miss. Of metaharness only the lowest
+# layers are here, which lint keeps out of any cycle, so a command still fails if its own imports are wrong.
+PRELOADED = """
+    anthropic.resources docker duckdb genai_prices git jinja2 openai.resources.chat optuna pandas psutil
+    rich.live rich.table scipy.special typer metaharness.config metaharness.records
+"""
+
+
+def _environment():
+    return {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+
+
+def _read(descriptor):
+    with os.fdopen(descriptor) as pipe:
+        return pipe.read()
+
+
+class ForkServer:
+    def __init__(self):
+        self._environment = _environment()
+        self._socket, theirs = socket.socketpair()
+        self._replies = self._socket.makefile()
+        with theirs:
+            command = [sys.executable, "-P", __file__]
+            self._process = subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE, env=self._environment)
+
+    def close(self):
+        self._process.kill()  # it may still be loading
+        self._replies.close()
+        self._socket.close()
+        self._process.communicate()
+
+    @property
+    def usable(self):
+        """Libraries read the environment as they load, and the server runs one command at a time."""
+        return _environment() == self._environment and threading.current_thread() is threading.main_thread()
+
+    def run(self, arguments, cwd, timeout):
+        """The exit status, the output and the errors."""
+        readers, writers = zip(os.pipe(), os.pipe(), strict=True)
+        socket.send_fds(self._socket, [json.dumps([str(cwd), *map(str, arguments)]).encode()], writers)
+        for writer in writers:
+            os.close(writer)
+        pid = int(self._replies.readline())
+        with ThreadPoolExecutor(3) as pool:
+            parts = [pool.submit(self._replies.readline), *(pool.submit(_read, reader) for reader in readers)]
+            try:
+                status, out, err = (part.result(timeout) for part in parts)
+            except BaseException:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                raise
+        return int(status), out, err
+
+
+def _spare_the_libraries():
+    """A fork copies each page that it touches, so it is kept from collecting them and from tearing them down."""
+    ours = {"__main__", "metaharness", *sys.stdlib_module_names}
+    libraries = {name: module for name, module in sys.modules.items() if name.split(".")[0] not in ours}
+    atexit.register(lambda: [sys.modules.pop(name, None) for name in libraries])
+    gc.freeze()
+
+
+def _serve():
+    """Returns only in a fork, with its request and its pipes."""
+    for name in PRELOADED.split():
+        importlib.import_module(name)
+    _spare_the_libraries()
+    with socket.socket(fileno=os.dup(0)) as tests:
+        while True:
+            request, writers, *_ = socket.recv_fds(tests, 2**20, 2)
+            if not request:
+                sys.exit()
+            if not (pid := os.fork()):
+                return json.loads(request), writers
+            for writer in writers:
+                os.close(writer)
+            tests.sendall(b"%d\n" % pid)
+            tests.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+if __name__ == "__main__":
+    (folder, *sys.argv[1:]), pipes = _serve()
+    for stream, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), *pipes]):
+        os.dup2(descriptor, stream)
+        os.close(descriptor)
+    os.chdir(folder)
+    runpy.run_module("metaharness", run_name="__main__", alter_sys=True)
