@@ -22,7 +22,13 @@ CREATE TABLE stored.iterations (
     number INTEGER, proposer TEXT, proposals INTEGER, files_read TEXT[], failure TEXT, study TEXT
 );
 
-CREATE TABLE stored.findings (candidate TEXT, kind TEXT, detail TEXT, study TEXT);
+CREATE TABLE stored.findings (
+    candidate TEXT, kind TEXT, detail TEXT, study TEXT, split TEXT, episode TEXT, trial INTEGER
+);
+
+CREATE TABLE stored.imports (name TEXT, trace TEXT, format TEXT, score DOUBLE);
+
+CREATE TABLE stored.imported_events (name TEXT, trace TEXT, seq INTEGER, kind TEXT, data JSON);
 
 CREATE TABLE stored.spend (
     role TEXT, model TEXT, input_tokens BIGINT, output_tokens BIGINT, usd DOUBLE, calls BIGINT

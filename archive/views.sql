@@ -22,3 +22,7 @@ CREATE VIEW iterations AS FROM all_iterations WHERE study = (SELECT id FROM stud
 
 CREATE VIEW all_findings AS FROM stored.findings;
 CREATE VIEW findings AS FROM all_findings WHERE study = (SELECT id FROM studies WHERE current);
+
+-- Imports belong to no study.
+CREATE VIEW imports AS FROM stored.imports;
+CREATE VIEW imported_events AS FROM stored.imported_events;

@@ -3,18 +3,20 @@
 The public Python surface is what `__all__` names. Every submodule is internal.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from metaharness.errors import MetaharnessError
+    from metaharness.exported import load
     from metaharness.records import Episode
 
-__all__ = ["Episode"]
+__all__ = ["Episode", "MetaharnessError", "load"]
+_HOMES = {"Episode": "records", "MetaharnessError": "errors", "load": "exported"}
 
 
 def __getattr__(name: str) -> object:
     # Lazy, so that `metaharness --help` does not wait for pydantic.
-    if name == "Episode":
-        from metaharness.records import Episode
-
-        return Episode
-    raise AttributeError(f"module 'metaharness' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'metaharness' has no attribute {name!r}")
+    return getattr(import_module(f"metaharness.{_HOMES[name]}"), name)

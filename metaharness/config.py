@@ -1,14 +1,25 @@
 """metaharness.toml: one strict model per component."""
 
 import re
-import tomllib
+import shlex
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, HttpUrl, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    ValidationError,
+    model_validator,
+)
 
 from metaharness import amounts
-from metaharness.errors import UserError, suggest
+from metaharness.errors import UserError
+from metaharness.globs import Globs
+from metaharness.records import Split
 
 FILE_NAME = "metaharness.toml"
 DEFAULT_CANDIDATES = 20
@@ -19,6 +30,33 @@ Dollars = Annotated[float, BeforeValidator(amounts.dollars)]
 Seconds = Annotated[float, BeforeValidator(amounts.seconds), Field(gt=0)]
 Size = Annotated[int, BeforeValidator(amounts.size)]
 Share = Annotated[int, Field(ge=0)] | Annotated[float, Field(gt=0, lt=1)]
+
+
+def _command(value: object) -> object:
+    """A command is a list of words, or a line for the shell."""
+    if isinstance(value, str):
+        try:
+            return ["sh", "-c", value] if shlex.split(value) else []
+        except ValueError as error:
+            raise ValueError(f"is not a line that a shell can read: {error}") from None
+    return value
+
+
+def _patterns(patterns: list[str]) -> list[str]:
+    Globs(patterns)
+    return patterns
+
+
+Command = Annotated[list[str], BeforeValidator(_command)]
+Patterns = Annotated[list[str], AfterValidator(_patterns)]
+_TABLE_KEYS = {"data", "train", "search", "heldout", "input", "target", "group"}
+_KEYS_OF_KIND = {
+    "classification": _TABLE_KEYS,
+    "qa": _TABLE_KEYS,
+    "python": {"path", "files", "score_range"},
+    "command": _TABLE_KEYS | {"command", "files", "score_range", "score", "hidden", "exclude"},
+    "harbor": {"data", "train", "search", "heldout", "score_range", "exclude", "network"},
+}
 
 
 def _is_url(text: str) -> bool:
@@ -41,7 +79,7 @@ class Sizes(Section):
 
 
 class TaskConfig(Section):
-    kind: Literal["classification", "qa", "python"]
+    kind: Literal["classification", "qa", "python", "command", "harbor"]
     description: str = ""
     data: str | None = None
     train: str | None = None
@@ -53,30 +91,58 @@ class TaskConfig(Section):
     path: str | None = None
     files: list[str] = []
     score_range: list[float] = Field(default=[0.0, 1.0], min_length=2, max_length=2)
+    command: Command = []
+    score: Literal["auto", "status", "output"] = "auto"
+    hidden: Patterns = ["tests/", "solution/", "expected*"]
+    exclude: Patterns = []
+    network: Literal["none", "tests", "task"] = "none"
     split_seed: int = 0
     sizes: Sizes = Sizes()
 
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
-        python_only = {"path", "files", "score_range"}
-        table_only = {"data", "train", "search", "heldout", "input", "target", "group"}
-        if stray := self.model_fields_set & (table_only if self.kind == "python" else python_only):
+        if stray := self.model_fields_set - _KEYS_OF_KIND[self.kind] - {"kind", "description", "split_seed", "sizes"}:
             raise ValueError(f"`{min(stray)}` does not apply to a {self.kind} task; remove it")
         if self.score_range[0] >= self.score_range[1]:
             raise ValueError("`score_range` is [worst, best], and best must be the higher")
         if self.kind == "python":
             return self
+        if self.kind == "command" and not self.command:
+            raise ValueError('a command task needs its grader; add command = "sh grade.sh"')
         if self.data and (self.train or self.search or self.heldout):
             raise ValueError("give either `data`, or `train`, `search` and `heldout`, but not both")
         if not self.data and not (self.search and self.heldout):
-            raise ValueError('no episodes are named; add data = "FILE", or both `search` and `heldout`')
+            place = "FOLDER" if self.kind == "harbor" else "FILE"
+            raise ValueError(f'no episodes are named; add data = "{place}", or both `search` and `heldout`')
         if not self.data and "sizes" in self.model_fields_set:
             raise ValueError("`sizes` splits one `data` file; remove it")
         return self
 
+    def sources(self, project: Path) -> dict[Split | None, Path]:
+        """The files or folders with the episodes. Those under None are still to be split."""
+        named: dict[Split | None, str | None] = {
+            None: self.data,
+            "train": self.train,
+            "search": self.search,
+            "heldout": self.heldout,
+        }
+        return {split: project / name for split, name in named.items() if name}
+
 
 class HarnessConfig(Section):
     path: str = "harness"
+    command: Command = []
+    placement: Literal["sandbox", "world"] = "sandbox"
+    editable: Annotated[Patterns, Field(min_length=1)] | None = None
+    exclude: Patterns = []
+
+    @model_validator(mode="after")
+    def _can_be_placed(self) -> Self:
+        if self.placement == "world" and not self.command:
+            raise ValueError('placement = "world" needs a `command`; a harness.py acts through episode.world')
+        if "command" in self.model_fields_set and not self.command:
+            raise ValueError('`command` is empty; write command = ["program", "argument", ...]')
+        return self
 
 
 class Price(Section):
@@ -97,6 +163,7 @@ class ModelConfig(Section):
     max_tokens: Count = Field(default=16_000, ge=1)
     retries: int = Field(default=6, ge=0, le=20)
     timeout: Seconds = 600.0
+    allow: list[Literal["web_search", "code_execution", "remote_mcp"]] = []
 
     @model_validator(mode="after")
     def _reachable(self) -> Self:
@@ -110,7 +177,7 @@ class ModelConfig(Section):
 
 
 class ProposerConfig(Section):
-    kind: Literal["agent", "command", "tuner"] = "tuner"
+    kind: Literal["agent", "claude-code", "codex", "command", "tuner"] = "tuner"
     command: list[str] = []
     files: list[str] = []
     evidence: Literal["traces"] = "traces"
@@ -129,6 +196,9 @@ class ProposerConfig(Section):
             raise ValueError('`command` and `files` need kind = "command"')
         if self.kind == "agent" and self.model is None:
             raise ValueError("an agent proposer needs a [proposer.model] section with `provider` and `name`")
+        provider = {"claude-code": "anthropic", "codex": "openai"}.get(self.kind)
+        if provider and (self.model is None or self.model.provider != provider):
+            raise ValueError(f'{self.kind} needs a [proposer.model] section with provider = "{provider}" and `name`')
         if self.kind == "agent" and self.model and self.model.provider == "local":
             raise ValueError('the local provider has no tool calls; serve the model and use provider = "openai"')
         return self
@@ -197,7 +267,7 @@ class BudgetConfig(Section):
             return BudgetConfig.model_validate(given or {"candidates": DEFAULT_CANDIDATES})
         except ValidationError as error:
             first = error.errors()[0]
-            raise UserError(_plain(first["msg"]), where=f"--{first['loc'][0]}") from None
+            raise UserError(plain_message(first["msg"]), where=f"--{first['loc'][0]}") from None
 
 
 class Config(Section):
@@ -209,92 +279,12 @@ class Config(Section):
     search: SearchConfig = SearchConfig()
     budget: BudgetConfig = BudgetConfig()
 
-
-_FORMS = {
-    "list_type": 'Write it as ["first", "second"].',
-    "string_type": "Put it in quotes.",
-    "int_type": "Write a whole number, without quotes.",
-    "bool_type": "Write true or false, without quotes.",
-}
-_TOML_FIXES = (
-    ("Cannot (declare|overwrite)", "Give each section and each setting once."),
-    ("Unescaped|Invalid hex", "Write a path with / or in 'single quotes'."),
-    (r"[\xa0\u200b\u201c\u201d\u2018\u2019]", "Use plain spaces and straight quotes."),
-    ("", 'Write each setting as name = "text" or name = 12, under its [section].'),
-)
+    @property
+    def isolated(self) -> bool:
+        """Whether each episode has a sandbox of its own. A command task starts one for each grading anyway."""
+        stated = "isolation" in self.sandbox.model_fields_set
+        return self.sandbox.isolation == "fresh" if stated else self.task.kind == "command"
 
 
-def load_config(path: Path) -> Config:
-    data = path.read_bytes()
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-        return Config.model_validate(tomllib.loads(text))
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise UserError("is not UTF-8 text", "Save the file as UTF-8.", where=f"{path}:{line}") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        fix = next(fix for sign, fix in _TOML_FIXES if re.search(sign, text + str(error)))
-        raise UserError(f"is not valid TOML: {error}", fix, where=path) from None
-    except ValidationError as error:
-        raise _explain(error, path, text) from None
-
-
-def _plain(message: str) -> str:
+def plain_message(message: str) -> str:
     return message.removeprefix("Value error, ").replace("Input should", "should", 1)
-
-
-def _explain(error: ValidationError, path: Path, text: str) -> UserError:
-    # A misspelt key also shows up as a missing one; the misspelling is the cause.
-    first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
-    section: type[BaseModel] = Config
-    keys: list[str] = []
-    for key in map(str, first["loc"]):
-        keys.append(key)
-        inner = _subsection(section, key)
-        if inner is None or len(keys) == len(first["loc"]):
-            break
-        section = inner
-    name, where = ".".join(keys), f"{path}:{_line_of(keys, text)}"
-    if name == "harness.command":
-        return UserError("this release runs no command as a harness", "Call it from a harness.py.", where=where)
-    if first["type"] == "extra_forbidden":
-        homes = [
-            f"[{key}]"
-            for key in Config.model_fields
-            if keys[-1] in getattr(_subsection(Config, key), "model_fields", ())
-        ]
-        fix = f"It belongs under {' or '.join(homes)}." if homes else suggest(keys[-1], section.model_fields)
-        return UserError(f"unknown key `{name}`", fix, where=where)
-    if first["type"] == "missing":
-        fix = f"Add it under [{'.'.join(keys[:-1])}]." if keys[:-1] else f"Add a [{name}] section."
-        return UserError(f"`{name}` is missing", fix, where=where)
-    if first["type"] == "literal_error":
-        choices = get_args(section.model_fields[keys[-1]].annotation)
-        problem = f"`{name}` = {first['input']!r} is not supported"
-        return UserError(problem, suggest(str(first["input"]), choices), where=where)
-    if first["type"] == "model_type":
-        return UserError(f"`{name}` is a section", f"Write [{name}] with its keys below it.", where=where)
-    return UserError(f"`{name}`: {_plain(first['msg'])}", _FORMS.get(first["type"], ""), where=where)
-
-
-def _subsection(section: type[BaseModel], key: str) -> type[BaseModel] | None:
-    field = section.model_fields.get(key)
-    kinds: tuple[Any, ...] = (field.annotation, *get_args(field.annotation)) if field else ()
-    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
-
-
-def _line_of(keys: list[str], text: str) -> int:
-    """The line that sets the longest prefix of `keys`. tomllib keeps no positions."""
-    best, depth = 1, 0
-    table: list[str] = []
-    for number, line in enumerate(text.splitlines(), 1):
-        if header := re.match(r"\s*\[+([\w. -]+)\]", line):
-            here = table = [part.strip() for part in header[1].split(".")]
-        elif setting := re.match(r"\s*([\w.-]+)\s*=", line):
-            here = [*table, *setting[1].split(".")]
-        else:
-            continue
-        if here == keys[: len(here)] and len(here) > depth:
-            best, depth = number, len(here)
-    return best

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 Json = Any
 Split = Literal["train", "search", "heldout"]
 Role = Literal["proposer", "smoke", "train", "search", "heldout"]
-Origin = Literal["seed", "submit", "tuner", "agent", "command"]
+Origin = Literal["seed", "submit", "tuner", "agent", "command", "claude-code", "codex"]
 EpisodeStatus = Literal["ok", "error", "timeout", "unavailable"]
 CandidateStatus = Literal["pending", "evaluated", "invalid", "duplicate"]
 Trace = list[dict[str, Json]]
@@ -87,7 +87,10 @@ class Cost(Record):
 
 
 class Study(Record):
-    """`id` hashes `parts`: all that can change a score, apart from the harness and the episode."""
+    """`id` hashes `parts`: all that can change a score, apart from the harness and the episode.
+
+    `caveats` are what a reader of its report must know about how it was scored.
+    """
 
     type: Literal["study"] = "study"
     id: str
@@ -99,6 +102,7 @@ class Study(Record):
     trials: int
     search_episodes: list[str]
     seed: str | None = None
+    caveats: list[str] = []
 
 
 class Draft(Record):
@@ -148,6 +152,23 @@ class Iteration(Stamped):
     failure: str = ""
 
 
+class Import(Stamped):
+    """Transcripts from elsewhere. `traces` has each one's score, if it came with one."""
+
+    type: Literal["import"] = "import"
+    name: str
+    digest: str
+    format: str
+    traces: dict[str, float | None]
+
+
+class Finding(Record):
+    """Something that a harness did which may have swayed its grader."""
+
+    kind: str
+    detail: str
+
+
 class Result(Record):
     study: str
     candidate: str
@@ -164,6 +185,7 @@ class Result(Record):
     metrics: dict[str, float] = {}
     cost: Cost = Cost()
     seconds: float = 0.0
+    findings: list[Finding] = []
 
 
 class Charge(Record):

@@ -7,19 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from metaharness.config import FILE_NAME, TaskConfig, load_config
+from metaharness.config import FILE_NAME, TaskConfig
+from metaharness.config_file import load_config
 from metaharness.errors import UserError, suggest
 from metaharness.events import Listener, Notice
 from metaharness.records import Split, as_text
 from metaharness.resources import bundled, template
+from metaharness.seed import SKILL_FOLDERS
 from metaharness.tasks import load_task
 from metaharness.tasks.base import normalise
 from metaharness.tasks.splits import split_episodes
 from metaharness.tasks.tables import Table, read_table
-from metaharness.trees import read_tree, staged, write_tree
+from metaharness.trees import read_tree, staged, write_atomically, write_tree
 
 _INPUT_NAMES = ("input", "text", "question", "prompt", "query", "message", "sentence", "problem", "title")
 _TARGET_NAMES = ("target", "label", "answer", "category", "class", "intent", "output", "expected")
+_OTHER_SEEDS = {"terminal": ("skilled_shell",)}
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,20 @@ def from_example(folder: Path, name: str) -> None:
     with staged(folder) as scratch:
         write_tree(read_tree(example), scratch)
         write_tree(read_tree(example / seed), scratch / "harness")
+        for other in _OTHER_SEEDS.get(name, ()):
+            write_tree(read_tree(bundled("baselines") / other), scratch / other)
         (scratch / FILE_NAME).write_text((example / FILE_NAME).read_text().replace(f'"{seed}"', '"harness"'))
+
+
+def add_skill(folder: Path) -> list[Path]:
+    """Where Claude Code looks, and where Codex does. A skill that the user has changed is never written over."""
+    text, paths = template("SKILL.md").render().encode(), [folder / place / "SKILL.md" for place in SKILL_FOLDERS]
+    for path in paths:
+        if path.exists() and path.read_bytes() != text:
+            raise UserError("already exists, with another text", "Delete it to get this release's.", where=path)
+    for path in paths:
+        write_atomically(path, text)
+    return paths
 
 
 def from_data(folder: Path, data: Path, input_column: str | None, target_column: str | None, emit: Listener) -> Made:

@@ -1,11 +1,13 @@
 """A harness folder as a value: relative paths to file contents, with no links."""
 
+import hashlib
 import os
 import shutil
 import tempfile
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +15,9 @@ from metaharness.errors import UserError
 
 MAX_FILES = 2000
 MAX_BYTES = 20 * 1024**2
-_LEFT_OUT = {".git", ".metaharness", ".venv", ".env", ".DS_Store", "__pycache__", "metaharness.toml"}
+BUNDLE = "metaharness-bundle"  # what an export adds to a harness
+_LEFT_OUT = {".git", ".metaharness", ".venv", ".env", ".DS_Store", "__pycache__", "metaharness.toml", BUNDLE}
+_EXCLUDE = "Of a seed, `exclude` under [harness] leaves out more."
 
 
 class File(NamedTuple):
@@ -38,39 +42,89 @@ def path_problem(path: str) -> str | None:
     return None
 
 
-def read_tree(folder: Path, private: Collection[Path] = ()) -> Tree:
-    """Read a user's folder, leaving out `private` files, secrets and tools' own state."""
+def read_tree(folder: Path, private: Collection[Path] = (), skip: Callable[[Path], bool] = lambda path: False) -> Tree:
+    """Read a user's folder, leaving out `private` paths, secrets and tools' own state.
+
+    A link to something else in the tree, as from CLAUDE.md to AGENTS.md, becomes a copy of that.
+    """
     if not folder.is_dir():
-        raise UserError(
-            "is a file" if folder.exists() else "no such folder", "Name a folder that holds harness.py.", where=folder
-        )
-    hidden = {path.resolve() for path in private}
+        raise UserError("is a file" if folder.exists() else "no such folder", "Name a harness's folder.", where=folder)
+    folder, hidden = folder.resolve(), {path.resolve() for path in private}
     tree: Tree = {}
-    total = 0
-    for path in _walk(folder):
-        if path.resolve() in hidden:
-            continue
-        name = path.relative_to(folder).as_posix()
-        if path.is_symlink() or not path.is_file():
-            raise UserError("is a link or a special file", "Put a plain copy in its place.", where=path)
+    links, total = [], 0
+
+    def add(name: str, size: int, read: Callable[[], File]) -> None:
+        nonlocal total
         if problem := path_problem(name):
             raise UserError(problem, "Rename it.", where=folder)
-        total += path.stat().st_size
+        total += size
         if total > MAX_BYTES or len(tree) >= MAX_FILES:
-            limits = f"holds more than {MAX_FILES} files or {MAX_BYTES >> 20} MB"
-            raise UserError(limits, "Keep only the harness's own files there.", where=folder)
-        tree[name] = File(path.read_bytes(), bool(path.stat().st_mode & 0o100))
+            limits = f"holds more than {MAX_FILES} files or {MAX_BYTES >> 20} MB, by the time that {name} is reached"
+            raise UserError(limits, f"Keep only what is needed there. {_EXCLUDE}", where=folder)
+        tree[name] = read()
+
+    for path in walk(folder, lambda path: _is_left_out(path) or Path(os.path.realpath(path)) in hidden or skip(path)):
+        if path.is_symlink() or not path.is_file():
+            links.append(path)
+        else:
+            add(path.relative_to(folder).as_posix(), path.stat().st_size, partial(read_file, path))
+    plain = dict(tree)
+    for link in links:
+        target = Path(os.path.realpath(link))
+        copies = {
+            link / (folder / n).relative_to(target): f for n, f in plain.items() if (folder / n).is_relative_to(target)
+        }
+        if not copies or link.is_relative_to(target):
+            raise UserError("is a link or a special file", f"Put a plain copy in its place. {_EXCLUDE}", where=link)
+        for path, file in copies.items():
+            add(path.relative_to(folder).as_posix(), len(file.data), partial(File, *file))
     return tree
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def read_file(path: Path) -> File:
+    return File(path.read_bytes(), bool(path.stat().st_mode & 0o100))
+
+
+def _is_left_out(path: Path) -> bool:
+    return path.name in _LEFT_OUT or path.name.startswith(".env.")
+
+
+def walk(folder: Path, skip: Callable[[Path], bool]) -> Iterator[Path]:
+    """All that is not a real folder, in a stable order."""
     for path in sorted(folder.iterdir()):
-        if path.name in _LEFT_OUT or path.name.startswith(".env."):
+        if skip(path):
             continue
         if path.is_dir() and not path.is_symlink():
-            yield from _walk(path)
+            yield from walk(path, skip)
         else:
             yield path
+
+
+def fingerprint(tree: Tree) -> str:
+    whole = hashlib.sha256()
+    for name, file in sorted(tree.items()):
+        whole.update(f"{name}\0{file.executable}\0{len(file.data)}\0".encode() + file.data)
+    return whole.hexdigest()[:16]
+
+
+def program_files(project: Path, names: Iterable[str], private: Collection[Path], section: str) -> Tree:
+    """A program's own files and folders, at the same relative paths."""
+    tree: Tree = {}
+    for name in names:
+        path = project / name
+        inside = Path(name).as_posix() if path_problem(Path(name).as_posix()) is None else path.resolve().name
+        sealed = ".metaharness" in path.resolve().parts or any(
+            path.resolve().is_relative_to(p.resolve()) for p in private
+        )
+        if sealed or not (path.is_file() or path.is_dir()):
+            problem = f"belongs to the task or the archive, which the {section}'s program may not see"
+            fix = f"Correct `command` or `files` under [{section}]."
+            raise UserError(problem if path.exists() else "no such file", fix, where=path)
+        if path.is_dir():
+            tree |= {f"{inside}/{inner}": file for inner, file in read_tree(path, private).items()}
+        else:
+            tree[inside] = read_file(path)
+    return tree
 
 
 def make_folder(folder: Path) -> None:

@@ -2,7 +2,10 @@ import asyncio
 import fcntl
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -91,6 +94,29 @@ def sandbox(request):
     return request.getfixturevalue("bubblewrap") if request.param == "bubblewrap" else {"kind": "process"}
 
 
+@pytest.fixture(scope="session")
+def peer(tmp_path_factory):
+    """Runs Python code where Harbor and Inspect AI are installed, and returns what it prints."""
+    python = Path(sys.prefix, "peers/bin/python")
+    if not python.exists():
+        unavailable("Harbor needs Python 3.12 or later; `python3 run test` installs it if it finds one")
+    home = tmp_path_factory.mktemp("peer")
+    variables = {
+        "HOME": str(home),
+        "HARBOR_TELEMETRY": "off",
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "LANG": "C.UTF-8",
+    }
+
+    def run(code, *arguments):
+        command = [python, "-c", textwrap.dedent(code), *map(str, arguments)]
+        done = subprocess.run(command, env=variables, cwd=home, capture_output=True, text=True, timeout=240)
+        assert done.returncode == 0, done.stderr[-3000:]
+        return done.stdout
+
+    return run
+
+
 @pytest.fixture
 def no_docker(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine.sock")
@@ -110,8 +136,8 @@ def project(tmp_path):
 def serve():
     servers = []
 
-    def start(script, delay=0.0):
-        servers.append(ModelServer(script, delay))
+    def start(script, delay=0.0, strict=True):
+        servers.append(ModelServer(script, delay, strict))
         return servers[-1]
 
     yield start

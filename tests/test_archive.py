@@ -1,5 +1,6 @@
 """The archive's files, and that each released format still opens."""
 
+import json
 import shutil
 import tarfile
 
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.project import PERFECT, Project
 
+import metaharness
 from metaharness.archive.journal import Journal
 from metaharness.archive.layout import FORMAT
 from metaharness.guest.wire import Decoder, Frame
@@ -61,3 +63,17 @@ def test_every_released_format_opens_whole(tmp_path, version):
     project.run("export", "seed", "harness")
     project.run("workspace", "desk")
     assert (project.root / "desk/notes/memo").read_text() == "kept"
+    with metaharness.load(project.root / "harness", model={"api_key_env": None}):
+        setup = json.loads((project.root / "harness/metaharness-bundle/provenance.json").read_text())["setup"]
+    assert setup["labels"] == (["amber", "blue", "green", "red"] if version == 1 else [])
+    if version >= 2:
+        assert project.rows("FROM imports") == [("earlier", "earlier", "chat", 1)]
+        assert project.value("SELECT count(*) FROM imported_events") == 4
+        assert project.value("SELECT count(*) FROM findings", "--unseal") == 4 + 12
+        assert "allowed web_search" in project.run("report").stdout
+
+    before = project.rows("FROM episodes", "--unseal")
+    project.write("later.jsonl", '{"role": "user", "content": "Something else"}')
+    project.run("import", "later.jsonl")  # the first write upgrades it
+    assert json.loads((project.state / "format.json").read_text()) == {"version": FORMAT}
+    assert project.rows("FROM episodes", "--unseal") == before

@@ -6,7 +6,7 @@ import pytest
 from support.project import Project, tickets
 
 from metaharness import amounts
-from metaharness.config import load_config
+from metaharness.config_file import load_config
 from metaharness.errors import UserError
 
 TASK = '[task]\nkind = "qa"\ndata = "d.csv"\n'
@@ -30,7 +30,7 @@ TASK = '[task]\nkind = "qa"\ndata = "d.csv"\n'
         (TASK + "sizes = { search = 1.5 }", ":4: `task.sizes.search`"),
         (TASK + '[model]\nprovider = "openai"\nname = "m"\nbase_url = "http://127.0.0.1:PORT"', "not an address"),
         (TASK + "[budget]\ntimeout = 5", "It belongs under [model] or [proposer] or [sandbox]"),
-        (TASK + '[harness]\ncommand = ["a"]', ":5: this release runs no command"),
+        (TASK + '[harness]\ncommand = ["a"]\nplacement = "world"', ":6: only a harbor task has a container"),
         (TASK + "[task]", "Give each section and each setting once"),
         (TASK + "input = text", "(at line 4"),
         ('[task]\nkind = "qa"', "no episodes are named"),

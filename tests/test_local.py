@@ -15,7 +15,8 @@ from conftest import ROOT, unavailable
 from support.project import Project
 from support.server import Say
 
-from metaharness.config import ModelConfig, load_config
+from metaharness.config import ModelConfig
+from metaharness.config_file import load_config
 from metaharness.errors import MetaharnessError
 from metaharness.models import open_model
 from metaharness.models.base import Message, RefusedRequestError, Request, Thread

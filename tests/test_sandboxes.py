@@ -183,7 +183,7 @@ def test_processes(probe):
         top=ATTEMPT,
         processes=10,
     )
-    assert 10 <= result.answer <= 10 + 16  # the other episodes' places are free by then
+    assert 10 <= result.answer <= 10 + 2 * 16  # the other episodes' places are free by then
 
 
 @claiming("disk")

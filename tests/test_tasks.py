@@ -8,6 +8,7 @@ from support.project import harness
 
 from metaharness.config import TaskConfig
 from metaharness.tasks import load_task
+from metaharness.tasks.base import Changes
 
 GUESSING = '''
 """Find the hidden number."""
@@ -56,7 +57,7 @@ HALVING = harness(
 def test_grading(tmp_path, kind, target, answer, score):
     (tmp_path / "d.jsonl").write_text(json.dumps({"input": "q", "target": target}))
     task = load_task(TaskConfig(kind=kind, data="d.jsonl"), tmp_path, print)
-    assert asyncio.run(task.attempt(task.episodes[0]).grade(answer)).score == score
+    assert asyncio.run(task.attempt(task.episodes[0], None).grade(answer, Changes())).score == score
 
 
 @pytest.fixture

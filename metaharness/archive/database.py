@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Literal
 
 import duckdb
 
-from metaharness.archive.layout import Layout
+from metaharness.archive.layout import FORMAT, Layout
 from metaharness.archive.query import read_only
 from metaharness.archive.store import Archive
 from metaharness.records import Json, Split, as_text
@@ -27,7 +28,7 @@ _BUILDING: dict[str, Json] = {
 
 def _version(layout: Layout) -> str:
     """The journals only grow, so their sizes tell whether a database is up to date."""
-    return json.dumps([path.stat().st_size for path in sorted(layout.journals)])
+    return json.dumps([FORMAT, *(path.stat().st_size for path in sorted(layout.journals))])
 
 
 def _search_tables(archive: Archive, splits: tuple[Split, ...]) -> dict[str, Rows]:
@@ -46,7 +47,7 @@ def _search_tables(archive: Archive, splits: tuple[Split, ...]) -> dict[str, Row
             for (_, identifier), standing in archive.standings.items()
         ],
         "episodes": [
-            result.model_dump(exclude={"tree", "metrics", "cost"})
+            result.model_dump(exclude={"tree", "metrics", "cost", "findings"})
             | result.cost.model_dump()
             | {
                 "answer": None if result.answer is None else as_text(result.answer),
@@ -56,6 +57,16 @@ def _search_tables(archive: Archive, splits: tuple[Split, ...]) -> dict[str, Row
                 and (result.split != "search" or result.episode in shown),
             }
             for result in results
+        ],
+        "findings": [
+            result.model_dump(include={"study", "candidate", "split", "episode", "trial"}) | finding.model_dump()
+            for result in results
+            for finding in result.findings
+        ],
+        "imports": [
+            {"name": record.name, "trace": trace, "format": record.format, "score": score}
+            for record in archive.imports
+            for trace, score in record.traces.items()
         ],
         "iterations": [
             iteration.model_dump(include={"number", "study", "proposer", "files_read", "failure"})
@@ -87,11 +98,28 @@ def _user_tables(archive: Archive) -> dict[str, Rows]:
     }
 
 
+def _sealed_findings(archive: Archive) -> Rows:
+    """Counts only: a finding's detail says something about its episode."""
+    counts = Counter(
+        (result.study, result.candidate, kind)
+        for key, found in archive.all_results.items()
+        if key[2] == "heldout"
+        for result in found.values()
+        for kind in sorted({finding.kind for finding in result.findings})
+    )
+    return [
+        {"study": study, "candidate": candidate, "kind": kind, "detail": f"in {count} held-out runs"}
+        | {"split": "heldout", "episode": None, "trial": None}
+        for (study, candidate, kind), count in counts.items()
+    ]
+
+
 def build(archive: Archive, path: Path, audience: Audience, *, events: bool = True) -> None:
     import pandas as pd
 
     splits: tuple[Split, ...] = ("train", "search", "heldout") if audience == "unsealed" else ("train", "search")
     tables = _search_tables(archive, splits) | ({} if audience == "proposer" else _user_tables(archive))
+    tables["findings"] += _sealed_findings(archive) if audience == "user" else []
     scripts = {script.stem: script.read_text() for script in bundled("archive").glob("*.sql")}
     # DuckDB gives ?, *, [ and \\ in a path a meaning, so it reaches the project's files through a link.
     plain = Layout(path.with_suffix(".link"))
@@ -110,6 +138,9 @@ def build(archive: Archive, path: Path, audience: Audience, *, events: bool = Tr
         ]
         if traces:
             database.execute(scripts["events"], [traces])
+        if events and archive.imports:
+            imported = [str(plain.imported_trace(r.name, trace)) for r in archive.imports for trace in r.traces]
+            database.execute(scripts["imported"], [imported])
         database.execute(scripts["views"])
         if audience != "proposer":
             database.execute(scripts["user_views"])

@@ -13,7 +13,7 @@ from metaharness.records import Split
 from metaharness.trees import write_atomically
 
 FOLDER = ".metaharness"
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,15 @@ class Layout:
     def snapshot(self, study: str, tree: str) -> Path:
         return self.root / "snapshots" / study / tree
 
+    def setup(self, study: str) -> Path:
+        return self.root / "setups" / f"{study}.json"
+
+    def imported(self, name: str) -> Path:
+        return self.root / "imports" / name
+
+    def imported_trace(self, name: str, trace: str) -> Path:
+        return self.imported(name) / "traces" / f"{trace}.jsonl"
+
     def evidence(self, study: str) -> Path:
         """The one folder that is ever mounted for a proposer."""
         return self.root / "search" / study
@@ -53,10 +62,11 @@ class Layout:
     def trace(self, study: str, candidate: str, split: Split, episode: str, trial: int) -> Path:
         return self.traces(study, candidate, split) / f"{episode}-{trial}.jsonl"
 
-    def check_format(self) -> None:
+    def check_format(self) -> int:
+        """The archive's format, or 0 if there is no archive yet."""
         path = self.root / "format.json"
         if not path.exists():
-            return
+            return 0
         try:
             version = int(json.loads(path.read_bytes())["version"])
         except (ValueError, KeyError, TypeError):
@@ -64,6 +74,7 @@ class Layout:
         if version > FORMAT:
             problem = f"has format {version}, and this release reads up to {FORMAT}"
             raise UserError(problem, "Upgrade metaharness.", where=self.root)
+        return version
 
     @contextmanager
     def locked(self, command: str) -> Iterator[None]:
@@ -79,7 +90,8 @@ class Layout:
                 raise UserError(problem, "Wait for it to end, or stop it.", where=self.root.parent) from None
             lock.truncate(0)
             print(f"`metaharness {command}` (process {os.getpid()})", file=lock, flush=True)
-            if not (self.root / "format.json").exists():
+            # Each format only adds to the one before, so the number is all that an upgrade changes.
+            if self.check_format() < FORMAT:
                 (self.root / "search").mkdir(exist_ok=True)
                 (self.root / "sealed").mkdir(exist_ok=True)
                 write_atomically(self.root / ".gitignore", b"*\n")

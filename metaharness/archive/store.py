@@ -1,9 +1,10 @@
 """A project's archive: the journals' records, folded into what they say now."""
 
+import copy
 import json
 import re
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
@@ -13,6 +14,7 @@ from pydantic import Field
 from metaharness.archive.journal import Journal
 from metaharness.archive.layout import Layout
 from metaharness.archive.totals import total
+from metaharness.archive.traces import read_trace, trace_bytes
 from metaharness.errors import UserError, suggest
 from metaharness.records import (
     Candidate,
@@ -20,6 +22,7 @@ from metaharness.records import (
     Charge,
     Cost,
     Draft,
+    Import,
     Iteration,
     Look,
     Placement,
@@ -37,7 +40,7 @@ from metaharness.trees import Tree, make_folder, write_atomically, write_tree
 if TYPE_CHECKING:
     from metaharness.archive.repository import Repository
 
-_Entry = Study | Candidate | Standing | Iteration
+_Entry = Study | Candidate | Standing | Iteration | Import
 _TAGGED = Field(discriminator="type")
 Results = dict[tuple[str, int], Result]  # by episode and trial
 
@@ -59,6 +62,7 @@ class Archive:
         self.candidates: dict[str, Candidate] = {}
         self.standings: dict[tuple[str, str], Standing] = {}  # by study and candidate
         self.iterations: list[Iteration] = []
+        self.imports: list[Import] = []
         self.all_results: dict[tuple[str, str, Split], Results] = defaultdict(dict)  # by study and tree
         for entry in self._journal.read():
             self._fold(entry)
@@ -77,6 +81,8 @@ class Archive:
                 self.standings[entry.study, entry.candidate] = entry
             case Iteration():
                 self.iterations.append(entry)
+            case Import():
+                self.imports.append(entry)
 
     def _file(self, result: Result) -> None:
         self.all_results[result.study, result.tree, result.split][result.episode, result.trial] = result
@@ -126,7 +132,29 @@ class Archive:
 
     def trace(self, result: Result) -> Trace:
         path = self.layout.trace(result.study, result.candidate, result.split, result.episode, result.trial)
-        return [json.loads(line) for line in path.read_bytes().splitlines()]
+        return read_trace(path)
+
+    def findings(self, candidate: Candidate, split: Split) -> Counter[str]:
+        """In how many runs each kind was found."""
+        results = self.results(candidate, split).values()
+        return Counter(kind for result in results for kind in sorted({finding.kind for finding in result.findings}))
+
+    def lineage(self, candidate: Candidate) -> list[Candidate]:
+        """A candidate and all its ancestors, the latest first."""
+        wanted, found = {candidate.id}, []
+        for ancestor in reversed(self.candidates.values()):
+            if ancestor.id in wanted:
+                wanted.update(ancestor.parents)
+                found.append(ancestor)
+        return found
+
+    def as_of(self, candidate: Candidate) -> "Archive":
+        """For reading only: this archive with the latest study that scored the candidate as its current one."""
+        standings = [s for study in self.studies if (s := self.standings.get((study, candidate.id)))]
+        study = max(reversed(standings), key=lambda standing: standing.status == "evaluated").study
+        earlier = copy.copy(self)
+        earlier.studies = dict(sorted(self.studies.items(), key=lambda pair: pair[0] == study))
+        return earlier
 
     def source(self, candidate: Candidate) -> Tree:
         return self.repository.load(candidate.tree)
@@ -271,12 +299,3 @@ class Archive:
 
 def carry_over(candidate: Candidate) -> str:
     return f"metaharness export {candidate.id} {candidate.id} && metaharness submit {candidate.id}"
-
-
-def trace_bytes(trace: Trace) -> bytes:
-    lines = "".join(
-        json.dumps({"kind": event["kind"], **event, "seq": seq}, ensure_ascii=False) + "\n"
-        for seq, event in enumerate(trace)
-    )
-    # JSON allows these raw, but str.splitlines() in a reader's script would break a line at them.
-    return re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", lines).encode(errors="replace")

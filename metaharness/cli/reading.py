@@ -4,12 +4,15 @@ import csv
 import itertools
 import json
 import math
+import shlex
 import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+from metaharness.errors import UserError
 
 if TYPE_CHECKING:
     from metaharness.archive.store import Archive
@@ -26,6 +29,12 @@ class RowsForm(StrEnum):
     table = "table"
     csv = "csv"
     json = "json"
+
+
+class TraceForm(StrEnum):
+    table = "table"
+    json = "json"
+    atif = "atif"
 
 
 Format = Annotated[Form, Option("--format")]
@@ -131,15 +140,20 @@ def trace(
     name: Name,
     episode: Annotated[str, Argument(metavar="EPISODE", help="An episode's id, or its start.")],
     trial: Annotated[int, Option(metavar="N")] = 0,
-    form: Format = Form.table,
+    form: Annotated[TraceForm, Option("--format")] = TraceForm.table,
     unseal: Unseal = False,
 ) -> None:
     """Show what a candidate did on one episode."""
     from metaharness.report import terminal, views
 
     archive, candidate = _find(name, unsealing=f"trace {name} {episode}" if unseal else None)
-    events = views.find_trace(archive, candidate, episode, trial, unseal=unseal)
-    (_print_json if form == Form.json else terminal.print_trace)(events)
+    run = views.find_run(archive, candidate, episode, trial, unseal=unseal)
+    if form == TraceForm.atif:
+        from metaharness.exchange.atif import write_atif
+
+        _print_json(write_atif(archive.trace(run), run, candidate, archive.study.model))
+    else:
+        (_print_json if form == TraceForm.json else terminal.print_trace)(archive.trace(run))
 
 
 def diff(
@@ -163,17 +177,34 @@ def report(
     content = heldout.build_report(project.archive(), project.config)
     if output:
         heldout.write_report(content, output)
+        project.seed_folder.keep_out(output)
         terminal.say(f"Wrote {output}.")
     else:
         terminal.print_report(content)
 
 
-def export(name: Name, folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
-    """Write a candidate's harness to a folder."""
+def export(
+    name: Name,
+    folder: Annotated[
+        Path | None, Argument(metavar="[DIR]", help="For the harness, its provenance and evidence.")
+    ] = None,
+    patch: Annotated[
+        Path | None, Option(metavar="FILE", help="Its changes to the seed, for git apply; - prints them.")
+    ] = None,
+) -> None:
+    """Write a candidate out, as a bundle that runs alone or as a patch."""
     from metaharness.report.terminal import say
 
-    candidate = _project().export(name, folder)
-    say(f"Wrote {candidate.name} ({candidate.id}) to {folder}.")
+    if (folder is None) == (patch is None):
+        raise UserError("export needs either a folder or --patch FILE", f"Try: metaharness export {name} exported")
+    if folder:
+        candidate = _project().export(name, folder)
+        say(f"Wrote {candidate.name} ({candidate.id}) to {folder}.")
+    elif patch == Path("-"):
+        sys.stdout.buffer.write(_project().patch(name))
+    elif patch:
+        _project().write_patch(name, patch)
+        say(f"Wrote {patch}. Apply it with: git apply {shlex.quote(str(patch))}")
 
 
 COMMANDS = (sql, list_, frontier, show, trace, diff, report, export)

@@ -68,17 +68,25 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("metaharness-
 
 
 def init(
-    folder: Folder,
+    folder: Annotated[Path | None, Argument(metavar="DIR", show_default=False)] = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="A CSV or JSONL file, one episode a row.")] = None,
     input: Annotated[str | None, Option(metavar="COL", help="The column that the harness is given.")] = None,
     target: Annotated[str | None, Option(metavar="COL", help="The column with the right answer.")] = None,
-    example: Annotated[str | None, Option(metavar="NAME", help="A bundled example: diagnosis.")] = None,
+    example: Annotated[str | None, Option(metavar="NAME", help="A bundled example: diagnosis, terminal.")] = None,
+    skill: Annotated[
+        bool, Option("--skill", help="Write a SKILL.md, with which your coding agent can do the rest.")
+    ] = False,
 ) -> None:
     """Make a project that runs as it stands."""
     from metaharness import scaffold
     from metaharness.cli.progress import Progress
     from metaharness.report.terminal import say
 
+    if skill and not (example or data or input or target):
+        _add_skill(folder or Path())
+        return
+    if folder is None:
+        raise UserError("init needs a folder", "Try: metaharness init DIR --data tickets.csv")
     if example and not (data or input or target):
         scaffold.from_example(folder, example)
     elif data and not example:
@@ -90,10 +98,19 @@ def init(
         )
     else:
         raise UserError(
-            "init needs either --data, with --input and --target if you like, or --example alone",
+            "init needs either --data, with --input and --target if you like, or --example, or --skill",
             "Try: metaharness init DIR --data tickets.csv",
         )
     say(f"Made {folder / 'metaharness.toml'}. Next: cd {shlex.quote(str(folder))} && metaharness search")
+    if skill:
+        _add_skill(folder)
+
+
+def _add_skill(folder: Path) -> None:
+    from metaharness.report.terminal import say
+    from metaharness.scaffold import add_skill
+
+    say(f"Wrote {' and '.join(map(str, add_skill(folder)))}. Ask your coding agent to use the metaharness skill.")
 
 
 def search(
@@ -165,4 +182,20 @@ def heldout(
     _print_outcome(project)
 
 
-COMMANDS = (demo, init, search, workspace, submit, heldout)
+def import_(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, or folders of them.", show_default=False)],
+    name: Annotated[str | None, Option("--name", help="By default, the first path's name.")] = None,
+    skip_heldout: Annotated[bool, Option("--skip-heldout", help="Leave out those with held-out inputs.")] = False,
+) -> None:
+    """Add earlier transcripts for proposers to read: ATIF, Inspect AI logs, JSONL chat."""
+    from metaharness.cli.progress import Progress
+    from metaharness.project import Project
+    from metaharness.report.terminal import say
+
+    with Progress() as progress:
+        record, new = Project(Path(), progress).import_(paths, name, skip_heldout=skip_heldout)
+    did, place = "Imported" if new else "Already imported:", f"archive/imported/{record.name}/"
+    say(f"{did} {len(record.traces):,} transcripts ({record.format}), which a workspace has in {place}.")
+
+
+COMMANDS = (demo, init, search, workspace, submit, heldout, import_)

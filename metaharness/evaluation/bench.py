@@ -4,8 +4,10 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
+from metaharness.archive import imports
 from metaharness.archive.store import Archive, carry_over
 from metaharness.config import Config
+from metaharness.evaluation.setup import describe_setup
 from metaharness.events import Listener, Notice
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway
@@ -52,7 +54,8 @@ class Bench(Setting):
         return self.config.sandbox.kind == "auto" and self.sandbox.name == "process"
 
     def study(self) -> Study:
-        gateway, limits = self.gateway, self.config.sandbox
+        gateway = self.gateway
+        limits = self.config.sandbox.model_copy(update={"isolation": "fresh" if self.config.isolated else "fork"})
         parts = {
             "grader": digest(self.task.grader, self.task.score_range),
             "train data": digest(self.train, self.labels),
@@ -60,6 +63,12 @@ class Bench(Setting):
             "sandbox": digest(self.sandbox.name, self.sandbox.identity),
             "limits": digest(limits.model_dump(exclude={"kind", "image", "dockerfile", "packages", "output"})),
         }
+        # A part is there only where it applies, so that a study which does without it keeps its id.
+        harness, allowed = self.config.harness, sorted(set(gateway.config.allow)) if gateway else []
+        if harness.command:
+            parts["harness's command"] = digest(harness.command, harness.placement)
+        if allowed:
+            parts["provider's tools"] = digest(allowed)
         known = self.archive.studies.get(digest(parts))
         return Study(
             id=digest(parts),
@@ -71,7 +80,16 @@ class Bench(Setting):
             trials=self.config.search.trials,
             search_episodes=[item.id for item in self.splits.items["search"]],
             seed=known.seed if known else None,
+            caveats=list(dict.fromkeys([*(known.caveats if known else []), *self._caveats()])),
         )
+
+    def _caveats(self) -> list[str]:
+        models = {"harness": self.config.model, "proposer": self.config.proposer.model}
+        return [*self.task.caveats] + [
+            f"The {who} was allowed {', '.join(model.allow)} at the provider, which the seal does not cover."
+            for who, model in models.items()
+            if model and model.allow
+        ]
 
     def enter_study(self) -> None:
         """Put the splits and the study on record, before anything can be exposed or scored."""
@@ -79,7 +97,9 @@ class Bench(Setting):
         archive.splits.append(*self.splits.placements)
         before = archive.study if archive.studies else None
         if before and before.id != study.id:
-            changed = " and the ".join(name for name in study.parts if study.parts[name] != before.parts.get(name))
+            changed = " and the ".join(
+                name for name in study.parts | before.parts if study.parts.get(name) != before.parts.get(name)
+            )
             kept = archive.promoted or archive.best
             self.emit(Notice(f"The {changed} changed, so earlier scores are set aside. They stay in the all_ views."))
             if kept and kept != archive.seed:
@@ -96,5 +116,8 @@ class Bench(Setting):
             if archive.status(candidate) == "evaluated" and unfinished:  # episodes or trials were added
                 archive.record(Standing(study=study.id, candidate=candidate.id, status="pending"))
             archive.publish_evidence(candidate)
+        imports.publish(archive.layout, archive.imports, study.id)
         open_to_all(evidence)
+        setup = describe_setup(self.config, archive.layout.root.parent, self.labels)
+        write_atomically(archive.layout.setup(study.id), json.dumps(setup).encode())
         archive.update_promoted_branch()

@@ -9,7 +9,8 @@ from metaharness.errors import BudgetExhaustedError, HarnessError, UserError
 from metaharness.evaluation.bench import Bench, Run
 from metaharness.evaluation.concurrency import task_group
 from metaharness.evaluation.outage import OutageWatch
-from metaharness.evaluation.runner import SMOKE_EPISODES, Outcome, Runner
+from metaharness.evaluation.outcome import Outcome
+from metaharness.evaluation.runner import SMOKE_EPISODES, Runner
 from metaharness.events import Activity
 from metaharness.records import Candidate, CandidateStatus, Result, Split, Standing
 from metaharness.trees import write_atomically
@@ -142,6 +143,7 @@ class Evaluation:
             metrics=grade.metrics if grade else {},
             cost=outcome.cost,
             seconds=outcome.seconds,
+            findings=grade.findings if grade else [],
         )
         bench.archive.add_result(result, outcome.events)
         if split == self._split:

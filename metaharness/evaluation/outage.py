@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from metaharness.errors import InfrastructureError, UnavailableError
 from metaharness.evaluation.bench import Bench
-from metaharness.evaluation.runner import Outcome
+from metaharness.evaluation.outcome import Outcome
 from metaharness.models.base import Message, RefusedRequestError, Request, Thread
 from metaharness.records import Split
 from metaharness.sandboxes.base import Launch

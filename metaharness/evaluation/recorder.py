@@ -3,34 +3,46 @@
 import asyncio
 import codecs
 import json
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 
 from pydantic import ValidationError
 
+from metaharness.config import SandboxConfig
 from metaharness.errors import HarnessError, UnavailableError
-from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.clock import Clock
 from metaharness.evaluation.concurrency import task_group
-from metaharness.guest.wire import Kind
-from metaharness.models.base import RefusedRequestError, Request, Thread
+from metaharness.models.base import Answer, RefusedRequestError, Request, Thread
+from metaharness.models.gateway import Exchange, Gateway
+from metaharness.models.relay import Relay, Visit, refusal_answer
 from metaharness.records import Cost, Json, Role, Trace
-from metaharness.sandboxes.channel import Call, Channel, DiedError, Done, Failure, Job, Log
-from metaharness.tasks.base import Attempt, RefusedActionError
+from metaharness.sandboxes.channel import Artifacts, Call, Channel, DiedError, Done, Failure, Job, Log
+from metaharness.sandboxes.files import unpacked
+from metaharness.tasks.base import Attempt, Changes, RefusedActionError
 
 
 class Recorder:
-    def __init__(self, bench: Bench, role: Role, timeout: float, attempt: Attempt | None = None) -> None:
-        self._bench = bench
+    """`program` runs a command harness in the world, given the variables that lead it to the gateway."""
+
+    def __init__(
+        self, limits: SandboxConfig, gateway: Gateway | None, role: Role, timeout: float, attempt: Attempt | None = None
+    ) -> None:
+        self._gateway = gateway
         self._role = role
         self._attempt = attempt
-        self._limits = bench.config.sandbox
+        self._limits = limits
         self._thread = Thread()
-        self._room = self._limits.output
+        self._relay = Relay(gateway, role)
+        self._room = limits.output
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._streaming: set[asyncio.Task[Json] | None] = set()
+        self._refusals: list[str] = []
+        self.program: Callable[[dict[str, Json]], Awaitable[Json]] | None = None
         self.clock = Clock(timeout)
         self.trace: Trace = []
+        self.changes = Changes()
         self.cost = Cost()
         self.calls = 0
-        self._refusals = 0
 
     async def perform(self, channel: Channel, operation: str, *, fork: bool = False, **arguments: Json) -> Json:
         """Run one operation in the sandbox. Raises HarnessError for whatever the harness does wrong."""
@@ -39,17 +51,32 @@ class Recorder:
                 running = {group.create_task(self.clock.watch())}
                 while not isinstance(message := await job.receive(), Done):
                     if isinstance(message, Failure):
-                        raise (DiedError if message.starved else HarnessError)(message.message)
+                        raise (DiedError if message.starved else HarnessError)(self.explained(message.message))
                     if isinstance(message, Call):
                         running.add(task := group.create_task(self._serve(job, message)))
                         task.add_done_callback(running.discard)
+                    elif isinstance(message, Artifacts):
+                        self._keep(message)
                     else:
-                        self._note(message)
-                for task in running:
+                        self.note(message)
+                # A stream that was read only in part is waited for, or its tokens would be free.
+                for task in running - self._streaming:
                     task.cancel()
         return message.value
 
-    def _note(self, message: Log | bytes) -> None:
+    def explained(self, failure: str) -> str:
+        """A program seldom ends with the words of the refusal that made it fail."""
+        refusal = self._refusals[-1] if self._refusals and not self.cost.tokens else ""
+        told = " ".join(refusal.split()[:4]) in failure
+        return failure if told else f"{failure}\nIts call to the model was refused: {' '.join(refusal.split())}"
+
+    def _keep(self, message: Artifacts) -> None:
+        files, problem = unpacked(message.files)
+        if problem:
+            raise HarnessError(f"what it changed cannot be used: {problem}")
+        self.changes = Changes(files, message.deleted)
+
+    def note(self, message: Log | bytes) -> None:
         if self._room < 0:
             return
         if isinstance(message, bytes):
@@ -71,33 +98,62 @@ class Recorder:
     async def _serve(self, job: Job, call: Call) -> None:
         """A refusal goes back to the harness. Any other error ends the episode, so it cannot be swallowed."""
         try:
-            serve = self._ask_model if call.service == "model" else self._act
-            job.send(Kind.MESSAGE, {"id": call.id, "value": await serve(call.arguments)})
+            if call.service == "http":
+                value = (await self._pass_on(job, call)).model_dump()
+            elif call.service == "program" and self.program:
+                value = await self.program(call.arguments)
+            else:
+                value = await (self._ask_model if call.service == "model" else self._act)(call.arguments)
+            job.reply(call, value=value)
         except (RefusedRequestError, RefusedActionError) as refusal:
-            job.send(Kind.MESSAGE, {"id": call.id, "error": str(refusal)})
+            job.reply(call, error=str(refusal))
 
-    async def _ask_model(self, arguments: dict[str, Json]) -> Json:
+    @contextmanager
+    def _calling(self, shown: Callable[[], Json]) -> Iterator[None]:
         self.calls += 1
         # Set-up has no attempt, and may well read all of the train split; only its refused calls are capped.
-        if (self.calls if self._attempt else self._refusals) > self._limits.calls:
+        if (self.calls if self._attempt else len(self._refusals)) > self._limits.calls:
             raise HarnessError(f"went over the limit of {self._limits.calls} model calls in an episode")
         try:
-            if self._bench.gateway is None:
-                raise RefusedRequestError("this project has no [model]")
-            request = _request(arguments)
             with self.clock.paused():
-                exchange = await self._bench.gateway.call(request, self._thread, self._role)
-                self.clock.charge(exchange.seconds)
+                yield
         except (RefusedRequestError, UnavailableError, asyncio.CancelledError) as error:
-            self._refusals += 1
-            self.trace.append({"kind": "model", "request": arguments, "error": str(error) or "abandoned"})
+            self._refusals.append(str(error))
+            self.trace.append({"kind": "model", "request": shown(), "error": str(error) or "abandoned"})
             raise
-        self.trace.append(exchange.event())
-        self.cost += exchange.cost
         self.clock.check()
         if self._attempt and self.cost.tokens > self._limits.tokens:
             raise HarnessError(f"went over the limit of {self._limits.tokens:,} tokens in an episode")
+
+    def _count(self, exchange: Exchange) -> None:
+        self.clock.charge(exchange.seconds)
+        self.trace.append(exchange.event())
+        self.cost += exchange.cost
+
+    async def _ask_model(self, arguments: dict[str, Json]) -> Json:
+        with self._calling(lambda: arguments):
+            if self._gateway is None:
+                raise RefusedRequestError("this project has no [model]")
+            exchange = await self._gateway.call(_request(arguments), self._thread, self._role)
+            self._count(exchange)
         return exchange.reply.model_dump(include={"text", "tool_calls", "stop_reason"})
+
+    async def _pass_on(self, job: Job, call: Call) -> Answer:
+        def send(part: str) -> None:
+            self._streaming.add(asyncio.current_task())
+            job.reply(call, part=part)
+
+        visit = Visit(call.arguments)
+        if answer := self._relay.lookup(visit):
+            return answer
+        try:
+            with self._calling(lambda: visit.shown):
+                exchange, answer = await self._relay.serve(visit, send)
+                self._count(exchange)
+        except RefusedRequestError as refusal:
+            return refusal_answer(refusal)
+        job.excuse(len(visit.body))
+        return answer
 
     async def _act(self, call: dict[str, Json]) -> Json:
         name, arguments = call.get("name"), call.get("arguments")
@@ -106,8 +162,8 @@ class Recorder:
         event = {"kind": "action", "name": name, "arguments": arguments}
         try:
             result = await self._attempt.act(name, arguments)
-        except RefusedActionError as refusal:
-            self.trace.append(event | {"error": str(refusal)})
+        except (RefusedActionError, asyncio.CancelledError) as error:
+            self.trace.append(event | {"error": str(error) or "abandoned"})
             raise
         self.trace.append(event | {"result": result})
         return result

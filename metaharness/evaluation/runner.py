@@ -4,67 +4,27 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from dataclasses import dataclass, field
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Self
 
 from metaharness.errors import HarnessError, UnavailableError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.clock import TimedOutError
+from metaharness.evaluation.outcome import Outcome
+from metaharness.evaluation.placed import run_in_world
 from metaharness.evaluation.recorder import Recorder
 from metaharness.models.budget import Amounts
-from metaharness.records import Cost, EpisodeStatus, Json, Role, Trace, digest
+from metaharness.records import Json, Role, digest
 from metaharness.sandboxes.base import Launch
 from metaharness.sandboxes.channel import Channel, DiedError, connect
-from metaharness.tasks.base import Grade, Task
+from metaharness.sandboxes.files import LIMITS, packed
+from metaharness.tasks.base import Attempt
 from metaharness.tasks.splits import Item
 from metaharness.trees import Tree
 
 SMOKE_EPISODES = 5
 _LESSON_TRIES = 3
-
-
-@dataclass
-class Outcome:
-    """`item` is None for the building of the harness."""
-
-    item: Item | None
-    trial: int = 0
-    status: EpisodeStatus = "ok"
-    grade: Grade | None = None
-    answer: Json = None
-    error: str = ""
-    cause: HarnessError | UnavailableError | None = None
-    cost: Cost = field(default_factory=Cost)
-    seconds: float = 0.0
-    trace: Trace = field(default_factory=list)
-
-    @property
-    def events(self) -> Trace:
-        """The whole trace: what happened, between the input and the grade."""
-        if self.item is None:
-            return self.trace
-        events = [{"kind": "input", "input": self.item.episode.input}, *self.trace]
-        if self.grade:
-            extras = self.grade.details | ({"metrics": self.grade.metrics} if self.grade.metrics else {})
-            events.append({"score": self.grade.score} | extras | {"kind": "grade"})
-        return events
-
-    def absorb(self, recorder: Recorder) -> None:
-        self.trace += recorder.trace
-        self.cost += recorder.cost
-        self.seconds = round(self.seconds + recorder.clock.elapsed, 4)
-
-    def fail(self, error: HarnessError | UnavailableError, task: Task) -> None:
-        assert self.item is not None
-        self.cause, self.error = error, str(error)
-        self.trace.append({"kind": "error", "message": self.error})
-        if isinstance(error, UnavailableError):
-            self.status, self.grade = "unavailable", None
-        else:
-            self.status = "timeout" if isinstance(error, TimedOutError) else "error"
-            self.grade = task.forfeit(self.item.episode)
 
 
 async def _patiently(step: Callable[[], Awaitable[None]]) -> None:
@@ -82,6 +42,7 @@ class Runner:
         self._source = source
         self._role = role
         self._limits = bench.config.sandbox
+        self._in_world = bench.config.harness.placement == "world"
         self._sandboxes = AsyncExitStack()
         self._shared: Channel | None = None
         self._broken: HarnessError | None = None
@@ -95,8 +56,13 @@ class Runner:
     async def __aexit__(self, *_: object) -> None:
         await self._sandboxes.aclose()
 
+    def _recorder(self, role: Role, timeout: float, attempt: Attempt | None = None) -> Recorder:
+        return Recorder(self._limits, self._bench.gateway, role, timeout, attempt)
+
     async def prepare(self, lessons: Sequence[Item], role: Role, keep: Callable[[Outcome], None]) -> None:
         """Build the harness. If that involved the model or learning, later builds start from a snapshot."""
+        if self._in_world:
+            return
         try:
             await self._prepare(lessons, role, keep)
         except DiedError:  # as with an episode, only a second death is the harness's own
@@ -107,7 +73,7 @@ class Runner:
         if self.snapshot is not None:
             await self._shared_channel()
             return
-        recorder, setup = Recorder(self._bench, role, self._limits.setup_timeout), Outcome(None)
+        recorder, setup = self._recorder(role, self._limits.setup_timeout), Outcome(None)
         try:
             channel, learns = await self._sandboxes.enter_async_context(self._built(recorder, shared=True))
         finally:
@@ -119,7 +85,7 @@ class Runner:
         if not (learns or recorder.calls):
             self._shared = channel
             return
-        saved = await Recorder(self._bench, role, self._limits.setup_timeout).perform(channel, "save")
+        saved = await self._recorder(role, self._limits.setup_timeout).perform(channel, "save")
         self.snapshot = str(saved)
         await self._sandboxes.aclose()
         await self._shared_channel()
@@ -148,7 +114,7 @@ class Runner:
     async def _give_feedback(self, channel: Channel, outcome: Outcome, role: Role) -> None:
         assert outcome.item and outcome.grade
         feedback = {"score": outcome.grade.score, "target": outcome.item.episode.target, **outcome.grade.details}
-        recorder = Recorder(self._bench, role, self._limits.timeout)
+        recorder = self._recorder(role, self._limits.timeout)
         try:
             await recorder.perform(channel, "learn", answer=outcome.answer, feedback=feedback)
         finally:
@@ -156,14 +122,14 @@ class Runner:
 
     @asynccontextmanager
     async def _built(self, recorder: Recorder | None = None, *, shared: bool) -> AsyncIterator[tuple[Channel, bool]]:
-        bench = self._bench
-        launch = Launch("harness", self._source, jobs=bench.config.search.concurrency if shared else 1)
+        bench, command = self._bench, self._bench.config.harness.command
+        jobs = bench.config.search.concurrency if shared else 1
+        launch = Launch("command" if command else "harness", self._source, jobs=jobs)
+        how = {"command": command, "keep": self._limits.output} if command else {"saved": self.snapshot}
         started = time.monotonic()
         async with connect(bench.sandbox, launch) as channel:
-            recorder = recorder or Recorder(bench, self._role, self._limits.setup_timeout)
-            built = await recorder.perform(
-                channel, "build", train=bench.train, labels=bench.labels, saved=self.snapshot
-            )
+            recorder = recorder or self._recorder(self._role, self._limits.setup_timeout)
+            built = await recorder.perform(channel, "build", train=bench.train, labels=bench.labels, **how)
             self.build_seconds = time.monotonic() - started
             yield channel, built == {"learns": True}
 
@@ -186,7 +152,7 @@ class Runner:
         budget.start_episode(self._role)
         try:
             try:
-                await self._try(outcome, alone=self._limits.isolation == "fresh")
+                await self._try(outcome, alone=self._bench.config.isolated)
             except DiedError as death:
                 outcome.trace.append({"kind": "log", "fields": {"run_again_alone_because": str(death)}})
                 await self._try(outcome, alone=True)
@@ -198,30 +164,48 @@ class Runner:
         return outcome
 
     async def _try(self, outcome: Outcome, *, alone: bool) -> None:
-        if alone:
+        if self._in_world:
+            await self._play(None, outcome, self._role, fork=False)
+        elif alone:
             async with self._built(shared=False) as (channel, _):
                 await self._play(channel, outcome, self._role, fork=False)
         else:
             await self._play(await self._shared_channel(), outcome, self._role, fork=True)
 
-    async def _play(self, channel: Channel, outcome: Outcome, role: Role, *, fork: bool) -> None:
+    async def _play(self, channel: Channel | None, outcome: Outcome, role: Role, *, fork: bool) -> None:
+        assert outcome.item is not None
+        attempt = self._bench.task.attempt(outcome.item.episode, self._bench.sandbox)
+        try:
+            await attempt.open()
+            async with AsyncExitStack() as stack:
+                beside = Launch("command", beside=attempt.container)
+                channel = channel or await stack.enter_async_context(connect(self._bench.sandbox, beside))
+                recorder = self._recorder(role, attempt.timeout or self._limits.timeout, attempt)
+                try:
+                    answer = await self._answer(channel, recorder, attempt, outcome, fork=fork)
+                finally:
+                    outcome.absorb(recorder)
+            if len(json.dumps(answer)) > self._limits.output:
+                raise HarnessError(f"the answer is larger than {self._limits.output:,} bytes")
+            outcome.answered(answer, recorder.changes)
+            outcome.grade = await attempt.grade(answer, recorder.changes)
+        finally:
+            await attempt.close()
+
+    async def _answer(
+        self, channel: Channel, recorder: Recorder, attempt: Attempt, outcome: Outcome, *, fork: bool
+    ) -> Json:
         task, item = self._bench.task, outcome.item
         assert item is not None
         # Not from the episode's id: that hashes the target, which a harness could then find by trying labels.
         seed = int(digest(task.grader, item.key, outcome.trial), 16)
-        with closing(task.attempt(item.episode)) as attempt:
-            recorder = Recorder(self._bench, role, self._limits.timeout, attempt)
-            try:
-                answer = await recorder.perform(
-                    channel, "run", fork=fork, input=item.episode.input, seed=seed, has_world=task.has_world
-                )
-            finally:
-                outcome.absorb(recorder)
-            if len(json.dumps(answer)) > self._limits.output:
-                raise HarnessError(f"the answer is larger than {self._limits.output:,} bytes")
-            outcome.answer = answer
-            outcome.trace.append({"kind": "answer", "answer": answer})
-            try:
-                outcome.grade = await asyncio.wait_for(attempt.grade(answer), self._limits.setup_timeout)
-            except TimeoutError:
-                raise HarnessError("the grader did not finish on this answer") from None
+        if self._in_world:
+            return await run_in_world(self._bench, self._source, attempt, channel, recorder, item.episode.input, seed)
+        folder = {
+            "path": None,
+            "files": None if attempt.files is None else packed(attempt.files),
+            "artifacts": LIMITS if attempt.wants_artifacts else None,
+        }
+        return await recorder.perform(
+            channel, "run", fork=fork, input=item.episode.input, seed=seed, has_world=task.has_world, folder=folder
+        )

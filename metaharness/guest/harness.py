@@ -8,9 +8,10 @@ import shutil
 import sys
 import tempfile
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-from . import snapshot
+from . import files, loopback, snapshot
 from .context import Context, Episode, Fields
 from .link import RefusedError
 
@@ -34,27 +35,35 @@ class _Loaded:
         os.chdir(source)  # so that a harness can open its own files by name while it is built
         random.seed(0)
         self.context = Context(train, labels)
-        module = import_module("harness")
-        if not callable(getattr(module, "Harness", None)):
-            raise RefusedError("harness.py defines no class named Harness")
-        self.harness = module.Harness(self.context) if saved is None else snapshot.load(saved, self.context)
+        with loopback.serving_this_process():
+            module = import_module("harness")
+            if not callable(getattr(module, "Harness", None)):
+                raise RefusedError("harness.py defines no class named Harness")
+            self.harness = module.Harness(self.context) if saved is None else snapshot.load(saved, self.context)
         if not callable(getattr(self.harness, "run", None)):
             raise RefusedError("Harness has no method run(self, episode)")
         return {"learns": callable(getattr(self.harness, "learn", None))}
 
-    def run(self, input: Any, seed: int, has_world: bool) -> Any:
+    def run(self, input: Any, seed: int, has_world: bool, folder: dict[str, Any]) -> Any:
         _start_afresh(seed)
         scratch = tempfile.gettempdir()
         self.episode = Episode(input, seed, has_world)
         try:
-            return self.harness.run(self.episode)
+            work = files.enter(folder, Path(scratch))
+            artifacts = files.Artifacts(work, **folder["artifacts"]) if folder["artifacts"] else None
+            with loopback.serving_this_process():
+                answer = self.harness.run(self.episode)
+            if artifacts:
+                artifacts.send()
+            return answer
         finally:
             os.chdir(os.environ["HOME"])
             tempfile.tempdir = os.environ["TMPDIR"] = os.environ["HOME"]
             shutil.rmtree(scratch, ignore_errors=True)
 
     def learn(self, answer: Any, feedback: dict[str, Any]) -> None:
-        self.harness.learn(self.episode, answer, Fields(feedback))
+        with loopback.serving_this_process():
+            self.harness.learn(self.episode, answer, Fields(feedback))
 
     def save(self) -> str:
         return snapshot.save(self.harness, self.context)

@@ -7,8 +7,8 @@ import json
 import os
 import socket
 import threading
-from collections import deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +17,10 @@ from .wire import Decoder, Frame, Kind
 
 class RefusedError(Exception):
     """A job cannot be done, for a reason that needs no traceback."""
+
+
+class StarvedError(RefusedError):
+    """A resource ran out, which may be a neighbouring job's doing."""
 
 
 class ModelError(Exception):
@@ -40,7 +44,7 @@ class Link:
         self._decoder = Decoder()
         self._inbox: deque[Frame] = deque()
         self._numbers = itertools.count(1)
-        self._replies: dict[int, dict[str, Any]] = {}
+        self._replies: dict[int, deque[dict[str, Any]]] = defaultdict(deque)
         self._sending = threading.Lock()
         self._arrived = threading.Condition()
         self._reading = False
@@ -61,10 +65,16 @@ class Link:
         message: dict[str, Any] = json.loads(self._inbox.popleft().payload)
         return message
 
-    def call(self, service: str, arguments: dict[str, Any], refusal: type[Exception]) -> Any:
+    def call(
+        self, service: str, arguments: dict[str, Any], refusal: type[Exception], part: Callable[[str], None] = print
+    ) -> Any:
+        """A streamed reply's parts go to `part` as they arrive."""
         number = next(self._numbers)
         self.send({"type": "call", "id": number, "service": service, "arguments": arguments})
-        reply = self._await(number)
+        while "part" in (reply := self._await(number)):
+            part(reply["part"])
+        with self._arrived:
+            del self._replies[number]
         if "error" in reply:
             raise refusal(reply["error"])
         return reply["value"]
@@ -73,13 +83,14 @@ class Link:
         """One waiting thread at a time reads, and files each reply for the thread that it is meant for."""
         while True:
             with self._arrived:
-                self._arrived.wait_for(lambda: number in self._replies or not self._reading)
-                if number in self._replies:
-                    return self._replies.pop(number)
+                self._arrived.wait_for(lambda: self._replies[number] or not self._reading)
+                if self._replies[number]:
+                    return self._replies[number].popleft()
                 self._reading = True
             try:
                 reply = self.receive()
-                self._replies[reply["id"]] = reply
+                with self._arrived:
+                    self._replies[reply["id"]].append(reply)
             finally:
                 with self._arrived:
                     self._reading = False

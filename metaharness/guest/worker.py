@@ -86,7 +86,7 @@ def _starved(error: BaseException) -> bool:
     """Whether a resource ran out, which may be a neighbouring job's doing."""
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EAGAIN, errno.ENOMEM)
-    return isinstance(error, RuntimeError) and "can't start new thread" in str(error)
+    return isinstance(error, link.StarvedError) or "can't start new thread" in str(error.args[:1])
 
 
 def _explain(error: BaseException) -> str:

@@ -2,45 +2,35 @@
 
 from __future__ import annotations
 
-import base64
 import fnmatch
 import os
 import re
-import select
-import signal
-import subprocess
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from . import loopback
+from .files import Sent, pack, unpack, walk
 from .link import RefusedError
+from .program import Printed, execute
 from .reads import Reads
 
 _EXCERPT = 240
 
 
-def put(files: dict[str, dict[str, Any]], folders: list[str]) -> None:
+def put(files: Sent, folders: list[str]) -> None:
     os.chdir(os.environ["METAHARNESS_WORKSPACE"])
     for folder in folders:
         Path(folder).mkdir(exist_ok=True)
-    for name, file in files.items():
-        path = Path(name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(base64.b64decode(file["data"]))
-        path.chmod(0o755 if file["executable"] else 0o644)
+    unpack(files, Path())
 
 
-def _files(root: Path) -> Iterator[Path]:
-    """Everything below `root` that is not a real folder, in a stable order."""
-    if root.is_dir() and not root.is_symlink():
-        for entry in sorted(root.iterdir()):
-            if entry.name != "__pycache__":
-                yield from _files(entry)
-    elif os.path.lexists(root):
-        yield root
+def locate(package: str) -> str:
+    """The folder of an agent program's package: the sandbox's own, or else the one that the host has lent."""
+    spec = find_spec(package)
+    return str(Path(spec.origin).parent) if spec and spec.origin else os.environ.get("METAHARNESS_PROGRAM", "")
 
 
 def folders(path: str) -> list[str]:
@@ -52,7 +42,7 @@ def collect(path: str, max_files: int, max_bytes: int) -> dict[str, Any]:
     root = Path(path)
     files: dict[str, Any] = {}
     problem, total = "", 0
-    for file in _files(root):
+    for file in walk(root):
         name = file.relative_to(root).as_posix()
         if file.is_symlink() or not file.is_file():
             problem = f"{file} is a link or a special file; use a plain copy"
@@ -61,38 +51,22 @@ def collect(path: str, max_files: int, max_bytes: int) -> dict[str, Any]:
         if total > max_bytes or len(files) >= max_files:
             problem = f"{path} holds more than {max_files} files or {max_bytes >> 20} MB"
             break
-        data = base64.b64encode(file.read_bytes()).decode()
-        files[name] = {"data": data, "executable": bool(file.stat().st_mode & 0o100)}
+        files[name] = pack(file)
     return {"files": files, "problem": problem}
 
 
-def run(command: list[str], timeout: float, keep: int, page: int) -> dict[str, Any]:
-    """Run a program. Up to `keep` bytes of what it prints are kept, and a page of them is returned."""
-    reads = Reads(["archive", "notes"])
-    try:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    except OSError as error:
-        return {"status": 127, "text": f"{command[0]}: {error.strerror}"}
-    assert process.stdout is not None
-    deadline, printed, dropped = time.monotonic() + timeout, bytearray(), 0
-    while time.monotonic() < deadline:
-        reads.drain()
-        finished = process.poll() is not None
-        if select.select([process.stdout], [], [], 0 if finished else 0.1)[0]:
-            data = os.read(process.stdout.fileno(), 1 << 16)
-            room = keep - len(printed)
-            printed += data[:room]
-            dropped += len(data[room:])
-            if data:
-                continue
-            time.sleep(0.002)
-        if finished:
-            break
-    status = process.poll()
-    with suppress(OSError):
-        process.send_signal(signal.SIGKILL)
-    text = printed.decode(errors="replace") + (f"\n[{dropped:,} more bytes were dropped]" if dropped else "")
-    return {"status": status, "text": fit(text, page), "paths": reads.paths()}
+def run(
+    command: list[str], timeout: float, keep: int, page: int, variables: dict[str, str] | None = None
+) -> dict[str, Any]:
+    """Run a program. Up to `keep` bytes of what it prints are kept, and a page of them is returned.
+
+    With `variables`, which it gets too, the program can reach the gateway.
+    """
+    reads, out = Reads(["archive", "notes"]), Printed(keep)
+    with ExitStack() as stack:
+        gateway = {} if variables is None else stack.enter_context(loopback.serving())
+        status = execute(command, out, variables={**gateway, **(variables or {})}, timeout=timeout, tick=reads.drain)
+    return {"status": status, "text": fit(out.text, page), "paths": reads.paths()}
 
 
 def fit(text: str, page: int) -> str:
@@ -137,7 +111,7 @@ def grep(pattern: str, path: str, glob: str, offset: int, page: int) -> dict[str
     shown: list[str] = []
     paths: dict[str, None] = {}
     found = size = 0
-    for file in _files(Path(path)):
+    for file in walk(Path(path)):
         if not file.is_file() or not (fnmatch.fnmatch(file.name, glob) or fnmatch.fnmatch(str(file), glob)):
             continue
         for number, line in enumerate(_text(str(file)).split("\n"), 1):
@@ -168,4 +142,6 @@ def edit(path: str, old: str, new: str) -> dict[str, Any]:
     return {"text": f"edited {path}"}
 
 
-OPERATIONS = {operation.__name__: operation for operation in (put, folders, collect, run, fit, read, grep, write, edit)}
+OPERATIONS = {
+    operation.__name__: operation for operation in (put, locate, folders, collect, run, fit, read, grep, write, edit)
+}

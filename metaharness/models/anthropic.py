@@ -3,17 +3,13 @@
 import anthropic
 
 from metaharness.config import ModelConfig
-from metaharness.models.base import Message, Reply, Request, Thread, ToolCall, Usage
+from metaharness.models.base import Message, Reply, Request, Thread
+from metaharness.models.dialects import MESSAGES
+from metaharness.models.dialects.base import MALFORMED
 from metaharness.models.hosted import HostedModel
 from metaharness.records import Json
 
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
-_STOP_REASONS: dict[str | None, Json] = {
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-}
 
 
 class AnthropicModel(HostedModel):
@@ -25,19 +21,23 @@ class AnthropicModel(HostedModel):
                 api_key=self.key, base_url=self.url.removesuffix("/v1"), max_retries=0, timeout=config.timeout
             )
         self._messages = self._client.messages  # a slow import, which no episode's clock should pay for
+        self.api = self.url.removesuffix("/v1") + "/v1"
+        self.headers = {**self._client.default_headers, **self._client.auth_headers}
 
     async def complete(self, request: Request, thread: Thread) -> Reply:
         try:
-            return _reply(await self._messages.create(model=self.config.name, **_body(request, thread)))
+            message = await self._messages.create(model=self.config.name, **_body(request, thread))
+            return MESSAGES.reply(message.to_dict(mode="json", warnings=False))
         except anthropic.APIStatusError as error:
             raise self.status_error(error.status_code, error.response.text, error.response.headers) from None
         except anthropic.APIConnectionError as error:
             raise self.connection_error(error) from None
-        except (anthropic.APIError, AttributeError, TypeError, ValueError) as error:
+        except (anthropic.APIError, *MALFORMED) as error:
             raise self.unreadable() from error  # the SDK passes on whatever a 200 holds, unchecked
 
     async def close(self) -> None:
         await self._client.close()
+        await super().close()
 
 
 def _blocks(message: Message, thread: Thread) -> list[Json]:
@@ -79,25 +79,3 @@ def _body(request: Request, thread: Thread) -> dict[str, Json]:
         "extra_body": None if request.temperature is None else {"temperature": request.temperature},
     }
     return {"messages": turns, "max_tokens": request.max_tokens} | {k: v for k, v in optional.items() if v}
-
-
-def _reply(message: anthropic.types.Message) -> Reply:
-    usage = message.usage
-    read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
-    thought = any(block.type in ("thinking", "redacted_thinking") for block in message.content)
-    return Reply(
-        text="".join(block.text for block in message.content if block.type == "text"),
-        tool_calls=[
-            ToolCall(id=block.id, name=block.name, arguments=block.input)
-            for block in message.content
-            if block.type == "tool_use"
-        ],
-        stop_reason=_STOP_REASONS.get(message.stop_reason, "stop"),
-        usage=Usage(
-            input_tokens=usage.input_tokens + read + written,  # Anthropic counts the three apart
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-        ),
-        reasoning=[block.to_dict(mode="json") for block in message.content] if thought else [],
-    )

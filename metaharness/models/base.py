@@ -59,6 +59,22 @@ class Request(Record):
         return [Message(role="system", content=self.system), *self.messages] if self.system else self.messages
 
 
+class Relayed(Request):
+    """A program's own request, as a trace shows it. `options` are its other fields, as it sent them."""
+
+    messages: list[Message]
+    dialect: str
+    options: dict[str, Json] = {}
+
+
+class Answer(Record):
+    """What a program gets over HTTP or, where a stream has begun, the rest of that."""
+
+    status: int = 200
+    type: str = "application/json"
+    body: str
+
+
 class Usage(Record):
     """`input_tokens` includes those read from and written to the provider's cache."""
 
@@ -69,13 +85,17 @@ class Usage(Record):
 
 
 class Reply(Record):
-    """`reasoning` is the provider's own form of a reply in which the model thought before it answered."""
+    """`reasoning` is the provider's own form of a reply in which the model thought before it answered.
+
+    `alternatives` are the further samples of a request that asked for several.
+    """
 
     text: str
     tool_calls: list[ToolCall] = []
     stop_reason: Literal["stop", "length", "tool_calls", "refusal"]
     usage: Usage | None
     reasoning: list[Json] = []
+    alternatives: list[str] = []
 
 
 class Thread(Record):
@@ -86,7 +106,9 @@ class Thread(Record):
 
 
 class RefusedRequestError(HarnessError):
-    """The request itself is at fault, as when the prompt is too long."""
+    """The request itself is at fault, as when the prompt is too long. `answer` is the provider's own."""
+
+    answer: Answer | None = None
 
 
 class TransientError(UnavailableError):
@@ -96,6 +118,13 @@ class TransientError(UnavailableError):
         super().__init__(problem)
         self.billed = billed
         self.retry_after = retry_after
+
+
+class BrokenStreamError(TransientError):
+    """A part of the reply has reached the caller, so only the caller can try again."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem, billed=True)
 
 
 class Model(Protocol):

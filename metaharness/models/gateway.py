@@ -4,16 +4,20 @@ import asyncio
 import json
 import random
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 from metaharness.config import ModelConfig
 from metaharness.errors import InfrastructureError, MetaharnessError, UnavailableError, UserError
-from metaharness.models.base import Model, Reply, Request, Thread, ToolCall, TransientError
+from metaharness.models.base import BrokenStreamError, Model, Reply, Request, Thread, ToolCall, TransientError
 from metaharness.models.budget import Amounts, Budget
 from metaharness.models.prices import Prices
 from metaharness.records import Cost, Json, Role, storable
 
 _LONGEST_WAIT = 120
+_LEAST_REPLY = 2000  # tokens; a proposer's reply with less room could not hold a harness
+_Attempt = Callable[[], Awaitable[Reply]]
 
 
 @dataclass(frozen=True)
@@ -58,48 +62,57 @@ def _storable(reply: Reply) -> Reply:
         reasoning = storable(reply.reasoning)
     except ValueError:
         reasoning = []
-    return reply.model_copy(update={"text": storable(reply.text), "tool_calls": calls, "reasoning": reasoning})
+    texts = storable({"text": reply.text, "alternatives": reply.alternatives})
+    return reply.model_copy(update=texts | {"tool_calls": calls, "reasoning": reasoning})
 
 
 class Gateway:
-    def __init__(self, config: ModelConfig, model: Model, budget: Budget) -> None:
+    """Without a `budget`, as when an exported harness is in use, calls are priced and nothing more."""
+
+    def __init__(self, config: ModelConfig, model: Model, budget: Budget | None) -> None:
         self.config = config
         self.model = model
         self.prices = Prices(config)
         self._budget = budget
         self._slots = asyncio.Semaphore(model.slots)
 
-    def affordable(self, request: Request, thread: Thread, role: Role, least: int) -> Request:
-        """`request` with max_tokens lowered, to no less than `least`, until the budget can pay for it."""
-        bound, limit = self.model.input_bound(request, thread), request.max_tokens
-        while limit > least and self._budget.short_of(Amounts.of(self.prices.worst(bound, limit)), role):
-            limit = max(least, limit * 3 // 4)
-        return request.model_copy(update={"max_tokens": limit})
+    def affordable(self, input_tokens: int, limit: int, role: Role) -> int:
+        """A reply's `limit`, lowered until the budget can pay for the call, but never to less than is of use."""
+        while self._budget and self._budget.short_of(Amounts.of(self.prices.worst(input_tokens, limit)), role):
+            if limit <= _LEAST_REPLY:
+                break
+            limit = max(_LEAST_REPLY, limit * 3 // 4)
+        return limit
 
     async def call(self, request: Request, thread: Thread, role: Role) -> Exchange:
         request = request.model_copy(update={"max_tokens": min(request.max_tokens, self.config.max_tokens)})
         worst = self.prices.worst(self.model.input_bound(request, thread), request.max_tokens)
+        exchange = await self.pay_for(partial(self.model.complete, request, thread), request, worst, role)
+        if exchange.reply.reasoning and exchange.reply.tool_calls:
+            thread.reasoning[exchange.reply.tool_calls[0].id] = exchange.reply.reasoning
+        return exchange
+
+    async def pay_for(self, attempt: _Attempt, request: Request, worst: Cost, role: Role) -> Exchange:
         retries = 0
         while True:
             try:
                 async with self._slots:
-                    reply, cost, seconds = await self._attempt(request, thread, role, worst)
-                break
+                    reply, cost, seconds = await self._metered(attempt, worst, role)
+                return Exchange(self.config.name, request, reply, cost, seconds, retries)
+            except BrokenStreamError:
+                raise
             except TransientError as error:
                 if retries == self.config.retries:
                     raise UnavailableError(error.problem) from error
                 backoff = 0.5 * 2**retries * random.uniform(0.75, 1.25)
                 await asyncio.sleep(min(_LONGEST_WAIT, backoff if error.retry_after is None else error.retry_after))
                 retries += 1
-        if reply.reasoning and reply.tool_calls:
-            thread.reasoning[reply.tool_calls[0].id] = reply.reasoning
-        return Exchange(self.config.name, request, reply, cost, seconds, retries)
 
-    async def _attempt(self, request: Request, thread: Thread, role: Role, worst: Cost) -> tuple[Reply, Cost, float]:
-        reservation = await self._budget.reserve(role, self.config.name, worst)
+    async def _metered(self, attempt: _Attempt, worst: Cost, role: Role) -> tuple[Reply, Cost, float]:
+        reservation = await self._budget.reserve(role, self.config.name, worst) if self._budget else None
         cost, started = None, time.monotonic()
         try:
-            reply = _storable(await self.model.complete(request, thread))
+            reply = _storable(await attempt())
             cost = self.prices.cost(reply.usage) if reply.usage else worst
             return reply, cost, time.monotonic() - started
         except MetaharnessError as error:
@@ -109,4 +122,5 @@ class Gateway:
                 raise InfrastructureError(error.problem.partition(": ")[0], error.fix) from None
             raise
         finally:
-            self._budget.settle(reservation, cost)
+            if self._budget and reservation:
+                self._budget.settle(reservation, cost)

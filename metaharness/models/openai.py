@@ -1,17 +1,18 @@
 """OpenAI's Chat Completions, and every server that speaks it, through OpenAI's SDK."""
 
-import json
-from contextlib import suppress
+import re
+from collections.abc import Mapping
 
 import openai
-from openai.types.chat import ChatCompletion
 
 from metaharness.config import ModelConfig
-from metaharness.models.base import Message, Reply, Request, Thread, ToolCall, TransientError, Usage
+from metaharness.errors import MetaharnessError
+from metaharness.models.base import Answer, Message, Reply, Request, Thread, TransientError
+from metaharness.models.dialects import CHAT
+from metaharness.models.dialects.base import MALFORMED, Body, Dialect
 from metaharness.models.hosted import HostedModel
+from metaharness.models.streams import Sink
 from metaharness.records import Json, as_text
-
-_STOP_REASONS: dict[str, Json] = {"length": "length", "tool_calls": "tool_calls", "content_filter": "refusal"}
 
 
 class OpenAIModel(HostedModel):
@@ -22,6 +23,8 @@ class OpenAIModel(HostedModel):
                 api_key=self.key, base_url=self.url, max_retries=0, timeout=config.timeout
             )
         self._completions = self._client.chat.completions  # a slow import, which no episode's clock should pay for
+        self.api = self.url
+        self.headers = {**self._client.default_headers, **self._client.auth_headers}
         # OpenAI's reasoning models refuse the older name. Other servers may ignore the newer one in
         # silence, which would let a reply outgrow its reservation.
         self._limit_name = "max_completion_tokens" if self.official else "max_tokens"
@@ -30,19 +33,31 @@ class OpenAIModel(HostedModel):
         body = _body(request, thread)
         body[self._limit_name] = request.max_tokens
         try:
-            return _reply(await self._completions.create(model=self.config.name, **body))
+            completion = await self._completions.create(model=self.config.name, **body)
+            return CHAT.reply(completion.to_dict(mode="json", warnings=False))
         except openai.APIStatusError as error:
-            if "max_tokens" in body and error.code == "unsupported_parameter" and error.param == "max_tokens":
-                self._limit_name = "max_completion_tokens"
-                raise TransientError(error.message, retry_after=0) from None
             raise self.status_error(error.status_code, error.response.text, error.response.headers) from None
         except openai.APIConnectionError as error:
             raise self.connection_error(error) from None
-        except (openai.APIError, AttributeError, LookupError, TypeError, ValueError) as error:
+        except (openai.APIError, *MALFORMED) as error:
             raise self.unreadable() from error  # the SDK passes on whatever a 200 holds, unchecked
+
+    async def forward(
+        self, dialect: Dialect, body: Body, headers: Mapping[str, str], sink: Sink
+    ) -> tuple[Body, Reply, Answer]:
+        if dialect is CHAT:
+            body = {self._limit_name if key == CHAT.limit else key: value for key, value in body.items()}
+        return await super().forward(dialect, body, headers, sink)
+
+    def status_error(self, status: int, body: str, headers: Mapping[str, str]) -> MetaharnessError:
+        if "unsupported_parameter" in body and re.search(r'"param":\s*"max_tokens"', body):
+            self._limit_name = "max_completion_tokens"
+            return TransientError(f"{self.config.name} does not take max_tokens", retry_after=0)
+        return super().status_error(status, body, headers)
 
     async def close(self) -> None:
         await self._client.close()
+        await super().close()
 
 
 def _message(message: Message, thread: Thread) -> dict[str, Json]:
@@ -68,36 +83,3 @@ def _body(request: Request, thread: Thread) -> dict[str, Json]:
     if request.stop:
         body["stop"] = request.stop
     return body
-
-
-def _arguments(text: str) -> dict[str, Json] | str:
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(text or "{}"), dict):
-            return value
-    return text
-
-
-def _reply(completion: ChatCompletion) -> Reply:
-    choice, usage = completion.choices[0], None
-    if completion.usage and completion.usage.prompt_tokens:
-        details = completion.usage.prompt_tokens_details
-        usage = Usage(
-            input_tokens=completion.usage.prompt_tokens,
-            output_tokens=completion.usage.completion_tokens,  # includes reasoning tokens
-            cache_read_tokens=(details and details.cached_tokens) or 0,
-            cache_write_tokens=(details and details.cache_write_tokens) or 0,
-        )
-    # Not OpenAI's, but the servers of open reasoning models send these and expect them back.
-    extra = choice.message.model_extra or {}
-    thought = {name: extra[name] for name in ("reasoning_content", "reasoning_details") if extra.get(name)}
-    return Reply(
-        text=choice.message.content or choice.message.refusal or "",
-        tool_calls=[
-            ToolCall(id=call.id, name=call.function.name, arguments=_arguments(as_text(call.function.arguments)))
-            for call in choice.message.tool_calls or []
-            if call.type != "custom"
-        ],
-        stop_reason=_STOP_REASONS.get(choice.finish_reason, "stop"),
-        usage=usage,
-        reasoning=[thought] if thought else [],
-    )

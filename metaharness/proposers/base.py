@@ -48,11 +48,13 @@ class Proposer(Protocol):
         """None if there is nothing left to propose."""
 
 
-def read_proposal(name: str, files: Tree, problem: str = "") -> Proposal:
+def read_proposal(name: str, files: Tree, problem: str = "", *, needs_class: bool) -> Proposal:
     """The manifest is taken out of the files, so that a new hypothesis alone makes no new harness."""
     tree = {path: file for path, file in files.items() if path != MANIFEST}
-    if "harness.py" not in tree:
-        problem = problem or "has no harness.py; a proposal is a complete harness folder"
+    if not tree or (needs_class and "harness.py" not in tree):
+        problem = (
+            problem or f"has no {'harness.py' if needs_class else 'files'}; a proposal is a complete harness folder"
+        )
     try:
         manifest = tomllib.loads(files[MANIFEST].data.decode("utf-8-sig")) if MANIFEST in files else {}
     except (ValueError, RecursionError) as error:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from metaharness.globs import Globs
 from metaharness.trees import Tree
 
 
@@ -22,9 +23,10 @@ class Knob:
     end: int
 
 
-def find_knobs(tree: Tree) -> list[Knob]:
+def find_knobs(tree: Tree, editable: list[str] | None = None) -> list[Knob]:
     knobs: list[Knob] = []
-    for path in sorted(name for name in tree if name.endswith(".py")):
+    allowed = tree if editable is None else Globs(editable)
+    for path in sorted(name for name in tree if name.endswith(".py") and name in allowed):
         with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             knobs += _in_file(path, tree[path].data)

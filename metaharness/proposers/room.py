@@ -1,26 +1,29 @@
 """A workspace inside a sandbox. Files travel over the channel, so the host never walks a hostile folder."""
 
 import asyncio
-import base64
 import json
-from collections.abc import Awaitable, Callable
-from pathlib import PurePosixPath
+from collections.abc import Awaitable, Callable, Coroutine
+from pathlib import Path
 from typing import TypeVar
 
-from pydantic import Base64Bytes, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from metaharness.errors import HarnessError, MetaharnessError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.clock import TimedOutError
+from metaharness.evaluation.concurrency import task_group
+from metaharness.models.transcript import Transcript
 from metaharness.proposers.base import Harvest, Proposal, Workspace, read_proposal
 from metaharness.records import Json, Record
 from metaharness.sandboxes.base import Launch
-from metaharness.sandboxes.channel import Channel, Done, Failure, connect
-from metaharness.trees import MAX_BYTES, MAX_FILES, File, Tree, make_folder, path_problem
+from metaharness.sandboxes.channel import Call, Channel, Done, Failure, Job, connect
+from metaharness.sandboxes.files import LIMITS, SentFile, packed, unpacked
+from metaharness.trees import File, Tree, make_folder
 
 T = TypeVar("T")
 _MAX_PROPOSALS = 100
 _MAX_READS = 20_000
+_Serve = Callable[[Job, Call], Coroutine[None, None, None]]
 
 
 class Text(Record):
@@ -31,42 +34,55 @@ class Text(Record):
     status: int | None = 0
 
 
-class _Sent(Record):
-    data: Base64Bytes
-    executable: bool
-
-
 class _Folder(Record):
-    files: dict[str, _Sent]
+    files: dict[str, SentFile]
     problem: str
 
 
 class Room:
     def __init__(self, bench: Bench, workspace: Workspace, channel: Channel) -> None:
         self._channel = channel
-        self._transcript = bench.archive.layout.transcript(workspace.iteration)
+        self._needs_class = not bench.config.harness.command
+        self._path = bench.archive.layout.transcript(workspace.iteration)
+        self.iteration = workspace.iteration
+        self.transcript = Transcript()
         self.files_read: dict[str, None] = {}
-        make_folder(self._transcript.parent)
+        make_folder(self._path.parent)
 
     def record(self, event: dict[str, Json]) -> None:
-        with self._transcript.open("ab") as file:
+        with self._path.open("ab") as file:
             file.write(json.dumps(event, ensure_ascii=False).encode(errors="replace") + b"\n")
 
-    async def ask(self, shape: type[T], operation: str, arguments: dict[str, Json], timeout: float = 60) -> T:
+    async def ask(
+        self,
+        shape: type[T],
+        operation: str,
+        arguments: dict[str, Json],
+        timeout: float = 60,
+        serve: _Serve | None = None,
+    ) -> T:
+        """`serve` answers the calls that the operation makes."""
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout), task_group() as group:
+                serving = []
                 with self._channel.job(operation, arguments, fork=operation != "put") as job:
                     while not isinstance(message := await job.receive(), Done):
                         if isinstance(message, Failure):
                             raise HarnessError(message.message)
+                        if isinstance(message, Call) and serve:
+                            serving.append(group.create_task(serve(job, message)))
+                for task in serving:
+                    task.cancel()
             return TypeAdapter(shape).validate_python(message.value)
         except TimeoutError:
             raise TimedOutError(f"`{operation}` timed out after {timeout:g}s") from None
         except ValidationError:
             raise HarnessError(f"`{operation}` gave a malformed answer") from None
 
-    async def use(self, tool: str, arguments: dict[str, Json], timeout: float = 60) -> Text:
-        done = await self.ask(Text, tool, arguments, timeout)
+    async def use(
+        self, tool: str, arguments: dict[str, Json], timeout: float = 60, serve: _Serve | None = None
+    ) -> Text:
+        done = await self.ask(Text, tool, arguments, timeout, serve)
         self.files_read |= dict.fromkeys(path[:500] for path in done.paths[: _MAX_READS - len(self.files_read)])
         return done
 
@@ -77,39 +93,34 @@ class Room:
     async def collect(self, path: str) -> tuple[Tree, str]:
         """The acceptable files of a folder, and what was wrong with it."""
         try:
-            folder = await self.ask(_Folder, "collect", {"path": path, "max_files": MAX_FILES, "max_bytes": MAX_BYTES})
+            folder = await self.ask(_Folder, "collect", {"path": path, **LIMITS})
         except HarnessError as error:
             return {}, f"{path} cannot be read: {error}"
-        if len(folder.files) > MAX_FILES or sum(len(file.data) for file in folder.files.values()) > MAX_BYTES:
-            return {}, f"{path} is too large"
-        tree, problem = {}, folder.problem[:1000]
-        folders = {str(parent) for name in folder.files for parent in PurePosixPath(name[:1000]).parents}
-        for name, file in folder.files.items():
-            if fault := path_problem(name) or (name in folders and f"{name!r} is both a file and a folder"):
-                problem = problem or fault
-            else:
-                tree[name] = File(file.data, file.executable)
-        return tree, problem
+        tree, fault = unpacked(folder.files)
+        return tree, folder.problem[:1000] or fault
 
     async def proposal_names(self) -> list[str]:
         return (await self.ask(list[str], "folders", {"path": "proposals"}))[:_MAX_PROPOSALS]
 
     async def proposal(self, name: str) -> Proposal:
-        return read_proposal(name, *await self.collect(f"proposals/{name}"))
+        return read_proposal(name, *await self.collect(f"proposals/{name}"), needs_class=self._needs_class)
 
 
 async def work_in_room(
-    bench: Bench, workspace: Workspace, work: Callable[[Room], Awaitable[None]], extra: Tree | None = None
+    bench: Bench,
+    workspace: Workspace,
+    work: Callable[[Room], Awaitable[None]],
+    extra: Tree | None = None,
+    program: Path | None = None,
 ) -> Harvest:
     """Open the workspace, do `work` there, and collect what it left, however it ended."""
     files = {"BRIEF.md": File(workspace.brief.encode()), **(extra or {})}
     files |= {f"notes/{name}": file for name, file in workspace.notes.items()}
-    sent = {name: {"data": base64.b64encode(f.data).decode(), "executable": f.executable} for name, f in files.items()}
     harvest, limit = Harvest(), bench.config.proposer.timeout
-    async with connect(bench.sandbox, Launch("workspace", archive=workspace.archive)) as channel:
+    async with connect(bench.sandbox, Launch("workspace", archive=workspace.archive, program=program)) as channel:
         room = Room(bench, workspace, channel)
         try:
-            await room.ask(type(None), "put", {"files": sent, "folders": ["notes", "proposals"]})
+            await room.ask(type(None), "put", {"files": packed(files), "folders": ["notes", "proposals"]})
             async with asyncio.timeout(limit), bench.budget.deadline("proposer"):
                 await work(room)
         except TimeoutError:

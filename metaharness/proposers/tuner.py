@@ -35,13 +35,14 @@ class _Family:
 class Tuner:
     """One proposal an iteration, from the workspace's files alone, so a resumed search chooses as it would have."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, editable: list[str] | None = None) -> None:
+        self._editable = editable
         self._seed = seed
 
     async def propose(self, workspace: Workspace) -> Harvest | None:
         open_families = [
             family
-            for family in _families(workspace)
+            for family in _families(workspace, self._editable)
             if family.best > -math.inf and len(family.tried) < math.prod(family.sizes)
         ]
         if not open_families:
@@ -57,11 +58,11 @@ class Tuner:
         return Harvest([Proposal(f"tuned-{workspace.iteration}", source, [family.founder], changes)])
 
 
-def _families(workspace: Workspace) -> list[_Family]:
+def _families(workspace: Workspace, editable: list[str] | None) -> list[_Family]:
     families: dict[object, _Family] = {}
     for folder in sorted((workspace.archive / "candidates").iterdir(), key=lambda path: (len(path.name), path.name)):
         scores, source = json.loads((folder / "scores.json").read_bytes()), read_tree(folder / "source")
-        if scores["status"] != "duplicate" and (knobs := find_knobs(source)):
+        if scores["status"] != "duplicate" and (knobs := find_knobs(source, editable)):
             key = frozenset(turn(source, knobs, [0] * len(knobs)).items())
             family = families.setdefault(key, _Family(scores["id"], source, knobs))
             family.tried[tuple(knob.current for knob in knobs)] = scores["score"]

@@ -31,6 +31,7 @@ def prepare_workspace(setting: Setting, iteration: int, wanted: int, *, by_hand:
         unlisted=len(candidates) - len(shown),
         best=best[0].id if best else archive.study.seed,
         notes=sorted(notes)[:20],
+        imports=archive.imports,
         iteration=iteration,
         wanted=wanted,
         by_hand=by_hand,

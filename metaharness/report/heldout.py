@@ -81,20 +81,22 @@ def _summary(archive: Archive, looks: list[Look]) -> str:
 
 def _caveats(archive: Archive, looks: list[Look]) -> list[str]:
     study, unsealings = archive.study, archive.unsealings()
-    notes = []
+    notes = list(study.caveats)
     if lacking := [name for name in GUARANTEES if name not in study.enforces]:
         seal = " A harness or a proposer could have read the held-out data." if "files" in lacking else ""
         notes.append(f"The {study.sandbox} sandbox does not confine: {', '.join(lacking)}.{seal}")
     for identifier in dict.fromkeys(name for look in looks for name in look.finalists):
         candidate = archive.candidates[identifier]
-        lineage = {identifier}
-        for ancestor in reversed(archive.candidates.values()):
-            lineage |= set(ancestor.parents) if ancestor.id in lineage else set()
-        if any(archive.candidates[name].origin == "submit" for name in lineage):
+        if found := archive.findings(candidate, "search") + archive.findings(candidate, "heldout"):
+            kinds = ", ".join(f"{kind} in {count} runs" for kind, count in found.items())
+            notes.append(f"{_label(candidate)} may have swayed its grader: {kinds}. See the `findings` view.")
+        if any(ancestor.origin == "submit" for ancestor in archive.lineage(candidate)):
             how = "was" if candidate.origin == "submit" else "builds on a candidate that was"
             notes.append(f"{_label(candidate)} {how} submitted by hand, so the seal could not be enforced for it.")
         if unsealings and unsealings[0].at < candidate.at:
             notes.append(f"{_label(candidate)} was made after held-out was unsealed, so the seal does not cover it.")
+    if count := sum(len(record.traces) for record in archive.imports):
+        notes.append(f"Proposers could read {count} imported transcripts, checked for quoted held-out inputs only.")
     if unsealings:
         notes.append(
             f"Held-out episodes were unsealed {len(unsealings)} time(s), first on {unsealings[0].at:%Y-%m-%d}."
@@ -170,17 +172,19 @@ def write_report(report: Row, path: Path) -> None:
         raise UserError("cannot be a file", "Name a file in a folder.", where=path)
     if suffix not in (".html", ".md", ".json"):
         raise UserError("is not a report format", "End the file's name in .html, .md or .json.", where=path)
+    write_atomically(path, render_report(report, suffix).encode())
+
+
+def render_report(report: Row, suffix: str) -> str:
     if suffix == ".json":
-        text = json.dumps(report, indent=2, ensure_ascii=False) + "\n"
-    else:
-        patch = "".join(change["patch"] for change in report["changes"])
-        text = template(f"report{suffix}").render(
-            report=report,
-            looks=[(look_grid(look), look_method(look)) for look in report["looks"]],
-            frontier=frontier_grid(report),
-            spend=spend_grid(report),
-            patch=patch,
-            fence="`" * (1 + max(map(len, re.findall("`+", patch + " ``")))),
-            plain=_markdown,
-        )
-    write_atomically(path, text.encode())
+        return json.dumps(report, indent=2, ensure_ascii=False) + "\n"
+    patch = "".join(change["patch"] for change in report["changes"])
+    return template(f"report{suffix}").render(
+        report=report,
+        looks=[(look_grid(look), look_method(look)) for look in report["looks"]],
+        frontier=frontier_grid(report),
+        spend=spend_grid(report),
+        patch=patch,
+        fence="`" * (1 + max(map(len, re.findall("`+", patch + " ``")))),
+        plain=_markdown,
+    )

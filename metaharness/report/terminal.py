@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from metaharness import amounts
+from metaharness.models.transcript import Transcript
 from metaharness.records import Json, Trace, as_text
 from metaharness.report.heldout import look_grid, look_method, show_score, spend_grid
 from metaharness.report.views import Row
@@ -116,12 +117,13 @@ def print_details(row: Row, *, episodes: bool) -> None:
         ("metrics", ", ".join(f"{name} {value:.4g}" for name, value in row["metrics"].items())),
         ("set-up", f"{setup:,} tokens, {amounts.show_dollars(row['setup']['usd'])}" if setup else ""),
         *(("held-out", _heldout(entry)) for entry in row["heldout"]),
+        ("findings", ", ".join(f"{kind} in {count} runs" for kind, count in row["findings"].items())),
         ("reason", row["reason"]),
         ("hypothesis", row["hypothesis"]),
         ("origin", row["origin"] + (f", iteration {row['iteration']}" if row["iteration"] else "")),
         ("parents", " ".join(row["parents"])),
         ("commit", row["commit_sha"]),
-        ("files", ", ".join(row["files"])),
+        ("files", ", ".join(list(row["files"])[:40]) + ", ..." * (len(row["files"]) > 40)),
     ]
     print_facts(facts)
     results = row["results"]
@@ -151,10 +153,14 @@ def _result(result: Row) -> list[str]:
 
 
 def _event_lines(event: dict[str, Json]) -> Iterable[tuple[str, Json]]:
+    if event["kind"] == "answer" and "artifacts" in event:
+        files = [(f"file {name}", "[deleted]" if text is None else text) for name, text in event["artifacts"].items()]
+        return [("answer", event["answer"]), *files]
     if event["kind"] != "model" or "reply" not in event:
         return [(name, value) for name, value in event.items() if name not in ("kind", "seq")]
     request, reply = event["request"], event["reply"]
     lines = [("system", request["system"])] if "system" in request else []
+    lines += [("earlier", f"{request['after_messages']} messages, as above")] if "after_messages" in request else []
     for message in (*request["messages"], {**reply, "role": "reply", "content": reply["text"]}):
         lines.append((message["role"], message.get("content", "")))
         lines += [
@@ -166,7 +172,10 @@ def _event_lines(event: dict[str, Json]) -> Iterable[tuple[str, Json]]:
 
 
 def print_trace(trace: Trace) -> None:
+    transcript = Transcript()
     for event in trace:
+        if event["kind"] == "model" and "reply" in event:
+            event = transcript.condensed(event)
         say(event["kind"], "bold red" if event["kind"] == "error" else "bold")
         for name, value in _event_lines(event):
             label = "" if name == event["kind"] else f"{name}: "

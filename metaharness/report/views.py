@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from metaharness.archive.store import Archive, carry_over
 from metaharness.errors import UserError
-from metaharness.records import Candidate, Json, Split, Trace
+from metaharness.records import Candidate, Json, Result, Split
 from metaharness.search.frontier import frontier
 from metaharness.trees import File
 
@@ -48,6 +48,7 @@ def details(archive: Archive, candidate: Candidate, *, unseal: bool) -> Row:
     return _row(archive, candidate) | {
         "files": {name: len(file.data) for name, file in sorted(archive.source(candidate).items())},
         "setup": archive.setup_cost(candidate).model_dump(),
+        "findings": dict(archive.findings(candidate, "search") + archive.findings(candidate, "heldout")),
         "heldout": [
             {"look": look.number, "incumbent": look.incumbent, "score": look.totals[candidate.id].score}
             | next((v.model_dump(exclude={"candidate"}) for v in look.verdicts if v.candidate == candidate.id), {})
@@ -62,7 +63,7 @@ def details(archive: Archive, candidate: Candidate, *, unseal: bool) -> Row:
     }
 
 
-def find_trace(archive: Archive, candidate: Candidate, episode: str, trial: int, *, unseal: bool) -> Trace:
+def find_run(archive: Archive, candidate: Candidate, episode: str, trial: int, *, unseal: bool) -> Result:
     """`episode` may be the start of an id. Sealed, a held-out id gets the same answer as one that does not exist."""
     splits: list[Split] = ["search", "train", "heldout"] if unseal else ["search", "train"]
     found = [
@@ -76,7 +77,7 @@ def find_trace(archive: Archive, candidate: Candidate, episode: str, trial: int,
         problem += f" in trial {trial}" if trial else ""
         sealed = "" if unseal else " A held-out episode needs --unseal."
         raise UserError(problem, f"`metaharness show {candidate.id} --episodes` lists them.{sealed}")
-    return archive.trace(found[0])
+    return found[0]
 
 
 def difference(archive: Archive, a: Candidate, b: Candidate) -> Row:

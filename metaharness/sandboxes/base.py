@@ -13,18 +13,24 @@ from metaharness.trees import File, Tree
 
 ROOT = "/metaharness"
 WORKSPACE = "/workspace"
+PROGRAM = "/metaharness-program"
 GUEST = "_metaharness_guest"  # a name that no module of a harness is likely to have
 GUARANTEES = ("environment", "time", "output", "network", "files", "user", "source", "memory", "processes", "disk")
 
 
 @dataclass(frozen=True)
 class Launch:
-    """`archive` is mounted read-only in a workspace. `jobs` is how many may run at once."""
+    """`archive` and `program` are mounted read-only in a workspace. `jobs` is how many may run at once.
 
-    role: Literal["harness", "workspace"]
+    `beside` is a Docker container whose network the sandbox shares.
+    """
+
+    role: Literal["harness", "command", "grader", "workspace"]
     source: Tree = field(default_factory=dict)
     archive: Path | None = None
     jobs: int = 1
+    program: Path | None = None
+    beside: str | None = None
 
     def files(self) -> Tree:
         """All that goes under the sandbox's read-only root."""
@@ -36,9 +42,14 @@ class Launch:
         settings = {"role": self.role, "output": config.output, **confinement}
         return ["-B", "-s", "-u", "-m", GUEST, json.dumps(settings)]
 
-    def process_limit(self, config: SandboxConfig) -> int:
-        """The supervisor, the worker and each job's own process are not the harness's to pay for."""
-        return config.processes + self.jobs + 2
+    def limits(self, config: SandboxConfig) -> SandboxConfig:
+        """Commands share no memory as forks do, so each that may run at once has the limits to itself.
+
+        The supervisor, the worker, and each job's own process and listener are not the harness's to pay for.
+        """
+        share = self.jobs if self.role == "command" else 1
+        scaled = {name: getattr(config, name) * share for name in ("memory", "disk", "processes")}
+        return config.model_copy(update=scaled | {"processes": scaled["processes"] + 2 * self.jobs + 2})
 
 
 def environment(root: str = ROOT, home: str = "/tmp", workspace: str = WORKSPACE) -> dict[str, str]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from metaharness.config import SandboxConfig
 from metaharness.errors import InfrastructureError
 from metaharness.resources import PACKAGE
-from metaharness.sandboxes.base import GUARANTEES, ROOT, WORKSPACE, Launch, Streams, environment
+from metaharness.sandboxes.base import GUARANTEES, PROGRAM, ROOT, WORKSPACE, Launch, Streams, environment
 from metaharness.sandboxes.child import spawn
 from metaharness.sandboxes.interpreter import host_interpreter
 from metaharness.trees import write_tree
@@ -40,11 +40,13 @@ class BubblewrapSandbox:
         with tempfile.TemporaryDirectory(prefix="metaharness-") as scratch:
             root = Path(scratch, "root")
             write_tree(launch.files(), root)
-            async with spawn(self._command(launch, root), {}, Path(scratch), self.config.memory) as child:
+            async with spawn(
+                self._command(launch, root), {}, Path(scratch), launch.limits(self.config).memory
+            ) as child:
                 yield child
 
     def _command(self, launch: Launch, root: Path) -> list[str]:
-        config = self.config
+        config = launch.limits(self.config)
         command = [self._program, "--die-with-parent", "--new-session", "--clearenv", "--as-pid-1"]
         uid = None
         if os.geteuid() == 0:
@@ -61,14 +63,17 @@ class BubblewrapSandbox:
         command += [*self._system, "--ro-bind", str(root), ROOT]
         if launch.archive:
             command += ["--ro-bind", str(launch.archive), f"{WORKSPACE}/archive"]
-        variables = environment() | {"PATH": self._python.search_path}
+        variables = environment() | {"PATH": self._python.search_path("/packages")}
+        if launch.program:
+            command += ["--ro-bind", str(launch.program), PROGRAM]
+            variables["METAHARNESS_PROGRAM"] = PROGRAM
         if self._python.packages:
             command += ["--ro-bind", str(self._python.packages), "/packages"]
             variables["PYTHONPATH"] += ":/packages"
         for name, value in variables.items():
             command += ["--setenv", name, value]
         command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/tmp"]
-        rlimits = {"RLIMIT_DATA": config.memory, "RLIMIT_NPROC": launch.process_limit(config)}
+        rlimits = {"RLIMIT_DATA": self.config.memory, "RLIMIT_NPROC": config.processes}
         return [*command, str(self._python.executable), "-S", *launch.arguments(config, uid=uid, rlimits=rlimits)]
 
 

@@ -13,6 +13,7 @@ from metaharness.errors import HarnessError, UnavailableError
 from metaharness.guest.wire import MAX_PAYLOAD, Decoder, Frame, Kind
 from metaharness.records import Json, Record, storable
 from metaharness.sandboxes.base import Launch, Sandbox, Streams
+from metaharness.sandboxes.files import SentFile
 
 _FRAME_OVERHEAD = 64  # charged to a job for each frame, so that empty ones are bounded too
 _START_SECONDS = 60
@@ -25,13 +26,19 @@ class DiedError(HarnessError):
 class Call(Record):
     type: Literal["call"]
     id: int
-    service: Literal["model", "world"]
+    service: Literal["model", "http", "world", "program"]
     arguments: dict[str, Json]
 
 
 class Log(Record):
     type: Literal["log"]
     fields: dict[str, Json]
+
+
+class Artifacts(Record):
+    type: Literal["artifacts"]
+    files: dict[str, SentFile]
+    deleted: list[str]
 
 
 class Done(Record):
@@ -45,7 +52,7 @@ class Failure(Record):
     starved: bool
 
 
-Message = Call | Log | Done | Failure
+Message = Call | Log | Artifacts | Done | Failure
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
 
 
@@ -63,6 +70,15 @@ class Job:
         if self._received > MAX_PAYLOAD:
             frame = Frame(frame.job, Kind.ENDED, f"sent more than {MAX_PAYLOAD >> 20} MB".encode())
         self._frames.put_nowait(frame)
+
+    def excuse(self, size: int) -> None:
+        """Bytes that a model call was paid for, which the limits on calls and tokens bound already."""
+        if self._received <= MAX_PAYLOAD:
+            self._received -= size
+
+    def reply(self, call: Call, **fields: Json) -> None:
+        """With `value` or `error`, after any number of replies with `part`."""
+        self.send(Kind.MESSAGE, {"id": call.id, **fields})
 
     def send(self, kind: Kind, message: Json = None) -> None:
         self._streams.write(Frame(self._number, kind, json.dumps(message).encode()).encode())

@@ -18,7 +18,7 @@ from docker.utils.socket import STDOUT, SocketError, frames_iter
 from metaharness.config import SandboxConfig
 from metaharness.errors import InfrastructureError, UnavailableError
 from metaharness.events import Listener
-from metaharness.sandboxes.base import GUARANTEES, ROOT, WORKSPACE, Launch, Streams, environment
+from metaharness.sandboxes.base import GUARANTEES, PROGRAM, ROOT, WORKSPACE, Launch, Streams, environment
 from metaharness.sandboxes.images import as_tar, resolve_image
 
 _NOBODY = 65534
@@ -118,20 +118,22 @@ class DockerSandbox:
             raise UnavailableError(f"Docker could not start a container: {reason}", fix) from error
 
     def _create(self, launch: Launch) -> str:
-        config, api = self.config, self._client.api
+        config, api = launch.limits(self.config), self._client.api
         # By owner, not by mode: runc gives a tmpfs the mode of the folder that it covers.
         scratch = f"rw,exec,nosuid,nodev,uid={_NOBODY},gid={_NOBODY},size={config.disk}"
         mounts = [Mount(ROOT, None, type="volume")]
         if launch.archive:
             mounts.append(Mount(f"{WORKSPACE}/archive", str(launch.archive), type="bind", read_only=True))
+        if launch.program:
+            mounts.append(Mount(PROGRAM, str(launch.program), type="bind", read_only=True))
         limits = api.create_host_config(
-            network_mode="none",
+            network_mode=f"container:{launch.beside}" if launch.beside else "none",
             read_only=True,
             cap_drop=["ALL"],
             security_opt=["no-new-privileges"],
             mem_limit=config.memory,
             memswap_limit=config.memory,
-            pids_limit=launch.process_limit(config),
+            pids_limit=config.processes,
             shm_size=config.disk,
             tmpfs=dict.fromkeys(["/tmp", *([WORKSPACE] if launch.role == "workspace" else [])], scratch),
             mounts=mounts,
@@ -143,8 +145,8 @@ class DockerSandbox:
         created = api.create_container(
             self.identity,
             entrypoint=["python3"],
-            command=launch.arguments(config, rlimits={"RLIMIT_DATA": config.memory}),
-            environment=self._environment,
+            command=launch.arguments(config, rlimits={"RLIMIT_DATA": self.config.memory}),
+            environment=self._environment | ({"METAHARNESS_PROGRAM": PROGRAM} if launch.program else {}),
             user=f"{_NOBODY}:{_NOBODY}",
             working_dir="/",
             stdin_open=True,

@@ -17,6 +17,7 @@ from metaharness.sandboxes.interpreter import local_wheel, packages_key
 from metaharness.trees import File, Tree
 
 STANDARD_IMAGE = "python:3.12-slim"
+_NAME_ANOTHER = "Set `image` under [sandbox] to an image that this engine has."
 
 
 def as_tar(tree: Tree) -> bytes:
@@ -40,7 +41,7 @@ def resolve_image(client: docker.DockerClient, config: SandboxConfig, project: P
         emit(Activity(f"building {config.dockerfile}"))
         base = _from_dockerfile(client, (project / config.dockerfile).resolve(), project)
     else:
-        base = _find_or_pull(client, config.image or STANDARD_IMAGE, emit)
+        base = find_or_pull(client, config.image or STANDARD_IMAGE, emit, _NAME_ANOTHER)
     if not config.packages:
         return base
     tag = f"metaharness-packages:{digest(base, packages_key(config.packages, project))}"
@@ -49,10 +50,10 @@ def resolve_image(client: docker.DockerClient, config: SandboxConfig, project: P
     except ImageNotFound:
         emit(Activity("installing the harness's packages"))
         context = io.BytesIO(as_tar(_packages_context(base, config.packages, project)))
-        return _build(client, "`packages` under [sandbox]", fileobj=context, custom_context=True, tag=tag)
+        return build(client, "`packages` under [sandbox]", fileobj=context, custom_context=True, tag=tag)
 
 
-def _find_or_pull(client: docker.DockerClient, name: str, emit: Listener) -> str:
+def find_or_pull(client: docker.DockerClient, name: str, emit: Listener, fix: str) -> str:
     try:
         try:
             return str(client.images.get(name).id)
@@ -61,8 +62,7 @@ def _find_or_pull(client: docker.DockerClient, name: str, emit: Listener) -> str
             return str(client.images.pull(name).id)
     except APIError as error:
         raise InfrastructureError(
-            f"the image {name} is not here and cannot be pulled ({error.explanation})",
-            "Set `image` under [sandbox] to an image that this engine has.",
+            f"the image {name} is not here and cannot be pulled ({error.explanation})", fix
         ) from error
 
 
@@ -74,8 +74,8 @@ def _from_dockerfile(client: docker.DockerClient, dockerfile: Path, project: Pat
         # With the project as its context, `COPY . .` would put the held-out data in the image.
         context = io.BytesIO(as_tar({"Dockerfile": File(dockerfile.read_bytes())}))
         subject = f"{dockerfile} (to COPY files, move it with them into a folder of its own)"
-        return _build(client, subject, fileobj=context, custom_context=True, tag=tag)
-    return _build(client, str(dockerfile), path=str(dockerfile.parent), dockerfile=dockerfile.name, tag=tag)
+        return build(client, subject, fileobj=context, custom_context=True, tag=tag)
+    return build(client, str(dockerfile), path=str(dockerfile.parent), dockerfile=dockerfile.name, tag=tag)
 
 
 def _packages_context(base: str, packages: list[str], project: Path) -> Tree:
@@ -89,7 +89,7 @@ def _packages_context(base: str, packages: list[str], project: Path) -> Tree:
     return context | {"Dockerfile": File("\n".join([*lines, f"RUN {json.dumps(install)}"]).encode())}
 
 
-def _build(client: docker.DockerClient, subject: str, **options: Any) -> str:
+def build(client: docker.DockerClient, subject: str, **options: Any) -> str:
     try:
         return str(client.images.build(rm=True, forcerm=True, **options)[0].id)
     except BuildError as error:

@@ -43,22 +43,22 @@ class Interpreter:
         versions = sorted(f"{package.name}=={package.version}" for package in found)
         return " ".join([f"Python {sys.version_info.major}.{sys.version_info.minor}", *versions])
 
-    @property
-    def search_path(self) -> str:
-        return f"{self.executable.parent}:/usr/local/bin:/usr/bin:/bin"
+    def search_path(self, packages_at: str) -> str:
+        scripts = f"{packages_at}/bin:" if self.packages else ""
+        return f"{scripts}{self.executable.parent}:/usr/local/bin:/usr/bin:/bin"
 
 
 def host_interpreter(packages: list[str], project: Path) -> Interpreter:
     executable = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
     if not packages:
         return Interpreter(executable, None)
-    folder = cache_folder("packages") / digest(str(executable), packages_key(packages, project))
+    folder = cache_folder("packages") / digest(str(executable), packages_key(packages, project), "scripts")
     if not folder.is_dir():
-        _install([str(local_wheel(package, project) or package) for package in packages], folder)
+        _install([str(local_wheel(package, project) or package) for package in packages], folder, executable)
     return Interpreter(executable, folder)
 
 
-def _install(requirements: list[str], folder: Path) -> None:
+def _install(requirements: list[str], folder: Path, executable: Path) -> None:
     if importlib.util.find_spec("pip"):
         installer = [sys.executable, "-m", "pip", "install"]
     elif uv := shutil.which("uv"):
@@ -72,5 +72,8 @@ def _install(requirements: list[str], folder: Path) -> None:
         if done.returncode:
             problem = f"the harness's packages cannot be installed:\n{done.stderr.strip()[-1000:]}"
             raise UserError(problem, "Correct `packages` under [sandbox].")
+        for script in target.glob("bin/*"):  # they name our virtual environment, which a sandbox does not have
+            if script.is_file() and (text := script.read_bytes()).startswith(b"#!"):
+                script.write_bytes(text.replace(os.fsencode(sys.executable), os.fsencode(executable), 1))
         if not folder.is_dir():
             target.rename(folder)

@@ -34,7 +34,9 @@ class ProcessSandbox:
                 # Nothing can be mounted here, and a link would let a stray write reach the archive.
                 await asyncio.to_thread(shutil.copytree, launch.archive, root / "workspace/archive")
             variables = environment(str(root), str(root / "home"), str(root / "workspace"))
-            variables["PATH"] = self._python.search_path
+            variables["PATH"] = self._python.search_path(str(self._python.packages))
+            if launch.program:
+                variables["METAHARNESS_PROGRAM"] = str(launch.program)
             if self._python.packages:
                 variables["PYTHONPATH"] += f":{self._python.packages}"
             command = [str(self._python.executable), "-S", *launch.arguments(self.config)]

@@ -1,17 +1,20 @@
 """From a harness that was handed in to a judged candidate."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
 from metaharness.archive.store import Archive
+from metaharness.config import FILE_NAME
 from metaharness.errors import UserError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import Evaluation, missing
-from metaharness.events import Judged
+from metaharness.events import Judged, Notice
 from metaharness.proposers.base import Proposal
 from metaharness.records import Candidate, CandidateStatus, Draft, Origin
 from metaharness.search.forecast import Forecast
 from metaharness.search.frontier import check_objectives
+from metaharness.seed import differences, out_of_bounds, some
 from metaharness.trees import Tree
 
 
@@ -39,12 +42,23 @@ def twin_of(archive: Archive, tree: str) -> Candidate | None:
     return next((c for c in same if archive.status(c) != "invalid" or archive.totals(c).failed), None)
 
 
+def _trespass(bench: Bench, draft: Draft) -> str:
+    """A proposal may build on an earlier seed too: the user's own files may have moved on since."""
+    archive, editable = bench.archive, bench.config.harness.editable
+    if editable is None or draft.origin == "seed":
+        return ""
+    seeds = [archive.find("seed"), *(candidate for candidate in archive.enrolled() if candidate.origin == "seed")]
+    source = archive.repository.load(draft.tree)
+    problems = [out_of_bounds(editable, archive.source(seed), source) for seed in seeds]
+    return problems[0] if all(problems) else ""
+
+
 def admit(bench: Bench, draft: Draft, iteration: int | None = None) -> Candidate:
     archive = bench.archive
     status: CandidateStatus = "pending"
     reason = ""
-    if draft.problem:
-        status, reason = "invalid", draft.problem
+    if problem := draft.problem or _trespass(bench, draft):
+        status, reason = "invalid", problem
     elif twin := twin_of(archive, draft.tree):
         status, reason = "duplicate", f"has the same files as {twin.id} ({twin.name})"
     candidate = archive.add_candidate(draft, (status, reason), iteration)
@@ -80,6 +94,9 @@ def enrol_seed(bench: Bench, source: Tree) -> Candidate:
     archive = bench.archive
     tree = archive.repository.store(source)
     seed = archive.seed if archive.seed and archive.seed.tree == tree else twin_of(archive, tree)
+    if seed is None and archive.seed:
+        changed = some(differences(archive.source(archive.seed), source))
+        bench.emit(Notice(f"The seed has changed in {changed}, so it is a new candidate."))
     seed = seed or admit(bench, Draft(name="seed", tree=tree, origin="seed"))
     if archive.study.seed != seed.id:
         archive.record(archive.study.model_copy(update={"seed": seed.id}))
@@ -92,7 +109,24 @@ async def judge_seed(bench: Bench, source: Tree) -> None:
         await _evaluate(bench, seed)
     standing = archive.standing(seed)
     if standing and standing.status == "invalid":
-        blamed = bench.config.task.path or "task.py" if "the grader " in standing.reason else bench.config.harness.path
+        task = bench.config.task
+        grader = (task.path or "task.py") if task.kind == "python" else FILE_NAME
+        blamed = grader if re.search("episodes: the (grader|tests) ", standing.reason) else bench.config.harness.path
         where = archive.layout.root.parent / blamed
         raise UserError(f"the seed {standing.reason}", "Correct it, then run the same command again.", where=where)
     check_objectives(archive.totals(seed), bench.config.search.objectives)
+    _warn_of_refusals(bench, seed)
+
+
+def _warn_of_refusals(bench: Bench, seed: Candidate) -> None:
+    """A program that swallows its errors would otherwise score badly for a whole search, and never say why."""
+    results = list(bench.archive.results(seed, "search").values())
+    if any(result.cost.tokens for result in results):
+        return
+    events = (event for result in results[:5] for event in bench.archive.trace(result))
+    if refusal := next((event["error"] for event in events if event["kind"] == "model" and "error" in event), None):
+        bench.emit(Notice(f"None of the seed's calls reached the model: {' '.join(refusal.split())}"))
+    elif bench.config.harness.command and bench.gateway:
+        bench.emit(
+            Notice("The seed never called the model. A program finds it at $OPENAI_BASE_URL or $ANTHROPIC_BASE_URL.")
+        )

@@ -1,4 +1,4 @@
-"""Episodes, their splits, and the graders. All of it stays on the host."""
+"""Episodes, their splits, and the graders."""
 
 from pathlib import Path
 
@@ -12,6 +12,14 @@ def load_task(config: TaskConfig, project: Path, emit: Listener) -> Task:
         from metaharness.tasks.python import PythonTask
 
         return PythonTask(config, project)
+    if config.kind == "command":
+        from metaharness.tasks.command import CommandTask
+
+        return CommandTask(config, project, emit)
+    if config.kind == "harbor":
+        from metaharness.tasks.harbor import HarborTask
+
+        return HarborTask(config, project)
     from metaharness.tasks.labelled import LabelledTask
 
     return LabelledTask(config, project, emit)

@@ -1,13 +1,39 @@
-"""The task seam."""
+"""The task seam. A task or an attempt inherits these protocols for their defaults."""
 
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from metaharness.errors import HarnessError, UnavailableError
-from metaharness.records import Episode, Json
+from metaharness.events import Listener
+from metaharness.records import Episode, Finding, Json
+from metaharness.sandboxes.base import Sandbox
+from metaharness.trees import Tree
+
+if TYPE_CHECKING:
+    from metaharness.sandboxes.world import Ran
+
+
+@dataclass(frozen=True)
+class Case(Episode):
+    """An episode that is more than its input and target.
+
+    `name` is its folder. `shown` hashes the files that the harness meets, and `kept` what only the grader gets.
+    """
+
+    name: str = ""
+    shown: str = ""
+    kept: str = ""
+
+
+@dataclass(frozen=True)
+class Changes:
+    """A harness's artifacts: what it wrote and deleted in the folder where it started."""
+
+    files: Tree = field(default_factory=dict)
+    deleted: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -17,6 +43,15 @@ class Grade:
     score: float
     metrics: dict[str, float] = field(default_factory=dict)
     details: dict[str, Json] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+
+class GradingError(HarnessError):
+    """The grader ran and gave no score. `grade` is the worst one, with what the grader printed."""
+
+    def __init__(self, problem: str, grade: Grade) -> None:
+        super().__init__(problem)
+        self.grade = grade
 
 
 class RefusedActionError(HarnessError):
@@ -28,35 +63,63 @@ class TaskUnavailableError(UnavailableError):
 
 
 class Attempt(Protocol):
-    """One run of one episode."""
+    """One run of one episode. The harness starts among `files`, if there are any, and `container` is its world."""
 
-    async def act(self, name: str, arguments: dict[str, Json]) -> Json: ...
+    files: Tree | None = None
+    wants_artifacts: bool = False
+    timeout: float | None = None
+    container: str | None = None
 
-    async def grade(self, answer: Json) -> Grade: ...
+    async def open(self) -> None:
+        """Do what must be done before the episode's clock starts."""
+        return
 
-    def close(self) -> None: ...
+    async def act(self, name: str, arguments: dict[str, Json]) -> Json:
+        raise RefusedActionError("this task has no world")
+
+    async def host(self, source: Tree, command: list[str], stdin: str, given: dict[str, str], keep: int) -> "Ran":
+        """Run a command harness inside `container`, with the variables `given`."""
+        raise RefusedActionError("this task has no container")
+
+    async def grade(self, answer: Json, changes: Changes) -> Grade: ...
+
+    async def close(self) -> None:
+        return
 
 
 class Task(Protocol):
-    """`grader` changes whenever the grading might. `files` may never enter a sandbox."""
+    """`grader` changes whenever the grading might. `files` may never enter a harness's or a proposer's sandbox.
+
+    `actions` tells a proposer what the world does, and `caveats` tell a report's reader how far to trust the scores.
+    """
 
     name: str
     description: str
     episodes: list[Episode]
     score_range: tuple[float, float]
     grader: str
-    has_world: bool
     files: list[Path]
+    has_world: bool = False
+    has_folders: bool = False
+    actions: str = ""
+    caveats: tuple[str, ...] = ()
 
-    def stratum(self, episode: Episode) -> str: ...
+    async def prepare(self, sandbox: Sandbox, emit: Listener) -> None:
+        """Get ready to run episodes, before anything is spent."""
+        return
+
+    def stratum(self, episode: Episode) -> str:
+        return ""
 
     def labels(self, exposed: Sequence[Episode]) -> list[str]:
         """Taken from train and search alone, so that not even a label comes from held-out."""
+        return []
 
-    def attempt(self, episode: Episode) -> Attempt: ...
+    def attempt(self, episode: Episode, sandbox: Sandbox) -> Attempt: ...
 
     def forfeit(self, episode: Episode) -> Grade:
         """The grade when the harness gives no answer."""
+        return Grade(self.score_range[0])
 
 
 def normalise(value: Json) -> Json:

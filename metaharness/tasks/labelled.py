@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -11,7 +11,8 @@ from metaharness.config import TaskConfig
 from metaharness.errors import UserError
 from metaharness.events import Listener, Notice
 from metaharness.records import Episode, Json, Split, as_text
-from metaharness.tasks.base import Grade, RefusedActionError, normalise
+from metaharness.sandboxes.base import Sandbox
+from metaharness.tasks.base import Attempt, Changes, Grade, Task, normalise
 from metaharness.tasks.tables import Table, read_table
 
 _DESCRIPTIONS = {
@@ -33,15 +34,20 @@ def _answer_key(value: Json) -> str | Decimal:
     return str(re.sub(r"^(?:the|an?) (?=\w)", "", text))
 
 
-@dataclass(frozen=True)
-class _Attempt:
+def commonest_labels(targets: Iterable[str]) -> list[str]:
+    """Each label once, in its commonest spelling."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for target in targets:
+        spellings[str(normalise(target))][target] += 1
+    return sorted(max(sorted(counts), key=counts.__getitem__) for counts in spellings.values())
+
+
+@dataclass
+class _Attempt(Attempt):
     kind: str
     target: Json
 
-    async def act(self, name: str, arguments: dict[str, Json]) -> Json:
-        raise RefusedActionError("this task has no world")
-
-    async def grade(self, answer: Json) -> Grade:
+    async def grade(self, answer: Json, changes: Changes) -> Grade:
         if self.kind == "classification":
             right = normalise(as_text(answer)) == normalise(self.target)
         else:
@@ -49,25 +55,15 @@ class _Attempt:
             right = _answer_key(answer) in map(_answer_key, accepted)
         return Grade(float(right and answer is not None), details={"target": self.target})
 
-    def close(self) -> None:
-        """There is nothing to release."""
 
-
-class LabelledTask:
+class LabelledTask(Task):
     score_range = (0.0, 1.0)
-    has_world = False
 
     def __init__(self, config: TaskConfig, project: Path, emit: Listener) -> None:
         self._config = config
         self.grader = f"{config.kind} 1"
         self.description = f"{config.description}\n\n{_DESCRIPTIONS[config.kind]}".strip()
-        named: dict[Split | None, str | None] = {
-            None: config.data,
-            "train": config.train,
-            "search": config.search,
-            "heldout": config.heldout,
-        }
-        paths = {split: project / name for split, name in named.items() if name}
+        paths = config.sources(project)
         self.files = list(paths.values())
         self.name = Path(config.data or config.search or "").stem
         self.episodes: list[Episode] = []
@@ -104,15 +100,9 @@ class LabelledTask:
         return str(normalise(episode.target)) if self._config.kind == "classification" else ""
 
     def labels(self, exposed: Sequence[Episode]) -> list[str]:
-        """Each label once, in its commonest spelling."""
-        if self._config.kind != "classification":
-            return []
-        spellings: dict[str, Counter[str]] = defaultdict(Counter)
-        for episode in exposed:
-            spellings[self.stratum(episode)][episode.target] += 1
-        return sorted(max(sorted(counts), key=counts.__getitem__) for counts in spellings.values())
+        return commonest_labels(e.target for e in exposed) if self._config.kind == "classification" else []
 
-    def attempt(self, episode: Episode) -> _Attempt:
+    def attempt(self, episode: Episode, sandbox: Sandbox) -> _Attempt:
         return _Attempt(self._config.kind, episode.target)
 
     def forfeit(self, episode: Episode) -> Grade:

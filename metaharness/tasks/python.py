@@ -7,7 +7,7 @@ import math
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from copy import deepcopy
 from dataclasses import fields, replace
@@ -19,7 +19,8 @@ from types import ModuleType
 from metaharness.config import TaskConfig
 from metaharness.errors import HarnessError, InfrastructureError, UserError, suggest
 from metaharness.records import Episode, Json, as_text, digest, storable
-from metaharness.tasks.base import Grade, RefusedActionError, TaskUnavailableError
+from metaharness.sandboxes.base import Sandbox
+from metaharness.tasks.base import Attempt, Changes, Grade, RefusedActionError, Task, TaskUnavailableError
 
 
 class _UserCodeError(Exception):
@@ -38,11 +39,12 @@ def _plain(value: Json) -> Json:
     return storable(value.tolist() if hasattr(value, "tolist") else value)
 
 
-class _Attempt:
+class _Attempt(Attempt):
     """A world and its grader get one thread, so that they can neither stall the search nor outlive it."""
 
-    def __init__(self, task: "PythonTask", episode: Episode) -> None:
+    def __init__(self, task: "PythonTask", episode: Episode, patience: float) -> None:
         self._task = task
+        self._patience = patience
         self._episode = deepcopy(episode)
         self._world: object = None
         self._work: SimpleQueue[tuple[Callable[[], Json], Future[Json]] | None] = SimpleQueue()
@@ -85,15 +87,21 @@ class _Attempt:
             raise InfrastructureError(f"World(episode) failed{said}", "Correct it.", where=self._task.path) from None
 
     async def act(self, name: str, arguments: dict[str, Json]) -> Json:
-        if name not in self._task.actions:
-            raise RefusedActionError(f"the world has no action {name!r}", suggest(name, self._task.actions))
+        if name not in self._task.methods:
+            raise RefusedActionError(f"the world has no action {name!r}", suggest(name, self._task.methods))
         await self._open_world()
         try:
             return await self._call(lambda: _plain(getattr(self._world, name)(**arguments)))
         except _UserCodeError as error:
             raise RefusedActionError(str(error)) from None
 
-    async def grade(self, answer: Json) -> Grade:
+    async def grade(self, answer: Json, changes: Changes) -> Grade:
+        try:
+            return await asyncio.wait_for(self._grade(answer), self._patience)
+        except TimeoutError:
+            raise HarnessError("the grader did not finish on this answer") from None
+
+    async def _grade(self, answer: Json) -> Grade:
         await self._open_world()
         arguments = [self._episode, deepcopy(answer), *([self._world] if self._task.has_world else [])]
         try:
@@ -102,13 +110,13 @@ class _Attempt:
             raise HarnessError(f"the grader failed on this answer, at line {error.line}: {error}") from None
         return grade
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self._work.put(None)
         if self._world is not None:
             self._thread.join(0.05)  # most worlds close at once; the last one should not be cut off at exit
 
 
-class PythonTask:
+class PythonTask(Task):
     def __init__(self, config: TaskConfig, project: Path) -> None:
         self.path = project / (config.path or "task.py")
         self.name = self.path.stem
@@ -128,8 +136,10 @@ class PythonTask:
         self.files = sorted({self.path, *imported, *(project / name for name in config.files)})
         self.grader = digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in self.files])
         members = inspect.getmembers(self.module.World, inspect.isfunction) if self.has_world else []
-        self.actions = {name: action for name, action in members if name[0] != "_" and name != "close"}
-        self.description = self._describe(config.description)
+        self.methods = {name: action for name, action in members if name[0] != "_" and name != "close"}
+        scores = "Scores run from {:g} (worst) to {:g}.".format(*self.score_range)
+        self.description = "\n\n".join(filter(None, [config.description, inspect.getdoc(self.module), scores]))
+        self.actions = "\n".join(_described(name, action) for name, action in self.methods.items())
         targets = Counter(as_text(episode.target) for episode in self.episodes)
         self._stratified = len(targets) <= len(self.episodes) / 4
 
@@ -166,16 +176,6 @@ class PythonTask:
             raise UserError("gives some episodes a split, but not all", "Give all or none.", where=self.path)
         return episodes
 
-    def _describe(self, stated: str) -> str:
-        worst, best = self.score_range
-        parts = [stated, inspect.getdoc(self.module) or "", f"Scores run from {worst:g} (worst) to {best:g}."]
-        if self.actions:
-            parts.append("The actions of `episode.world.call(name, **arguments)`:")
-            for name, action in self.actions.items():
-                arguments = ", ".join(list(inspect.signature(action).parameters)[1:])
-                parts.append(f"- `{name}({arguments})` {inspect.getdoc(action) or ''}".strip())
-        return "\n\n".join(filter(None, parts))
-
     def read_grade(self, value: Json) -> Grade:
         values = dict(value) if isinstance(value, Mapping) else {"score": value}
         values = {str(name): item.tolist() if hasattr(item, "tolist") else item for name, item in values.items()}
@@ -195,14 +195,13 @@ class PythonTask:
     def stratum(self, episode: Episode) -> str:
         return as_text(episode.target) if self._stratified else ""
 
-    def labels(self, exposed: Sequence[Episode]) -> list[str]:
-        return []
+    def attempt(self, episode: Episode, sandbox: Sandbox) -> _Attempt:
+        return _Attempt(self, episode, sandbox.config.setup_timeout)
 
-    def attempt(self, episode: Episode) -> _Attempt:
-        return _Attempt(self, episode)
 
-    def forfeit(self, episode: Episode) -> Grade:
-        return Grade(self.score_range[0])
+def _described(name: str, action: Callable[..., Json]) -> str:
+    arguments = ", ".join(list(inspect.signature(action).parameters)[1:])
+    return f"- `{name}({arguments})` {inspect.getdoc(action) or ''}".strip()
 
 
 def _import(path: Path) -> tuple[ModuleType, list[Path]]:

@@ -1,13 +1,13 @@
 """Seeded, stratified splits, held in place by an append-only ledger."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from metaharness.config import Sizes, TaskConfig
+from metaharness.config import TaskConfig
 from metaharness.errors import UserError
 from metaharness.records import Episode, Placement, Split, digest
-from metaharness.tasks.base import Task, normalise
+from metaharness.tasks.base import Case, Task, normalise
 
 # Where a unit has been in several splits, the first of these wins. Held-out is last: exposure is for good.
 _PRECEDENCE: tuple[Split, ...] = ("search", "train", "heldout")
@@ -40,11 +40,14 @@ class _Unit:
 
 
 def _identifier(episode: Episode) -> str:
-    return digest(episode.input, episode.target, episode.group)[:12]
+    more = [episode.shown, episode.kept] if isinstance(episode, Case) else []
+    return digest(episode.input, episode.target, episode.group, *more)[:12]
 
 
 def _keys(task: Task, episode: Episode, one_input: bool) -> list[str]:
     """What ties an episode to others and to the ledger. The first is its own."""
+    if isinstance(episode, Case) and episode.name:  # a folder stays in its split if it is edited, or else renamed
+        return [digest(normalise(episode.input), episode.shown), digest("folder", episode.name)]
     keys = [] if one_input else [digest(normalise(episode.input))]
     if task.has_world:
         keys.insert(0, digest(normalise(episode.input), episode.target))
@@ -78,12 +81,18 @@ def _units(task: Task) -> list[_Unit]:
     return list(units.values())
 
 
-def _targets(sizes: Sizes, total: int) -> dict[Split, int]:
+def _targets(config: TaskConfig, total: int) -> dict[Split, int]:
     def count(size: float | None, default: int) -> int:
         return default if size is None else size if isinstance(size, int) else round(size * total)
 
-    heldout = count(sizes.heldout, min(200, round(total * 0.4)))
-    search = count(sizes.search, min(100, round(total * 0.3)))
+    sizes = config.sizes
+    if config.kind in ("command", "harbor"):  # their episodes are few and dear, and seldom serve as examples
+        spare = total - count(sizes.train, 0)
+        heldout = count(sizes.heldout, min(200, max(0, spare - count(sizes.search, spare // 2))))
+        search = count(sizes.search, min(100, max(0, spare - heldout)))
+    else:
+        heldout = count(sizes.heldout, min(200, round(total * 0.4)))
+        search = count(sizes.search, min(100, round(total * 0.3)))
     if heldout + search > total:
         problem = f"`sizes` asks for {search} search and {heldout} held-out episodes, and there are {total}"
         raise UserError(problem, "Lower `sizes` under [task], or add episodes.")
@@ -107,7 +116,10 @@ def _first(splits: Iterable[Split | None]) -> Split | None:
     return next((split for split in _PRECEDENCE if split in present), None)
 
 
-def split_episodes(task: Task, config: TaskConfig, ledger: Iterable[Placement]) -> Splits:
+def split_episodes(
+    task: Task, config: TaskConfig, ledger: Iterable[Placement], imported: Callable[[Episode], bool] = lambda _: False
+) -> Splits:
+    """`imported` tells the episodes that a proposer can read in imported transcripts, which cannot be held out."""
     recorded = {key: placement.split for placement in ledger for key in placement.keys}
     units, result = _units(task), Splits()
     fresh_keys: dict[Split, list[str]] = defaultdict(list)
@@ -115,6 +127,9 @@ def split_episodes(task: Task, config: TaskConfig, ledger: Iterable[Placement]) 
     def place(unit: _Unit, split: Split, items: list[Item]) -> None:
         result.items[split] += [replace(item, episode=replace(item.episode, split=split)) for item in items]
         fresh_keys[split] += sorted(key for key in unit.keys if recorded.get(key) != split)
+
+    def is_known(unit: _Unit) -> bool:
+        return any(imported(item.episode) for item in unit.items)
 
     distinct = sum(len(unit.items) for unit in units)
     if repeats := len(task.episodes) - distinct:
@@ -128,19 +143,20 @@ def split_episodes(task: Task, config: TaskConfig, ledger: Iterable[Placement]) 
         elif stated is None and before is not None:
             place(unit, before, unit.items)
         elif stated is not None:
-            exposed = stated == "heldout" and before in ("train", "search")
+            exposed = stated == "heldout" and (before in ("train", "search") or (before is None and is_known(unit)))
             kept = [] if exposed else [item for item in unit.items if item.episode.split == stated]
             left_out += len(unit.items) - len(kept)
             if kept:
                 place(unit, stated, kept)
     if left_out:
         result.notices.append(
-            f"{left_out} episodes are left out, because their input or group is, or was, in another split."
+            f"{left_out} episodes are left out, because their input or group is, or was, in another split or an import."
         )
     if any(episode.split is None for episode in task.episodes):
-        targets = _targets(config.sizes, distinct)
+        targets = _targets(config, distinct)
         for unit in _interleaved(unplaced, task, config.split_seed):
-            if split := next((name for name in targets if len(result.items[name]) < targets[name]), None):
+            short = [name for name in targets if len(result.items[name]) < targets[name]]
+            if split := next((name for name in short if name != "heldout" or not is_known(unit)), None):
                 place(unit, split, unit.items)
         if recorded and any(len(result.items[name]) < targets[name] for name in _PRECEDENCE if name != "train"):
             result.notices.append("A split is smaller than `sizes` asks: episodes stay where they were first put.")

@@ -34,6 +34,9 @@ class Table:
     rows: list[Row]
     notices: list[str]
 
+    def has_column(self, wanted: str) -> bool:
+        return _column_key(wanted) in map(_column_key, self.columns)
+
     def column(self, wanted: str) -> str:
         """The column of that name, or else the only one that differs from it in case or spacing."""
         alike = [name for name in self.columns if _column_key(name) == _column_key(wanted)]

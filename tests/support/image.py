@@ -16,6 +16,7 @@ from pathlib import Path
 import docker
 
 TOOLS = "sh bash cat cp cut diff env find grep head ln ls mkdir mv rm sed sleep sort tail tr uniq wc xargs"
+REST_OF_GLIBC = ("librt.so.1", "libdl.so.2", "libpthread.so.0")  # Claude Code is linked against them
 LEFT_OUT = re.compile(r"/(test|idlelib|tkinter|site-packages|dist-packages|config-[^/]+)(/|$)|\.opt-\d\.pyc$")
 
 
@@ -43,7 +44,9 @@ def _fill(tar, python):
     linked = subprocess.run(
         ["ldd", python, *tools.values(), *library.glob("lib-dynload/*.so")], capture_output=True, text=True
     )
-    for path in {str(python), *re.findall(r"(/\S+) \(0x", linked.stdout)}:
+    paths = set(re.findall(r"(/\S+) \(0x", linked.stdout))
+    libc = next(Path(path) for path in paths if "/libc.so" in path)
+    for path in {str(python), *paths, *(str(libc.with_name(name)) for name in REST_OF_GLIBC)}:
         tar.add(path, path)
     tar.add(library, library, filter=lambda entry: None if LEFT_OUT.search(entry.name) else entry)
     tar.add(Path(pip.__file__).parent, library / "pip")

@@ -14,7 +14,6 @@ from metaharness.proposers.base import Harvest, Workspace
 from metaharness.proposers.room import Room, work_in_room
 from metaharness.resources import template
 
-_LEAST_REPLY = 2000  # tokens; a reply with less room could not hold a harness
 _WARNING_TURNS = 5
 
 
@@ -56,7 +55,9 @@ class Agent:
                 tools=Toolbox.declarations(),
                 max_tokens=min(self._gateway.config.max_tokens, conversation.reply_room),
             )
-            request = self._gateway.affordable(request, thread, "proposer", _LEAST_REPLY)
+            bound = self._gateway.model.input_bound(request, thread)
+            limit = self._gateway.affordable(bound, request.max_tokens, "proposer")
+            request = request.model_copy(update={"max_tokens": limit})
             try:
                 exchange = await self._gateway.call(request, thread, "proposer")
             except RefusedRequestError:
@@ -64,12 +65,7 @@ class Agent:
                 if conversation.shrink():
                     continue
                 raise
-            # Each request repeats the one before it, so the transcript keeps only what is new.
-            event, known = exchange.event(), conversation.sent
-            if known:
-                new = event["request"]["messages"][known:]
-                event["request"] = {"after_messages": known, "messages": new, "max_tokens": request.max_tokens}
-            room.record(event)
+            room.record(room.transcript.condensed(exchange.event()))
             return exchange
 
     def _warning(self, turn: int, last: Exchange) -> str:

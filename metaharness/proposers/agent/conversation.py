@@ -20,7 +20,6 @@ class Conversation:
         self._steps: list[str] = []
         self._latest = ""
         self.messages = [self._brief]
-        self.sent = 0  # how many of the messages the previous request had
         self.page = min(16_000, context // 3)  # characters in one tool result
 
     @property
@@ -28,7 +27,6 @@ class Conversation:
         return self._context // 4
 
     def add(self, reply: Reply, results: list[str], remark: str = "") -> None:
-        self.sent = len(self.messages)
         # Some servers refuse a history that holds the malformed arguments which they sent themselves.
         calls = [
             call if isinstance(call.arguments, dict) else call.model_copy(update={"arguments": {}})
@@ -71,7 +69,6 @@ class Conversation:
             f"Your steps so far, shortened:\n{steps}\n\nThe latest results:\n{_clip(self._latest, room // 2)}"
         )
         self.messages = [self._brief, Message(role="user", content=recap)]
-        self.sent = 0
 
 
 def _tokens(messages: list[Message]) -> int:

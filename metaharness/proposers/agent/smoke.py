@@ -1,10 +1,11 @@
 """The agent's trial run of a proposal. It is paid for and kept in the transcript, but makes no candidate."""
 
-from metaharness.archive.store import trace_bytes
+from metaharness.archive.traces import trace_bytes
 from metaharness.errors import HarnessError, suggest
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.concurrency import task_group
-from metaharness.evaluation.runner import Outcome, Runner
+from metaharness.evaluation.outcome import Outcome
+from metaharness.evaluation.runner import Runner
 from metaharness.proposers.room import Room
 from metaharness.records import as_text
 

@@ -1,0 +1,20 @@
+"""A trace as a file: one JSON object a line."""
+
+import json
+import re
+from pathlib import Path
+
+from metaharness.records import Trace
+
+
+def read_trace(path: Path) -> Trace:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def trace_bytes(trace: Trace) -> bytes:
+    lines = "".join(
+        json.dumps({"kind": event["kind"], **event, "seq": seq}, ensure_ascii=False) + "\n"
+        for seq, event in enumerate(trace)
+    )
+    # JSON allows these raw, but str.splitlines() in a reader's script would break a line at them.
+    return re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", lines).encode(errors="replace")

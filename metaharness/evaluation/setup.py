@@ -1,0 +1,36 @@
+"""What a harness runs with, kept for each study so that an export runs as its candidate did."""
+
+import json
+import re
+from pathlib import Path
+
+from metaharness.archive.store import Archive
+from metaharness.config import Config
+from metaharness.records import Json
+from metaharness.tasks.labelled import commonest_labels
+
+
+def describe_setup(config: Config, project: Path, labels: list[str]) -> dict[str, Json]:
+    model = config.model.model_dump(exclude_defaults=True) if config.model else None
+    if model and model.get("base_url"):
+        model["base_url"] = re.sub(r"(?<=://)[^/]*@", "", model["base_url"])  # no password leaves the project file
+    if model and model["provider"] == "local" and (project / model["name"]).is_dir():
+        model["name"] = str((project / model["name"]).resolve())
+    return {
+        "task": config.task.kind,
+        "labels": labels,
+        "command": config.harness.command,
+        "model": model,
+        "sandbox": config.sandbox.model_dump(exclude_unset=True) | {"packages": config.sandbox.packages},
+    }
+
+
+def recorded_labels(archive: Archive, config: Config) -> list[str]:
+    """`ctx.labels` from the archive alone, as the data may have changed or gone."""
+    if config.task.kind != "classification":
+        return []
+    train = (archive.layout.evidence(archive.study.id) / "train.jsonl").read_bytes().splitlines()
+    runs = [result for candidate in archive.enrolled() for result in archive.results(candidate, "search").values()]
+    graded = {result.episode: result for result in runs if result.score is not None}
+    examples = [*map(json.loads, train), *(archive.trace(result)[-1] for result in graded.values())]
+    return commonest_labels(example["target"] for example in examples if "target" in example)

@@ -1,0 +1,86 @@
+"""A candidate as a patch that `git apply` takes: modes, empty files and binary files included."""
+
+import base64
+import difflib
+import hashlib
+import os
+import re
+import string
+import zlib
+from pathlib import Path
+
+from metaharness.archive.store import Archive
+from metaharness.globs import repository_of
+from metaharness.records import Candidate
+from metaharness.seed import differences
+from metaharness.trees import File, Tree
+
+_LINE = 52  # bytes in a line of a binary patch
+
+
+def origin_of(archive: Archive, candidate: Candidate) -> Candidate:
+    """The seed that it grew from. What the user has changed since is then no part of the patch."""
+    return next((c for c in archive.lineage(candidate) if c.origin == "seed"), archive.find("seed"))
+
+
+def write_patch(old: Tree, new: Tree, seed: Path, project: Path) -> bytes:
+    """Paths start at the top of the repository that holds the seed or, without one, at the project."""
+    top = repository_of(seed) or (project if seed.is_relative_to(project) else seed)
+    changes = {}
+    for name in differences(old, new):
+        real = Path(os.path.realpath(seed / name))  # a link was read as a copy, so its target takes the change
+        if real == seed / name or not real.is_relative_to(seed):
+            changes[name] = name
+        else:
+            changes.setdefault(real.relative_to(seed).as_posix(), name)
+    return b"".join(
+        _file((seed / path).relative_to(top).as_posix(), old.get(name), new.get(name))
+        for path, name in sorted(changes.items())
+        if path == name or name in new
+    )
+
+
+def _quoted(path: str) -> str:
+    return '"' + path.replace('"', '\\"') + '"' if re.search(r'[" ]', path) else path
+
+
+def _mode(file: File) -> str:
+    return "100755" if file.executable else "100644"
+
+
+def _blob(file: File | None) -> str:
+    return hashlib.sha1(b"blob %d\0%s" % (len(file.data), file.data)).hexdigest() if file else "0" * 40
+
+
+def _file(path: str, old: File | None, new: File | None) -> bytes:
+    a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
+    lines = [f"diff --git {a} {b}"]
+    if old and new and old.executable != new.executable:
+        lines += [f"old mode {_mode(old)}", f"new mode {_mode(new)}"]
+    elif new and not old:
+        lines.append(f"new file mode {_mode(new)}")
+    elif old and not new:
+        lines.append(f"deleted file mode {_mode(old)}")
+    head = "\n".join([*lines, f"index {_blob(old)}..{_blob(new)}\n"]).encode()
+    before, after = (file.data if file else b"" for file in (old, new))
+    if before == after:
+        return head
+    if b"\0" in before or b"\0" in after:
+        return head + b"GIT binary patch\n" + _literal(after) + _literal(before)
+    source, target = (name.encode() if file else b"/dev/null" for name, file in ((a, old), (b, new)))
+    hunks = difflib.diff_bytes(difflib.unified_diff, _lines(before), _lines(after), source, target)
+    return head + b"".join(
+        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in hunks
+    )
+
+
+def _lines(data: bytes) -> list[bytes]:
+    """To git, only a line feed ends a line."""
+    return re.findall(rb"[^\n]*\n|[^\n]+", data)
+
+
+def _literal(data: bytes) -> bytes:
+    packed, lengths = zlib.compress(data), (string.ascii_uppercase + string.ascii_lowercase).encode()
+    parts = (packed[at : at + _LINE] for at in range(0, len(packed), _LINE))
+    lines = (lengths[len(part) - 1 : len(part)] + base64.b85encode(part, pad=True) + b"\n" for part in parts)
+    return b"literal %d\n%s\n" % (len(data), b"".join(lines))

@@ -1,0 +1,89 @@
+"""Which episodes' inputs a trace quotes, whatever their case, spacing, punctuation and escaping."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from metaharness.records import Episode, Json, Trace, digest
+from metaharness.tasks.base import Case, normalise
+
+_Words = tuple[str, ...]
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces between words
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+|(?<=\d)[-+*/=<>^](?=\d)|(?<= )[-+*/=<>^](?= \d)")
+_ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[nrt"\\]')
+_FENCE = re.compile(r'[\n"`]|: |</?\w+>|(?<=\w)/(?=\w)')
+_SHORT = 3  # words; fewer occur in any text by chance, so they count only where they stand alone
+_START = 6
+
+
+def _words(text: str) -> _Words:
+    return tuple(_WORD.findall(normalise(text)))
+
+
+def _texts(value: Json) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif value is not None:
+        yield str(value)
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    with suppress(ValueError):
+        return str(json.loads(f'"{match[0]}"'))
+    return match[0]
+
+
+def input_key(episode: Episode) -> str:
+    return digest(normalise(episode.input), episode.name if isinstance(episode, Case) else "")
+
+
+class Quotations:
+    """An input that is an object or a list is quoted where all of its values are."""
+
+    def __init__(self, episodes: Iterable[Episode]) -> None:
+        distinct = {input_key(episode): episode for episode in episodes}
+        owners: dict[frozenset[_Words], list[str]] = defaultdict(list)
+        for key, episode in distinct.items():
+            owners[frozenset(filter(None, map(_words, _texts(episode.input))))].append(key)
+        self._parts: dict[str, frozenset[_Words]] = {}
+        for parts, keys in owners.items():
+            for key in keys:
+                episode = distinct[key]
+                # Folders that share one instruction can be told apart only by their names.
+                named = len(keys) > 1 and isinstance(episode, Case) and episode.name
+                self._parts[key] = parts | {_words(PurePosixPath(named).name)} if named else parts
+        self._by_longest: dict[_Words, list[str]] = defaultdict(list)
+        self._lengths: dict[_Words, set[int]] = defaultdict(set)
+        self._phrases = {part for parts in self._parts.values() for part in parts}
+        for key, parts in self._parts.items():
+            self._by_longest[max(parts, key=len, default=())].append(key)
+        for phrase in self._phrases:
+            if len(phrase) >= _SHORT:
+                self._lengths[phrase[:_START]].add(len(phrase))
+        self._first_words = {start[0] for start in self._lengths}
+
+    def quoted(self, trace: Trace) -> set[str]:
+        """The `input_key` of each."""
+        texts = set(_texts(trace))
+        found: set[_Words] = set()
+        for text in texts | {_ESCAPE.sub(_unescaped, text) for text in texts}:
+            found.update(self._within(_words(text)))
+            found.update(self._phrases.intersection(map(_words, [text, *_FENCE.split(text)])))
+        return {key for phrase in found for key in self._by_longest.get(phrase, ()) if self._parts[key] <= found}
+
+    def _within(self, words: _Words) -> Iterator[_Words]:
+        """An input that occurs only as a part of a longer one is not quoted itself."""
+        covered = 0
+        for at, word in enumerate(words):
+            if word in self._first_words:
+                starts = (words[at : at + size] for size in range(_SHORT, _START + 1))
+                lengths = (
+                    n for start in starts for n in self._lengths.get(start, ()) if words[at : at + n] in self._phrases
+                )
+                if (end := min(len(words), at + max(lengths, default=0))) > max(covered, at):
+                    covered = end
+                    yield words[at:end]

@@ -1,0 +1,167 @@
+"""`metaharness.load`: an exported harness, at work in the user's own program."""
+
+import asyncio
+import json
+import secrets
+import threading
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import AsyncExitStack
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pydantic import ValidationError
+
+from metaharness.config import ModelConfig, SandboxConfig, plain_message
+from metaharness.errors import UserError
+from metaharness.evaluation.recorder import Recorder
+from metaharness.exchange.bundle import FORMAT
+from metaharness.models import open_model
+from metaharness.models.gateway import Gateway
+from metaharness.records import Json, storable
+from metaharness.sandboxes.base import Launch
+from metaharness.sandboxes.channel import Channel, connect
+from metaharness.sandboxes.host import Host
+from metaharness.tasks.base import Attempt, Changes, Grade, RefusedActionError
+from metaharness.trees import BUNDLE, read_tree
+
+T = TypeVar("T")
+_HARBOR_SECONDS = 900.0
+
+
+class _Use(Attempt):
+    def __init__(self, world: Callable[..., Any] | None) -> None:
+        self._world = world
+
+    async def act(self, name: str, arguments: dict[str, Json]) -> Json:
+        if self._world is None:
+            raise RefusedActionError("run() was given no `world`")
+        return storable(await asyncio.to_thread(self._world, name, **arguments))
+
+    async def grade(self, answer: Json, changes: Changes) -> Grade:
+        raise NotImplementedError("a harness in use is not graded")
+
+
+class LoadedHarness:
+    """Made by `load`. It lives in a child process, as it did in the search, and threads may call `run` at once."""
+
+    def __init__(self, folder: Path, model: Mapping[str, Any]) -> None:
+        self._folder = folder
+        self._setup = _read_setup(folder)
+        self._limits = SandboxConfig.model_validate(self._setup["sandbox"])
+        unstated = self._setup["task"] == "harbor" and "timeout" not in self._setup["sandbox"]
+        self._timeout = _HARBOR_SECONDS if unstated else self._limits.timeout
+        self._source = read_tree(folder)
+        self._gateway: Gateway | None = None
+        self._channel: Channel | None = None
+        self._models, self._process = AsyncExitStack(), AsyncExitStack()
+        self._starting = asyncio.Lock()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        try:
+            self._wait(self._open(model))
+        except BaseException:
+            self.close()
+            raise
+
+    def run(
+        self, input: Any, *, folder: str | PathLike[str] | None = None, world: Callable[..., Any] | None = None
+    ) -> Any:
+        """The harness's answer. It works in `folder`, and `episode.world.call(...)` calls `world(...)`."""
+        if folder is not None and not Path(folder).is_dir():
+            raise UserError("no such folder", where=folder)
+        place = {"path": folder and str(Path(folder).resolve()), "files": None, "artifacts": None}
+        return self._wait(self._run(storable(input), place, world))
+
+    def close(self) -> None:
+        if self._loop.is_closed():
+            return
+        for stack in (self._process, self._models):
+            self._wait(stack.aclose())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _wait(self, work: Coroutine[None, None, T]) -> T:
+        if self._loop.is_closed():
+            work.close()
+            raise UserError("the harness is closed", "Load it again.")
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    async def _open(self, changes: Mapping[str, Any]) -> None:
+        stated = self._setup["model"] or {}
+        if changes.get("provider", stated.get("provider")) != stated.get("provider"):
+            stated = {}  # one provider's server and key are not for another
+        if settings := {key: value for key, value in {**stated, **changes}.items() if value is not None}:
+            try:
+                config = ModelConfig.model_validate(settings)
+            except ValidationError as error:
+                first = error.errors()[0]
+                problem = " ".join(["`model`:", *map(str, first["loc"]), plain_message(first["msg"])])
+                raise UserError(problem, "It takes the keys of [model].") from None
+            model = await open_model(config, self._folder, lambda event: None)
+            self._models.push_async_callback(model.close)
+            self._gateway = Gateway(config, model, None)
+        await self._started()
+
+    async def _started(self) -> Channel:
+        async with self._starting:
+            if self._channel is None or self._channel.death:
+                await self._process.aclose()
+                self._channel = await self._build()
+            return self._channel
+
+    async def _build(self) -> Channel:
+        command, train, saved = (
+            self._setup["command"],
+            *(self._folder / BUNDLE / n for n in ("train.jsonl", "snapshot")),
+        )
+        launch = Launch("command" if command else "harness", self._source)
+        channel = await self._process.enter_async_context(connect(Host(self._limits), launch))
+        arguments = {"train": list(map(json.loads, train.read_bytes().splitlines())), "labels": self._setup["labels"]}
+        if command:
+            arguments |= {"command": command, "keep": self._limits.output}
+        else:
+            arguments["saved"] = saved.read_text() if saved.exists() else None
+        await Recorder(self._limits, self._gateway, "train", self._limits.setup_timeout).perform(
+            channel, "build", **arguments
+        )
+        return channel
+
+    async def _run(self, given: Json, folder: dict[str, Json], world: Callable[..., Any] | None) -> Json:
+        channel = await self._started()
+        recorder = Recorder(self._limits, self._gateway, "search", self._timeout, _Use(world))
+        arguments = {"input": given, "seed": secrets.randbits(64), "has_world": world is not None, "folder": folder}
+        return await recorder.perform(channel, "run", fork=True, **arguments)
+
+
+def _read_setup(folder: Path) -> dict[str, Json]:
+    path = folder / BUNDLE / "provenance.json"
+    if not path.is_file():
+        raise UserError("is not an exported harness", "Make one with: metaharness export promoted DIR", where=folder)
+    try:
+        provenance = json.loads(path.read_bytes())
+        if provenance["format"] > FORMAT:
+            raise UserError("was written by a later release", "Upgrade metaharness.", where=path)
+        return {key: provenance["setup"][key] for key in ("task", "labels", "command", "model", "sandbox")}
+    except (ValueError, LookupError, TypeError):
+        raise UserError("is damaged", "Export the harness again.", where=path) from None
+
+
+def load(folder: str | PathLike[str], *, model: Mapping[str, Any] | None = None) -> LoadedHarness:
+    """Start the harness that `metaharness export` wrote to `folder`. It runs with your rights, in no sandbox.
+
+    It calls the model that it was searched with. `model` overrides keys of that, as under [model].
+    """
+    return LoadedHarness(Path(folder).resolve(), model or {})

@@ -1,0 +1,102 @@
+"""The operations of a sandbox whose harness is a command."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import signal
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from . import files, link, loopback
+from .program import NOT_FOUND, Printed, execute
+
+_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
+
+
+class _Loaded:
+    command: list[str]
+    keep: int
+    own: set[str]
+    variables: dict[str, str]
+
+    def build(self, command: list[str], keep: int, train: list[dict[str, Any]], labels: list[str]) -> dict[str, bool]:
+        source = Path(os.environ["METAHARNESS_SOURCE"])
+        folder = Path(tempfile.mkdtemp(prefix="given-"))
+        (folder / "train.jsonl").write_text("".join(json.dumps(example) + "\n" for example in train))
+        (folder / "labels.json").write_text(json.dumps(labels))
+        self.command, self.keep = command, keep
+        self.own = {path.relative_to(source).as_posix() for path in files.walk(source)}
+        self.variables = {
+            "METAHARNESS_TRAIN_FILE": str(folder / "train.jsonl"),
+            "METAHARNESS_LABELS_FILE": str(folder / "labels.json"),
+        }
+        return {"learns": False}
+
+    def run(self, input: Any, seed: int, has_world: bool, folder: dict[str, Any]) -> str:
+        source = os.environ["METAHARNESS_SOURCE"]
+        scratch = Path(tempfile.mkdtemp(prefix="episode-"))
+        try:
+            at_home = folder["files"] is None and not folder["path"]
+            if at_home:
+                shutil.copytree(source, scratch / "work")
+            work = files.enter({**folder, "path": folder["path"] or scratch / "work"}, scratch)
+            artifacts = files.Artifacts(work, **folder["artifacts"]) if folder["artifacts"] else None
+            (scratch / "home").mkdir()
+            variables = {**self.variables, "METAHARNESS_SEED": str(seed % 2**31), "TMPDIR": str(scratch / "home")}
+            variables["HOME"] = os.environ.get("METAHARNESS_USERS_HOME") or variables["TMPDIR"]
+            command = resolved(self.command, source, () if at_home else self.own)
+            out, err = Printed(self.keep), Printed(0, echo=True)
+            with loopback.serving() as gateway:
+                status = execute(command, out, err, stdin=as_text(input), variables={**variables, **gateway})
+            if status != 0:
+                print(out.text, end="", flush=True)
+            elif artifacts:
+                artifacts.send()
+            return answer(status, out.text, err.text)
+        finally:
+            os.chdir(source)
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def resolved(command: list[str], source: str, own: Collection[str]) -> list[str]:
+    """Away from its own folder, a command still finds those of its `own` files that it names."""
+    if command[:2] == ["sh", "-c"]:
+        return command
+    words = [re.sub(r"\$METAHARNESS_SOURCE\b|\$\{METAHARNESS_SOURCE\}", lambda _: source, word) for word in command]
+    named = [word.removeprefix("./") for word in words]
+    # A bare first word is looked up on PATH, as in a shell.
+    return [
+        f"{source}/{name}" if name in own and (index or "/" in word) else word
+        for index, (word, name) in enumerate(zip(words, named))
+    ]
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def answer(status: int | None, printed: str, said: str) -> str:
+    """What a command that has ended answered. Raises RefusedError if it failed."""
+    if status == 0:
+        return printed.rstrip("\r\n")
+    words = (said.strip() or printed.strip()).rpartition("\n")[2][-600:]
+    if status in _KILLED:
+        raise link.StarvedError("the command was killed, most likely at the memory limit")
+    if status == NOT_FOUND:
+        raise link.RefusedError(f"the command cannot be run: {words}. A program must be in the harness or its image.")
+    raise link.RefusedError(f"the command exited with status {status}" + f": {words}" * bool(words))
+
+
+def lend_gateway() -> Any:
+    """For a command that runs in the world: this sandbox shares its network, and holds none of its code."""
+    with loopback.serving() as gateway:
+        return link.current().call("program", gateway, link.RefusedError)
+
+
+_loaded = _Loaded()
+OPERATIONS = {"build": _loaded.build, "run": _loaded.run, "lend_gateway": lend_gateway}

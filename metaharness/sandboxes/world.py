@@ -1,0 +1,256 @@
+"""A task's own container. The harness may change all of it, so it is handled from outside wherever that matters."""
+
+import asyncio
+import io
+import os
+import socket
+import tarfile
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import docker
+from docker.errors import APIError, DockerException, NotFound
+from docker.types import LogConfig
+from docker.utils.socket import STDOUT, SocketError, frames_iter
+
+from metaharness.errors import UnavailableError
+from metaharness.guest.program import Printed
+from metaharness.sandboxes import janitor
+from metaharness.sandboxes.channel import DiedError
+
+T = TypeVar("T")
+# It ends when its input closes, so a world stops with a killed search even if the janitor is killed too.
+_IDLE = ["sh", "-c", "while read -r line; do :; done"]
+# The engine cannot kill what it has started in a container, so each command first says its process id.
+_ANNOUNCED = ["sh", "-c", 'echo $$ >&2; exec "$@"', "sh"]
+_SHELL = ["sh", "-c", 'command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1"', "sh"]
+_LARGEST_READ = 1024**2
+
+
+@dataclass(frozen=True)
+class WorldSpec:
+    image: str
+    memory: int
+    processes: int
+    cpus: float | None = None
+    workdir: str | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+    network: bool = False
+
+
+@dataclass(frozen=True)
+class Ran:
+    """`status` is None if the command was killed at its time limit."""
+
+    status: int | None
+    out: Printed
+    err: Printed
+
+
+def shell(line: str) -> list[str]:
+    return [*_SHELL, line]
+
+
+def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
+    """A thread of its own: these calls can last minutes, and asyncio's pool is small."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except BaseException as error:  # noqa: BLE001 - handed to the caller
+                future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
+class World:
+    def __init__(self, client: docker.DockerClient, spec: WorldSpec) -> None:
+        self._api: Any = client.api
+        self._spec = spec
+        self._attached: Any = None
+        self._starting: asyncio.Future[None] | None = None
+        self.container = ""
+        self.search_path: list[str] = []
+
+    @contextmanager
+    def _engine(self, *, changed: bool = True) -> Iterator[None]:
+        """An engine that answers with an error about a world which a harness has `changed` is not at fault."""
+        try:
+            yield
+        except (DockerException, OSError) as error:
+            reason = getattr(error, "explanation", None) or error
+            if changed and isinstance(error, APIError):
+                raise DiedError(f"the world's container no longer works: {reason}") from error
+            raise UnavailableError(f"Docker could not run a world: {reason}", "Check the Docker engine.") from error
+
+    async def _call(self, work: Callable[[], T]) -> T:
+        with self._engine():
+            return await in_thread(work)
+
+    async def start(self, *archives: tuple[str | None, bytes]) -> None:
+        """Each tar is unpacked first, at its path or else in the working folder."""
+        self._starting = in_thread(lambda: self._start(archives))
+        with self._engine(changed=False):
+            await asyncio.shield(self._starting)
+
+    def _start(self, archives: tuple[tuple[str | None, bytes], ...]) -> None:
+        api, spec = self._api, self._spec
+        limits = api.create_host_config(
+            network_mode="bridge" if spec.network else "none",
+            cap_drop=["NET_RAW", "MKNOD"],
+            mem_limit=spec.memory,
+            memswap_limit=spec.memory,
+            pids_limit=spec.processes,
+            cpu_period=100_000,
+            cpu_quota=round(spec.cpus * 100_000) if spec.cpus else None,
+            log_config=LogConfig(type="none"),
+        )
+        self.container = api.create_container(
+            spec.image,
+            command=_IDLE,
+            environment=spec.variables,
+            working_dir=spec.workdir,
+            stdin_open=True,
+            healthcheck={"test": ["NONE"]},
+            labels={"metaharness.pid": str(os.getpid()), **janitor.label()},
+            host_config=limits,
+            use_config_proxy=False,
+        )["Id"]
+        config = api.inspect_container(self.container)["Config"]
+        paths = [variable[5:] for variable in config["Env"] or [] if variable.startswith("PATH=")]
+        self.search_path = ":".join([*paths, "/usr/local/bin:/usr/bin:/bin"]).split(":")
+        self._attach()
+        api.start(self.container)
+        for path, archive in archives:
+            api.put_archive(self.container, path or config["WorkingDir"] or "/", archive)
+
+    def _attach(self) -> None:
+        former = self._attached
+        self._attached = self._api.attach_socket(self.container, params={"stdin": 1, "stream": 1})
+        _hang_up(former)
+
+    async def remove(self) -> None:
+        if self._starting:
+            await asyncio.wait([self._starting])  # also after a cancellation: its thread goes on
+        if self.container:
+            with suppress(DockerException, OSError):
+                await in_thread(lambda: self._api.remove_container(self.container, force=True, v=True))
+        _hang_up(self._attached)
+
+    async def restart(self) -> None:
+        """Ends every process. The files stay, and the image's entry point runs again."""
+
+        def restart() -> None:
+            self._api.restart(self.container, timeout=0)
+            self._attach()
+
+        await self._call(restart)
+
+    async def connect(self) -> None:
+        """Give a world that started with no network the engine's default one."""
+
+        def connect() -> None:
+            self._api.disconnect_container_from_network(self.container, "none")
+            self._api.connect_container_to_network(self.container, "bridge")
+
+        with self._engine(changed=False):
+            await in_thread(connect)
+
+    async def put(self, archive: bytes) -> None:
+        await self._call(lambda: self._api.put_archive(self.container, "/", archive))
+
+    async def changes(self) -> dict[str, str]:
+        """Each path that differs from the image, as `modified`, `added` or `deleted`."""
+        found = await self._call(lambda: self._api.diff(self.container)) or []
+        return {change["Path"]: ("modified", "added", "deleted")[change["Kind"]] for change in found}
+
+    async def read(self, path: str) -> bytes | None:
+        """A small plain file's content. It is empty for anything else, and None if there is nothing."""
+
+        def read() -> bytes | None:
+            try:
+                chunks, facts = self._api.get_archive(self.container, path, chunk_size=_LARGEST_READ)
+            except NotFound:
+                self._api.inspect_container(self.container)  # raises if it is the container that is gone
+                return None
+            if facts["size"] > _LARGEST_READ or facts["mode"] >> 24:  # Go keeps a file's type in the high bits
+                chunks.close()
+                return b""
+            with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
+                member = archive.next()
+                file = archive.extractfile(member) if member and member.isfile() else None
+                return file.read() if file else b""
+
+        return await self._call(read)
+
+    async def run(
+        self,
+        command: list[str],
+        *,
+        timeout: float | None,
+        keep: int,
+        user: str = "",
+        stdin: str = "",
+        variables: dict[str, str] | None = None,
+    ) -> Ran:
+        out, err, pid = Printed(keep), Printed(keep), bytearray()
+
+        def begin() -> tuple[str, Any]:
+            options = {"user": user, "environment": variables, "stdin": bool(stdin)}
+            identifier = self._api.exec_create(self.container, [*_ANNOUNCED, *command], **options)["Id"]
+            return identifier, self._api.exec_start(identifier, socket=True)
+
+        def listen() -> int:
+            with suppress(OSError, SocketError, ValueError):
+                for stream, data in frames_iter(attached, tty=False):  # type: ignore[no-untyped-call]
+                    if stream != STDOUT and not pid.endswith(b"\n") and len(pid) < 20:
+                        line, newline, data = data.partition(b"\n")
+                        pid.extend(line + newline)
+                    (out if stream == STDOUT else err).add(data)
+            return self._status(identifier, abandoned)
+
+        identifier, attached = await self._call(begin)
+        abandoned = threading.Event()
+        _raw(attached).settimeout(None)
+        if stdin:
+            threading.Thread(target=_feed, args=(attached, stdin.encode(errors="replace")), daemon=True).start()
+        try:
+            return Ran(await asyncio.wait_for(self._call(listen), timeout), out, err)
+        except TimeoutError:
+            if pid.strip().isdigit():
+                kill = ["sh", "-c", f"kill -9 -{int(pid)} || kill -9 {int(pid)}"]
+                await self._call(
+                    lambda: self._api.exec_start(self._api.exec_create(self.container, kill, user="0"), True)
+                )
+            return Ran(None, out, err)
+        finally:
+            abandoned.set()
+            _hang_up(attached)
+
+    def _status(self, identifier: str, abandoned: threading.Event) -> int:
+        while (state := self._api.exec_inspect(identifier))["Running"] and not abandoned.wait(0.02):
+            pass
+        return int(state["ExitCode"] or 0)
+
+
+def _raw(attached: Any) -> Any:
+    return getattr(attached, "_sock", attached)
+
+
+def _feed(attached: Any, data: bytes) -> None:
+    with suppress(OSError):
+        _raw(attached).sendall(data)
+        _raw(attached).shutdown(socket.SHUT_WR)
+
+
+def _hang_up(attached: Any) -> None:
+    if attached is not None:
+        with suppress(OSError):
+            _raw(attached).shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,98 @@
+"""Runs a `command` task's grader, and reads a score from how it ended."""
+
+import asyncio
+import json
+import math
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from pydantic import ValidationError
+
+from metaharness.config import TaskConfig
+from metaharness.errors import HarnessError
+from metaharness.records import Finding, Json, Record, storable
+from metaharness.sandboxes.base import Launch, Sandbox
+from metaharness.sandboxes.channel import Done, Failure, connect
+from metaharness.sandboxes.files import packed
+from metaharness.tasks.base import Grade, GradingError
+from metaharness.trees import Tree
+
+_CANNOT_RUN = (126, 127)
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
+
+
+class _Ended(Record):
+    status: int
+    stdout: str
+    stderr: str
+    withheld: list[str]
+
+
+async def run_grader(
+    sandbox: Sandbox,
+    config: TaskConfig,
+    trees: tuple[Tree, Tree, Tree],
+    given: dict[str, str],
+    findings: list[Finding],
+    details: dict[str, Json],
+) -> Grade:
+    """`trees` are the grader's own files, the episode's as the harness left them, and those that it added."""
+    limits = sandbox.config
+    files = dict(zip(("own", "kept", "added"), map(packed, trees), strict=True))
+    arguments = {"command": config.command, "given": given, "keep": limits.output, **files}
+    async with connect(sandbox, Launch("grader")) as channel:
+        try:
+            async with asyncio.timeout(limits.setup_timeout):
+                with channel.job("grade", arguments, fork=False) as job:
+                    while not isinstance(message := await job.receive(), Done):
+                        if isinstance(message, Failure):
+                            raise HarnessError(f"the grader failed on this answer: {message.message}")
+            ended = _Ended.model_validate(message.value)
+        except (TimeoutError, ValidationError):
+            raise HarnessError("the grader did not finish on this answer") from None
+    shadowing = [f"{name} would shadow a module, and was withheld from the grader" for name in ended.withheld[:20]]
+    findings = findings + [Finding(kind="test_hook", detail=detail[:500]) for detail in shadowing]
+    details = details | {"output": (ended.stdout + ended.stderr), "exit_status": ended.status}
+    worst = Grade(config.score_range[0], details=details, findings=findings)
+    try:
+        return _scored(ended, config, worst)
+    except ValueError as error:
+        raise GradingError(f"the grader {error}", worst) from None
+
+
+def _printed(stdout: str) -> dict[str, Json] | None:
+    """The number or the JSON object that the output ends with."""
+    lines = stdout.strip().split("\n")
+    if _NUMBER.fullmatch(last := lines[-1].strip()):
+        return {"score": float(last)}
+    start = max((index for index, line in enumerate(lines) if line.startswith("{")), default=len(lines))
+    with suppress(ValueError, RecursionError):
+        return dict(json.loads("\n".join(lines[start:])))
+    return None
+
+
+def _scored(ended: _Ended, config: TaskConfig, worst: Grade) -> Grade:
+    low, high = config.score_range
+    if ended.status in _CANNOT_RUN:
+        said = ended.stderr.strip().rpartition("\n")[2][-300:]
+        raise ValueError(f"cannot be run: {said}. Its sandbox has the files that `command` and `files` name.")
+    printed = {} if config.score == "status" else _printed(ended.stdout) or {}
+    try:
+        numbers = {name: float(value) for name, value in printed.items() if isinstance(value, int | float)}
+        others = storable({name: value for name, value in printed.items() if name not in numbers}, depth=8)
+    except (OverflowError, ValueError) as error:
+        raise ValueError(f"printed JSON that cannot be used: {error}") from None
+    if ended.status and config.score != "output":
+        numbers["score"] = low
+    elif "score" not in numbers and (config.score == "output" or printed):
+        fix = 'End its output with a number or with JSON that has a "score", or set score = "status" under [task].'
+        raise ValueError(f"printed no score. {fix}")
+    if unusable := [name for name, number in numbers.items() if not math.isfinite(number)]:
+        raise ValueError(f"gave a {unusable[0]} that is not a finite number")
+    score = numbers.pop("score", high)
+    if not low <= score <= high:
+        fix = 'Under [task], set score_range = [worst, best], or score = "status" to go by the exit status alone.'
+        raise ValueError(f"printed {score:g}, outside the score range [{low:g}, {high:g}]. {fix}")
+    others = {name: value for name, value in others.items() if name not in ("score", "seq")}
+    return replace(worst, score=score, metrics=numbers, details=others | worst.details)
