@@ -4,16 +4,10 @@ import re
 import tomllib
 
 import pytest
-from conftest import ROOT
+from support.docs import PAGES, blocks
 from support.project import Project
 
 from metaharness import config
-
-PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.S)
 
 
 def write_files(project, page):
@@ -34,7 +28,7 @@ def test_every_key_is_documented():
 
 
 def test_the_python_task(tmp_path):
-    project = Project(tmp_path).configure(**tomllib.loads(blocks("tasks.md", "toml")[0]), sandbox={"kind": "process"})
+    project = Project(tmp_path).configure(**tomllib.loads(blocks("tasks.md", "toml")[1]), sandbox={"kind": "process"})
     write_files(project, "tasks.md")
     project.run("search", "--candidates", 0)
     shown = project.json("show", "seed")
