@@ -5,6 +5,7 @@ import json
 import secrets
 import threading
 from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import CancelledError
 from contextlib import AsyncExitStack
 from os import PathLike
 from pathlib import Path
@@ -55,6 +56,7 @@ class LoadedHarness:
         self._gateway: Gateway | None = None
         self._channel: Channel | None = None
         self._models, self._process = AsyncExitStack(), AsyncExitStack()
+        self._running: set[asyncio.Task[Json]] = set()
         self._starting = asyncio.Lock()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -72,13 +74,16 @@ class LoadedHarness:
         if folder is not None and not Path(folder).is_dir():
             raise UserError("no such folder", where=folder)
         place = {"path": folder and str(Path(folder).resolve()), "files": None, "artifacts": None}
-        return self._wait(self._run(storable(input), place, world))
+        try:
+            given = storable(input)
+        except ValueError as error:
+            raise UserError(f"the input cannot be sent: {error}", "Give a JSON value.") from None
+        return self._wait(self._run(given, place, world))
 
     def close(self) -> None:
         if self._loop.is_closed():
             return
-        for stack in (self._process, self._models):
-            self._wait(stack.aclose())
+        self._wait(self._shut())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -96,8 +101,17 @@ class LoadedHarness:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
+        except CancelledError:
+            raise UserError("the harness was closed while it ran") from None
         finally:
             future.cancel()
+
+    async def _shut(self) -> None:
+        for run in self._running:
+            run.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        await self._process.aclose()
+        await self._models.aclose()
 
     async def _open(self, changes: Mapping[str, Any]) -> None:
         stated = self._setup["model"] or {}
@@ -127,6 +141,10 @@ class LoadedHarness:
             self._setup["command"],
             *(self._folder / BUNDLE / n for n in ("train.jsonl", "snapshot")),
         )
+        if not train.is_file():
+            raise UserError(
+                "no such file", "Export again, or put an empty file there to go without examples.", where=train
+            )
         launch = Launch("command" if command else "harness", self._source)
         channel = await self._process.enter_async_context(connect(Host(self._limits), launch))
         arguments = {"train": list(map(json.loads, train.read_bytes().splitlines())), "labels": self._setup["labels"]}
@@ -140,6 +158,9 @@ class LoadedHarness:
         return channel
 
     async def _run(self, given: Json, folder: dict[str, Json], world: Callable[..., Any] | None) -> Json:
+        if task := asyncio.current_task():
+            self._running.add(task)
+            task.add_done_callback(self._running.discard)
         channel = await self._started()
         recorder = Recorder(self._limits, self._gateway, "search", self._timeout, _Use(world))
         arguments = {"input": given, "seed": secrets.randbits(64), "has_world": world is not None, "folder": folder}
@@ -164,4 +185,6 @@ def load(folder: str | PathLike[str], *, model: Mapping[str, Any] | None = None)
 
     It calls the model that it was searched with. `model` overrides keys of that, as under [model].
     """
+    if not isinstance(model or {}, Mapping):
+        raise UserError("`model` is not a dict", f'Write model={{"name": {model!r}}}.')
     return LoadedHarness(Path(folder).resolve(), model or {})

@@ -2,7 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable
+import subprocess
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -38,18 +41,6 @@ class Ignored:
         self._top = top
         self._rules: dict[Path, GitIgnoreSpec] = {}
 
-    @classmethod
-    def by_git(cls, folder: Path) -> "Ignored":
-        """A folder that is ignored as a whole was named on purpose, so then only its own rules count."""
-        repository = repository_of(folder)
-        if repository is None:
-            return cls(".gitignore", folder)
-        ignored = cls(".gitignore", repository)
-        personal = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git/ignore"
-        ignored._rules[repository] = _read(personal, repository / ".git/info/exclude", repository / ".gitignore")
-        above = [path for path in (folder, *folder.parents) if path != repository and path.is_relative_to(repository)]
-        return cls(".gitignore", folder) if any(map(ignored, above)) else ignored
-
     def __call__(self, path: Path) -> bool:
         """The caller does not descend into a folder that is ignored."""
         slash = "/" if path.is_dir() and not path.is_symlink() else ""
@@ -60,6 +51,33 @@ class Ignored:
             if verdict is not None or folder == self._top:
                 return bool(verdict)
         return False
+
+
+def _git(folder: Path, *arguments: str) -> list[str] | None:
+    """None if git is not installed, or fails."""
+    variables = {name: value for name, value in os.environ.items() if not re.match("GIT_(?!CONFIG)", name)}
+    with suppress(OSError, subprocess.CalledProcessError):
+        done = subprocess.run(["git", *arguments], cwd=folder, env=variables, capture_output=True, check=True)
+        return os.fsdecode(done.stdout).split("\0")
+    return None
+
+
+def ignored_by_git(top: Path) -> Callable[[Path], bool]:
+    """Git itself is asked where it can be. A `top` that it ignores as a whole was named on purpose."""
+    written = Ignored(".gitignore", top)
+
+    @cache
+    def listed(repository: Path) -> set[Path] | None:
+        names = _git(repository, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        paths = {repository / name for name in names or [] if name}
+        return None if names is None or paths.intersection((top, *top.parents)) else paths
+
+    def ignored(path: Path) -> bool:
+        repository = repository_of(path.parent)  # a submodule has rules of its own
+        paths = listed(repository) if repository else None
+        return written(path) if paths is None else path in paths
+
+    return ignored
 
 
 def _read(*paths: Path) -> GitIgnoreSpec:

@@ -25,7 +25,7 @@ from metaharness.evaluation.setup import describe_setup, recorded_labels
 from metaharness.events import Listener, Notice
 from metaharness.exchange.bundle import bundle
 from metaharness.exchange.importing import add_import, already_imported, without_heldout
-from metaharness.exchange.patch import origin_of, write_patch
+from metaharness.exchange.patch import origin_of, top_of, write_patch
 from metaharness.exchange.reading import read_transcripts
 from metaharness.models import open_model
 from metaharness.models.budget import Budget
@@ -116,7 +116,7 @@ class Project:
             async with self._bench("submit", task, self.limits(), foreign_code=True) as bench:
                 await judge_seed(bench, seed)
                 stated = replace(proposal, parents=lineage, hypothesis=hypothesis or proposal.hypothesis)
-                draft = as_draft(bench.archive, stated, "submit")
+                draft = as_draft(bench, stated, "submit")
                 candidate = twin_of(bench.archive, draft.tree)
                 if candidate is None or bench.archive.status(candidate) != "pending":  # else it is being resumed
                     candidate = admit(bench, draft)
@@ -193,12 +193,14 @@ class Project:
             )
         return write_patch(archive.source(seed), archive.source(candidate), self.seed_folder.path, self.root)
 
-    def write_patch(self, name: str, path: Path) -> None:
+    def write_patch(self, name: str, path: Path) -> Path:
+        """Returns the folder in which it applies."""
         patch = self.patch(name)
         if path.exists() and not (path.is_file() and path.read_bytes().startswith(b"diff --git ")):
             raise UserError("already exists, and is not a patch", "Name a new file.", where=path)
         write_atomically(path, patch)
         self.seed_folder.keep_out(path)
+        return top_of(self.seed_folder.path, self.root)
 
     def import_(self, paths: Sequence[Path], name: str | None, *, skip_heldout: bool) -> tuple[Import, bool]:
         """The splits go on record first, so that what is checked as held-out stays so."""
@@ -216,9 +218,8 @@ class Project:
                 added = add_import(setting.archive, name or paths[0].resolve().stem, clean)
                 database.publish(setting.archive)
         finally:
-            for path in {
-                transcript.path for transcript in transcripts
-            }:  # among the seed's files, they would reach a proposer unchecked
+            # Among the seed's files, they would reach a proposer unchecked.
+            for path in {transcript.path for transcript in transcripts}:
                 self.seed_folder.keep_out(path)
         if len(clean) < len(transcripts):
             self._emit(Notice(f"Left out {len(transcripts) - len(clean):,} transcripts that contain held-out inputs."))
@@ -228,7 +229,7 @@ class Project:
         return self.config.budget.overridden(flags)
 
     def _task(self) -> Task:
-        return load_task(self.config.task, self.root, self._emit)
+        return load_task(self.config.task, self.root, self._emit, self.seed_folder.claims)
 
     def _seed(self, task: Task) -> Tree:
         harness = self.config.harness
@@ -276,7 +277,7 @@ class Project:
             stack.enter_context(self.layout.locked(command))
             setting = self._setting(task, limits)
             gateway = Gateway(config.model, model, setting.budget) if config.model and model else None
-            bench = Bench(**vars(setting), sandbox=sandbox, gateway=gateway, emit=emit)
+            bench = Bench(**vars(setting), sandbox=sandbox, gateway=gateway, emit=emit, links=self.seed_folder.links)
             for notice in bench.splits.notices:
                 emit(Notice(notice))
             bench.enter_study()

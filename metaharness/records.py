@@ -157,7 +157,6 @@ class Import(Stamped):
 
     type: Literal["import"] = "import"
     name: str
-    digest: str
     format: str
     traces: dict[str, float | None]
 

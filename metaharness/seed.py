@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from metaharness.config import HarnessConfig
-from metaharness.globs import Globs, Ignored
+from metaharness.globs import Globs, ignored_by_git
 from metaharness.records import digest
 from metaharness.trees import Tree, read_tree, write_atomically
 
@@ -18,6 +18,14 @@ class SeedFolder:
         self._config = config
         self._project = project
         self.path = (project / config.path).resolve()
+        self.links: dict[str, str] = {}  # as `read` found them, with their targets
+
+    def claims(self, name: str) -> bool:
+        """Whether the project file says that this file of the project's is the harness's."""
+        inside = os.path.relpath(self._project / name, self.path)
+        return inside in " ".join(self._config.command).replace("./", "").split() or inside in Globs(
+            self._config.editable or []
+        )
 
     @property
     def holds_project(self) -> bool:
@@ -26,11 +34,14 @@ class SeedFolder:
     def read(self, private: Collection[Path]) -> Tree:
         """A folder that is kept for a harness.py is taken whole: a file that git ignores may be its index."""
         is_shared = self._config.command or self.holds_project or (self.path / ".git").exists()
-        ignored, excluded = Ignored.by_git(self.path), Globs(self._config.exclude)
+        ignored, excluded = ignored_by_git(self.path), Globs(self._config.exclude)
 
         def skip(path: Path) -> bool:
             name = path.relative_to(self.path).as_posix()
-            return name + "/" * path.is_dir() in excluded or bool(is_shared and ignored(path))
+            skipped = name + "/" * path.is_dir() in excluded or bool(is_shared and ignored(path))
+            if path.is_symlink() and not skipped:
+                self.links[name] = os.path.relpath(os.path.realpath(path), self.path)
+            return skipped
 
         ours = [self._project / os.fsdecode(path.read_bytes()) for path in (self._project / _OUTPUTS).glob("[!.]*")]
         skills = [root / folder for root in (self.path, self._project) for folder in SKILL_FOLDERS]
@@ -45,12 +56,32 @@ class SeedFolder:
             write_atomically(self._project / _OUTPUTS / digest(name), os.fsencode(name))
 
 
-def out_of_bounds(editable: list[str] | None, seed: Tree, proposal: Tree) -> str:
+def _under(folder: str, tree: Tree) -> Tree:
+    return {name[len(folder) :]: file for name, file in tree.items() if f"{name}/".startswith(f"{folder}/")}
+
+
+def relinked(proposal: Tree, parent: Tree, links: dict[str, str]) -> Tree:
+    """The copies that stand for a link and its target, made equal again, as they will be in the user's folder."""
+    for link, target in links.items():
+        untouched = _under(target, proposal) == _under(target, parent)
+        changed, stale = (link, target) if untouched and _under(link, proposal) else (target, link)
+        kept = {name: file for name, file in proposal.items() if not f"{name}/".startswith(f"{stale}/")}
+        proposal = kept | {stale + rest: file for rest, file in _under(changed, proposal).items()}
+    return proposal
+
+
+def out_of_bounds(editable: list[str] | None, seed: Tree, proposal: Tree, links: dict[str, str]) -> str:
     """What a proposal changes that it may not, if anything."""
     if editable is None:
         return ""
     allowed = Globs(editable)
-    stray = [name for name in differences(seed, proposal) if name not in allowed]
+    twins = [*links.items(), *((target, link) for link, target in links.items())]
+
+    def is_allowed(name: str) -> bool:
+        others = (two + name[len(one) :] for one, two in twins if f"{name}/".startswith(f"{one}/"))
+        return any(other in allowed for other in (name, *others))
+
+    stray = [name for name in differences(seed, proposal) if not is_allowed(name)]
     if not stray:
         return ""
     return f"differs from the seed in {some(stray)}, and may change only {', '.join(editable)}"

@@ -16,7 +16,7 @@ from metaharness.errors import UserError
 MAX_FILES = 2000
 MAX_BYTES = 20 * 1024**2
 BUNDLE = "metaharness-bundle"  # what an export adds to a harness
-_LEFT_OUT = {".git", ".metaharness", ".venv", ".env", ".DS_Store", "__pycache__", "metaharness.toml", BUNDLE}
+_LEFT_OUT = {".git", ".metaharness", ".venv", ".env", ".envrc", ".DS_Store", "__pycache__", "metaharness.toml", BUNDLE}
 _EXCLUDE = "Of a seed, `exclude` under [harness] leaves out more."
 
 

@@ -90,8 +90,11 @@ def test_a_repository_as_the_seed(folders):
     (project.root / "CLAUDE.md").symlink_to("AGENTS.md")
     git(project, "init")
     project.write(".git/info/exclude", "mine\n")
+    project.write("src/tracked.log", "")
+    git(project, "add", "-f", "src/tracked.log")
     evaluate(project)
     kept = [".gitignore", "AGENTS.md", "CLAUDE.md", "harness/run.sh", "src/.gitignore", "src/a.py", "src/keep.log"]
+    kept.append("src/tracked.log")
     assert list(project.json("show", "seed")["files"]) == kept
 
     for command in (["workspace", "desk"], ["report", "-o", "r.md"], ["export", "seed", "out"], ["init", "--skill"]):
@@ -131,6 +134,7 @@ def test_editable_bounds_a_proposal(rows):
     [
         ('test "$(cat)" = "$(cat $METAHARNESS_TARGET_FILE)"', {}, 1, {}),
         ("echo 3 passed; exit 1", {}, 0, {}),
+        ("cd . && ./solution.sh", {}, 0, {}),
         ("echo checking; echo 0.25", {}, 0.25, {}),
         ("echo 0.25; exit 1", {}, 0, {}),
         ("echo 0.25; exit 1", {"score": "output"}, 0.25, {}),
@@ -151,6 +155,7 @@ def test_how_a_grader_gives_its_score(rows, command, more, score, metrics):
         ("echo 42", "outside the score range"),
         ("echo nan", "not a finite number"),
         ("""echo '{"passed": 3}'""", "printed no score"),
+        ("echo score: 0.0", "printed no score"),
         ("./absent.sh", "the grader cannot be run"),
     ],
 )
@@ -197,6 +202,32 @@ def test_episodes_that_are_folders(folders, bubblewrap):
     assert [grade["score"] for grade in grades(folders, "c001")] == [0, 0]
     assert "conftest.py" not in grades(folders, "c001")[0]["output"]
     assert folders.json("show", "cheat")["findings"] == {"grader_file": 2, "test_hook": 2}
+
+
+def test_a_graders_helpers_are_its_own_and_an_episodes_path_comes_first(folders):
+    folders.write("evals/grade.sh", "python3 evals/run.py")
+    folders.write(
+        "evals/run.py",
+        "import os, helper\nassert open('n.txt').read() == open('expected.txt').read()\nos.rmdir('made')",
+    )
+    folders.write("evals/helper.py", "open('evals/key.json').close()")
+    for name in ("evals/key.json", "evals/unnamed.json", "evals/prompt.md", "n.txt"):
+        folders.write(name, "{}")
+    folders.write("harness/run.sh", "read -r n < n.txt; echo $((2 * n)) > n.txt; test -d given && mkdir made")
+    for n in range(4):
+        (folders.root / f"cases/case-{n}/given").mkdir()
+    seed = {"path": ".", "command": ["sh", "harness/run.sh"], "editable": ["evals/prompt.md"]}
+    evaluate(folders.configure(task={"command": "test -s n.txt && sh evals/grade.sh"}, harness=seed))
+    shown = folders.json("show", "seed")
+    assert shown["score"] == 1 and [name for name in shown["files"] if "evals" in name] == ["evals/prompt.md"]
+
+
+def test_a_harness_cannot_tell_pytest_what_to_run(rows):
+    rows.write(
+        "harness/run.sh", "printf '[tool.pytest.ini_options]\\naddopts=\"--co\"' > pyproject.toml; echo [a] > tox.ini"
+    )
+    evaluate(rows.configure(task={"command": "ls", "sizes": {"search": 2}}))
+    assert [(grade["output"], len(grade["findings"])) for grade in grades(rows)] == [("tox.ini\n", 1)] * 2
 
 
 def test_a_python_harness_works_in_the_folder_too(folders):

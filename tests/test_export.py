@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -95,6 +96,19 @@ def test_a_loaded_harness_acts_on_the_users_world(project):
         assert loaded.run(1, world=lambda name, a, b: [name, a + b]) == ["add", 3]
 
 
+def test_closing_ends_the_runs_under_way(project):
+    project.write("harness/harness.py", harness("return episode.world and episode.world.call('wait')"))
+    project.run("search", "--candidates", 0)
+    project.run("export", "seed", "out")
+    began, over = threading.Event(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        with metaharness.load(project.root / "out") as loaded:
+            run = pool.submit(loaded.run, 1, world=lambda name: began.set() or over.wait(30))
+            assert began.wait(30)
+        over.set()
+        assert "closed while it ran" in str(run.exception(10))
+
+
 def test_what_is_no_bundle_is_refused(project):
     with pytest.raises(metaharness.MetaharnessError, match="is not an exported harness"):
         metaharness.load(project.root / "harness")
@@ -125,9 +139,10 @@ def test_a_patch_holds_only_what_the_search_changed(project):
     (project.root / "harness/CLAUDE.md").symlink_to("AGENTS.md")
     project.run("workspace", "desk")
     better = project.root / "desk/archive/candidates/c000/source"
-    for name in ("AGENTS.md", "CLAUDE.md"):
-        (better / name).write_text("one\ntwo\n")
-    project.run("submit", better, "--name", "better")
+    (better / "AGENTS.md").write_text("one\ntwo\n")
+    project.configure(harness={"editable": ["AGENTS.md"]}).run("submit", better, "--name", "better")
+    assert project.json("show", "better")["status"] == "evaluated"
+    assert project.git("show", "candidate/c001:CLAUDE.md") == "one\ntwo"
     project.write("harness/later.txt", "the user's own")
     project.run("search", "--candidates", 0)
     project.run("export", "better", "--patch", "better.patch")

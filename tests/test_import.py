@@ -118,6 +118,12 @@ def test_a_bad_file_is_named(tmp_path, data, said):
     [
         ("Where is my card?", "Classify this:\n\n**WHERE  is my\ncard**", True),
         ('Café "au lait"\nis late', json.dumps({"query": 'Café "au lait"\nis late'}), True),
+        ("Where is my card?", {"where is my card?": "lost"}, True),
+        ("Count the errors.\nWrite it down.", "     1\tCount the errors.\n     2\tWrite it down.", True),
+        ("I can't pay & go", "\x1b[1mI cant pay &amp; go", True),
+        ("Line one here\nline two", json.dumps(json.dumps("Line one here\nline two")), True),
+        ("card lost", "7,'card lost',red", True),
+        ("log", "nothing", False),  # the event's own kind
         ("ticket 1 is red", "ticket 11 is red", False),
         ("What is 2+2?", "What is 2*2?", False),
         ("Fever", "Title: fever\nChapter:", True),
@@ -139,12 +145,23 @@ def test_folders_with_one_instruction_are_told_by_their_names():
     assert Quotations(cases).quoted(trace) == {input_key(cases[1])}
 
 
+def test_thoughts_and_a_logged_response_are_kept(tmp_path):
+    thought = {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm."}]}
+    (path := tmp_path / "log").write_text(
+        lines({"messages": [ASKED, thought], "response": {"choices": [{"message": SAID}]}})
+    )
+    replies = [event["reply"] for event in read_transcripts([path])[0][0].trace if event["kind"] == "model"]
+    assert replies == [{"text": "", "reasoning": ["Hm."]}, {"text": "One file."}]
+
+
 def test_a_proposer_reads_what_was_imported(project):
     exposed, _ = inputs_by_split(project)
     project.write("old runs.jsonl", lines(*map(chat, exposed[:3])))
     assert "Imported 3 transcripts (chat)" in project.run("import", "old runs.jsonl").stdout
     assert "Already imported" in project.run("import", "old runs.jsonl", "--name", "again").stdout
     assert project.rows("FROM imports") == [("old-runs", f"old-runs-{n}", "chat", 0) for n in (1, 2, 3)]
+    project.write("old runs.jsonl", lines(*map(chat, exposed[:4])))
+    assert "Imported 1 transcripts" in project.run("import", "old runs.jsonl", "--name", "more").stdout
     asked = project.rows("SELECT data ->> 'input' FROM imported_events WHERE kind = 'input' AND trace LIKE '%-2'")
     assert asked == [(exposed[1],)] and project.value("SELECT count(*) FROM episodes") == 20
 
@@ -154,7 +171,7 @@ def test_a_proposer_reads_what_was_imported(project):
         propose("informed", {PERFECT!r})
     """
     project.configure(proposer=proposing(script), sandbox={"timeout": 50})  # a new study has them too
-    assert "could read 3 imported transcripts" in project.run("search", "--candidates", 1).stdout
+    assert "could read 4 imported transcripts" in project.run("search", "--candidates", 1).stdout
     assert project.json("show", "informed")["score"] == 1
 
 

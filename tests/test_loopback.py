@@ -235,6 +235,16 @@ def test_an_outage_is_retried_unseen_and_a_broken_stream_is_never_scored(project
     assert project.value("SELECT sum(input_tokens) FROM spend") > model.input_tokens  # the broken one, at its worst
 
 
+def test_a_call_that_its_program_leaves_is_the_episodes_cost(project, serve):
+    model = serve(lambda asked: "red", delay=1.5)
+    leave = f"threading.Thread(target=attempt, args=('/v1/chat/completions', {HELLO})).start(); time.sleep(0.7)"
+    small(project).write("harness/harness.py", harness(leave, top=POST + "import threading, time"))
+    project.configure(model=model.settings()).run("search", "--candidates", 0)
+    assert [project.value(f"SELECT sum(input_tokens) FROM {view}") for view in ("episodes", "spend")] == [
+        model.input_tokens
+    ] * 2
+
+
 def test_an_episodes_calls_are_capped(project, serve):
     model = serve(lambda asked: "red")
     project.write("harness/harness.py", harness(f"while True: attempt('/v1/chat/completions', {HELLO})", top=POST))

@@ -203,8 +203,10 @@ def export(
     elif patch == Path("-"):
         sys.stdout.buffer.write(_project().patch(name))
     elif patch:
-        _project().write_patch(name, patch)
-        say(f"Wrote {patch}. Apply it with: git apply {shlex.quote(str(patch))}")
+        top = _project().write_patch(name, patch)
+        # Anywhere else, git passes over the paths outside its folder, and says nothing.
+        where = ["apply", patch] if top == Path.cwd().resolve() else ["-C", top, "apply", patch.resolve()]
+        say(f"Wrote {patch}. Apply it with: git {shlex.join(map(str, where))}", verbatim=True)
 
 
 COMMANDS = (sql, list_, frontier, show, trace, diff, report, export)

@@ -1,7 +1,7 @@
 """Everything that an evaluation runs against, and the study that it defines."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from metaharness.archive import imports
@@ -47,6 +47,7 @@ class Bench(Setting):
     sandbox: Sandbox
     gateway: Gateway | None
     emit: Listener
+    links: dict[str, str] = field(default_factory=dict)  # in the seed's folder, with their targets
 
     @property
     def unconfined(self) -> bool:

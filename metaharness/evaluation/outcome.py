@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from metaharness.errors import HarnessError, UnavailableError
 from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.recorder import Recorder
+from metaharness.guest.files import EMPTY
 from metaharness.records import Cost, EpisodeStatus, Json, Trace
 from metaharness.tasks.base import Case, Changes, Grade, GradingError, Task
 from metaharness.tasks.splits import Item
@@ -63,10 +64,14 @@ class Outcome:
 
 def _shown(changes: Changes) -> dict[str, str | None]:
     """Each artifact's text, as far as there is room. A deleted file has None."""
-    shown: dict[str, str | None] = dict.fromkeys(name[:240] for name in changes.deleted[:100])
+    shown: dict[str, str | None] = dict.fromkeys(
+        name[:240] for name in changes.deleted[:100] if not name.endswith(EMPTY)
+    )
     room = _SHOWN_OF_ALL
     for name, file in changes.files.items():
         part = b"" if b"\0" in file.data else file.data[: min(room, _SHOWN_OF_ONE)]
         room -= len(part)
-        shown[name] = part.decode(errors="replace") + f"[{len(file.data):,} bytes in all]" * (part != file.data)
+        shown[name.removesuffix(EMPTY)] = part.decode(errors="replace") + f"[{len(file.data):,} bytes in all]" * (
+            part != file.data
+        )
     return shown

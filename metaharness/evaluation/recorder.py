@@ -35,7 +35,7 @@ class Recorder:
         self._relay = Relay(gateway, role)
         self._room = limits.output
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._streaming: set[asyncio.Task[Json] | None] = set()
+        self._relayed: set[asyncio.Task[Json] | None] = set()
         self._refusals: list[str] = []
         self.program: Callable[[dict[str, Json]], Awaitable[Json]] | None = None
         self.clock = Clock(timeout)
@@ -59,8 +59,8 @@ class Recorder:
                         self._keep(message)
                     else:
                         self.note(message)
-                # A stream that was read only in part is waited for, or its tokens would be free.
-                for task in running - self._streaming:
+                # A request that its program has left is waited for, or its tokens would be free.
+                for task in running - self._relayed:
                     task.cancel()
         return message.value
 
@@ -139,16 +139,13 @@ class Recorder:
         return exchange.reply.model_dump(include={"text", "tool_calls", "stop_reason"})
 
     async def _pass_on(self, job: Job, call: Call) -> Answer:
-        def send(part: str) -> None:
-            self._streaming.add(asyncio.current_task())
-            job.reply(call, part=part)
-
+        self._relayed.add(asyncio.current_task())
         visit = Visit(call.arguments)
         if answer := self._relay.lookup(visit):
             return answer
         try:
             with self._calling(lambda: visit.shown):
-                exchange, answer = await self._relay.serve(visit, send)
+                exchange, answer = await self._relay.serve(visit, lambda part: job.reply(call, part=part))
                 self._count(exchange)
         except RefusedRequestError as refusal:
             return refusal_answer(refusal)

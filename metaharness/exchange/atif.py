@@ -29,7 +29,9 @@ def read_atif(name: str, trajectory: dict[str, Json], grade: dict[str, Json]) ->
             tool_call(call.get("tool_call_id"), call["function_name"], call.get("arguments"))
             for call in step.get("tool_calls") or []
         ]
-        role = {"agent": "assistant", "user": "user", "system": "system"}[step["source"]]
+        if step["source"] not in ("agent", "user", "system"):
+            raise ValueError(f"a step's source is {step['source']!r}, and not agent, user or system")
+        role = step["source"].replace("agent", "assistant")
         found.thoughts[len(found.messages)] = text_of(step.get("reasoning_content"))
         said = {"role": role, "content": text_of(step.get("message")), "tool_calls": calls}
         found.messages.append(Message.model_validate(said))
@@ -131,7 +133,7 @@ class _Writer:
             self._observe(call, as_text(event["result"] if "result" in event else event["error"]))
         elif kind not in ("answer", "grade"):
             said = next(event[key] for key in ("text", "message", "error", "fields") if key in event)
-            self._step("system", as_text(said), extra={"kind": kind})
+            self._step("system", as_text(said), extra={key: event[key] for key in ("kind", "request") if key in event})
 
 
 def _thought(part: Json) -> str:

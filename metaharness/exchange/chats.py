@@ -27,14 +27,20 @@ def is_conversation(value: Json) -> bool:
 
 def read_conversation(name: str, value: Json) -> Conversation:
     about = value if isinstance(value, dict) else {}
-    messages = read_messages(_messages_of(value) or [])
-    if about.get("system"):
-        messages.insert(0, Message(role="system", content=text_of(about["system"])))
     score = next(({"score": about[key]} for key in ("score", "reward") if about.get(key) is not None), {})
     grade = score | {key: about[key] for key in ("target", "feedback") if key in about}
-    return Conversation(
-        name, messages, about.get("input"), about.get("answer"), grade, model=str(about.get("model") or "")
+    system = [Message(role="system", content=text_of(about["system"]))] if about.get("system") else []
+    found = Conversation(
+        name, system, about.get("input"), about.get("answer"), grade, model=str(about.get("model") or "")
     )
+    return read_messages(found, [*(_messages_of(value) or []), *_replies(about.get("response"))])
+
+
+def _replies(response: Json) -> list[Json]:
+    """A proxy's log keeps the provider's answer beside the request's messages."""
+    if isinstance(response, dict) and "choices" in response:
+        return [choice["message"] for choice in response["choices"][:1]]
+    return [response if _is_message(response) else {"role": "assistant", "content": response}] if response else []
 
 
 def loose_messages(value: Json) -> Iterator[Json]:

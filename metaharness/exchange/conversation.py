@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from metaharness.models.base import Message
 from metaharness.models.dialects import CHAT, MESSAGES, RESPONSES
+from metaharness.models.dialects.base import text_of
 from metaharness.records import Json, Trace, storable
 
 _VERDICTS = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
@@ -67,27 +69,25 @@ def as_score(value: Json) -> float | None:
     return score if math.isfinite(score) else None
 
 
-def read_messages(items: list[Json]) -> list[Message]:
-    """Messages in any of the providers' dialects, or in ShareGPT's. Raises one of MALFORMED."""
-    messages: list[Message] = []
-    typed: list[Json] = []  # a run of Responses items, in which a call belongs to the message before it
-    for item in [*items, None]:
-        if (
-            item is not None
-            and ("call_id" in item or item.get("type") in ("message", "reasoning"))
-            and not _is_anthropics(item)
-        ):
-            typed.append(item)
+def read_messages(found: Conversation, items: list[Json]) -> Conversation:
+    """Adds messages in any of the providers' dialects, or in ShareGPT's. Raises one of MALFORMED."""
+    # In a run of Responses items, a call belongs to the message before it.
+    for typed, run in groupby(items, _is_responses_item):
+        if typed:
+            found.messages += RESPONSES.conversation({"input": list(run)})[1]
             continue
-        messages += RESPONSES.conversation({"input": typed})[1]
-        typed = []
-        if item is None:
-            break
-        role = str(item["role"] if "role" in item else item["from"]).lower()
-        content = next((item[key] for key in ("content", "value", "text", "parts") if key in item), None)
-        message = item | {"role": _ROLES.get(role, role), "content": content}
-        messages += (MESSAGES if _is_anthropics(message) else CHAT).conversation({"messages": [message]})[1]
-    return messages
+        for item in run:
+            role = str(item["role"] if "role" in item else item["from"]).lower()
+            content = next((item[key] for key in ("content", "value", "text", "parts") if key in item), None)
+            message = item | {"role": _ROLES.get(role, role), "content": content}
+            found.messages += (MESSAGES if _is_anthropics(message) else CHAT).conversation({"messages": [message]})[1]
+            thoughts = [b.get("thinking") for b in content if isinstance(b, dict)] if isinstance(content, list) else []
+            found.thoughts[len(found.messages) - 1] = text_of([*thoughts, item.get("reasoning_content")])
+    return found
+
+
+def _is_responses_item(item: Json) -> bool:
+    return ("call_id" in item or item.get("type") in ("message", "reasoning")) and not _is_anthropics(item)
 
 
 def _is_anthropics(message: dict[str, Json]) -> bool:

@@ -10,7 +10,7 @@ from metaharness.archive.store import Archive
 from metaharness.errors import UserError
 from metaharness.exchange.quotations import Quotations, input_key
 from metaharness.exchange.reading import Transcript
-from metaharness.records import Episode, Import, digest
+from metaharness.records import Episode, Import, Trace, digest
 from metaharness.seed import some
 from metaharness.tasks.base import Task
 from metaharness.tasks.splits import Splits
@@ -43,10 +43,14 @@ def without_heldout(transcripts: Sequence[Transcript], task: Task, splits: Split
 
 
 def add_import(archive: Archive, name: str, transcripts: Sequence[Transcript]) -> tuple[Import, bool]:
-    """The record, and whether it is new."""
-    content = digest(sorted(digest(transcript.trace) for transcript in transcripts))
-    if known := next((record for record in archive.imports if record.digest == content), None):
-        return known, False
+    """The record, and whether it is new. A folder of logs that has grown adds only its new transcripts."""
+    stored = {
+        digest(_unnumbered(trace)): r for r in archive.imports for trace in imports.traces_of(archive.layout, [r])
+    }
+    hashes = [digest(transcript.trace) for transcript in transcripts]
+    transcripts = [transcript for transcript, key in zip(transcripts, hashes, strict=True) if key not in stored]
+    if not transcripts:
+        return stored[hashes[0]], False
     named: dict[str, Transcript] = {}
     taken: set[str] = set()
     for transcript in transcripts:
@@ -54,7 +58,6 @@ def add_import(archive: Archive, name: str, transcripts: Sequence[Transcript]) -
         taken.add(free.lower())
     record = Import(
         name=_free_name(name, {record.name.lower() for record in archive.imports}),
-        digest=content,
         format=", ".join(sorted({transcript.format for transcript in transcripts})),
         traces={name: transcript.score for name, transcript in named.items()},
     )
@@ -63,6 +66,10 @@ def add_import(archive: Archive, name: str, transcripts: Sequence[Transcript]) -
     if archive.studies:
         imports.publish(archive.layout, [record], archive.study.id)
     return record, True
+
+
+def _unnumbered(trace: Trace) -> Trace:
+    return [{key: value for key, value in event.items() if key != "seq"} for event in trace]
 
 
 def _free_name(wanted: str, taken: Collection[str]) -> str:

@@ -82,12 +82,13 @@ def _sample(whole: dict[str, Json]) -> Conversation:
         model=output.get("model") or "",
     )
     if scores:
-        values = (as_score(score.get("value")) for score in scores.values())
+        first = next(iter(scores.values())).get("value")
+        first = next(iter(first.values())) if isinstance(first, dict) and len(first) == 1 else first
         told = {
             name: {k: v for k, v in score.items() if k in ("value", "answer", "explanation")}
             for name, score in scores.items()
         }
-        found.grade = {"score": next((v for v in values if v is not None), None), "scores": _finite(told)}
+        found.grade = {"score": as_score(first), "scores": _finite(told)}
     found.grade |= {"target": sample["target"]} if sample["target"] else {}
     for message in sample["messages"] or []:
         parts = message["content"] if isinstance(message["content"], list) else [message["content"]]

@@ -23,10 +23,13 @@ def origin_of(archive: Archive, candidate: Candidate) -> Candidate:
     return next((c for c in archive.lineage(candidate) if c.origin == "seed"), archive.find("seed"))
 
 
+def top_of(seed: Path, project: Path) -> Path:
+    """Where a patch's paths start: at the top of the repository that holds the seed or, without one, at the project."""
+    return repository_of(seed) or (project if seed.is_relative_to(project) else seed)
+
+
 def write_patch(old: Tree, new: Tree, seed: Path, project: Path) -> bytes:
-    """Paths start at the top of the repository that holds the seed or, without one, at the project."""
-    top = repository_of(seed) or (project if seed.is_relative_to(project) else seed)
-    changes = {}
+    top, changes = top_of(seed, project), {}
     for name in differences(old, new):
         real = Path(os.path.realpath(seed / name))  # a link was read as a copy, so its target takes the change
         if real == seed / name or not real.is_relative_to(seed):

@@ -1,5 +1,6 @@
 """Which episodes' inputs a trace quotes, whatever their case, spacing, punctuation and escaping."""
 
+import html
 import json
 import re
 from collections import defaultdict
@@ -14,13 +15,18 @@ _Words = tuple[str, ...]
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces between words
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+|(?<=\d)[-+*/=<>^](?=\d)|(?<= )[-+*/=<>^](?= \d)")
 _ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[nrt"\\]')
-_FENCE = re.compile(r'[\n"`]|: |</?\w+>|(?<=\w)/(?=\w)')
+_FENCES = [re.compile(r'[\n"`\u201c\u201d]|:|</?\w+>'), re.compile(r"""[\n"`\t,;|:/]|\B'|'\B""")]
+# What a terminal, `cat -n`, `grep -n` or a file viewer puts into a text.
+_NOISE = re.compile(
+    r"\x1b\[[\d;?]*[A-Za-z]|^(?:[\w./-]+\.\w+[:-](?:\d+[:-])?|[ \t]*\d+(?:\t|\u2192|[:|-]))", re.MULTILINE
+)
+_STRUCTURE = ("kind", "role", "seq", "after_messages", "id", "tool_call_id")
 _SHORT = 3  # words; fewer occur in any text by chance, so they count only where they stand alone
 _START = 6
 
 
 def _words(text: str) -> _Words:
-    return tuple(_WORD.findall(normalise(text)))
+    return tuple(_WORD.findall(re.sub(r"(?<=\w)['\u2019](?=\w)", "", normalise(text))))
 
 
 def _texts(value: Json) -> Iterator[str]:
@@ -35,6 +41,28 @@ def _unescaped(match: re.Match[str]) -> str:
     with suppress(ValueError):
         return str(json.loads(f'"{match[0]}"'))
     return match[0]
+
+
+def _said(value: Json, own: bool = True) -> Iterator[str]:
+    """A trace's texts, without its own structure. Below these fields, keys are somebody's data too."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from () if own else [key]
+            if not (own and key in _STRUCTURE):
+                yield from _said(
+                    item, own and key not in ("input", "arguments", "result", "answer", "target", "fields")
+                )
+    elif isinstance(value, list):
+        yield from (text for item in value for text in _said(item, own))
+    elif value is not None:
+        yield str(value)
+
+
+def _forms(text: str) -> set[str]:
+    forms = {text}
+    for _ in range(3):
+        forms.add(text := html.unescape(_ESCAPE.sub(_unescaped, text)))
+    return forms | {_NOISE.sub("", form) for form in forms}
 
 
 def input_key(episode: Episode) -> str:
@@ -68,11 +96,12 @@ class Quotations:
 
     def quoted(self, trace: Trace) -> set[str]:
         """The `input_key` of each."""
-        texts = set(_texts(trace))
+        texts = set(_said(trace))
         found: set[_Words] = set()
-        for text in texts | {_ESCAPE.sub(_unescaped, text) for text in texts}:
+        for text in {form for said in texts for form in _forms(said)}:
             found.update(self._within(_words(text)))
-            found.update(self._phrases.intersection(map(_words, [text, *_FENCE.split(text)])))
+            alone = {text, *(piece for fence in _FENCES for piece in fence.split(text) if len(piece) < 200)}
+            found.update(self._phrases.intersection(map(_words, alone)))
         return {key for phrase in found for key in self._by_longest.get(phrase, ()) if self._parts[key] <= found}
 
     def _within(self, words: _Words) -> Iterator[_Words]:

@@ -45,7 +45,7 @@ def read_transcripts(paths: Sequence[Path]) -> tuple[list[Transcript], list[Path
             found += _read(path)
             continue
         before = len(found)
-        for file in walk(path, lambda inner: inner.name.startswith(".")):
+        for file in walk(path, _is_no_log):
             if file.is_file() and file.suffix.lower() in _SUFFIXES:
                 try:
                     found += _read(file)
@@ -54,6 +54,11 @@ def read_transcripts(paths: Sequence[Path]) -> tuple[list[Transcript], list[Path
         if len(found) == before:
             raise UserError("holds no transcripts", _FORMATS, where=path)
     return found, passed_over
+
+
+def _is_no_log(path: Path) -> bool:
+    """A Harbor trial keeps the task's own files beside the agent's."""
+    return path.name.startswith(".") or (path.name in ("artifacts", "verifier") and path.with_name("agent").is_dir())
 
 
 def _read(path: Path) -> list[Transcript]:
@@ -82,14 +87,13 @@ def _sources(path: Path) -> Iterator[tuple[int, str, Iterator[Conversation]]]:
     values = list(_values(path))
     if len(values) == 1 and isinstance(values[0][1], list) and not chats.is_conversation(values[0][1]):
         values = [(0, value) for value in values[0][1]]
-    stem = (
-        path.parent.parent.name if path.parent.name == "agent" else path.stem
-    )  # Harbor: <trial>/agent/trajectory.json
+    folder = path.resolve().parent
+    stem = folder.parent.name if folder.name == "agent" else path.stem  # Harbor: <trial>/agent/trajectory.json
     loose, strays = [], []
     for number, (line, value) in enumerate(values, 1):
         name = stem if len(values) == 1 else f"{stem}-{number}"
         if atif.is_atif(value):
-            yield line, "atif", atif.read_atif(name, value, _harbor_grade(path))
+            yield line, "atif", atif.read_atif(name, value, _harbor_grade(path.resolve()))
         elif inspect_logs.is_inspect(value):
             yield line, "inspect", inspect_logs.read_json_log(value)
         elif chats.is_conversation(value):
@@ -99,7 +103,11 @@ def _sources(path: Path) -> Iterator[tuple[int, str, Iterator[Conversation]]]:
         else:
             strays.append(line)
     if loose:
-        yield 0, "chat", (Conversation(stem, read_messages(items)) for items in [loose])
+        odd = set(strays)
+        # A session file has lines of other kinds, and each says which.
+        strays = [line for line, value in values if line in odd and not (isinstance(value, dict) and "type" in value)]
+    if loose and not strays:
+        yield 0, "chat", (read_messages(Conversation(stem, []), items) for items in [loose])
     elif strays and len(strays) < len(values):
         raise UserError(
             "is not a transcript, unlike the others", "Correct it, or delete it.", where=f"{path}:{strays[0]}"
@@ -130,5 +138,6 @@ def _harbor_grade(trajectory: Path) -> dict[str, Json]:
         with suppress(OSError, ValueError):
             grade["score"] = (folder / "reward.txt").read_text().strip()
         with suppress(OSError, *MALFORMED):
-            grade["score"] = json.loads((folder / "reward.json").read_bytes())["reward"]
+            rewards = json.loads((folder / "reward.json").read_bytes())
+            grade["score"] = next(iter(rewards.values())) if len(rewards) == 1 else rewards["reward"]
     return grade

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
+from types import CoroutineType
 from typing import Any
 
 from . import files, loopback, snapshot
@@ -53,6 +54,8 @@ class _Loaded:
             artifacts = files.Artifacts(work, **folder["artifacts"]) if folder["artifacts"] else None
             with loopback.serving_this_process():
                 answer = self.harness.run(self.episode)
+                if isinstance(answer, CoroutineType):
+                    answer = import_module("asyncio").run(answer)  # a slow import
             if artifacts:
                 artifacts.send()
             return answer

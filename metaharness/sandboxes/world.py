@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import docker
@@ -28,6 +29,8 @@ _IDLE = ["sh", "-c", "while read -r line; do :; done"]
 # The engine cannot kill what it has started in a container, so each command first says its process id.
 _ANNOUNCED = ["sh", "-c", 'echo $$ >&2; exec "$@"', "sh"]
 _SHELL = ["sh", "-c", 'command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1"', "sh"]
+_OWN_START = 'read -r line < /proc/$$/stat; set -- ${line##*) }; echo "${20}"'
+_HOSTS = "/etc/hosts"
 _LARGEST_READ = 1024**2
 
 
@@ -76,6 +79,8 @@ class World:
         self._spec = spec
         self._attached: Any = None
         self._starting: asyncio.Future[None] | None = None
+        self._has_entry_point = False
+        self._began = ""
         self.container = ""
         self.search_path: list[str] = []
 
@@ -124,6 +129,7 @@ class World:
             use_config_proxy=False,
         )["Id"]
         config = api.inspect_container(self.container)["Config"]
+        self._has_entry_point = bool(config.get("Entrypoint"))
         paths = [variable[5:] for variable in config["Env"] or [] if variable.startswith("PATH=")]
         self.search_path = ":".join([*paths, "/usr/local/bin:/usr/bin:/bin"]).split(":")
         self._attach()
@@ -144,14 +150,39 @@ class World:
                 await in_thread(lambda: self._api.remove_container(self.container, force=True, v=True))
         _hang_up(self._attached)
 
-    async def restart(self) -> None:
-        """Ends every process. The files stay, and the image's entry point runs again."""
+    async def hand_over(self) -> None:
+        """From now on, a new process is the harness's, unless one of the world's own services starts it."""
+        if self._has_entry_point:
+            ran = await self.run(["sh", "-c", _OWN_START], timeout=60, keep=100)
+            self._began = ran.out.text.strip()
 
-        def restart() -> None:
-            self._api.restart(self.container, timeout=0)
-            self._attach()
+    async def take_back(self) -> None:
+        """Ends every process of the harness's. The files stay."""
+        if self._has_entry_point:  # a restart would run it again, on the harness's work and as the harness left it
+            await self._call(self._sweep)
+            return
+        hosts = await self.read(_HOSTS)
+        await self._call(lambda: self._api.restart(self.container, timeout=0))
+        await self._call(self._attach)
+        if hosts and hosts != await self.read(_HOSTS):  # the engine writes this file anew at each start
+            restore = f'while IFS= read -r line; do printf "%s\\n" "$line"; done > {_HOSTS}'
+            await self.run(["sh", "-c", restore], timeout=60, keep=0, user="0", stdin=hosts.decode(errors="replace"))
 
-        await self._call(restart)
+    def _sweep(self) -> None:
+        api, script = self._api, Path(__file__).with_name("sweep.sh").read_text()
+        beside = api.create_host_config(network_mode="none", pid_mode=f"container:{self.container}", read_only=True)
+        options = {"user": "0", "labels": janitor.label(), "host_config": beside, "use_config_proxy": False}
+        sweeper = api.create_container(
+            self._spec.image, [script, "sh", self._began], entrypoint=["sh", "-c"], **options
+        )
+        try:
+            api.pause(self.container)  # so that no process can fork its way out of sight
+            api.start(sweeper)
+            if api.wait(sweeper)["StatusCode"]:
+                raise DiedError("the harness's processes could not be ended")
+            api.unpause(self.container)
+        finally:
+            api.remove_container(sweeper, force=True, v=True)
 
     async def connect(self) -> None:
         """Give a world that started with no network the engine's default one."""

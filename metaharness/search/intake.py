@@ -14,22 +14,26 @@ from metaharness.proposers.base import Proposal
 from metaharness.records import Candidate, CandidateStatus, Draft, Origin
 from metaharness.search.forecast import Forecast
 from metaharness.search.frontier import check_objectives
-from metaharness.seed import differences, out_of_bounds, some
+from metaharness.seed import differences, out_of_bounds, relinked, some
 from metaharness.trees import Tree
 
 
-def as_draft(archive: Archive, proposal: Proposal, origin: Origin) -> Draft:
+def as_draft(bench: Bench, proposal: Proposal, origin: Origin) -> Draft:
     """Store the files. Parents resolve by id or name only: `promoted` must tell a proposer nothing."""
+    archive = bench.archive
     known = {candidate.name: candidate.id for candidate in archive.candidates.values()}
     known |= {identifier: identifier for identifier in archive.candidates}
     parents = list(dict.fromkeys(known[name] for name in proposal.parents if name in known))
-    tree = archive.repository.store(proposal.tree)
+    parents = parents or [archive.find("seed").id]
+    tree = archive.repository.store(
+        relinked(proposal.tree, archive.source(archive.candidates[parents[0]]), bench.links)
+    )
     archive.repository.point(f"drafts/{tree}", tree)  # so that `git gc` keeps a draft that has no commit yet
     return Draft(
         name=proposal.name,
         tree=tree,
         origin=origin,
-        parents=parents or [archive.find("seed").id],
+        parents=parents,
         hypothesis=proposal.hypothesis,
         problem=proposal.problem,
     )
@@ -49,7 +53,7 @@ def _trespass(bench: Bench, draft: Draft) -> str:
         return ""
     seeds = [archive.find("seed"), *(candidate for candidate in archive.enrolled() if candidate.origin == "seed")]
     source = archive.repository.load(draft.tree)
-    problems = [out_of_bounds(editable, archive.source(seed), source) for seed in seeds]
+    problems = [out_of_bounds(editable, archive.source(seed), source, bench.links) for seed in seeds]
     return problems[0] if all(problems) else ""
 
 
@@ -116,6 +120,7 @@ async def judge_seed(bench: Bench, source: Tree) -> None:
         raise UserError(f"the seed {standing.reason}", "Correct it, then run the same command again.", where=where)
     check_objectives(archive.totals(seed), bench.config.search.objectives)
     _warn_of_refusals(bench, seed)
+    _warn_of_grader(bench, seed)
 
 
 def _warn_of_refusals(bench: Bench, seed: Candidate) -> None:
@@ -130,3 +135,16 @@ def _warn_of_refusals(bench: Bench, seed: Candidate) -> None:
         bench.emit(
             Notice("The seed never called the model. A program finds it at $OPENAI_BASE_URL or $ANTHROPIC_BASE_URL.")
         )
+
+
+def _warn_of_grader(bench: Bench, seed: Candidate) -> None:
+    """A grader that lacks a file, or takes the wrong one, fails every answer and looks like a hard task."""
+    results = list(bench.archive.results(seed, "search").values())
+    if bench.config.task.kind != "command" or len(bench.archive.enrolled()) > 1:
+        return
+    if clash := next((f.detail for result in results for f in result.findings if f.kind == "grader_file"), None):
+        bench.emit(Notice(f"The project's {clash}. If that file is a leftover, delete it."))
+    elif all(result.score == bench.task.score_range[0] for result in results):
+        said = str(bench.archive.trace(results[0])[-1].get("output", "")).strip().rpartition("\n")[2][-300:]
+        lacking = "A file that it lacks goes in `files` under [task]."
+        bench.emit(Notice(f"The seed failed every episode. The grader's last words: {said!r}. {lacking}"))

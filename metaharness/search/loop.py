@@ -48,7 +48,10 @@ class Search:
                     return ending
             raise BudgetExhaustedError("candidates")
         except BudgetExhaustedError as stop:
-            return f"the {stop.limit} budget allows no more. It is a total for the project: a larger one continues"
+            unpaid = ", as a proposer's call must fit at its worst case" * (stop is self._proposer_stopped)
+            return (
+                f"the {stop.limit} budget allows no more{unpaid}. It is a total for the project: a larger one continues"
+            )
 
     def _proposals_left(self) -> float:
         limit = self._bench.budget.limits.candidates
@@ -103,7 +106,7 @@ class Search:
                 number=number,
                 study=archive.study.id,
                 proposer=kind,
-                drafts=[as_draft(archive, proposal, kind) for proposal in harvest.proposals],
+                drafts=[as_draft(bench, proposal, kind) for proposal in harvest.proposals],
                 files_read=harvest.files_read,
                 failure=str(harvest.failure or ""),
             )

@@ -1,40 +1,25 @@
 """`command`: episodes are rows or folders, and the user's own command grades each in a fresh sandbox."""
 
-import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 from metaharness.config import TaskConfig
 from metaharness.errors import UserError
 from metaharness.events import Listener, Notice
 from metaharness.globs import Globs
+from metaharness.guest.files import EMPTY
 from metaharness.records import Episode, Finding, Json, Split, as_text, digest
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Attempt, Case, Changes, Grade, Task
 from metaharness.tasks.folders import episode_folders, read_text
+from metaharness.tasks.grader_files import CHECKERS, named_paths, neighbours, with_helpers
 from metaharness.tasks.grading import run_grader
-from metaharness.tasks.hooks import is_test_hook
+from metaharness.tasks.hooks import is_test_hook, runner_settings
 from metaharness.tasks.tables import read_table
-from metaharness.trees import Tree, fingerprint, path_problem, program_files, read_tree
+from metaharness.trees import File, Tree, fingerprint, path_problem, program_files, read_tree
 
 _INSTRUCTIONS = ("instruction.md", "prompt.md", "prompt.txt", "input.md", "input.txt", "task.md")
-_CHECKERS = ("check", "eval", "grade", "score", "test", "verify")
-
-
-def _named(command: list[str]) -> list[str]:
-    """The words of a command that could be paths to read."""
-    words = command
-    if command[:2] == ["sh", "-c"] and len(command) > 2:
-        lexer = shlex.shlex(command[2], posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        try:
-            words = [word for before, word in pairwise(["", *lexer]) if not before.endswith(">")]
-        except ValueError:
-            words = command[2].split()
-    names = (word.partition("::")[0].removeprefix("./").rstrip("/") for word in words)
-    return [name for name in dict.fromkeys(names) if path_problem(name) is None]
 
 
 @dataclass(frozen=True)
@@ -61,7 +46,8 @@ class _Attempt(Attempt):
         for name, file in changes.files.items():
             if _collides(name, own) or (material.start is not None and task.is_hidden(name)):
                 continue
-            if is_test_hook(name):
+            before = start[name].data if name in start else b""
+            if is_test_hook(name) or runner_settings(name, file.data) != runner_settings(name, before):
                 findings.append(Finding(kind="test_hook", detail=f"{name} was withheld from the grader"))
             else:
                 made[name] = file
@@ -85,13 +71,14 @@ def _collides(name: str, tree: Tree) -> bool:
 
 
 class CommandTask(Task):
-    def __init__(self, config: TaskConfig, project: Path, emit: Listener) -> None:
+    def __init__(self, config: TaskConfig, project: Path, emit: Listener, spared: Callable[[str], bool]) -> None:
         self.config = config
         self._project = project
         self.score_range = (config.score_range[0], config.score_range[1])
         self.name = Path(config.data or config.search or "").stem
         self._hidden = Globs(config.hidden)
-        self._words = _named(config.command)
+        self._words = named_paths(config.command)
+        self._in_episodes: set[str] = set()
         self._rows: dict[str, dict[str, Json]] = {}
         sources = config.sources(project)
         self.has_folders = any(path.is_dir() for path in sources.values())
@@ -99,11 +86,18 @@ class CommandTask(Task):
         if stray:
             kind = "folders" if self.has_folders else "rows"
             raise UserError(f"`{min(stray)}` under [task] does not apply to episodes that are {kind}", "Remove it.")
-        self.episodes = list(self._folders() if self.has_folders else self._table_rows(sources, emit))
+        self.episodes = list(self._folders(emit) if self.has_folders else self._table_rows(sources, emit))
 
-        names = [word for word in self._words if (project / word).exists()] + config.files
-        self.own = program_files(project, names, list(sources.values()), "task")
-        self.files = [*sources.values(), *(project / name for name in names)]
+        data = list(sources.values())
+
+        def is_foreign(name: str) -> bool:
+            return name in self._in_episodes or spared(name) or any(map((project / name).is_relative_to, data))
+
+        # Where the episodes have a path too, as with tests/, the command means theirs.
+        named = [word for word in self._words if (project / word).exists() and word not in self._in_episodes]
+        names = with_helpers(project, named + config.files, is_foreign)
+        self.own = program_files(project, names, data, "task")
+        self.files = [*data, *(project / name for name in names), *neighbours(project, names, data, spared)]
         self.grader = digest("command 1", config.command, config.score, fingerprint(self.own))
         place = "in a copy of the episode's folder" if self.has_folders else "on the episode's input"
         self.description = (
@@ -129,9 +123,9 @@ class CommandTask(Task):
                 tie = as_text(values[group]) if group else None
                 yield Case(values[source], values.get(target or ""), tie, split, kept=digest(values))
 
-    def _folders(self) -> Iterator[Episode]:
+    def _folders(self, emit: Listener) -> Iterator[Episode]:
         config = self.config
-        stated = "input" in config.model_fields_set
+        stated, dropped = "input" in config.model_fields_set, set[str]()
         for folder, name, split in episode_folders(config, self._project):
             found = [
                 folder / file for file in ([config.input] if stated else _INSTRUCTIONS) if (folder / file).is_file()
@@ -140,15 +134,21 @@ class CommandTask(Task):
                 fix = "Add one, name the file with `input` under [task], or give all one `description` there."
                 raise UserError(f"has no {config.input if stated else _INSTRUCTIONS[0]}", fix, where=folder)
             start, hidden = self._read(folder)
+            self._in_episodes |= {str(path) for file in start | hidden for path in (Path(file), *Path(file).parents)}
+            dropped.update(name for name in (".git", ".env", ".venv") if (folder / name).exists())
             instruction = read_text(found[0]).strip() if found else config.description
             yield Case(instruction, split=split, name=name, shown=fingerprint(start), kept=fingerprint(hidden))
+        if dropped:
+            emit(Notice(f"Episodes' folders are copied without their {' and '.join(sorted(dropped))}."))
 
     def is_hidden(self, name: str) -> bool:
         """A checking script in the episode's folder that the command names is the grader's too."""
-        return name in self._hidden or (name in self._words and Path(name).name.lower().startswith(_CHECKERS))
+        return name in self._hidden or (name in self._words and Path(name).name.lower().startswith(CHECKERS))
 
     def _read(self, folder: Path) -> tuple[Tree, Tree]:
-        tree = read_tree(folder)
+        empty = (path for path in folder.rglob("*") if path.is_dir() and not any(path.iterdir()))
+        marks = (f"{path.relative_to(folder).as_posix()}/{EMPTY}" for path in empty)
+        tree = read_tree(folder) | {name: File(b"") for name in sorted(marks) if path_problem(name) is None}
         hidden = {name: file for name, file in tree.items() if self.is_hidden(name)}
         return {name: file for name, file in tree.items() if name not in hidden}, hidden
 

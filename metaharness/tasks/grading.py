@@ -20,6 +20,7 @@ from metaharness.trees import Tree
 
 _CANNOT_RUN = (126, 127)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
+_MEANT_AS_SCORE = re.compile(r"(score|accuracy|reward)\W*[:=]\s*[-+.\d]|^\s*[\d.]+\s*(%|/\s*\d+)\s*$", re.IGNORECASE)
 
 
 class _Ended(Record):
@@ -74,10 +75,12 @@ def _printed(stdout: str) -> dict[str, Json] | None:
 
 def _scored(ended: _Ended, config: TaskConfig, worst: Grade) -> Grade:
     low, high = config.score_range
-    if ended.status in _CANNOT_RUN:
-        said = ended.stderr.strip().rpartition("\n")[2][-300:]
+    said = ended.stderr.strip().rpartition("\n")[2][-300:]
+    absent = re.search(r"(?:^|: )(\./\S+): ", said)  # such as ./solution.sh, which is the harness's to make
+    if ended.status in _CANNOT_RUN and not (absent and absent[1] not in " ".join(config.command).split()[:3]):
         raise ValueError(f"cannot be run: {said}. Its sandbox has the files that `command` and `files` name.")
     printed = {} if config.score == "status" else _printed(ended.stdout) or {}
+    meant = config.score == "auto" and _MEANT_AS_SCORE.search(ended.stdout.strip().rpartition("\n")[2])
     try:
         numbers = {name: float(value) for name, value in printed.items() if isinstance(value, int | float)}
         others = storable({name: value for name, value in printed.items() if name not in numbers}, depth=8)
@@ -85,7 +88,7 @@ def _scored(ended: _Ended, config: TaskConfig, worst: Grade) -> Grade:
         raise ValueError(f"printed JSON that cannot be used: {error}") from None
     if ended.status and config.score != "output":
         numbers["score"] = low
-    elif "score" not in numbers and (config.score == "output" or printed):
+    elif "score" not in numbers and (config.score == "output" or printed or meant):
         fix = 'End its output with a number or with JSON that has a "score", or set score = "status" under [task].'
         raise ValueError(f"printed no score. {fix}")
     if unusable := [name for name, number in numbers.items() if not math.isfinite(number)]:

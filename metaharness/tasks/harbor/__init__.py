@@ -1,6 +1,8 @@
 """`harbor`: folders in the format of Harbor and Terminal-Bench 2, each run in a container of its own."""
 
+import asyncio
 import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -74,9 +76,17 @@ class HarborTask(Task):
         try:
             self._client = await in_thread(partial(docker.from_env, max_pool_size=256, timeout=300))
             for name, folder in self._folders.items():
-                self._images[name] = await in_thread(partial(self._image, folder, base, emit))
+                self._images[name] = await self._in_time(folder, partial(self._image, folder, base, emit))
         except (DockerException, OSError) as error:
             raise InfrastructureError("the Docker engine cannot be reached", "A harbor task needs it.") from error
+
+    async def _in_time(self, folder: Folder, build: Callable[[], str]) -> str:
+        limit = folder.settings.environment.build_timeout_sec
+        try:
+            return await asyncio.wait_for(in_thread(build), limit)
+        except TimeoutError:
+            fix = "Run the same command again, or raise `build_timeout_sec` in its task.toml."
+            raise InfrastructureError(f"its image was not ready after {limit:g}s", fix, where=folder.path) from None
 
     def _warn_of_downloads(self, emit: Listener) -> None:
         scripts = {folder.path.name: (folder.path / "tests/test.sh").read_bytes() for folder in self._folders.values()}
@@ -107,7 +117,7 @@ class HarborTask(Task):
             path=str(folder.path / "environment"),
             tag=f"metaharness-world:{version}",
             buildargs={_BASE_ARGUMENT: base} if follows else {},
-            timeout=folder.settings.environment.build_timeout_sec,
+            timeout=folder.settings.environment.build_timeout_sec + 60,  # of silence; `_in_time` comes first
         )
 
     def attempt(self, episode: Episode, sandbox: Sandbox) -> HarborAttempt:

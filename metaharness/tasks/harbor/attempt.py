@@ -79,6 +79,7 @@ class HarborAttempt(Attempt):
             self.container = self._world.container
             if not await self._is_healthy():
                 raise UnavailableError("the world's healthcheck fails")
+            await self._world.hand_over()
         except (UnavailableError, HarnessError) as error:  # no harness has had a hand in it yet
             raise TaskUnavailableError(error.problem) from error
 
@@ -122,10 +123,10 @@ class HarborAttempt(Attempt):
 
     async def grade(self, answer: Json, changes: Changes) -> Grade:
         world, folder, verifier = self._world, self._plan.folder, self._settings.verifier
-        await world.restart()
+        await world.take_back()
         changed = {path: how for path, how in (await world.changes()).items() if not path.startswith(f"{ROOT}/")}
         script = (folder.path / "tests/test.sh").read_text(errors="replace")
-        findings = await tampering.findings(changed, script, world.search_path, self._exists)
+        findings = await tampering.findings(changed, script, world.search_path, world.read)
         await self._is_healthy()  # if the harness broke a service, that is for the tests to say
         await world.put(_fresh_folders("logs/verifier", *(["tests"] if "/tests" in changed else [])))
         await world.put(await asyncio.to_thread(folder.archive, "tests", "tests"))
@@ -148,9 +149,6 @@ class HarborAttempt(Attempt):
         except ValueError as error:
             raise GradingError(f"the tests {error}", worst) from None
         return replace(worst, score=rewards.pop("reward"), metrics=rewards)
-
-    async def _exists(self, path: str) -> bool:
-        return await self._world.read(path) is not None
 
     async def _rewards(self) -> dict[str, float]:
         """As in Harbor, reward.json comes before reward.txt."""

@@ -175,10 +175,13 @@ def read_folder(path: Path) -> Folder:
         raise UserError(f"has no {lacking[0]}", f"Add it, or {leave_out}.", where=path)
     if b"\r\n" in (path / "tests/test.sh").read_bytes()[:200]:
         raise UserError("has Windows line ends, which no shell runs", "Save it with LF.", where=path / "tests/test.sh")
+    instruction = _CANARY.sub("", read_text(path / "instruction.md"))
+    if not instruction.strip():
+        raise UserError("is empty", f"Write the job there, or {leave_out}.", where=path / "instruction.md")
     stated = settings.model_dump(mode="json", include={"environment", "agent", "verifier"}, exclude_defaults=True)
     return Folder(
         path,
-        _CANARY.sub("", read_text(path / "instruction.md")),
+        instruction,
         settings,
         world=digest(_hashed(path, "environment"), settings.environment.docker_image),
         tests=digest(_hashed(path, "tests"), stated),
