@@ -25,6 +25,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: starts first, so that no core idles while it ends the run alone")
+    config.addinivalue_line("markers", "slow: minutes of the local model; runs only with -m slow")
 
 
 def pytest_collection_modifyitems(items):
@@ -46,6 +47,7 @@ def clean_environment(tmp_path_factory, pytestconfig):
         HF_HOME=str(cache.mkdir("huggingface")),
         XDG_CACHE_HOME=str(cache.mkdir("xdg")),
         HF_HUB_DISABLE_TELEMETRY="1",
+        OMP_WAIT_POLICY="passive",  # the local model's threads would spin on the cores that other tests need
         TEST_KEY=KEY,
     )
 

@@ -56,6 +56,7 @@ def test_the_provider(model):
         ask("word " * 9000)
 
 
+@pytest.mark.slow
 def test_replay_of_a_models_three_iterations_on_diagnosis(model, tmp_path, serve, bubblewrap):
     """The replies are model-written. Only the held-out split is shortened, to save time."""
     replies = iter(json.loads((ROOT / "tests/data/diagnosis_replies.json").read_text())["replies"])
@@ -114,6 +115,7 @@ def test_the_demo_from_a_wheel_outside_the_checkout_with_no_docker(model, tmp_pa
     assert Project(tmp_path / "demo").value("SELECT delta FROM promotions WHERE winner") >= 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not BANKING.exists(), reason="Banking77 is not beside the checkout")
 def test_init_on_banking77_runs_in_docker(model, tmp_path, image):
     said = Project(tmp_path).run("init", "bank", "--data", BANKING).stdout

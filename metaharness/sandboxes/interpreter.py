@@ -4,6 +4,7 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -58,18 +59,28 @@ def host_interpreter(packages: list[str], project: Path) -> Interpreter:
     return Interpreter(executable, folder)
 
 
+def _installers() -> list[list[str]]:
+    """uv is many times quicker, but reads none of pip's settings. It is not tried where those name an index."""
+    pip, uv = [sys.executable, "-m", "pip"], shutil.which("uv", path=Path(sys.executable).parent) or shutil.which("uv")
+    options = ["--python", sys.executable, "--compile-bytecode", "--link-mode", "copy"]
+    quick = [[uv, "pip", "install", *options]] if uv else []
+    if not importlib.util.find_spec("pip"):
+        return quick
+    settings = subprocess.run([*pip, "config", "list"], capture_output=True, check=False).stdout if uv else b""
+    return [*([] if re.search(rb"index|constraint", settings) else quick), [*pip, "install"]]
+
+
 def _install(requirements: list[str], folder: Path, executable: Path) -> None:
-    if importlib.util.find_spec("pip"):
-        installer = [sys.executable, "-m", "pip", "install"]
-    elif uv := shutil.which("uv"):
-        installer = [uv, "pip", "install", "--python", sys.executable]
-    else:
+    if not (installers := _installers()):
         raise UserError("`packages` under [sandbox] needs pip or uv", "Run: python -m ensurepip")
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        target = Path(scratch, "packages")
-        command = [*installer, "--quiet", "--target", os.fspath(target), *requirements]
-        done = subprocess.run(command, capture_output=True, text=True, check=False, umask=0o022)
-        if done.returncode:
+        for number, installer in enumerate(installers):
+            target = Path(scratch, str(number))
+            command = [*installer, "--quiet", "--target", os.fspath(target), *requirements]
+            done = subprocess.run(command, capture_output=True, text=True, check=False, umask=0o022)
+            if done.returncode == 0:
+                break
+        else:
             problem = f"the harness's packages cannot be installed:\n{done.stderr.strip()[-1000:]}"
             raise UserError(problem, "Correct `packages` under [sandbox].")
         for script in target.glob("bin/*"):  # they name our virtual environment, which a sandbox does not have
