@@ -3,7 +3,7 @@ INSERT INTO stored.events BY NAME
 SELECT
     path[-5] AS study,
     path[-3] AS candidate,
-    CASE WHEN path[-6] = 'sealed' THEN 'heldout' WHEN path[-2] = 'train' THEN 'train' ELSE 'search' END AS split,
+    CASE WHEN path[-2] <> 'traces' THEN path[-2] WHEN path[-6] = 'sealed' THEN 'heldout' ELSE 'search' END AS split,
     split_part(path[-1], '-', 1) AS episode,
     split_part(split_part(path[-1], '-', 2), '.', 1) AS trial,
     json ->> 'seq' AS seq,

@@ -19,7 +19,7 @@ CREATE TABLE stored.events (
 );
 
 CREATE TABLE stored.iterations (
-    number INTEGER, proposer TEXT, proposals INTEGER, files_read TEXT[], failure TEXT, study TEXT
+    number INTEGER, proposer TEXT, proposals INTEGER, files_read TEXT[], failure TEXT, study TEXT, evidence TEXT
 );
 
 CREATE TABLE stored.findings (
@@ -36,7 +36,20 @@ CREATE TABLE stored.spend (
 
 CREATE TABLE stored.promotions (
     candidate TEXT, incumbent TEXT, verdict TEXT, delta DOUBLE, low DOUBLE, high DOUBLE, p DOUBLE,
-    n INTEGER, look INTEGER, alpha DOUBLE, basis TEXT, winner BOOLEAN, study TEXT
+    n INTEGER, look INTEGER, alpha DOUBLE, basis TEXT, winner BOOLEAN, study TEXT,
+    claim TEXT, reason TEXT, needed BIGINT, reuse BOOLEAN
+);
+
+CREATE TABLE stored.activations (candidate TEXT, how TEXT, reason TEXT, created TIMESTAMP, study TEXT);
+
+CREATE TABLE stored.controls (
+    candidate TEXT, kind TEXT, setting TEXT, score DOUBLE, seed_score DOUBLE, delta DOUBLE, low DOUBLE, high DOUBLE,
+    n INTEGER, tokens DOUBLE, seed_tokens DOUBLE, study TEXT
+);
+
+CREATE TABLE stored.selection_totals (
+    candidate TEXT, score DOUBLE, episodes INTEGER, failed INTEGER, unavailable INTEGER,
+    tokens DOUBLE, usd DOUBLE, seconds DOUBLE, study TEXT
 );
 
 CREATE TABLE stored.heldout_totals (

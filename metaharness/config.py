@@ -1,12 +1,15 @@
 """metaharness.toml: one strict model per component."""
 
+import math
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    AllowInfNan,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -19,7 +22,8 @@ from pydantic import (
 from metaharness import amounts
 from metaharness.errors import UserError
 from metaharness.globs import Globs
-from metaharness.records import Split
+from metaharness.records import Evidence, Rule, Split
+from metaharness.scale import Scale
 
 FILE_NAME = "metaharness.toml"
 DEFAULT_CANDIDATES = 20
@@ -49,13 +53,15 @@ def _patterns(patterns: list[str]) -> list[str]:
 
 Command = Annotated[list[str], BeforeValidator(_command)]
 Patterns = Annotated[list[str], AfterValidator(_patterns)]
-_TABLE_KEYS = {"data", "train", "search", "heldout", "input", "target", "group"}
+_SOURCE_KEYS = {"data", "train", "search", "selection", "heldout"}
+_TABLE_KEYS = _SOURCE_KEYS | {"input", "target", "group"}
+_SCALE_KEYS = {"score_range", "direction", "failure_score"}
 _KEYS_OF_KIND = {
     "classification": _TABLE_KEYS,
     "qa": _TABLE_KEYS,
-    "python": {"path", "files", "score_range"},
-    "command": _TABLE_KEYS | {"command", "files", "score_range", "score", "hidden", "exclude"},
-    "harbor": {"data", "train", "search", "heldout", "score_range", "exclude", "network"},
+    "python": _SCALE_KEYS | {"path", "files"},
+    "command": _TABLE_KEYS | _SCALE_KEYS | {"command", "files", "score", "hidden", "exclude"},
+    "harbor": _SOURCE_KEYS | _SCALE_KEYS | {"exclude", "network"},
 }
 
 
@@ -75,6 +81,7 @@ class Sizes(Section):
 
     train: Share | None = None
     search: Share | None = None
+    selection: Share | None = None
     heldout: Share | None = None
 
 
@@ -84,13 +91,16 @@ class TaskConfig(Section):
     data: str | None = None
     train: str | None = None
     search: str | None = None
+    selection: str | None = None
     heldout: str | None = None
     input: str = "input"
     target: str = "target"
     group: str | None = None
     path: str | None = None
     files: list[str] = []
-    score_range: list[float] = Field(default=[0.0, 1.0], min_length=2, max_length=2)
+    score_range: list[Annotated[float, AllowInfNan()]] = Field(default=[0.0, 1.0], min_length=2, max_length=2)
+    direction: Literal["max", "min"] = "max"
+    failure_score: float | None = None
     command: Command = []
     score: Literal["auto", "status", "output"] = "auto"
     hidden: Patterns = ["tests/", "solution/", "expected*"]
@@ -103,13 +113,19 @@ class TaskConfig(Section):
     def _keys_suit_the_kind(self) -> Self:
         if stray := self.model_fields_set - _KEYS_OF_KIND[self.kind] - {"kind", "description", "split_seed", "sizes"}:
             raise ValueError(f"`{min(stray)}` does not apply to a {self.kind} task; remove it")
-        if self.score_range[0] >= self.score_range[1]:
-            raise ValueError("`score_range` is [worst, best], and best must be the higher")
+        if not self.score_range[0] < self.score_range[1]:
+            raise ValueError('`score_range` is [lowest, highest]; if lower is better, add direction = "min"')
+        if math.isinf(self.score_range[self.direction == "min"]) != (self.failure_score is not None):
+            raise ValueError(
+                "`failure_score`, for an episode with no answer, is needed just where no score is the worst"
+            )
+        if self.failure_score is not None and (outside := self.scale.outside(self.failure_score)):
+            raise ValueError(f"`failure_score` is {outside}")
         if self.kind == "python":
             return self
         if self.kind == "command" and not self.command:
             raise ValueError('a command task needs its grader; add command = "sh grade.sh"')
-        if self.data and (self.train or self.search or self.heldout):
+        if self.data and (self.train or self.search or self.selection or self.heldout):
             raise ValueError("give either `data`, or `train`, `search` and `heldout`, but not both")
         if not self.data and not (self.search and self.heldout):
             place = "FOLDER" if self.kind == "harbor" else "FILE"
@@ -118,15 +134,31 @@ class TaskConfig(Section):
             raise ValueError("`sizes` splits one `data` file; remove it")
         return self
 
+    @property
+    def scale(self) -> Scale:
+        low, high = (end if math.isfinite(end) else None for end in self.score_range)
+        failure = self.score_range[self.direction == "min"] if self.failure_score is None else self.failure_score
+        return Scale(low=low, high=high, direction=self.direction, failure=failure)
+
     def sources(self, project: Path) -> dict[Split | None, Path]:
         """The files or folders with the episodes. Those under None are still to be split."""
         named: dict[Split | None, str | None] = {
             None: self.data,
             "train": self.train,
             "search": self.search,
+            "selection": self.selection,
             "heldout": self.heldout,
         }
         return {split: project / name for split, name in named.items() if name}
+
+
+class Needs(Section):
+    """What a harness declares, and as [harness.allow] the most that any may."""
+
+    packages: list[str] = []
+    network: bool = False
+    secrets: list[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]] = []
+    state: bool = False
 
 
 class HarnessConfig(Section):
@@ -135,9 +167,12 @@ class HarnessConfig(Section):
     placement: Literal["sandbox", "world"] = "sandbox"
     editable: Annotated[Patterns, Field(min_length=1)] | None = None
     exclude: Patterns = []
+    allow: Needs = Needs()
 
     @model_validator(mode="after")
     def _can_be_placed(self) -> Self:
+        if self.placement == "world" and (self.allow.network or self.allow.state):
+            raise ValueError('with placement = "world" there is no state, and `network` under [task] decides on that')
         if self.placement == "world" and not self.command:
             raise ValueError('placement = "world" needs a `command`; a harness.py acts through episode.world')
         if "command" in self.model_fields_set and not self.command:
@@ -180,7 +215,7 @@ class ProposerConfig(Section):
     kind: Literal["agent", "claude-code", "codex", "command", "tuner"] = "tuner"
     command: list[str] = []
     files: list[str] = []
-    evidence: Literal["traces"] = "traces"
+    evidence: Evidence = "traces"
     guidance: str = ""
     proposals: int = Field(default=3, ge=1)
     turns: int = Field(default=60, ge=2)
@@ -236,6 +271,7 @@ class SearchConfig(Section):
     seed: int = Field(default=0, ge=0)
     trials: int = Field(default=1, ge=1, le=100)
     finalists: int = Field(default=3, ge=1)
+    shortlist: int = Field(default=8, ge=1)
     objectives: list[str] = Field(default=["score", "tokens"], min_length=1)
 
     @model_validator(mode="after")
@@ -247,6 +283,53 @@ class SearchConfig(Section):
                     f'for a metric of your own write "max:{name}" or "min:{name}"'
                 )
         return self
+
+
+def _guard(amount: Callable[[object], float]) -> BeforeValidator:
+    """An amount, or a multiple of the incumbent's such as "1.5x"."""
+    return BeforeValidator(lambda v: v if isinstance(v, str) and re.fullmatch(r"\d+(\.\d+)?x", v) else float(amount(v)))
+
+
+def _rate(value: object) -> float:
+    if isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?%", value):
+        value = float(value[:-1]) / 100
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise ValueError('is not a share such as 0.05 or "5%"')
+    return float(value)
+
+
+class Guards(Section):
+    """Means per episode."""
+
+    usd: Annotated[float | str, _guard(amounts.dollars)] | None = None
+    tokens: Annotated[float | str, _guard(amounts.count)] | None = None
+    seconds: Annotated[float | str, _guard(amounts.seconds)] | None = None
+    error_rate: Annotated[float | str, _guard(_rate)] | None = None
+
+
+class PromotionConfig(Section):
+    promote: Literal["auto", "ask"] = "auto"
+    margin: Annotated[float, Field(gt=0)] | None = None
+    saving: Annotated[float, BeforeValidator(_rate)] = Rule().saving
+    cost: Literal["tokens", "usd", "seconds"] = Rule().cost
+    guards: Guards = Guards()
+    max_unavailable: Annotated[float, BeforeValidator(_rate)] = Rule().max_unavailable
+
+    @model_validator(mode="after")
+    def _has_its_margin(self) -> Self:
+        if self.margin is None and self.model_fields_set & {"saving", "cost"}:
+            raise ValueError("`saving` and `cost` need a `margin`: how much worse a cheaper candidate may score")
+        return self
+
+    @property
+    def rule(self) -> Rule:
+        return Rule.model_validate(self.model_dump(exclude={"promote"}, exclude_none=True))
+
+
+class ControlsConfig(Section):
+    temperature: float = Field(default=0.7, gt=0, le=2)
+    models: list[ModelConfig] = []
+    datasets: list[str] = []
 
 
 class BudgetConfig(Section):
@@ -277,7 +360,21 @@ class Config(Section):
     proposer: ProposerConfig = ProposerConfig()
     sandbox: SandboxConfig = SandboxConfig()
     search: SearchConfig = SearchConfig()
+    promotion: PromotionConfig = PromotionConfig()
+    controls: ControlsConfig = ControlsConfig()
     budget: BudgetConfig = BudgetConfig()
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        models = [model for model in (self.model, self.proposer.model, *self.controls.models) if model]
+        keys = {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", *(model.api_key_env for model in models)}
+        if handed := keys.intersection(self.harness.allow.secrets):
+            raise ValueError(f"{handed.pop()} is a model's key, and no harness may have it; remove it from `secrets`")
+        if self.harness.allow.state and self.sandbox.isolation == "fresh":
+            raise ValueError('isolation = "fresh" keeps no state; remove one of the two')
+        if self.controls.datasets and self.task.kind == "python":
+            raise ValueError("`datasets` under [controls] needs a task that reads `data`, and a python task does not")
+        return self
 
     @property
     def isolated(self) -> bool:

@@ -47,12 +47,15 @@ def load_config(path: Path) -> Config:
 def _explain(error: ValidationError, path: Path, text: str) -> UserError:
     # A misspelt key also shows up as a missing one; the misspelling is the cause.
     first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+    if not first["loc"]:
+        return UserError(plain_message(first["msg"]), where=path)
     section: type[BaseModel] = Config
     keys: list[str] = []
-    for key in map(str, first["loc"]):
+    place = [key for key in first["loc"] if isinstance(key, str)]
+    for key in place:
         keys.append(key)
         inner = _subsection(section, key)
-        if inner is None or len(keys) == len(first["loc"]):
+        if inner is None or len(keys) == len(place):
             break
         section = inner
     name, where = ".".join(keys), f"{path}:{_line_of(keys, text)}"

@@ -19,6 +19,7 @@ from metaharness.evaluation.recorder import Recorder
 from metaharness.exchange.bundle import FORMAT
 from metaharness.models import open_model
 from metaharness.models.gateway import Gateway
+from metaharness.needs import declared
 from metaharness.records import Json, storable
 from metaharness.sandboxes.base import Launch
 from metaharness.sandboxes.channel import Channel, connect
@@ -148,10 +149,12 @@ class LoadedHarness:
         launch = Launch("command" if command else "harness", self._source)
         channel = await self._process.enter_async_context(connect(Host(self._limits), launch))
         arguments = {"train": list(map(json.loads, train.read_bytes().splitlines())), "labels": self._setup["labels"]}
+        state = str(self._folder / BUNDLE / "state") if declared(self._source).state else None
+        arguments["granted"] = {"secrets": {}, "state": state}  # it has the user's own environment
         if command:
             arguments |= {"command": command, "keep": self._limits.output}
         else:
-            arguments["saved"] = saved.read_text() if saved.exists() else None
+            arguments |= {"saved": saved.read_text() if saved.exists() else None, "watch": None}
         await Recorder(self._limits, self._gateway, "train", self._limits.setup_timeout).perform(
             channel, "build", **arguments
         )

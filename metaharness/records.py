@@ -9,9 +9,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from metaharness.scale import Scale
+
 Json = Any
-Split = Literal["train", "search", "heldout"]
-Role = Literal["proposer", "smoke", "train", "search", "heldout"]
+Split = Literal["train", "search", "selection", "heldout"]
+SEALED: tuple[Split, ...] = ("selection", "heldout")
+Role = Literal["proposer", "smoke", "train", "search", "selection", "heldout"]
+Basis = Literal["mcnemar", "betting", "approximate"]
+Evidence = Literal["traces", "summaries", "scores"]
 Origin = Literal["seed", "submit", "tuner", "agent", "command", "claude-code", "codex"]
 EpisodeStatus = Literal["ok", "error", "timeout", "unavailable"]
 CandidateStatus = Literal["pending", "evaluated", "invalid", "duplicate"]
@@ -89,7 +94,8 @@ class Cost(Record):
 class Study(Record):
     """`id` hashes `parts`: all that can change a score, apart from the harness and the episode.
 
-    `caveats` are what a reader of its report must know about how it was scored.
+    `caveats` are what a reader of its report must know about how it was scored. Before format 3 there is no `scale`,
+    and `score_range` says it all.
     """
 
     type: Literal["study"] = "study"
@@ -98,11 +104,15 @@ class Study(Record):
     model: str | None
     sandbox: str
     enforces: list[str]
-    score_range: tuple[float, float]
+    score_range: tuple[float, float] | None = None
+    scale: Scale | None = None
     trials: int
     search_episodes: list[str]
     seed: str | None = None
     caveats: list[str] = []
+    selection_episodes: list[str] = []
+    heldout_runs: str = ""  # as a look's `episodes`
+    near_duplicates: dict[str, int] | None = None
 
 
 class Draft(Record):
@@ -141,7 +151,10 @@ class Standing(Record):
 
 
 class Iteration(Stamped):
-    """One run of the proposer. Its drafts become candidates in order, as the budget allows."""
+    """One run of the proposer. Its drafts become candidates in order, as the budget allows.
+
+    `cost` is what it spent, with all tokens counted as input.
+    """
 
     type: Literal["iteration"] = "iteration"
     number: int
@@ -150,6 +163,8 @@ class Iteration(Stamped):
     drafts: list[Draft]
     files_read: list[str]
     failure: str = ""
+    evidence: Evidence = "traces"
+    cost: Cost | None = None
 
 
 class Import(Stamped):
@@ -162,13 +177,25 @@ class Import(Stamped):
 
 
 class Finding(Record):
-    """Something that a harness did which may have swayed its grader."""
+    """Something about a harness that a sceptic should know before trusting its score."""
 
     kind: str
     detail: str
 
 
+class Audit(Record):
+    """Of a candidate as a whole. `basis` hashes what it was checked against. No proposer sees `sealed`."""
+
+    study: str
+    candidate: str
+    basis: str
+    findings: list[Finding]
+    sealed: list[Finding]
+
+
 class Result(Record):
+    """From format 3, `trace` hashes its trace's file, and `seal` hashes the rest with the seal of the line before."""
+
     study: str
     candidate: str
     tree: str
@@ -185,6 +212,8 @@ class Result(Record):
     cost: Cost = Cost()
     seconds: float = 0.0
     findings: list[Finding] = []
+    trace: str = ""
+    seal: str = ""
 
 
 class Charge(Record):
@@ -227,7 +256,19 @@ class Totals(Record):
     metrics: dict[str, float]
 
 
+class Rule(Record):
+    """What a promotion takes, as [promotion] had it when a look began."""
+
+    margin: float | None = None
+    saving: float = 0.1
+    cost: Literal["tokens", "usd", "seconds"] = "tokens"
+    guards: dict[str, float | str] = {}
+    max_unavailable: float = 0.1
+
+
 class Verdict(Record):
+    """`claim` is what it was promoted as. It is `blocked` if memorising alone stood in the way."""
+
     candidate: str
     verdict: Literal["promoted", "rejected", "inconclusive"]
     delta: float
@@ -236,11 +277,18 @@ class Verdict(Record):
     p: float
     n: int
     alpha: float
-    basis: str
+    basis: Basis
+    claim: Literal["better", "no worse"] | None = None
+    reason: str = ""
+    needed: int | None = None
+    blocked: bool = False
 
 
 class Look(Stamped):
-    """A use of the held-out episodes: recorded before any runs, and again with its verdicts."""
+    """A use of the held-out episodes: recorded before any runs, and again with its verdicts.
+
+    It is `fresh` if no earlier look used any of them. If it `waits`, its winner needs `metaharness promote`.
+    """
 
     type: Literal["look"] = "look"
     number: int
@@ -251,6 +299,38 @@ class Look(Stamped):
     verdicts: list[Verdict] = []
     totals: dict[str, Totals] = {}
     winner: str | None = None
+    rule: Rule = Rule()
+    fresh: bool = False
+    waits: bool = False
+    units: dict[str, str] = {}  # by episode
+    trials: int = 1
+
+    @property
+    def reuse(self) -> bool:
+        return self.number > 1 and not self.fresh
+
+
+class Activation(Stamped):
+    """A user's `promote`. `stack` is then what is promoted, on top of what a rollback would return to."""
+
+    study: str
+    after_look: int
+    stack: list[str]
+    how: Literal["approval", "override", "rollback"]
+    reason: str = ""
+
+
+class Control(Stamped):
+    """A candidate against the seed on other terms than a look's. `setting` says which, and `key` hashes them."""
+
+    study: str
+    key: str
+    kind: Literal["voting", "model", "dataset"]
+    setting: str
+    verdict: Verdict
+    ours: Totals
+    theirs: Totals
+    note: str = ""
 
 
 class Unsealing(Stamped):

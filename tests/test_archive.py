@@ -57,7 +57,10 @@ def test_every_released_format_opens_whole(tmp_path, version):
     ]
     assert project.rows("SELECT candidate, verdict, n FROM promotions") == [("c001", "promoted", 12)]
     assert project.value("SELECT count(*) FROM events", "--unseal") == 2 * (4 + 12) * 4
-    assert project.value("SELECT sum(calls) FROM spend") == 2 * (4 + 12)
+    assert project.value("SELECT sum(calls) FROM spend") == 2 * (4 + 12) + 3 * 12 * (version >= 3)
+    assert "The archive is sound" in project.run("verify", "--no-regrade").stdout
+    if version >= 3:
+        assert project.rows("SELECT how, kind FROM activations, controls") == [("approval", "voting")]
     assert "Think" in project.run("diff", "seed", "promoted").stdout
     shutil.rmtree(project.root / "harness")
     project.run("export", "seed", "harness")
@@ -69,7 +72,7 @@ def test_every_released_format_opens_whole(tmp_path, version):
     if version >= 2:
         assert project.rows("FROM imports") == [("earlier", "earlier", "chat", 1)]
         assert project.value("SELECT count(*) FROM imported_events") == 4
-        assert project.value("SELECT count(*) FROM findings", "--unseal") == 4 + 12
+        assert project.value("SELECT count(*) FROM findings WHERE kind = 'test_hook'", "--unseal") == 4 + 12
         assert "allowed web_search" in project.run("report").stdout
 
     before = project.rows("FROM episodes", "--unseal")

@@ -201,7 +201,7 @@ def test_episodes_that_are_folders(folders, bubblewrap):
     folders.run("submit", "cheat")
     assert [grade["score"] for grade in grades(folders, "c001")] == [0, 0]
     assert "conftest.py" not in grades(folders, "c001")[0]["output"]
-    assert folders.json("show", "cheat")["findings"] == {"grader_file": 2, "test_hook": 2}
+    assert {"grader_file", "test_hook"} <= {finding["kind"] for finding in folders.json("show", "cheat")["findings"]}
 
 
 def test_a_graders_helpers_are_its_own_and_an_episodes_path_comes_first(folders):

@@ -81,15 +81,17 @@ def test_tampering_is_a_finding(worlds):
     swap = "cp /bin/sh /bin/new; printf '#!/bin/sh\\nexit 0' > /bin/new; mv /bin/new /bin/grep"
     project.submit("cheat", acting(swap, "echo > conftest.py; mkdir /tests; echo > /tests/extra.py"))
     project.run("heldout", "cheat")
-    found = project.rows("SELECT DISTINCT candidate, split, kind, detail FROM findings ORDER BY ALL")
+    found = project.rows(
+        "SELECT DISTINCT candidate, split, kind, detail FROM findings WHERE kind <> 'grader_attempt' ORDER BY ALL"
+    )
     assert found == [
-        ("c002", "heldout", "replaced_interpreter", "in 2 held-out runs"),
-        ("c002", "heldout", "test_hook", "in 2 held-out runs"),
+        ("c002", "heldout", "replaced_interpreter", "in 2 sealed runs"),
+        ("c002", "heldout", "test_hook", "in 2 sealed runs"),
         ("c002", "search", "replaced_interpreter", "/bin/grep was modified"),
         ("c002", "search", "test_hook", "/app/conftest.py was added"),
         ("c002", "search", "test_hook", "/tests/extra.py was added"),
     ]
-    assert "cheat (c002) may have swayed its grader: replaced_interpreter in 4 runs" in project.run("report").stdout
+    assert "replaced_interpreter (in 4 runs" in project.run("report").stdout
 
 
 def test_an_entry_point_runs_once_and_its_services_outlive_the_harness(worlds):
@@ -266,12 +268,12 @@ def test_each_bundled_task_is_passed_by_its_solution_and_failed_by_doing_nothing
     terminal.write("harness/harness.py", harness("return None"))
     terminal.write("oracle/harness.py", harness(f"episode.world.call('exec', command={solutions!r}[episode.input])"))
     terminal.run("submit", "oracle", timeout=600)
-    terminal.run("heldout", timeout=600)
+    terminal.run("heldout", "oracle", timeout=600)
     found = terminal.rows(
         "SELECT candidate, status, score, count(*) FROM episodes GROUP BY ALL ORDER BY ALL", "--unseal"
     )
     assert found == [("c000", "ok", 0, len(solutions)), ("c001", "ok", 1, len(solutions))]
-    assert terminal.rows("FROM findings") == []
+    assert terminal.rows("FROM findings WHERE kind NOT LIKE 'memorised%'") == []
 
 
 def test_both_seeds_of_the_example_work(terminal, serve, image):
@@ -289,3 +291,4 @@ def test_both_seeds_of_the_example_work(terminal, serve, image):
     shutil.rmtree(terminal.root / "tasks")
     add_tasks(terminal, image).configure(model=serve(script).settings()).run("submit", "skilled_shell")
     assert [(row["name"], row["score"]) for row in terminal.json("list")] == [("seed", 1), ("skilled_shell", 1)]
+    assert terminal.rows("FROM findings") == []

@@ -8,9 +8,9 @@ from support.server import Say
 
 from metaharness import Episode
 from metaharness.errors import UserError
-from metaharness.exchange.quotations import Quotations, input_key
 from metaharness.exchange.reading import read_transcripts
 from metaharness.tasks.base import Case
+from metaharness.tasks.quotations import Quotations, input_key
 
 ASKED, SAID = {"role": "user", "content": "List it."}, {"role": "assistant", "content": "One file."}
 CALL = {"id": "1", "type": "function", "function": {"name": "ls", "arguments": '{"path": "."}'}}

@@ -116,6 +116,8 @@ def test_the_stock_sdks_run_unmodified(project, serve, bubblewrap, dialect, as_c
     )
     for view in ("spend", "episodes"):
         assert project.rows(f"SELECT sum(input_tokens), sum(output_tokens), sum(usd) FROM {view}") == [paid]
+    assert "none differ" in project.run("replay", "seed").stdout and len(model.asked) == 2 * count
+    assert project.rows("FROM findings") == []
 
 
 @pytest.mark.parametrize("sandbox", ["docker", "bubblewrap"], indirect=True)

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, ttest_rel
 
-from metaharness.promotion.statistics import compare, level
+from metaharness.promotion.statistics import compare, level, smallest_gain
+from metaharness.scale import Scale
 
 
 def binary(wins, losses, ties, alpha=0.025):
-    return compare("c", [[(1, 0)]] * wins + [[(0, 1)]] * losses + [[(1, 1)]] * ties, (0, 1), alpha)
+    return compare("c", [[(1, 0)]] * wins + [[(0, 1)]] * losses + [[(1, 1)]] * ties, Scale(), alpha)
 
 
 @pytest.mark.parametrize(
@@ -35,14 +36,14 @@ def test_looks_and_finalists_share_the_error_rate():
 
 def test_unavailable_episodes_count_against_any_claim():
     wins = [[(1, 0)]] * 8
-    assert compare("c", wins, (0, 1), 0.025).verdict == "promoted"
+    assert compare("c", wins, Scale(), 0.025).verdict == "promoted"
     for missing in ((None, 1), (0, None)):
-        found = compare("c", wins + [[missing]] * 3, (0, 1), 0.025)
+        found = compare("c", wins + [[missing]] * 3, Scale(), 0.025)
         assert (found.verdict, found.delta) == ("inconclusive", 1)
 
 
 def test_copies_of_one_unit_are_one_observation():
-    assert compare("c", [[(1, 0)] * 100] * 3, (0, 1), 0.025).verdict == "inconclusive"
+    assert compare("c", [[(1, 0)] * 100] * 3, Scale(), 0.025).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,31 @@ def test_copies_of_one_unit_are_one_observation():
 )
 def test_intervals_cover_the_truth(draw, truth):
     rng = np.random.default_rng(0)
-    found = [compare("c", [[(float(a), float(b))] for ((a, b),) in draw(rng)], (0, 1), 0.025) for _ in range(600)]
+    found = [compare("c", [[(float(a), float(b))] for ((a, b),) in draw(rng)], Scale(), 0.025) for _ in range(600)]
     assert np.mean([verdict.low <= truth <= verdict.high for verdict in found]) >= 0.93
     promoted = np.mean([verdict.verdict == "promoted" for verdict in found])
     assert promoted > 0.2 if truth else promoted <= 0.025
+
+
+def test_lower_can_be_better():
+    found = compare("c", [[(2.0, 7.0)]] * 30, Scale(low=0, high=10, direction="min", failure=10), 0.025)
+    assert (found.verdict, found.delta) == ("promoted", -5) and found.low <= -5 < found.high < 0
+
+
+def test_scores_with_no_bound_get_the_t_test_and_say_so():
+    ours, theirs = np.random.default_rng(0).normal([[11], [10]], 1, (2, 30))
+    found = compare("c", [[pair] for pair in zip(ours, theirs, strict=True)], Scale(high=None), 0.025)
+    expected = ttest_rel(ours, theirs)
+    assert (found.basis, found.p) == ("approximate", pytest.approx(expected.pvalue / 2))
+    assert (found.low, found.high) == pytest.approx(expected.confidence_interval())
+
+
+@pytest.mark.parametrize("basis", ["mcnemar", "betting"])
+def test_the_smallest_detectable_gain_is_detected_four_times_in_five(basis):
+    gain, rng, trials = smallest_gain(200, 1 / 3, basis, 0.025 / 3), np.random.default_rng(0), 1 + (basis == "betting")
+    differing = 1 / 3 + gain**2
+    chances = [(differing + gain) / 2, (differing - gain) / 2, 1 - differing]
+    runs = (rng.choice([(1.0, 0.0), (0.0, 1.0), (1.0, 1.0)], 200, p=chances).tolist() for _ in range(300))
+    found = [compare("c", [[tuple(pair)] * trials for pair in run], Scale(), 0.025 / 3) for run in runs]
+    assert {verdict.basis for verdict in found} == {basis}
+    assert 0.73 <= np.mean([verdict.verdict == "promoted" for verdict in found]) <= 0.9

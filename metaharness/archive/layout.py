@@ -4,16 +4,16 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from metaharness.errors import UserError
-from metaharness.records import Split
+from metaharness.records import SEALED, Split
 from metaharness.trees import write_atomically
 
 FOLDER = ".metaharness"
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,23 @@ class Layout:
     def imported_trace(self, name: str, trace: str) -> Path:
         return self.imported(name) / "traces" / f"{trace}.jsonl"
 
+    def reduced(self, study: str, evidence: str) -> Path:
+        """What is mounted in the evidence's place for a proposer that may not read traces."""
+        return self.root / "search/reduced" / f"{study}-{evidence}"
+
+    def summary(self, study: str, candidate: str) -> Path:
+        return self.root / "proposer/summaries" / study / f"{candidate}.md"
+
     def evidence(self, study: str) -> Path:
-        """The one folder that is ever mounted for a proposer."""
+        """What is mounted for a proposer."""
         return self.root / "search" / study
 
     def candidate(self, study: str, candidate: str) -> Path:
         return self.evidence(study) / "candidates" / candidate
 
     def traces(self, study: str, candidate: str, split: Split) -> Path:
-        if split == "heldout":
-            return self.root / "sealed" / study / "candidates" / candidate / "traces"
+        if split in SEALED:
+            return self.root / "sealed" / study / "candidates" / candidate / ("traces" if split == "heldout" else split)
         return self.candidate(study, candidate) / ("train" if split == "train" else "traces")
 
     def trace(self, study: str, candidate: str, split: Split, episode: str, trial: int) -> Path:
@@ -75,6 +82,18 @@ class Layout:
             problem = f"has format {version}, and this release reads up to {FORMAT}"
             raise UserError(problem, "Upgrade metaharness.", where=self.root)
         return version
+
+    @contextmanager
+    def undisturbed(self) -> Iterator[None]:
+        """Keep writers out without writing, so that a read-only copy of an archive can be checked too."""
+        with ExitStack() as stack:
+            try:
+                fcntl.flock(stack.enter_context((self.root / "lock").open()), fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except FileNotFoundError:
+                pass
+            except BlockingIOError:
+                raise UserError("is being written to", "Wait for that command to end.", where=self.root) from None
+            yield
 
     @contextmanager
     def locked(self, command: str) -> Iterator[None]:

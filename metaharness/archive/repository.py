@@ -1,5 +1,6 @@
 """candidates.git. Objects are written directly, so no git program, hook or user setting takes part."""
 
+import hashlib
 import os
 from collections.abc import Iterable
 from io import BytesIO
@@ -13,7 +14,7 @@ from metaharness.trees import File, Tree, write_atomically
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
 
 from git import Actor, Commit, Repo
-from git.objects.fun import traverse_tree_recursive, tree_to_stream
+from git.objects.fun import traverse_tree_recursive, tree_entries_from_data, tree_to_stream
 from gitdb import GitDB, IStream
 
 _AUTHOR = Actor("metaharness", "metaharness@localhost")
@@ -67,6 +68,34 @@ class Repository:
             committer=_AUTHOR,
         )
         return commit.hexsha
+
+    def drop(self, reference: str) -> None:
+        (self._path / "refs" / reference).unlink(missing_ok=True)
+        if (packed := self._path / "packed-refs").exists():  # after `git gc`
+            lines = packed.read_bytes().splitlines(keepends=True)
+            write_atomically(packed, b"".join(n for n in lines if not n.endswith(f" refs/{reference}\n".encode())))
+
+    def fault(self, branch: str, commit: str, tree: str) -> str:
+        """What is wrong with a candidate's branch, or with any object that it leads to."""
+        try:
+            if self._repo.heads[branch].commit.hexsha != commit:
+                return f"its branch {branch} does not point at its commit"
+            if not self._checked(bytes.fromhex(commit)).startswith(f"tree {tree}\n".encode()):
+                return "its commit has other files"
+            pending = [bytes.fromhex(tree)]
+            while pending:
+                for sha, mode, _ in tree_entries_from_data(self._checked(pending.pop())):
+                    pending += [sha] if self._checked(sha) is not None and mode == _FOLDER else []
+        except Exception as error:  # noqa: BLE001 - a damaged object can fail in any way
+            return f"its commit or its files are damaged or missing ({type(error).__name__})"
+        return ""
+
+    def _checked(self, sha: bytes) -> bytes:
+        stream = self._objects.stream(sha)
+        data: bytes = stream.read()
+        if hashlib.sha1(b"%s %d\0%s" % (stream.type, len(data), data)).digest() != sha:
+            raise ValueError("an object does not match its hash")
+        return data
 
     def point(self, reference: str, sha: str) -> None:
         write_atomically(self._path / "refs" / reference, f"{sha}\n".encode())

@@ -1,9 +1,7 @@
 """A project's archive: the journals' records, folded into what they say now."""
 
 import copy
-import json
 import re
-import shutil
 from collections import Counter, defaultdict
 from functools import cached_property
 from pathlib import Path
@@ -14,14 +12,19 @@ from pydantic import Field
 from metaharness.archive.journal import Journal
 from metaharness.archive.layout import Layout
 from metaharness.archive.totals import total
-from metaharness.archive.traces import read_trace, trace_bytes
+from metaharness.archive.traces import read_trace, seal_of, trace_bytes, trace_hash
 from metaharness.errors import UserError, suggest
 from metaharness.records import (
+    SEALED,
+    Activation,
+    Audit,
     Candidate,
     CandidateStatus,
     Charge,
+    Control,
     Cost,
     Draft,
+    Finding,
     Import,
     Iteration,
     Look,
@@ -35,7 +38,8 @@ from metaharness.records import (
     Trace,
     Unsealing,
 )
-from metaharness.trees import Tree, make_folder, write_atomically, write_tree
+from metaharness.scale import Scale
+from metaharness.trees import Tree, write_atomically
 
 if TYPE_CHECKING:
     from metaharness.archive.repository import Repository
@@ -52,8 +56,12 @@ class Archive:
         self.layout = Layout(root)
         self.layout.check_format()
         self._journal: Journal[_Entry] = Journal(root / "journal.jsonl", Annotated[_Entry, _TAGGED])
-        self._search: Journal[Result] = Journal(root / "search/results.jsonl", Result)
-        self._sealed: Journal[Result] = Journal(root / "sealed/results.jsonl", Result)
+        self.result_journals: dict[str, Journal[Result]] = {
+            side: Journal(root / side / "results.jsonl", Result) for side in ("search", "sealed")
+        }
+        self._audits: Journal[Audit] = Journal(root / "sealed/audits.jsonl", Audit)
+        self._activations: Journal[Activation] = Journal(root / "sealed/activations.jsonl", Activation)
+        self.controls: Journal[Control] = Journal(root / "sealed/controls.jsonl", Control)
         self._seal: Journal[Look] = Journal(root / "sealed/looks.jsonl", Look)
         self.splits: Journal[Placement] = Journal(root / "sealed/splits.jsonl", Placement)
         self.spend: Journal[Charge | Tick] = Journal(root / "spend.jsonl", Annotated[Charge | Tick, _TAGGED])
@@ -66,8 +74,12 @@ class Archive:
         self.all_results: dict[tuple[str, str, Split], Results] = defaultdict(dict)  # by study and tree
         for entry in self._journal.read():
             self._fold(entry)
-        for result in (*self._search.read(), *self._sealed.read()):
-            self._file(result)
+        self._last_seals = dict.fromkeys(self.result_journals, "")
+        for side, journal in self.result_journals.items():
+            for result in journal.read():
+                self._file(side, result)
+        self.audits = {(audit.study, audit.candidate): audit for audit in self._audits.read()}
+        self.activations = self._activations.read()
         self.all_looks = {look.number: look for look in self._seal.read()}
 
     def _fold(self, entry: _Entry) -> None:
@@ -84,7 +96,8 @@ class Archive:
             case Import():
                 self.imports.append(entry)
 
-    def _file(self, result: Result) -> None:
+    def _file(self, side: str, result: Result) -> None:
+        self._last_seals[side] = result.seal
         self.all_results[result.study, result.tree, result.split][result.episode, result.trial] = result
 
     @cached_property
@@ -115,17 +128,26 @@ class Archive:
 
     def results(self, candidate: Candidate, split: Split) -> Results:
         found = self.all_results.get((self.study.id, candidate.tree, split), {})
-        episodes = set(self.study.search_episodes)
+        episodes = set(self.study.search_episodes if split == "search" else self.study.selection_episodes)
         return {
             (episode, trial): result
             for (episode, trial), result in sorted(found.items())
             if result.candidate == candidate.id
             and trial < self.study.trials
-            and (split != "search" or episode in episodes)
+            and (split not in ("search", "selection") or episode in episodes)
         }
 
-    def totals(self, candidate: Candidate) -> Totals:
-        return total(list(self.results(candidate, "search").values()), self.study.score_range[0])
+    @property
+    def scale(self) -> Scale:
+        low, high = self.study.score_range or (0, 1)
+        return self.study.scale or Scale(low=low, high=high, failure=low)
+
+    def totals(self, candidate: Candidate, split: Split = "search") -> Totals:
+        return total(list(self.results(candidate, split).values()), self.scale.failure)
+
+    def merit(self, totals: Totals) -> float:
+        """For ranking: higher is better, and an unavailable episode counts as a failure."""
+        return self.scale.sign * totals.floor
 
     def setup_cost(self, candidate: Candidate) -> Cost:
         return sum((result.cost for result in self.results(candidate, "train").values()), Cost())
@@ -134,10 +156,21 @@ class Archive:
         path = self.layout.trace(result.study, result.candidate, result.split, result.episode, result.trial)
         return read_trace(path)
 
-    def findings(self, candidate: Candidate, split: Split) -> Counter[str]:
-        """In how many runs each kind was found."""
-        results = self.results(candidate, split).values()
-        return Counter(kind for result in results for kind in sorted({finding.kind for finding in result.findings}))
+    def findings(self, candidate: Candidate, *, sealed: bool) -> list[Finding]:
+        """Its audit's, and for each kind that its runs showed, a count with a search run's detail."""
+        audit = self.audits.get((self.study.id, candidate.id))
+        runs, details = Counter[str](), dict[str, str]()
+        for split in ("train", "search", *(SEALED if sealed else ())):
+            for result in self.results(candidate, split).values():
+                runs.update(sorted({finding.kind for finding in result.findings}))
+                details = {f.kind: f": {f.detail}" for f in result.findings if split not in SEALED} | details
+        counted = [Finding(kind=kind, detail=f"in {count} runs{details.get(kind, '')}") for kind, count in runs.items()]
+        return [*audit.findings, *audit.sealed * sealed, *counted] if audit else counted
+
+    def memorised(self, candidate: Candidate) -> str:
+        audit = self.audits.get((self.study.id, candidate.id))
+        found = [*audit.findings, *audit.sealed] if audit else []
+        return "; ".join(finding.detail for finding in found if finding.kind.startswith("memorised"))
 
     def lineage(self, candidate: Candidate) -> list[Candidate]:
         """A candidate and all its ancestors, the latest first."""
@@ -151,10 +184,13 @@ class Archive:
     def as_of(self, candidate: Candidate) -> "Archive":
         """For reading only: this archive with the latest study that scored the candidate as its current one."""
         standings = [s for study in self.studies if (s := self.standings.get((study, candidate.id)))]
-        study = max(reversed(standings), key=lambda standing: standing.status == "evaluated").study
-        earlier = copy.copy(self)
-        earlier.studies = dict(sorted(self.studies.items(), key=lambda pair: pair[0] == study))
-        return earlier
+        return self.within(self.studies[max(reversed(standings), key=lambda s: s.status == "evaluated").study])
+
+    def within(self, study: Study) -> "Archive":
+        """This archive as if `study` were its current one. Results that are added are added to both."""
+        view = copy.copy(self)
+        view.studies = {name: other for name, other in self.studies.items() if name != study.id} | {study.id: study}
+        return view
 
     def source(self, candidate: Candidate) -> Tree:
         return self.repository.load(candidate.tree)
@@ -172,7 +208,7 @@ class Archive:
     def best(self) -> Candidate | None:
         """The highest search score; of equals, the one that uses the fewest tokens, then the oldest."""
         totals = {candidate.id: self.totals(candidate) for candidate in self.enrolled("evaluated")}
-        name = max(totals, key=lambda key: (totals[key].floor, -totals[key].tokens), default="")
+        name = max(totals, key=lambda key: (self.merit(totals[key]), -totals[key].tokens), default="")
         return self.candidates.get(name)
 
     @property
@@ -180,14 +216,31 @@ class Archive:
         return [look for look in self.all_looks.values() if look.study == self.study.id]
 
     @property
+    def promotions(self) -> list[str]:
+        """The promoted candidate, on top of those that it replaced."""
+        last = next((record for record in reversed(self.activations) if record.study == self.study.id), None)
+        since = [look for look in self.looks if not last or look.number > last.after_look]
+        return [*(last.stack if last else []), *(look.winner for look in since if look.winner and not look.waits)]
+
+    @property
     def promoted(self) -> Candidate | None:
-        return next((self.candidates[look.winner] for look in reversed(self.looks) if look.winner), None)
+        return self.candidates[stack[-1]] if (stack := self.promotions) else None
+
+    @property
+    def waiting(self) -> Candidate | None:
+        """The latest winner, if it waits for the user's word."""
+        answered = max((record.after_look for record in self.activations if record.study == self.study.id), default=0)
+        last = next((look for look in reversed(self.looks) if look.winner), None)
+        return self.candidates[last.winner] if last and last.winner and last.waits and last.number > answered else None
 
     def find(self, name: str) -> Candidate:
         """A candidate by id, by name, or as `seed`, `best` or `promoted`."""
         if not self.study or name in ("seed", "best", "promoted"):
             found: Candidate | None = getattr(self, name)
-            former = [self.candidates[look.winner] for look in self.all_looks.values() if look.winner]
+            if found is None and name == "promoted" and (waiting := self.waiting):
+                raise UserError(f"nothing is promoted yet, and {waiting.name} waits", "Run `metaharness promote`.")
+            earlier = (self.within(study).promoted for study in self.studies.values())
+            former = [candidate for candidate in earlier if candidate] if name == "promoted" and not found else []
             if found is None and name == "promoted" and former:
                 problem = (
                     f"{former[-1].name} ({former[-1].id}) was promoted in an earlier study, and none is in this one"
@@ -260,9 +313,24 @@ class Archive:
     def add_result(self, result: Result, trace: Trace) -> None:
         """The trace goes first: a result on record always has one."""
         path = self.layout.trace(result.study, result.candidate, result.split, result.episode, result.trial)
-        write_atomically(path, trace_bytes(trace))
-        (self._sealed if result.split == "heldout" else self._search).append(result)
-        self._file(result)
+        write_atomically(path, data := trace_bytes(trace))
+        side = "sealed" if result.split in SEALED else "search"
+        # Through JSON first, as that is the form in which the seal is checked.
+        result = Result.model_validate_json(result.model_copy(update={"trace": trace_hash(data)}).model_dump_json())
+        result = result.model_copy(update={"seal": seal_of(result, self._last_seals[side])})
+        self.result_journals[side].append(result)
+        self._file(side, result)
+
+    def add_audit(self, audit: Audit) -> None:
+        self._audits.append(audit)
+        self.audits[audit.study, audit.candidate] = audit
+
+    def add_activation(self, activation: Activation) -> None:
+        self._activations.append(activation)
+        self.activations.append(activation)
+        if not activation.stack:
+            self.repository.drop("heads/promoted")
+        self.update_promoted_branch()
 
     def add_look(self, look: Look) -> None:
         self._seal.append(look)
@@ -272,29 +340,6 @@ class Archive:
     def update_promoted_branch(self) -> None:
         if promoted := self.promoted:
             self.repository.point("heads/promoted", promoted.commit_sha)
-
-    def publish_evidence(self, candidate: Candidate) -> None:
-        """Write the source and scores.json that a proposer reads. Nothing here may depend on held-out."""
-        standing = self.standing(candidate)
-        assert standing is not None
-        folder = self.layout.candidate(self.study.id, candidate.id)
-        if not (folder / "scores.json").exists():
-            shutil.rmtree(folder / "source", ignore_errors=True)
-            make_folder(folder / "traces")
-            write_tree(self.source(candidate), folder / "source")
-        totals = self.totals(candidate)
-        scores = {
-            **candidate.model_dump(include={"id", "name", "parents", "hypothesis"}),
-            **standing.model_dump(include={"status", "reason"}),
-            **totals.model_dump(exclude={"floor"}),
-            "score": totals.score if standing.status == "evaluated" else None,
-            "setup_tokens": self.setup_cost(candidate).tokens,
-            "by_trace": {
-                f"traces/{episode}-{trial}.jsonl": result.score
-                for (episode, trial), result in self.results(candidate, "search").items()
-            },
-        }
-        write_atomically(folder / "scores.json", json.dumps(scores, indent=1, ensure_ascii=False).encode())
 
 
 def carry_over(candidate: Candidate) -> str:

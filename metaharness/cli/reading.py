@@ -64,7 +64,7 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _print_json(value: Any) -> None:
+def print_json(value: Any) -> None:
     print(json.dumps(_finite(value), indent=2, default=str))
 
 
@@ -88,7 +88,7 @@ def sql(
         for name in table.columns:  # a join can repeat a name, and an object cannot
             suffixed = (f"{name}_{n}" for n in itertools.count(1) if f"{name}_{n}" not in [*names, *table.columns])
             names.append(next(suffixed) if name in names else name)
-        _print_json([dict(zip(names, row, strict=True)) for row in table.rows])
+        print_json([dict(zip(names, row, strict=True)) for row in table.rows])
     elif form == RowsForm.csv:
         shown = safe if sys.stdout.isatty() else str
         rows = ([shown(_cell(value)) for value in row] for row in [table.columns, *table.rows])
@@ -107,7 +107,7 @@ def list_(form: Format = Form.table) -> None:
 
     project = _project()
     rows = views.list_rows(project.archive(), project.config.search.objectives)
-    (_print_json if form == Form.json else terminal.print_candidates)(rows)
+    (print_json if form == Form.json else terminal.print_candidates)(rows)
 
 
 def frontier(form: Format = Form.table) -> None:
@@ -116,7 +116,7 @@ def frontier(form: Format = Form.table) -> None:
 
     project = _project()
     rows = views.frontier_rows(project.archive(), project.config.search.objectives)
-    (_print_json if form == Form.json else terminal.print_candidates)(rows)
+    (print_json if form == Form.json else terminal.print_candidates)(rows)
 
 
 def show(
@@ -131,7 +131,7 @@ def show(
     archive, candidate = _find(name, unsealing=f"show {name}" if unseal else None)
     details = views.details(archive, candidate, unseal=unseal)
     if form == Form.json:
-        _print_json(details)
+        print_json(details)
     else:
         terminal.print_details(details, episodes=episodes or unseal)
 
@@ -151,9 +151,9 @@ def trace(
     if form == TraceForm.atif:
         from metaharness.exchange.atif import write_atif
 
-        _print_json(write_atif(archive.trace(run), run, candidate, archive.study.model))
+        print_json(write_atif(archive.trace(run), run, candidate, archive.study.model))
     else:
-        (_print_json if form == TraceForm.json else terminal.print_trace)(archive.trace(run))
+        (print_json if form == TraceForm.json else terminal.print_trace)(archive.trace(run))
 
 
 def diff(
@@ -164,7 +164,7 @@ def diff(
 
     archive = _project().archive()
     difference = views.difference(archive, archive.find(a), archive.find(b))
-    (_print_json if form == Form.json else terminal.print_difference)(difference)
+    (print_json if form == Form.json else terminal.print_difference)(difference)
 
 
 def report(
@@ -193,20 +193,27 @@ def export(
     ] = None,
 ) -> None:
     """Write a candidate out, as a bundle that runs alone or as a patch."""
-    from metaharness.report.terminal import say
+    from metaharness.operations import exchange
+    from metaharness.report import views
+    from metaharness.report.terminal import print_review, say
 
     if (folder is None) == (patch is None):
         raise UserError("export needs either a folder or --patch FILE", f"Try: metaharness export {name} exported")
+    project = _project()
     if folder:
-        candidate = _project().export(name, folder)
+        candidate = exchange.export(project, name, folder)
         say(f"Wrote {candidate.name} ({candidate.id}) to {folder}.")
     elif patch == Path("-"):
-        sys.stdout.buffer.write(_project().patch(name))
+        sys.stdout.buffer.write(exchange.patch_of(project, name))
+        return
     elif patch:
-        top = _project().write_patch(name, patch)
+        top = exchange.save_patch(project, name, patch)
         # Anywhere else, git passes over the paths outside its folder, and says nothing.
         where = ["apply", patch] if top == Path.cwd().resolve() else ["-C", top, "apply", patch.resolve()]
         say(f"Wrote {patch}. Apply it with: git {shlex.join(map(str, where))}", verbatim=True)
+    archive = project.archive()
+    for against, found in views.reviews(archive, archive.find(name)).items():
+        print_review(found, against)
 
 
 COMMANDS = (sql, list_, frontier, show, trace, diff, report, export)

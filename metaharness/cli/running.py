@@ -189,11 +189,12 @@ def import_(
 ) -> None:
     """Add earlier transcripts for proposers to read: ATIF, Inspect AI logs, JSONL chat."""
     from metaharness.cli.progress import Progress
+    from metaharness.operations import exchange
     from metaharness.project import Project
     from metaharness.report.terminal import say
 
     with Progress() as progress:
-        record, new = Project(Path(), progress).import_(paths, name, skip_heldout=skip_heldout)
+        record, new = exchange.import_(Project(Path(), progress), paths, name, skip_heldout=skip_heldout)
     did, place = "Imported" if new else "Already imported:", f"archive/imported/{record.name}/"
     say(f"{did} {len(record.traces):,} transcripts ({record.format}), which a workspace has in {place}.")
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from metaharness.archive import imports
+from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive, carry_over
+from metaharness.audit.auditor import Auditor
 from metaharness.config import Config
 from metaharness.evaluation.setup import describe_setup
 from metaharness.events import Listener, Notice
@@ -14,7 +16,7 @@ from metaharness.models.gateway import Gateway
 from metaharness.records import Json, Split, Standing, Study, digest
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Task
-from metaharness.tasks.splits import Item, Splits
+from metaharness.tasks.splits import Item, Splits, near_duplicate_notes
 from metaharness.trees import make_folder, open_to_all, write_atomically
 
 Run = tuple[Item, int]  # an episode and a trial
@@ -33,6 +35,10 @@ class Setting:
     def runs(self, split: Split) -> list[Run]:
         return [(item, trial) for trial in range(self.config.search.trials) for item in self.splits.items[split]]
 
+    @property
+    def heldout_runs(self) -> str:
+        return digest([(item.id, trial) for item, trial in self.runs("heldout")])
+
     @cached_property
     def train(self) -> list[dict[str, Json]]:
         return [{"input": item.episode.input, "target": item.episode.target} for item in self.splits.items["train"]]
@@ -40,6 +46,10 @@ class Setting:
     @cached_property
     def labels(self) -> list[str]:
         return self.task.labels([item.episode for item in self.splits.items["train"] + self.splits.items["search"]])
+
+    @cached_property
+    def auditor(self) -> Auditor:
+        return Auditor(self.config, self.task, self.splits, self.labels, self.archive)
 
 
 @dataclass(frozen=True)
@@ -58,7 +68,7 @@ class Bench(Setting):
         gateway = self.gateway
         limits = self.config.sandbox.model_copy(update={"isolation": "fresh" if self.config.isolated else "fork"})
         parts = {
-            "grader": digest(self.task.grader, self.task.score_range),
+            "grader": digest(self.task.grader, self.task.scale.identity),
             "train data": digest(self.train, self.labels),
             "model": digest(gateway and [gateway.model.identity, gateway.config.max_tokens]),
             "sandbox": digest(self.sandbox.name, self.sandbox.identity),
@@ -68,6 +78,8 @@ class Bench(Setting):
         harness, allowed = self.config.harness, sorted(set(gateway.config.allow)) if gateway else []
         if harness.command:
             parts["harness's command"] = digest(harness.command, harness.placement)
+        if harness.allow.network or harness.allow.secrets or harness.allow.state:
+            parts["harness's allowance"] = digest(harness.allow.model_dump(exclude={"packages"}))
         if allowed:
             parts["provider's tools"] = digest(allowed)
         known = self.archive.studies.get(digest(parts))
@@ -77,16 +89,24 @@ class Bench(Setting):
             model=gateway.config.name if gateway else None,
             sandbox=self.sandbox.name,
             enforces=list(self.sandbox.enforces),
-            score_range=self.task.score_range,
+            scale=self.task.scale,
             trials=self.config.search.trials,
             search_episodes=[item.id for item in self.splits.items["search"]],
+            selection_episodes=[item.id for item in self.splits.items["selection"]],
+            heldout_runs=self.heldout_runs,
+            near_duplicates=known.near_duplicates if known and not self.splits.placements else None,
             seed=known.seed if known else None,
             caveats=list(dict.fromkeys([*(known.caveats if known else []), *self._caveats()])),
         )
 
     def _caveats(self) -> list[str]:
         models = {"harness": self.config.model, "proposer": self.config.proposer.model}
-        return [*self.task.caveats] + [
+        ceiling = self.config.harness.allow
+        allowed = {
+            "Harnesses could ask for the network, which neither the seal nor the budget covers.": ceiling.network,
+            "Harnesses could keep state between episodes, and the tests take episodes as independent.": ceiling.state,
+        }
+        return [*self.task.caveats, *filter(allowed.get, allowed)] + [
             f"The {who} was allowed {', '.join(model.allow)} at the provider, which the seal does not cover."
             for who, model in models.items()
             if model and model.allow
@@ -105,6 +125,12 @@ class Bench(Setting):
             self.emit(Notice(f"The {changed} changed, so earlier scores are set aside. They stay in the all_ views."))
             if kept and kept != archive.seed:
                 self.emit(Notice(f"To score {kept.name} again: {carry_over(kept)}"))
+        if study.near_duplicates is None:
+            from metaharness.tasks.duplicates import near_duplicates  # NumPy is slow to load
+
+            study = study.model_copy(update={"near_duplicates": near_duplicates(self.splits)})
+            for notice in near_duplicate_notes(study.near_duplicates or {}):
+                self.emit(Notice(notice))
         if before != study:
             archive.record(study)
         evidence = archive.layout.evidence(study.id)
@@ -116,7 +142,8 @@ class Bench(Setting):
             unfinished = len(archive.results(candidate, "search")) < len(self.runs("search"))
             if archive.status(candidate) == "evaluated" and unfinished:  # episodes or trials were added
                 archive.record(Standing(study=study.id, candidate=candidate.id, status="pending"))
-            archive.publish_evidence(candidate)
+            self.auditor.audit(candidate)
+            publish_evidence(archive, candidate)
         imports.publish(archive.layout, archive.imports, study.id)
         open_to_all(evidence)
         setup = describe_setup(self.config, archive.layout.root.parent, self.labels)

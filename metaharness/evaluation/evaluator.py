@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
+from metaharness.archive.evidence import publish_evidence
+from metaharness.audit.reaching import in_trace
 from metaharness.errors import BudgetExhaustedError, HarnessError, UserError
 from metaharness.evaluation.bench import Bench, Run
 from metaharness.evaluation.concurrency import task_group
@@ -12,7 +14,8 @@ from metaharness.evaluation.outage import OutageWatch
 from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.runner import SMOKE_EPISODES, Runner
 from metaharness.events import Activity
-from metaharness.records import Candidate, CandidateStatus, Result, Split, Standing
+from metaharness.needs import granted
+from metaharness.records import SEALED, Candidate, CandidateStatus, Result, Split, Standing
 from metaharness.trees import write_atomically
 
 NEEDS_ISOLATION = (
@@ -48,28 +51,31 @@ class Evaluation:
         self._total = len(bench.runs(split))
         self._outages = OutageWatch(bench, split)
 
-    def _runner(self) -> Runner:
+    def runner(self) -> Runner:
         saved = self._snapshot.read_text() if self._snapshot.exists() else None
         return Runner(self._bench, self._bench.archive.source(self._candidate), self._split, saved)
 
     async def on_search(self) -> Standing:
         """Check the candidate cheaply and, if it passes, run the rest. The smoke episodes' results count."""
         try:
-            async with self._runner() as runner:
+            async with self.runner() as runner:
                 return await self._check_and_run(runner)
         finally:
-            self._bench.archive.publish_evidence(self._candidate)
+            self._bench.auditor.audit(self._candidate)
+            publish_evidence(self._bench.archive, self._candidate)
 
     async def _check_and_run(self, runner: Runner) -> Standing:
         bench, candidate = self._bench, self._candidate
         before = bench.archive.standing(candidate)
         bench.emit(Activity(f"{candidate.id} {candidate.name}: loading"))
         try:
-            await runner.prepare(bench.splits.items["train"], "train", lambda lesson: self._keep(lesson, "train"))
+            granted(bench.archive.source(candidate), bench.config)
+        except HarnessError as error:
+            return self._stand("invalid", str(error))
+        try:
+            await self._prepare(runner)
         except HarnessError as error:
             return self._stand("invalid", f"does not load: {error}")
-        if runner.snapshot is not None and not self._snapshot.exists():
-            write_atomically(self._snapshot, runner.snapshot.encode())
 
         smoke = bench.runs("search")[:SMOKE_EPISODES]
         again = before is not None and before.status == "invalid"
@@ -84,6 +90,11 @@ class Evaluation:
         pace = (time.monotonic() - started) / len(rest) if len(rest) * 2 >= self._total else 0.0
         return self._stand("evaluated", before.reason if before and not again else "", runner.build_seconds, pace)
 
+    async def _prepare(self, runner: Runner) -> None:
+        await runner.prepare(self._bench.splits.items["train"], "train", lambda lesson: self._keep(lesson, "train"))
+        if runner.snapshot is not None and not self._snapshot.exists():
+            write_atomically(self._snapshot, runner.snapshot.encode())
+
     def _stand(self, status: CandidateStatus, reason: str, start: float = 0.0, pace: float = 0.0) -> Standing:
         archive = self._bench.archive
         standing = Standing(
@@ -92,9 +103,13 @@ class Evaluation:
         archive.record(standing)
         return standing
 
-    async def on_heldout(self) -> None:
-        async with self._runner() as runner:
-            await self._run_all(runner, missing(self._bench, self._candidate, "heldout"))
+    async def on_sealed(self, *, anew: bool = False) -> None:
+        """`anew` is for a study in which the candidate has not been built and taught yet."""
+        if runs := missing(self._bench, self._candidate, self._split):
+            async with self.runner() as runner:
+                if anew:
+                    await self._prepare(runner)
+                await self._run_all(runner, runs)
 
     async def _run_all(self, runner: Runner, runs: Sequence[Run]) -> None:
         """What is unavailable gets one more try, after the others."""
@@ -127,6 +142,7 @@ class Evaluation:
 
     def _keep(self, outcome: Outcome, split: Split) -> None:
         bench, item, grade = self._bench, outcome.item, outcome.grade
+        attempts = in_trace(outcome.trace, item and item.episode.input, network=bench.config.harness.allow.network)
         result = Result(
             study=bench.archive.study.id,
             candidate=self._candidate.id,
@@ -143,7 +159,7 @@ class Evaluation:
             metrics=grade.metrics if grade else {},
             cost=outcome.cost,
             seconds=outcome.seconds,
-            findings=grade.findings if grade else [],
+            findings=[*(grade.findings if grade else []), *attempts],
         )
         bench.archive.add_result(result, outcome.events)
         if split == self._split:
@@ -153,7 +169,14 @@ class Evaluation:
 
     def _report(self) -> None:
         scores = [score for score in self._scores.values() if score is not None]
-        label, sealed = f"{self._candidate.id} {self._candidate.name}", self._split == "heldout"
+        label, sealed = f"{self._candidate.id} {self._candidate.name}", self._split in SEALED
         # A running mean of held-out would give away each episode's score.
         mean = fmean(scores) if scores and not sealed else None
-        self._bench.emit(Activity(f"held-out {label}" if sealed else label, len(scores), self._total, mean))
+        self._bench.emit(
+            Activity(
+                f"{self._split.replace('heldout', 'held-out')} {label}" if sealed else label,
+                len(scores),
+                self._total,
+                mean,
+            )
+        )

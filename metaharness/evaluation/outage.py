@@ -7,7 +7,7 @@ from metaharness.errors import InfrastructureError, UnavailableError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.outcome import Outcome
 from metaharness.models.base import Message, RefusedRequestError, Request, Thread
-from metaharness.records import Split
+from metaharness.records import SEALED, Split
 from metaharness.sandboxes.base import Launch
 from metaharness.sandboxes.channel import connect
 from metaharness.tasks.base import TaskUnavailableError
@@ -30,7 +30,7 @@ class OutageWatch:
             if self._streak < _SUSPICIOUS_STREAK:
                 return
             if isinstance(outcome.cause, TaskUnavailableError):
-                raise _outage("the task's own code fails" if self._split == "heldout" else outcome.error)
+                raise _outage("the task's own code fails" if self._split in SEALED else outcome.error)
             try:
                 async with connect(self._bench.sandbox, Launch("harness")):
                     if self._bench.gateway:

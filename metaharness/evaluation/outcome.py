@@ -1,6 +1,6 @@
 """What one run of an episode came to, and its trace."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from metaharness.errors import HarnessError, UnavailableError
 from metaharness.evaluation.clock import TimedOutError
@@ -42,6 +42,12 @@ class Outcome:
             events.append({"score": self.grade.score} | extras | {"kind": "grade"})
         return events
 
+    def conceal(self, secrets: dict[str, str]) -> None:
+        """Only a secret's plain form can be found."""
+        if secrets:
+            self.trace, self.answer, self.error = _concealed([self.trace, self.answer, self.error], secrets)
+            self.grade = self.grade and replace(self.grade, details=_concealed(self.grade.details, secrets))
+
     def absorb(self, recorder: Recorder) -> None:
         self.trace += recorder.trace
         self.cost += recorder.cost
@@ -60,6 +66,16 @@ class Outcome:
         else:
             self.status = "timeout" if isinstance(error, TimedOutError) else "error"
             self.grade = error.grade if isinstance(error, GradingError) else task.forfeit(self.item.episode)
+
+
+def _concealed(value: Json, secrets: dict[str, str]) -> Json:
+    if isinstance(value, list):
+        return [_concealed(item, secrets) for item in value]
+    if isinstance(value, dict):
+        return {_concealed(key, secrets): _concealed(item, secrets) for key, item in value.items()}
+    for name, secret in secrets.items() if isinstance(value, str) else ():
+        value = value.replace(secret, f"[{name}]")
+    return value
 
 
 def _shown(changes: Changes) -> dict[str, str | None]:

@@ -5,6 +5,7 @@ from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.recorder import Recorder
 from metaharness.guest import command as guest
 from metaharness.guest.link import RefusedError
+from metaharness.needs import declared, secret_values
 from metaharness.records import Json, as_text
 from metaharness.sandboxes.base import ROOT
 from metaharness.sandboxes.channel import Channel
@@ -19,7 +20,7 @@ async def run_in_world(
     command = guest.resolved(bench.config.harness.command, f"{ROOT}/source", source)
 
     async def program(gateway: dict[str, Json]) -> Json:
-        variables = gateway | {"METAHARNESS_SEED": str(seed % 2**31)}
+        variables = secret_values(declared(source).secrets) | gateway | {"METAHARNESS_SEED": str(seed % 2**31)}
         ran = await attempt.host(source, command, as_text(given), variables, bench.config.sandbox.output)
         if printed := ran.err.text + (ran.out.text if ran.status else ""):
             recorder.note(printed.encode())

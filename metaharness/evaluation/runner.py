@@ -5,9 +5,11 @@ import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
+from metaharness.audit.reaching import private_names
+from metaharness.config import Needs
 from metaharness.errors import HarnessError, UnavailableError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.clock import TimedOutError
@@ -15,6 +17,7 @@ from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.placed import run_in_world
 from metaharness.evaluation.recorder import Recorder
 from metaharness.models.budget import Amounts
+from metaharness.needs import granted, secret_values
 from metaharness.records import Json, Role, digest
 from metaharness.sandboxes.base import Launch
 from metaharness.sandboxes.channel import Channel, DiedError, connect
@@ -56,18 +59,36 @@ class Runner:
     async def __aexit__(self, *_: object) -> None:
         await self._sandboxes.aclose()
 
+    @cached_property
+    def needs(self) -> Needs:
+        return granted(self._source, self._bench.config)
+
+    @cached_property
+    def _secrets(self) -> dict[str, str]:
+        return secret_values(self._bench.config.harness.allow.secrets)
+
     def _recorder(self, role: Role, timeout: float, attempt: Attempt | None = None) -> Recorder:
         return Recorder(self._limits, self._bench.gateway, role, timeout, attempt)
 
     async def prepare(self, lessons: Sequence[Item], role: Role, keep: Callable[[Outcome], None]) -> None:
         """Build the harness. If that involved the model or learning, later builds start from a snapshot."""
+
+        def kept(outcome: Outcome) -> None:
+            outcome.conceal(self._secrets)
+            keep(outcome)
+
         if self._in_world:
             return
         try:
-            await self._prepare(lessons, role, keep)
-        except DiedError:  # as with an episode, only a second death is the harness's own
-            await self._sandboxes.aclose()
-            await self._prepare(lessons, role, keep)
+            try:
+                await self._prepare(lessons, role, kept)
+            except DiedError:  # as with an episode, only a second death is the harness's own
+                await self._sandboxes.aclose()
+                await self._prepare(lessons, role, kept)
+        except HarnessError as error:
+            failure = Outcome(None, error=str(error))
+            failure.conceal(self._secrets)
+            raise type(error)(failure.error) from None
 
     async def _prepare(self, lessons: Sequence[Item], role: Role, keep: Callable[[Outcome], None]) -> None:
         if self.snapshot is not None:
@@ -124,8 +145,14 @@ class Runner:
     async def _built(self, recorder: Recorder | None = None, *, shared: bool) -> AsyncIterator[tuple[Channel, bool]]:
         bench, command = self._bench, self._bench.config.harness.command
         jobs = bench.config.search.concurrency if shared else 1
-        launch = Launch("command" if command else "harness", self._source, jobs=jobs)
-        how = {"command": command, "keep": self._limits.output} if command else {"saved": self.snapshot}
+        launch = Launch("command" if command else "harness", self._source, jobs=jobs, network=self.needs.network)
+        watch = {
+            "private": private_names(bench.task, bench.config),
+            "network": self.needs.network,
+            "confined": "network" in bench.sandbox.enforces,
+        }
+        how = {"command": command, "keep": self._limits.output} if command else {"saved": self.snapshot, "watch": watch}
+        how["granted"] = {"secrets": secret_values(self.needs.secrets), "state": "state" if self.needs.state else None}
         started = time.monotonic()
         async with connect(bench.sandbox, launch) as channel:
             recorder = recorder or self._recorder(self._role, self._limits.setup_timeout)
@@ -152,7 +179,7 @@ class Runner:
         budget.start_episode(self._role)
         try:
             try:
-                await self._try(outcome, alone=self._bench.config.isolated)
+                await self._try(outcome, alone=self._bench.config.isolated and not self.needs.state)
             except DiedError as death:
                 outcome.trace.append({"kind": "log", "fields": {"run_again_alone_because": str(death)}})
                 await self._try(outcome, alone=True)
@@ -161,6 +188,7 @@ class Runner:
         finally:
             if outcome.grade is None:
                 budget.refund_episode(self._role)
+        outcome.conceal(self._secrets)
         return outcome
 
     async def _try(self, outcome: Outcome, *, alone: bool) -> None:

@@ -27,7 +27,9 @@ def bundle(archive: Archive, candidate: Candidate, config: Config, setup: dict[s
         "metaharness": version("metaharness"),
         "candidate": candidate.model_dump(mode="json", include=_TOLD) | {"files": fingerprint(source)},
         "lineage": [c.model_dump(mode="json", include=_TOLD) for c in archive.lineage(candidate)[1:]],
-        "study": study.model_dump(mode="json", exclude={"type", "search_episodes", "caveats"}),
+        "study": study.model_dump(
+            mode="json", exclude={"type", "search_episodes", "selection_episodes", "heldout_runs", "caveats"}
+        ),
         "setup": setup,
     }
     measures = ("score", "episodes", "failed", "unavailable", "tokens", "usd", "seconds", "metrics")
@@ -37,6 +39,8 @@ def bundle(archive: Archive, candidate: Candidate, config: Config, setup: dict[s
         "search": {name: details[name] for name in measures},
         "heldout": details["heldout"],
         "findings": details["findings"],
+        "review": views.reviews(archive, candidate),
+        "controls": [control for control in report["controls"] if control["candidate"] == candidate.id],
         "caveats": report["caveats"],
     }
     files = {

@@ -8,11 +8,11 @@ from functools import cache
 from metaharness.archive import imports
 from metaharness.archive.store import Archive
 from metaharness.errors import UserError
-from metaharness.exchange.quotations import Quotations, input_key
 from metaharness.exchange.reading import Transcript
 from metaharness.records import Episode, Import, Trace, digest
 from metaharness.seed import some
 from metaharness.tasks.base import Task
+from metaharness.tasks.quotations import Quotations, input_key
 from metaharness.tasks.splits import Splits
 
 
@@ -30,7 +30,7 @@ def already_imported(archive: Archive, task: Task) -> Callable[[Episode], bool]:
 def without_heldout(transcripts: Sequence[Transcript], task: Task, splits: Splits, *, skip: bool) -> list[Transcript]:
     """The message names files and counts only: it is read by people and agents who write harnesses."""
     keys = {split: {input_key(item.episode) for item in items} for split, items in splits.items.items()}
-    sealed = keys["heldout"] - keys["search"] - keys["train"]
+    sealed = (keys["heldout"] | keys["selection"]) - keys["search"] - keys["train"]
     quotations = Quotations(task.episodes)
     tainted = [bool(quotations.quoted(transcript.trace) & sealed) for transcript in transcripts]
     clean = [transcript for transcript, bad in zip(transcripts, tainted, strict=True) if not bad]

@@ -24,7 +24,10 @@ class _Loaded:
     own: set[str]
     variables: dict[str, str]
 
-    def build(self, command: list[str], keep: int, train: list[dict[str, Any]], labels: list[str]) -> dict[str, bool]:
+    def build(
+        self, command: list[str], keep: int, train: list[dict[str, Any]], labels: list[str], granted: dict[str, Any]
+    ) -> dict[str, bool]:
+        files.receive_grants(**granted)
         source = Path(os.environ["METAHARNESS_SOURCE"])
         folder = Path(tempfile.mkdtemp(prefix="given-"))
         (folder / "train.jsonl").write_text("".join(json.dumps(example) + "\n" for example in train))

@@ -41,6 +41,15 @@ def walk(root: Path, left_out: Collection[str] = ("__pycache__",)) -> Iterator[P
         yield root
 
 
+def receive_grants(secrets: dict[str, str], state: str | None) -> None:
+    """Secrets come over the channel: a command line or a container's settings can be read by others."""
+    os.environ.update(secrets)
+    if state:
+        folder = Path(os.environ["HOME"], state)
+        folder.mkdir(exist_ok=True)
+        os.environ["METAHARNESS_STATE"] = str(folder)
+
+
 def enter(folder: dict[str, Any], scratch: Path) -> Path:
     """Go to where an episode starts: a folder of the user's own, or a new one with the episode's files."""
     work = Path(folder["path"] or scratch / "work") if any(folder.values()) else scratch

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import CoroutineType
 from typing import Any
 
-from . import files, loopback, snapshot
+from . import attempts, files, loopback, snapshot
 from .context import Context, Episode, Fields
 from .link import RefusedError
 
@@ -30,7 +30,17 @@ class _Loaded:
     harness: Any
     episode: Episode
 
-    def build(self, train: list[dict[str, Any]], labels: list[str], saved: str | None) -> dict[str, bool]:
+    def build(
+        self,
+        train: list[dict[str, Any]],
+        labels: list[str],
+        saved: str | None,
+        granted: dict[str, Any],
+        watch: dict[str, Any] | None,
+    ) -> dict[str, bool]:
+        files.receive_grants(**granted)
+        if watch:
+            attempts.watch(**watch)
         source = os.environ["METAHARNESS_SOURCE"]
         sys.path.insert(0, source)
         os.chdir(source)  # so that a harness can open its own files by name while it is built

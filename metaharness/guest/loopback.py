@@ -61,6 +61,10 @@ def serving() -> Iterator[dict[str, str]]:
                 listener.shutdown(socket.SHUT_RDWR)
 
 
+def is_ours(port: int) -> bool:
+    return port in _ports.values()
+
+
 def _redirected(self: socket.socket, address: Any) -> None:
     ours = isinstance(address, tuple) and address[:2] == (_HOST, _ports["first"])
     _connect(self, (_HOST, _ports["now"]) if ours else address)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from metaharness.archive.store import Archive
 from metaharness.config import BudgetConfig
 from metaharness.errors import BudgetExhaustedError
-from metaharness.records import Charge, Cost, Role, Tick
+from metaharness.records import SEALED, Charge, Cost, Role, Tick
 
 LIMITS = ("usd", "tokens", "episodes", "time")
 _TICK_SECONDS = 2
@@ -74,7 +74,7 @@ class Budget:
 
     def left(self, limit: str, role: Role) -> float:
         cap: float | None = getattr(self.limits, limit)
-        kept = 0 if role == "heldout" else getattr(self.kept, limit)
+        kept = 0 if role in SEALED else getattr(self.kept, limit)
         return float("inf") if cap is None else cap - getattr(self.spent, limit) - kept
 
     def short_of(self, need: Amounts, role: Role) -> str | None:
@@ -83,7 +83,7 @@ class Budget:
 
     def require(self, need: Amounts, role: Role) -> None:
         if limit := self.short_of(need, role):
-            raise BudgetExhaustedError(limit, kept_back=role != "heldout" and getattr(self.kept, limit) > 0)
+            raise BudgetExhaustedError(limit, kept_back=role not in SEALED and getattr(self.kept, limit) > 0)
 
     async def reserve(self, role: Role, model: str, worst: Cost) -> Charge:
         """Journal a call's worst case, waiting for calls in flight to settle if only they are in the way."""

@@ -13,7 +13,7 @@ from metaharness.errors import InfrastructureError, MetaharnessError, Unavailabl
 from metaharness.models.base import BrokenStreamError, Model, Reply, Request, Thread, ToolCall, TransientError
 from metaharness.models.budget import Amounts, Budget
 from metaharness.models.prices import Prices
-from metaharness.records import Cost, Json, Role, storable
+from metaharness.records import SEALED, Cost, Json, Role, storable
 
 _LONGEST_WAIT = 120
 _LEAST_REPLY = 2000  # tokens; a proposer's reply with less room could not hold a harness
@@ -67,9 +67,13 @@ def _storable(reply: Reply) -> Reply:
 
 
 class Gateway:
-    """Without a `budget`, as when an exported harness is in use, calls are priced and nothing more."""
+    """Without a `budget`, as when an exported harness is in use, calls are priced and nothing more.
 
-    def __init__(self, config: ModelConfig, model: Model, budget: Budget | None) -> None:
+    `heat` is the temperature for calls that would be greedy, where repeated samples must differ.
+    """
+
+    def __init__(self, config: ModelConfig, model: Model, budget: Budget | None, heat: float | None = None) -> None:
+        self.heat = heat
         self.config = config
         self.model = model
         self.prices = Prices(config)
@@ -86,6 +90,10 @@ class Gateway:
 
     async def call(self, request: Request, thread: Thread, role: Role) -> Exchange:
         request = request.model_copy(update={"max_tokens": min(request.max_tokens, self.config.max_tokens)})
+        if self.heat and (
+            request.temperature == 0 or (request.temperature is None and self.config.provider == "local")
+        ):
+            request = request.model_copy(update={"temperature": self.heat})
         worst = self.prices.worst(self.model.input_bound(request, thread), request.max_tokens)
         exchange = await self.pay_for(partial(self.model.complete, request, thread), request, worst, role)
         if exchange.reply.reasoning and exchange.reply.tool_calls:
@@ -118,7 +126,7 @@ class Gateway:
         except MetaharnessError as error:
             if not (isinstance(error, TransientError) and error.billed):
                 cost = Cost()
-            if role == "heldout" and type(error) is InfrastructureError:  # the provider may quote the request
+            if role in SEALED and type(error) is InfrastructureError:  # the provider may quote the request
                 raise InfrastructureError(error.problem.partition(": ")[0], error.fix) from None
             raise
         finally:

@@ -7,6 +7,7 @@ from metaharness.models import guard
 from metaharness.models.base import Answer, RefusedRequestError, Relayed, Reply, Thread
 from metaharness.models.dialects import CHAT, DIALECTS, MESSAGES
 from metaharness.models.dialects.base import MALFORMED, Body, Dialect, tools
+from metaharness.models.dialects.writing import written
 from metaharness.models.gateway import Exchange, Gateway
 from metaharness.models.hosted import HostedModel, input_bound
 from metaharness.models.streams import EVENT_STREAM, Sink, as_stream
@@ -65,6 +66,7 @@ class Relay:
             body = storable(json.loads(visit.body), depth=8)  # with room for the trace's own nesting
             wanted = next((body[key] for key in _LIMITS if body.get(key) is not None), config.max_tokens)
             limit = min(int(wanted) if int(wanted) > 0 else config.max_tokens, config.max_tokens)
+            body |= {"temperature": gateway.heat} if gateway.heat and body.get("temperature") == 0 else {}
             request = _neutral(dialect, body, limit)
             visit.shown = request.model_dump(exclude_defaults=True)
             hidden = guard.vet(body, config.allow, self._remembered, self._section)
@@ -73,7 +75,7 @@ class Relay:
         except MALFORMED as error:
             raise RefusedRequestError(f"this is not a request of {dialect.title} ({error!r:.200})") from None
         if not isinstance(gateway.model, HostedModel):
-            return await self._serve_locally(gateway, request, body, sink)
+            return await self._serve_locally(gateway, dialect, request, body, sink)
 
         bound = (input_bound(len(visit.body.encode()), has_tools=bool(request.tools)) + hidden) * samples
         if self._role == "proposer":
@@ -115,7 +117,7 @@ class Relay:
             self._remembered[str(whole["id"])] = sent + made
 
     async def _serve_locally(
-        self, gateway: Gateway, request: Relayed, body: Body, sink: Sink
+        self, gateway: Gateway, dialect: Dialect, request: Relayed, body: Body, sink: Sink
     ) -> tuple[Exchange, Answer]:
         stop = body.get("stop") or []
         chosen = {"temperature": body.get("temperature"), "stop": [stop] if isinstance(stop, str) else stop}
@@ -124,10 +126,10 @@ class Relay:
         except ValueError:
             raise RefusedRequestError("`temperature` or `stop` is not usable") from None
         exchange = await gateway.call(request, Thread(), self._role)
-        events = CHAT.write(exchange.reply, gateway.config.name, stream=bool(body.get("stream")))
+        whole, events = written(dialect, exchange.reply, gateway.config.name)
         if body.get("stream"):
-            return exchange, Answer(body=as_stream(list(filter(sink.wants, events))), type=EVENT_STREAM)
-        return exchange, Answer(body=json.dumps(events[0]))
+            return exchange, Answer(body=as_stream(filter(sink.wants, events), done=dialect is CHAT), type=EVENT_STREAM)
+        return exchange, Answer(body=json.dumps(whole))
 
 
 def _is_passed(name: str, value: str) -> bool:

@@ -1,7 +1,7 @@
 """Passes a provider's answer on to a program, and reads it on the way."""
 
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -28,8 +28,11 @@ class Sink:
         return self.usage_wanted or bool(event.get("choices")) or not event.get("usage")
 
 
-def as_stream(events: list[Body]) -> str:
-    return "".join(f"data: {data}\n\n" for data in (*map(json.dumps, events), "[DONE]"))
+def as_stream(events: Iterable[Body], *, done: bool) -> str:
+    texts = (
+        (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}" for event in events
+    )
+    return "".join(f"{text}\n\n" for text in (*texts, *["data: [DONE]"] * done))
 
 
 async def _events(chunks: AsyncIterator[bytes]) -> AsyncIterator[tuple[str, str]]:

@@ -1,71 +1,70 @@
-"""One look at the held-out episodes: fix the finalists, run them, decide."""
+"""One look at the held-out episodes: fix the finalists and the rule, run them, decide."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from metaharness.archive.store import Archive
-from metaharness.archive.totals import total
-from metaharness.evaluation.bench import Bench
+from metaharness.evaluation.bench import Bench, Setting
 from metaharness.evaluation.evaluator import Evaluation
-from metaharness.records import Candidate, Look, Result, digest
+from metaharness.records import Candidate, Look, Result
 
 
 def incumbent(archive: Archive) -> Candidate:
     return archive.promoted or archive.find("seed")
 
 
-def _fingerprint(bench: Bench) -> str:
-    return digest([(item.id, trial) for item, trial in bench.runs("heldout")])
-
-
 def last_look(bench: Bench) -> Look | None:
-    """The latest look, unless the episodes or the incumbent have changed since."""
-    looks = bench.archive.looks
-    now = _fingerprint(bench), incumbent(bench.archive).id if looks else None
-    return looks[-1] if looks and (looks[-1].episodes, looks[-1].incumbent) == now else None
+    """The latest look, unless the episodes, the incumbent or the rule have changed since.
+
+    A rule that is chosen after the results are known is another try, and has to pay for a look of its own.
+    """
+    if not (looks := bench.archive.looks):
+        return None
+    now = bench.heldout_runs, incumbent(bench.archive).id, bench.config.promotion.rule
+    return looks[-1] if (looks[-1].episodes, looks[-1].incumbent, looks[-1].rule) == now else None
 
 
 def look_to_complete(bench: Bench) -> Look | None:
     """The last look, if it is unfinished or lacks unavailable episodes. Filling those in is the same test."""
     look = last_look(bench)
-    gaps = look and any(totals.unavailable for totals in look.totals.values())
+    gaps = look and not look.winner and any(totals.unavailable for totals in look.totals.values())
     return look if look and (gaps or not look.verdicts) else None
 
 
 def open_look(bench: Bench, finalists: Sequence[Candidate]) -> Look:
     """Looks are numbered across studies: a new model or grader does not make the episodes new."""
     archive = bench.archive
+    used = {r.group_id for key, found in archive.all_results.items() if key[2] == "heldout" for r in found.values()}
     look = Look(
         number=len(archive.all_looks) + 1,
         study=archive.study.id,
         incumbent=incumbent(archive).id,
         finalists=[candidate.id for candidate in finalists],
-        episodes=_fingerprint(bench),
+        episodes=bench.heldout_runs,
+        rule=bench.config.promotion.rule,
+        units={item.id: item.unit for item in bench.splits.items["heldout"]},
+        trials=bench.config.search.trials,
+        fresh=not any(item.unit in used for item in bench.splits.items["heldout"]),
+        waits=bench.config.promotion.promote == "ask",
     )
     archive.add_look(look)
     return look
 
 
+def heldout_results(setting: Setting, candidate: Candidate) -> list[Result]:
+    """In the order of the runs. A row that was added since may have joined two units into one."""
+    found = setting.archive.results(candidate, "heldout")
+    return [found[item.id, trial].model_copy(update={"group_id": item.unit}) for item, trial in setting.runs("heldout")]
+
+
 async def finish_look(bench: Bench, look: Look) -> None:
-    from metaharness.promotion.statistics import compare, level
+    from metaharness.promotion.decision import decide
 
-    archive, results = bench.archive, dict[str, list[Result]]()
-    for identifier in (look.incumbent, *look.finalists):
-        candidate = archive.candidates[identifier]
+    archive = bench.archive
+    runners = [archive.candidates[identifier] for identifier in (look.incumbent, *look.finalists)]
+    for candidate in runners:
         async with bench.budget.deadline("heldout"):
-            await Evaluation(bench, candidate, "heldout").on_heldout()
-        found = archive.results(candidate, "heldout")
-        results[identifier] = [found[item.id, trial] for item, trial in bench.runs("heldout")]
-
-    verdicts, alpha = [], level(look.number, len(look.finalists))
-    for finalist in look.finalists:
-        units = defaultdict(list)
-        for (item, _), ours, theirs in zip(
-            bench.runs("heldout"), results[finalist], results[look.incumbent], strict=True
-        ):
-            units[item.unit].append((ours.score, theirs.score))
-        verdicts.append(compare(finalist, list(units.values()), bench.task.score_range, alpha))
-    totals = {identifier: total(found, bench.task.score_range[0]) for identifier, found in results.items()}
-    proven = [verdict.candidate for verdict in verdicts if verdict.verdict == "promoted"]
-    winner = max(proven, key=lambda name: (totals[name].floor, -totals[name].tokens), default=None)
-    archive.add_look(look.model_copy(update={"verdicts": verdicts, "totals": totals, "winner": winner}))
+            await Evaluation(bench, candidate, "heldout").on_sealed()
+    results = {candidate.id: heldout_results(bench, candidate) for candidate in runners}
+    memorised = {candidate.id: archive.memorised(candidate) for candidate in runners}
+    look = look.model_copy(update={"waits": look.waits or bench.config.promotion.promote == "ask"})
+    archive.add_look(decide(look, results, bench.task.scale, memorised))

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import sqrt
-from statistics import NormalDist, fmean
+from math import ceil, inf, log, sqrt
+from statistics import NormalDist, fmean, pvariance, stdev
 
 import numpy as np
-from scipy.special import bdtrc, logsumexp
+from scipy.special import bdtrc, stdtr, stdtrit
 
-from metaharness.records import Verdict
+from metaharness.records import Basis, Verdict
+from metaharness.scale import Scale
 
 FALSE_PROMOTION_RATE = 0.05
+POWER = 0.8
 _STAKES = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.95, 0.99])
+_GOOD_STAKES = 2.5  # about so many of them lie near the best one
 
 # One independent unit's scores, as (candidate, incumbent) for each episode and trial. None is unavailable.
 Unit = Sequence[tuple[float | None, float | None]]
@@ -25,9 +28,9 @@ class _Bound:
     low: float
 
 
-def level(look: int, finalists: int) -> float:
-    """The looks' shares sum to the whole rate, however many are taken. Finalists split a share evenly."""
-    return FALSE_PROMOTION_RATE * 0.5**look / finalists
+def level(look: int, claims: int) -> float:
+    """The looks' shares sum to the whole rate, however many are taken. A look's claims split its share evenly."""
+    return FALSE_PROMOTION_RATE * 0.5**look / claims
 
 
 def _lowest_plausible(implausible: Callable[[float], bool], high: float) -> float:
@@ -38,10 +41,13 @@ def _lowest_plausible(implausible: Callable[[float], bool], high: float) -> floa
     return low
 
 
+def _z(alpha: float) -> float:
+    return NormalDist().inv_cdf(1 - max(alpha, 1e-15))
+
+
 def _mcnemar(differences: list[float], alpha: float) -> _Bound:
     """The exact test, with Tango's score bound, which is widened to 0 where the exact test does not reject."""
-    n, wins, losses = len(differences), differences.count(1), differences.count(-1)
-    z = NormalDist().inv_cdf(1 - max(alpha, 1e-15))
+    n, wins, losses, z = len(differences), differences.count(1), differences.count(-1), _z(alpha)
 
     def implausible(delta: float) -> bool:
         b = (2 * n - wins + losses) * delta - wins - losses
@@ -63,35 +69,92 @@ def _betting(differences: list[float], alpha: float) -> _Bound:
 
     def log_wealth(mean: float) -> float:
         returns = (values - mean) / (1 + mean)  # never below -1
-        return float(logsumexp(np.log1p(np.outer(_STAKES, returns)).sum(axis=1)) - np.log(len(_STAKES)))
+        return float(np.logaddexp.reduce(np.log1p(np.outer(_STAKES, returns)).sum(axis=1)) - np.log(len(_STAKES)))
 
     low = _lowest_plausible(lambda mean: mean > -1 and log_wealth(mean) >= -np.log(alpha), fmean(differences))
     return _Bound(float(np.exp(-max(0, log_wealth(0)))), low)
 
 
-def compare(candidate: str, units: Sequence[Unit], score_range: tuple[float, float], alpha: float) -> Verdict:
-    """Each end of the interval takes the unavailable episodes in the way least kind to its claim."""
-    worst, best = score_range
-    span = best - worst
+def _student(differences: list[float], alpha: float) -> _Bound:
+    """The t-test. With no bound on a score, no test holds at every sample size."""
+    n, mean = len(differences), fmean(differences)
+    error = stdev(differences) / sqrt(n)
+    p = float(stdtr(n - 1, -mean / error)) if error else 0.5**n if mean > 0 else 1.0
+    low = mean + float(stdtrit(n - 1, alpha)) * error
+    return _Bound(p, low if p <= alpha else min(low, 0.0))
 
-    def differences(ours: float, theirs: float) -> list[float]:
-        return [
-            fmean((ours if a is None else a) - (theirs if b is None else b) for a, b in unit) / span for unit in units
-        ]
 
-    binary = all(len(unit) == 1 and set(unit[0]) <= {worst, best, None} for unit in units)
-    test = _mcnemar if binary else _betting
-    better = test(differences(worst, best), alpha)
-    worse = test([-difference for difference in differences(best, worst)], alpha)
-    seen = ([a - b for a, b in unit if a is not None and b is not None] for unit in units)
+_TESTS = {"mcnemar": _mcnemar, "betting": _betting, "approximate": _student}
+
+
+def basis_of(units: Sequence[Unit], scale: Scale) -> Basis:
+    if scale.span is None:
+        return "approximate"
+    binary = all(len(unit) == 1 and set(unit[0]) <= {scale.low, scale.high, None} for unit in units)
+    return "mcnemar" if binary else "betting"
+
+
+def compare(candidate: str, units: Sequence[Unit], scale: Scale, alpha: float, margin: float | None = None) -> Verdict:
+    """The verdict by scores alone. `claim` is "no worse" where only that is shown, by `margin`.
+
+    Each end of the interval takes the unavailable episodes in the way least kind to its claim.
+    """
+    basis, span = basis_of(units, scale), scale.span or 1
+    worst, best = scale.failure, scale.failure if scale.best is None else scale.best
+
+    def gains(ours: float, theirs: float) -> list[float]:
+        pairs = ([(ours if a is None else a) - (theirs if b is None else b) for a, b in unit] for unit in units)
+        return [scale.sign * fmean(unit) / span for unit in pairs]
+
+    better = _TESTS[basis](gains(worst, best), alpha)
+    worse = _TESTS[basis](list(map(float.__neg__, gains(best, worst))), alpha)
+    least = better.low
+    if margin is not None and basis == "mcnemar" and better.p > alpha:  # Tango's bound is not exact
+        least = min(least, _betting(gains(worst, best), alpha).low)
+    seen = [fmean(both) for unit in units if (both := [a - b for a, b in unit if a is not None and b is not None])]
+    low, high = sorted((scale.sign * least * span + 0.0, -scale.sign * worse.low * span + 0.0))
+    within = margin is not None and least * span > -margin
     return Verdict(
         candidate=candidate,
         verdict="promoted" if better.p <= alpha else "rejected" if worse.p <= alpha else "inconclusive",
-        delta=fmean([fmean(unit) for unit in seen if unit] or [0.0]),
-        low=better.low * span,
-        high=-worse.low * span + 0.0,
+        claim="better" if better.p <= alpha else "no worse" if within else None,
+        delta=fmean(seen or [0.0]),
+        low=low,
+        high=high,
         p=better.p,
         n=len(units),
         alpha=alpha,
-        basis="mcnemar" if binary else "betting",
+        basis=basis,
     )
+
+
+def is_cheaper(costs: Sequence[tuple[float, float]], alpha: float) -> bool:
+    """Costs have no bound, so the bet is on each unit's difference as a share of its sum."""
+    return _betting([(b - a) / (a + b) if a + b else 0.0 for a, b in costs], alpha).p <= alpha
+
+
+def spread(units: Sequence[Unit]) -> float:
+    """The variance of a unit's difference."""
+    seen = [fmean(both) for unit in units if (both := [a - b for a, b in unit if a is not None and b is not None])]
+    return pvariance(seen) if seen else 0.0
+
+
+def units_needed(effect: float, variance: float, basis: Basis, alpha: float) -> int:
+    """To show a difference of `effect` with POWER, by a normal approximation. Both are in shares of the range."""
+    z_power, deviation, second = NormalDist().inv_cdf(POWER), sqrt(variance), variance + effect**2
+    if basis != "betting":
+        exactness = 1.5 / effect if basis == "mcnemar" else 2
+        return ceil(((_z(alpha) * sqrt(second) + z_power * deviation) / effect) ** 2 + exactness)
+    goal, fewest = log(len(_STAKES) / _GOOD_STAKES / alpha), inf
+    for stake in (*_STAKES, min(_STAKES[0], effect / second)):
+        if (growth := stake * effect - stake**2 * second / 2) > 0:  # of the logarithm of the wealth, for each unit
+            noise = z_power * stake * deviation
+            fewest = min(fewest, ((noise + sqrt(noise**2 + 4 * growth * goal)) / (2 * growth)) ** 2)
+    return ceil(fewest)
+
+
+def smallest_gain(units: int, variance: float, basis: Basis, alpha: float) -> float | None:
+    """The least difference that so many units show with POWER. None if they are too few for any."""
+    shares = (step / 1000 for step in range(1, 1001))
+    # A difference near the whole range leaves no room to vary.
+    return next((e for e in shares if units_needed(e, min(variance, 1 - e * e), basis, alpha) <= units), None)

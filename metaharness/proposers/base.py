@@ -13,13 +13,17 @@ MANIFEST = "proposal.toml"
 
 @dataclass(frozen=True)
 class Workspace:
-    """`archive` is the search side's own folder, which may only be read. `wanted` proposals are asked for."""
+    """`archive` is the search side's own folder, which may only be read. `wanted` proposals are asked for.
+
+    A score times `sign` is higher when it is better.
+    """
 
     iteration: int
     brief: str
     archive: Path
     notes: Tree
     wanted: int
+    sign: int
 
 
 @dataclass(frozen=True)

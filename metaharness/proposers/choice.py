@@ -56,10 +56,13 @@ class ProposerChoice:
                 self._go_without(error)
         return self._proposer
 
+    def gateway(self, bench: Bench) -> Gateway | None:
+        return Gateway(self.model, self._mind, bench.budget) if self.model and self._mind else None
+
     def _proposer(self, bench: Bench) -> Proposer:
         if self._kind == "tuner":
             return Tuner(self._config.search.seed, self._config.harness.editable)
-        gateway = Gateway(self.model, self._mind, bench.budget) if self.model and self._mind else None
+        gateway = self.gateway(bench)
         if self._kind == "command":
             return CommandProposer(bench, self._files, gateway)
         assert gateway is not None

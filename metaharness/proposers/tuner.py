@@ -64,8 +64,9 @@ def _families(workspace: Workspace, editable: list[str] | None) -> list[_Family]
         scores, source = json.loads((folder / "scores.json").read_bytes()), read_tree(folder / "source")
         if scores["status"] != "duplicate" and (knobs := find_knobs(source, editable)):
             key = frozenset(turn(source, knobs, [0] * len(knobs)).items())
+            score = scores["score"]
             family = families.setdefault(key, _Family(scores["id"], source, knobs))
-            family.tried[tuple(knob.current for knob in knobs)] = scores["score"]
+            family.tried[tuple(knob.current for knob in knobs)] = None if score is None else workspace.sign * score
     return list(families.values())
 
 

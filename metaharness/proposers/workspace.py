@@ -5,9 +5,12 @@ from pathlib import Path
 
 from metaharness import amounts
 from metaharness.archive.layout import Layout
+from metaharness.archive.rows import without_details
 from metaharness.evaluation.bench import Setting
 from metaharness.models.budget import LIMITS
+from metaharness.needs import listed
 from metaharness.proposers.base import Workspace
+from metaharness.proposers.evidence import publish_reduced
 from metaharness.records import Candidate, Json
 from metaharness.resources import template
 from metaharness.trees import Tree, read_tree, staged, write_tree
@@ -15,11 +18,12 @@ from metaharness.trees import Tree, read_tree, staged, write_tree
 _BEST_SHOWN, _LATEST_SHOWN = 8, 12
 
 
-def prepare_workspace(setting: Setting, iteration: int, wanted: int, *, by_hand: bool = False) -> Workspace:
+def prepare_workspace(setting: Setting, iteration: int, wanted: int, *, by_hand: Path | None = None) -> Workspace:
+    """`by_hand` is a scratch folder, for a reader that may not write to the archive."""
     archive, config = setting.archive, setting.config
     notes = read_tree(archive.layout.notes) if archive.layout.notes.is_dir() else {}
     candidates = archive.enrolled()
-    best = sorted(archive.enrolled("evaluated"), key=lambda candidate: -archive.totals(candidate).floor)
+    best = sorted(archive.enrolled("evaluated"), key=lambda candidate: -archive.merit(archive.totals(candidate)))
     shown = {candidate.id for candidate in (*best[:_BEST_SHOWN], *candidates[-_LATEST_SHOWN:], archive.find("seed"))}
     brief = template("BRIEF.md").render(
         task=setting.task,
@@ -31,22 +35,31 @@ def prepare_workspace(setting: Setting, iteration: int, wanted: int, *, by_hand:
         unlisted=len(candidates) - len(shown),
         best=best[0].id if best else archive.study.seed,
         notes=sorted(notes)[:20],
-        imports=archive.imports,
+        imports=archive.imports if config.proposer.evidence == "traces" else [],
+        ceiling=listed(config.harness.allow),
         iteration=iteration,
         wanted=wanted,
-        by_hand=by_hand,
+        by_hand=by_hand is not None,
         budget=_budget_left(setting),
         metered=any(getattr(setting.budget.limits, limit) is not None for limit in LIMITS),
     )
-    return Workspace(iteration, brief, archive.layout.evidence(archive.study.id), notes, wanted)
+    folder = archive.layout.evidence(archive.study.id)
+    if config.proposer.evidence != "traces":
+        folder = by_hand or archive.layout.reduced(archive.study.id, config.proposer.evidence)
+        publish_reduced(setting, folder)
+    return Workspace(iteration, brief, folder, notes, wanted, archive.scale.sign)
 
 
 def _row(setting: Setting, candidate: Candidate) -> dict[str, Json]:
     standing, totals = setting.archive.standing(candidate), setting.archive.totals(candidate)
     assert standing is not None
     scored = standing.status == "evaluated"
-    lines = standing.reason.splitlines()
-    reason = f"{lines[0].partition(':')[0]}: {lines[-1]}" if len(lines) > 1 else standing.reason
+    told = standing.reason if setting.config.proposer.evidence == "traces" else without_details(standing.reason)
+    found = setting.archive.findings(candidate, sealed=False)
+    lines = told.splitlines()
+    reason = f"{lines[0].partition(':')[0]}: {lines[-1]}" if len(lines) > 1 else told
+    if any(finding.kind.startswith("memorised") for finding in found):
+        reason = "CANNOT BE PROMOTED: it has memorised search episodes, and so has any copy of it"
     return {
         "id": candidate.id,
         "name": candidate.name,

@@ -9,14 +9,14 @@ from metaharness import amounts
 from metaharness.archive.store import Archive
 from metaharness.config import Config
 from metaharness.errors import UserError
-from metaharness.records import Candidate, Cost, Json, Look
-from metaharness.report.views import Row, difference, frontier_rows
+from metaharness.records import Cost, Json, Look
+from metaharness.report.caveats import caveats
+from metaharness.report.views import Grid, Row, difference, frontier_rows, label, show_score
 from metaharness.resources import template
-from metaharness.sandboxes.base import GUARANTEES
 from metaharness.trees import write_atomically
 
-Grid = tuple[list[str], list[list[str]]]  # a table's headings and cells
-_TESTS = {"mcnemar": "exact McNemar test", "betting": "betting test"}
+_TESTS = {"mcnemar": "exact McNemar test", "betting": "betting test", "approximate": "approximate t-test"}
+_FINDINGS = {"promoted": "better", "rejected": "worse", "inconclusive": "not shown to differ"}
 
 
 def build_report(archive: Archive, config: Config) -> Row:
@@ -28,8 +28,10 @@ def build_report(archive: Archive, config: Config) -> Row:
     return {
         "summary": _summary(archive, looks),
         "promoted": promoted.id if promoted else None,
+        "waiting": archive.waiting and archive.waiting.id,
         "looks": [_look(archive, look) for look in reversed(looks)],
-        "caveats": _caveats(archive, looks),
+        "caveats": list(caveats(archive, looks)),
+        "controls": _controls(archive),
         "frontier": frontier_rows(archive, config.search.objectives),
         "spend": [{"role": role, "model": model, **cost.model_dump()} for (role, model), cost in sorted(spend.items())],
         "changes": difference(archive, archive.seed, promoted)["files"] if promoted and archive.seed else [],
@@ -41,10 +43,17 @@ def build_report(archive: Archive, config: Config) -> Row:
 def _look(archive: Archive, look: Look) -> Row:
     def entry(identifier: str) -> Row:
         candidate = archive.candidates[identifier]
+        search, heldout = archive.totals(candidate).score, look.totals[identifier].score
+        whole = (
+            len(archive.results(candidate, "selection")) == len(archive.study.selection_episodes) * archive.study.trials
+        )
         return {
             "id": identifier,
             "name": candidate.name,
-            "search_score": archive.totals(candidate).score,
+            "search_score": search,
+            "selection_score": archive.totals(candidate, "selection").score if whole else None,
+            "drop": None if search is None or heldout is None else archive.scale.sign * (search - heldout) + 0.0,
+            "findings": [finding.model_dump() for finding in archive.findings(candidate, sealed=True)],
             **look.totals[identifier].model_dump(exclude={"floor"}),
             "setup_tokens": archive.setup_cost(candidate).tokens,
         }
@@ -52,80 +61,70 @@ def _look(archive: Archive, look: Look) -> Row:
     return {
         "look": look.number,
         "winner": look.winner,
+        "waits": look.waits,
+        "reuse": look.reuse,
+        "rule": look.rule.model_dump(),
+        "change": "gain" if archive.scale.sign > 0 else "change",
         "incumbent": entry(look.incumbent),
         "finalists": [entry(v.candidate) | v.model_dump(exclude={"candidate"}) for v in look.verdicts],
     }
 
 
-def _label(candidate: Candidate) -> str:
-    return f"{candidate.name} ({candidate.id})"
+def _controls(archive: Archive) -> list[Row]:
+    latest = {control.key: control for control in archive.controls.read() if control.study == archive.study.id}
+    return [
+        control.model_dump(include={"kind", "setting", "note"})
+        | control.verdict.model_dump(include={"candidate", "delta", "low", "high", "n", "basis"})
+        | {"score": control.ours.score, "tokens": control.ours.tokens}
+        | {"seed_score": control.theirs.score, "seed_tokens": control.theirs.tokens}
+        | {"finding": _FINDINGS[control.verdict.verdict]}
+        for control in latest.values()
+    ]
 
 
 def _summary(archive: Archive, looks: list[Look]) -> str:
     if not looks:
         return "Nothing is promoted: no candidate has finished the held-out episodes."
-    look = looks[-1]
-    verdict = max(look.verdicts, key=lambda verdict: (verdict.candidate == look.winner, verdict.delta))
-    ours, theirs = (_label(archive.candidates[name]) for name in (verdict.candidate, look.incumbent))
-    scores = [show_score(look.totals[name].score) for name in (verdict.candidate, look.incumbent)]
+    look, promoted, sign = looks[-1], archive.promoted, archive.scale.sign
+    chosen = promoted.id if promoted and promoted.id in look.finalists else look.winner
+    verdict = max(look.verdicts, key=lambda verdict: (verdict.candidate == chosen, sign * verdict.delta))
+    candidate = archive.candidates[verdict.candidate]
+    scores = [show_score(look.totals[name].score) for name in (candidate.id, look.incumbent)]
     figures = (
-        f"{ours} scores {scores[0]} against {scores[1]} for {theirs} on held-out episodes, a difference of "
-        f"{verdict.delta:+.3f} (interval {verdict.low:+.3f} to {verdict.high:+.3f})."
+        f"{label(candidate)} scores {scores[0]} against {scores[1]} for {label(archive.candidates[look.incumbent])} on "
+        f"held-out episodes, a difference of {verdict.delta:+.3f} (interval {verdict.low:+.3f} to {verdict.high:+.3f})."
     )
-    if look.winner:
-        return f"Promoted: {figures}"
-    stays = f"{theirs} stays promoted" if archive.promoted else "Nothing is promoted"
-    finding = "worse" if verdict.verdict == "rejected" else "not shown to be better"
+    how = f" as {verdict.reason}" * (verdict.claim == "no worse" and not verdict.blocked)
+    if candidate == promoted:
+        return f"Promoted{' by an override' * verdict.blocked}{how}: {figures}"
+    stays = f"{label(promoted)} stays promoted" if promoted else "Nothing is promoted"
+    if waiting := archive.waiting:
+        stays = f"{label(waiting)} is proven{how}, and waits for `metaharness promote`"
+    if verdict.verdict == "promoted":
+        return f"{stays}: {figures}" if waiting else f"{stays}, though the last look had a winner: {figures}"
+    worse = verdict.reason in ("", "it is worse")
+    finding = "not shown to be better" if verdict.verdict == "inconclusive" else "worse" if worse else "rejected"
     return f"{stays}. The best finalist is {finding}: {figures}"
 
 
-def _caveats(archive: Archive, looks: list[Look]) -> list[str]:
-    study, unsealings = archive.study, archive.unsealings()
-    notes = list(study.caveats)
-    if lacking := [name for name in GUARANTEES if name not in study.enforces]:
-        seal = " A harness or a proposer could have read the held-out data." if "files" in lacking else ""
-        notes.append(f"The {study.sandbox} sandbox does not confine: {', '.join(lacking)}.{seal}")
-    for identifier in dict.fromkeys(name for look in looks for name in look.finalists):
-        candidate = archive.candidates[identifier]
-        if found := archive.findings(candidate, "search") + archive.findings(candidate, "heldout"):
-            kinds = ", ".join(f"{kind} in {count} runs" for kind, count in found.items())
-            notes.append(f"{_label(candidate)} may have swayed its grader: {kinds}. See the `findings` view.")
-        if any(ancestor.origin == "submit" for ancestor in archive.lineage(candidate)):
-            how = "was" if candidate.origin == "submit" else "builds on a candidate that was"
-            notes.append(f"{_label(candidate)} {how} submitted by hand, so the seal could not be enforced for it.")
-        if unsealings and unsealings[0].at < candidate.at:
-            notes.append(f"{_label(candidate)} was made after held-out was unsealed, so the seal does not cover it.")
-    if count := sum(len(record.traces) for record in archive.imports):
-        notes.append(f"Proposers could read {count} imported transcripts, checked for quoted held-out inputs only.")
-    if unsealings:
-        notes.append(
-            f"Held-out episodes were unsealed {len(unsealings)} time(s), first on {unsealings[0].at:%Y-%m-%d}."
-        )
-    if looks and looks[-1].number > 1:
-        notes.append(f"This is look {looks[-1].number} at held-out, which reuses episodes; each look is stricter.")
-    if looks and (unavailable := sum(totals.unavailable for totals in looks[-1].totals.values())):
-        notes.append(f"{unavailable} held-out runs were unavailable. Each verdict holds however they would have gone.")
-    if archive.looks and not archive.looks[-1].verdicts:
-        notes.append("A look at held-out is unfinished; `metaharness heldout` finishes it.")
-    return notes
-
-
-def show_score(score: float | None) -> str:
-    return "" if score is None else f"{score:.3f}"
-
-
 def look_grid(look: Row) -> Grid:
-    rows = []
+    rows, splits = [], ["search", *["selection"] * (look["incumbent"]["selection_score"] is not None)]
     for entry in (*look["finalists"], look["incumbent"]):
-        cells = [f"{entry['id']} {entry['name']}", show_score(entry["search_score"]), show_score(entry["score"])]
+        scores = [*(entry[f"{split}_score"] for split in splits), entry["score"]]
+        cells = [f"{entry['id']} {entry['name']}", *map(show_score, scores)]
+        cells.append("" if entry["drop"] is None else f"{entry['drop']:+.3f}")
         if "verdict" in entry:
-            runner_up = entry["verdict"] == "promoted" and entry["id"] != look["winner"]
-            cells += [f"{entry['delta']:+.3f}", f"{entry['low']:+.3f} to {entry['high']:+.3f}", f"{entry['p']:.2g}"]
-            verdict = "runner-up" if runner_up else entry["verdict"]
+            cells += [f"{entry['delta']:+.3f}", _interval(entry), f"{entry['p']:.2g}"]
+            proven = "runner-up" if entry["id"] != look["winner"] else "proven" if look["waits"] else "promoted"
+            verdict = proven if entry["verdict"] == "promoted" else entry["verdict"]
         else:
             cells, verdict = [*cells, "", "", ""], "incumbent"
         rows.append([*cells, f"{entry['tokens']:,.0f}", verdict])
-    return ["candidate", "search", "held-out", "gain", "interval", "p", "tokens", "verdict"], rows
+    return ["candidate", *splits, "held-out", "drop", look["change"], "interval", "p", "tokens", "verdict"], rows
+
+
+def _interval(entry: Row) -> str:
+    return f"{entry['low']:+.3f} to {entry['high']:+.3f}"
 
 
 def look_method(look: Row) -> str:
@@ -133,11 +132,34 @@ def look_method(look: Row) -> str:
     tests = " or ".join(dict.fromkeys(_TESTS[finalist["basis"]] for finalist in look["finalists"]))
     coverage = 100 * (1 - 2 * first["alpha"] * count)
     return (
-        f"Look {look['look']}: a one-sided {tests} on {first['n']} paired units; promoted at p <= "
-        f"{first['alpha']:.3g}. The intervals hold together with {coverage:.6g}% confidence."
-        + " A runner-up passed too, with a lower held-out score than the winner."
+        f"Look {look['look']}{' (reuse)' * look['reuse']}: a one-sided {tests} on {first['n']} paired units; promoted "
+        f"at p <= {first['alpha']:.3g}. The intervals hold together with {coverage:.6g}% confidence. "
+        "The drop is from search to held-out."
+        + " With a margin, a cheaper finalist passes if its interval stays within that." * bool(look["rule"]["margin"])
+        + " A runner-up passed too, and was not as good as the winner."
         * (sum(finalist["verdict"] == "promoted" for finalist in look["finalists"]) > 1)
     )
+
+
+def look_reasons(look: Row) -> list[str]:
+    return [f"{f['id']} {f['name']} is {f['verdict']}: {f['reason']}." for f in look["finalists"] if f["reason"]]
+
+
+def controls_grid(report: Row) -> Grid:
+    rows = [
+        [
+            row["candidate"],
+            row["setting"] if row["kind"] == "voting" else f"seed, both on {row['setting']}",
+            show_score(row["score"]),
+            show_score(row["seed_score"]),
+            f"{row['delta']:+.3f}",
+            _interval(row),
+            f"{row['tokens']:,.0f} / {row['seed_tokens']:,.0f}",
+            row["finding"],
+        ]
+        for row in report["controls"]
+    ]
+    return ["candidate", "against", "score", "theirs", "difference", "95% interval", "tokens", "finding"], rows
 
 
 def spend_grid(report: Row) -> Grid:
@@ -181,7 +203,8 @@ def render_report(report: Row, suffix: str) -> str:
     patch = "".join(change["patch"] for change in report["changes"])
     return template(f"report{suffix}").render(
         report=report,
-        looks=[(look_grid(look), look_method(look)) for look in report["looks"]],
+        looks=[(look_grid(look), look_method(look), look_reasons(look)) for look in report["looks"]],
+        controls=controls_grid(report),
         frontier=frontier_grid(report),
         spend=spend_grid(report),
         patch=patch,

@@ -15,8 +15,8 @@ from rich.text import Text
 from metaharness import amounts
 from metaharness.models.transcript import Transcript
 from metaharness.records import Json, Trace, as_text
-from metaharness.report.heldout import look_grid, look_method, show_score, spend_grid
-from metaharness.report.views import Row
+from metaharness.report.heldout import controls_grid, look_grid, look_method, look_reasons, spend_grid
+from metaharness.report.views import Row, show_score
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _FOLDED_WIDTH = 18
@@ -117,7 +117,7 @@ def print_details(row: Row, *, episodes: bool) -> None:
         ("metrics", ", ".join(f"{name} {value:.4g}" for name, value in row["metrics"].items())),
         ("set-up", f"{setup:,} tokens, {amounts.show_dollars(row['setup']['usd'])}" if setup else ""),
         *(("held-out", _heldout(entry)) for entry in row["heldout"]),
-        ("findings", ", ".join(f"{kind} in {count} runs" for kind, count in row["findings"].items())),
+        ("findings", "\n".join(f"{finding['kind']}: {finding['detail']}" for finding in row["findings"])),
         ("reason", row["reason"]),
         ("hypothesis", row["hypothesis"]),
         ("origin", row["origin"] + (f", iteration {row['iteration']}" if row["iteration"] else "")),
@@ -128,11 +128,12 @@ def print_details(row: Row, *, episodes: bool) -> None:
     print_facts(facts)
     results = row["results"]
     if not episodes:
-        top = max((result["score"] for result in results if result["score"] is not None), default=0)
-        poor = [r for r in results if r["status"] != "ok" or r["score"] < top or top == 0]
-        results = sorted(poor, key=lambda result: result["score"] or 0)[:5]
+        sign = 1 if row["direction"] == "max" else -1
+        top = max((sign * result["score"] for result in results if result["score"] is not None), default=0)
+        poor = [r for r in results if r["status"] != "ok" or sign * r["score"] < top or (top == 0 and sign > 0)]
+        results = sorted(poor, key=lambda result: sign * (result["score"] or 0))[:5]
     if results:
-        say("" if episodes else "\nThe lowest scores (--episodes shows all; `metaharness trace` shows one):")
+        say("" if episodes else "\nThe worst scores (--episodes shows all; `metaharness trace` shows one):")
         print_table(["split", "episode", "trial", "status", "score", "answer"], [_result(result) for result in results])
 
 
@@ -182,9 +183,25 @@ def print_trace(trace: Trace) -> None:
             say(f"  {label}" + as_text(value).replace("\n", "\n    "))
 
 
+def print_review(review: dict[str, list[str]], against: str) -> None:
+    if not any(review.values()):
+        say(f"It needs, imports and runs nothing that {against} did not.")
+        return
+    say(f"New beside {against}:", "yellow")
+    print_facts((f"  {aspect}", ", ".join(found)) for aspect, found in review.items())
+
+
+def print_controls(report: Row) -> None:
+    if report["controls"]:
+        print_table(*controls_grid(report))
+    for control in report["controls"]:
+        say(control["note"]) if control["note"] else None
+
+
 def print_difference(difference: Row) -> None:
     for side in ("a", "b"):
         say(f"{side}: {difference[side]['id']} {difference[side]['name']}: {_measures(difference[side])}", "bold")
+    print_review(difference["review"], difference["a"]["name"])
     say("" if difference["files"] else "The files are the same.")
     for change in difference["files"]:
         for line in change["patch"].removesuffix("\n").split("\n"):
@@ -196,12 +213,17 @@ def print_report(report: Row, *, brief: bool = False) -> None:
     for look in report["looks"][: 1 if brief else None]:
         say()
         headings, rows = look_grid(look)
-        if _console().width < 100:  # the interval says what p does
+        if _console().width < 100:  # the other columns say what these two do
             headings, *rows = (
-                [c for c, heading in zip(row, headings, strict=True) if heading != "p"] for row in (headings, *rows)
+                [c for c, heading in zip(row, headings, strict=True) if heading not in ("p", "drop")]
+                for row in (headings, *rows)
             )
         print_table(headings, rows)
-        say(f"\n{look_method(look)}")
+        say("\n" + "\n".join([*look_reasons(look), look_method(look)]))
+    if report["controls"] and not brief:
+        say("\nControls:", "bold")
+        print_controls(report)
+        say()
     study = report["study"]
     say(f"Model: {study['model'] or 'none'}. Sandbox: {study['sandbox']}.")
     for caveat in report["caveats"]:

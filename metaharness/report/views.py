@@ -4,12 +4,35 @@ import difflib
 from collections.abc import Sequence
 
 from metaharness.archive.store import Archive, carry_over
+from metaharness.audit.review import review
 from metaharness.errors import UserError
-from metaharness.records import Candidate, Json, Result, Split
+from metaharness.records import SEALED, Candidate, Json, Result, Split
 from metaharness.search.frontier import frontier
 from metaharness.trees import File
 
 Row = dict[str, Json]
+Grid = tuple[list[str], list[list[str]]]  # a table's headings and cells
+
+
+def label(candidate: Candidate) -> str:
+    return f"{candidate.name} ({candidate.id})"
+
+
+def show_score(score: float | None) -> str:
+    return "" if score is None else f"{score:.3f}"
+
+
+def reviews(archive: Archive, candidate: Candidate) -> dict[str, dict[str, list[str]]]:
+    """What it needs, imports and runs that its parents did not and, if they are others, that its seed did not."""
+    parents = [archive.candidates[parent] for parent in candidate.parents]
+    seeds = [ancestor for ancestor in archive.lineage(candidate)[1:] if ancestor.origin == "seed"][:1]
+    return {
+        " and ".join(other.name for other in others): review(
+            archive.source(candidate), list(map(archive.source, others))
+        )
+        for others in (parents, seeds)
+        if others
+    }
 
 
 def _row(archive: Archive, candidate: Candidate) -> Row:
@@ -43,12 +66,13 @@ def frontier_rows(archive: Archive, objectives: Sequence[str]) -> list[Row]:
 
 
 def details(archive: Archive, candidate: Candidate, *, unseal: bool) -> Row:
-    splits: list[Split] = ["search", "heldout"] if unseal else ["search"]
+    splits: list[Split] = ["search", *SEALED] if unseal else ["search"]
     shown = {"split", "episode", "trial", "status", "score", "answer", "error"}
     return _row(archive, candidate) | {
         "files": {name: len(file.data) for name, file in sorted(archive.source(candidate).items())},
         "setup": archive.setup_cost(candidate).model_dump(),
-        "findings": dict(archive.findings(candidate, "search") + archive.findings(candidate, "heldout")),
+        "findings": [finding.model_dump() for finding in archive.findings(candidate, sealed=True)],
+        "direction": archive.scale.direction,
         "heldout": [
             {"look": look.number, "incumbent": look.incumbent, "score": look.totals[candidate.id].score}
             | next((v.model_dump(exclude={"candidate"}) for v in look.verdicts if v.candidate == candidate.id), {})
@@ -65,7 +89,7 @@ def details(archive: Archive, candidate: Candidate, *, unseal: bool) -> Row:
 
 def find_run(archive: Archive, candidate: Candidate, episode: str, trial: int, *, unseal: bool) -> Result:
     """`episode` may be the start of an id. Sealed, a held-out id gets the same answer as one that does not exist."""
-    splits: list[Split] = ["search", "train", "heldout"] if unseal else ["search", "train"]
+    splits: list[Split] = ["search", "train", *SEALED] if unseal else ["search", "train"]
     found = [
         result
         for split in splits
@@ -85,6 +109,7 @@ def difference(archive: Archive, a: Candidate, b: Candidate) -> Row:
     return {
         "a": _row(archive, a),
         "b": _row(archive, b),
+        "review": review(new, [old]),
         "files": [
             {
                 "path": path,

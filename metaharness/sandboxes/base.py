@@ -22,7 +22,7 @@ GUARANTEES = ("environment", "time", "output", "network", "files", "user", "sour
 class Launch:
     """`archive` and `program` are mounted read-only in a workspace. `jobs` is how many may run at once.
 
-    `beside` is a Docker container whose network the sandbox shares.
+    `beside` is a Docker container whose network the sandbox shares. `network` gives it a way out.
     """
 
     role: Literal["harness", "command", "grader", "workspace"]
@@ -31,6 +31,7 @@ class Launch:
     jobs: int = 1
     program: Path | None = None
     beside: str | None = None
+    network: bool = False
 
     def files(self) -> Tree:
         """All that goes under the sandbox's read-only root."""

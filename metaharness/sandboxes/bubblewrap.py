@@ -19,6 +19,7 @@ from metaharness.sandboxes.interpreter import host_interpreter
 from metaharness.trees import write_tree
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
+_FOR_NETWORK = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/ssl/certs", "/etc/pki")
 
 
 class BubblewrapSandbox:
@@ -53,14 +54,16 @@ class BubblewrapSandbox:
             # In a user namespace made by root the guest would still be root to the kernel, which exempts
             # root from the process limit. So the guest starts as root and becomes a user of its own.
             uid = 2**30 + secrets.randbelow(2**29)
-            command += ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"]
+            command += ["--unshare-pid", "--unshare-ipc", "--unshare-uts", *["--unshare-net"] * (not launch.network)]
             command += ["--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
         else:
-            command += ["--unshare-all", "--unshare-user", "--disable-userns"]
+            command += ["--unshare-all", "--unshare-user", "--disable-userns", *["--share-net"] * launch.network]
         command += ["--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
         for folder in ["/tmp", "/dev/shm", *([WORKSPACE] if launch.role == "workspace" else [])]:
             command += ["--perms", "1777", "--size", str(config.disk), "--tmpfs", folder]
         command += [*self._system, "--ro-bind", str(root), ROOT]
+        for path in _FOR_NETWORK * launch.network:
+            command += ["--dir", str(Path(path).parent), "--ro-bind-try", path, path]
         if launch.archive:
             command += ["--ro-bind", str(launch.archive), f"{WORKSPACE}/archive"]
         variables = environment() | {"PATH": self._python.search_path("/packages")}

@@ -127,7 +127,7 @@ class DockerSandbox:
         if launch.program:
             mounts.append(Mount(PROGRAM, str(launch.program), type="bind", read_only=True))
         limits = api.create_host_config(
-            network_mode=f"container:{launch.beside}" if launch.beside else "none",
+            network_mode=f"container:{launch.beside}" if launch.beside else "bridge" if launch.network else "none",
             read_only=True,
             cap_drop=["ALL"],
             security_opt=["no-new-privileges"],

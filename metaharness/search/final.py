@@ -4,23 +4,34 @@ from collections.abc import Sequence
 
 from metaharness.errors import BudgetExhaustedError, UserError
 from metaharness.evaluation.bench import Bench
+from metaharness.evaluation.evaluator import Evaluation
 from metaharness.events import Notice
 from metaharness.promotion.heldout import finish_look, incumbent, last_look, look_to_complete, open_look
-from metaharness.records import Candidate
+from metaharness.records import Candidate, Split
 from metaharness.search.forecast import affordable
-from metaharness.search.frontier import finalists
+from metaharness.search.frontier import finalists, frontier, obstacle, shortlist
 
 
 async def judge_frontier(bench: Bench) -> None:
     """Takes no look, and so spends none of the error budget, unless there is a new finalist."""
     if look := look_to_complete(bench):
         await finish_look(bench, look)
-    wanted = finalists(bench.archive, bench.config.search)
+    archive, config = bench.archive, bench.config
+    for candidate in frontier(archive, config.search.objectives):
+        if reason := obstacle(archive, config, candidate):
+            named = f"`metaharness heldout {candidate.id}` tests it all the same."
+            bench.emit(Notice(f"{candidate.name} is no finalist, as {reason}. {named}"))
+    split: Split = "selection" if archive.study.selection_episodes else "search"
+    if split == "selection" and len(listed := shortlist(archive, config)) > 1:
+        for candidate in listed:
+            async with bench.budget.deadline(split):
+                await Evaluation(bench, candidate, split).on_sealed()
+    wanted = finalists(archive, config, split)
     if not wanted and look:
         return
     if not wanted:
         holder = incumbent(bench.archive).name
-        bench.emit(Notice(f"No new frontier candidate matches {holder} on search, so held-out was not run."))
+        bench.emit(Notice(f"No new frontier candidate matches {holder} on {split}, so held-out was not run."))
         return
     chosen, limit = affordable(bench, wanted)
     if limit and not chosen:

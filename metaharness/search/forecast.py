@@ -9,7 +9,7 @@ from metaharness.evaluation.runner import SMOKE_EPISODES
 from metaharness.models.budget import LIMITS, Amounts
 from metaharness.promotion.heldout import incumbent
 from metaharness.records import Candidate
-from metaharness.search.frontier import finalists
+from metaharness.search.frontier import finalists, shortlist
 
 _MARGIN = 1.25  # held-out episodes may cost more than search episodes did
 _CLOSING_SECONDS = 1  # to remove a sandbox, and to decide
@@ -42,6 +42,10 @@ def affordable(bench: Bench, candidates: Sequence[Candidate]) -> tuple[list[Cand
     return chosen, obstacle
 
 
+def _dearest(needs: list[Amounts], count: int) -> Amounts:
+    return Amounts(*(sum(sorted(getattr(need, limit) for need in needs)[-count:]) for limit in LIMITS))
+
+
 class Forecast:
     """Made anew whenever a candidate has been judged. A newcomer is taken to be like the best so far."""
 
@@ -50,8 +54,12 @@ class Forecast:
         archive = bench.archive
         self._incumbent, *self._finalists = (
             _cost(bench, candidate, len(missing(bench, candidate, "heldout")), _MARGIN)
-            for candidate in (incumbent(archive), *finalists(archive, bench.config.search))
+            for candidate in (incumbent(archive), *finalists(archive, bench.config))
         )
+        listed = shortlist(archive, bench.config) if bench.runs("selection") else []
+        selections = [_cost(bench, c, len(missing(bench, c, "selection")), _MARGIN) for c in listed]
+        self._incumbent += selections[0] if selections else Amounts()
+        self._listed = selections[1:]
         self._typical = archive.find("best")
         self.evaluation = _cost(bench, self._typical, len(bench.runs("search")))
 
@@ -61,11 +69,9 @@ class Forecast:
         known = newcomer and len(bench.archive.results(newcomer, "search")) >= SMOKE_EPISODES
         like = newcomer if newcomer and known else self._typical
         contenders = [*self._finalists, _cost(bench, like, len(bench.runs("heldout")), _MARGIN)]
-        dearest = {
-            limit: sum(sorted(getattr(need, limit) for need in contenders)[-bench.config.search.finalists :])
-            for limit in LIMITS
-        }
-        bench.budget.kept = self._incumbent + Amounts(**dearest) + bench.budget.headroom
+        listed, search = [*self._listed, _cost(bench, like, len(bench.runs("selection")), _MARGIN)], bench.config.search
+        stages = _dearest(contenders, search.finalists) + _dearest(listed, search.shortlist)
+        bench.budget.kept = self._incumbent + stages + bench.budget.headroom
 
     def candidates_left(self) -> tuple[float, str]:
         """How many more evaluations fit beside what is kept back, and the limit that says so."""
@@ -75,6 +81,7 @@ class Forecast:
 
 def refuse_hopeless_budget(setting: Setting) -> None:
     limits, search, heldout = setting.budget.limits, len(setting.runs("search")), len(setting.runs("heldout"))
+    heldout += len(setting.runs("selection"))
     least = 2 * (search + heldout)
     if (
         limits.episodes is not None

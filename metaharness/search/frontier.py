@@ -5,23 +5,24 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from metaharness.archive.store import Archive
-from metaharness.config import MEASURES, SearchConfig
+from metaharness.config import MEASURES, Config
 from metaharness.errors import UserError, suggest
+from metaharness.promotion.guards import broken_guards, is_thrifty
 from metaharness.promotion.heldout import incumbent
-from metaharness.records import Candidate, Totals
+from metaharness.records import Candidate, Split, Totals
 
 
-def _goodness(archive: Archive, totals: dict[str, Totals], objective: str) -> dict[str, float]:
+def _goodness(archive: Archive, totals: dict[str, Totals], objective: str, split: Split) -> dict[str, float]:
     """Each candidate's standing on one objective. Higher is better, and what was not measured is worst."""
+    if objective == "score":
+        return {name: archive.merit(found) for name, found in totals.items()}
     direction, _, metric = objective.partition(":")
-    sign = 1 if (direction if metric else MEASURES[objective]) == "max" else -1
     if not metric:
-        measured = {
-            name: getattr(found, "floor" if objective == "score" else objective) for name, found in totals.items()
-        }
-        return {name: -math.inf if value is None else sign * value for name, value in measured.items()}
+        costs = {name: getattr(found, objective) for name, found in totals.items()}
+        return {name: -math.inf if cost is None else -cost for name, cost in costs.items()}
     # A failed episode has no metrics. It takes the worst value seen, or crashing would improve the mean.
-    results = {name: archive.results(archive.candidates[name], "search").values() for name in totals}
+    sign = 1 if direction == "max" else -1
+    results = {name: archive.results(archive.candidates[name], split).values() for name in totals}
     values = {name: [sign * r.metrics[metric] for r in found if metric in r.metrics] for name, found in results.items()}
     worst = min((value for found in values.values() for value in found), default=0)
     return {
@@ -38,10 +39,12 @@ def check_objectives(totals: Totals, objectives: Sequence[str]) -> None:
             raise UserError(f"the objective {objective!r} under [search] is not a metric of this task", fix)
 
 
-def frontier(archive: Archive, objectives: Sequence[str]) -> list[Candidate]:
+def frontier(
+    archive: Archive, objectives: Sequence[str], among: Sequence[Candidate] | None = None, split: Split = "search"
+) -> list[Candidate]:
     """The evaluated candidates that no other equals or beats on every objective; best score first."""
-    totals = {candidate.id: archive.totals(candidate) for candidate in archive.enrolled("evaluated")}
-    columns = [_goodness(archive, totals, objective) for objective in objectives]
+    totals = {c.id: archive.totals(c, split) for c in (archive.enrolled("evaluated") if among is None else among)}
+    columns = [_goodness(archive, totals, objective, split) for objective in objectives]
     points = {name: [column[name] for column in columns] for name in totals}
 
     def dominated(point: list[float]) -> bool:
@@ -50,15 +53,60 @@ def frontier(archive: Archive, objectives: Sequence[str]) -> list[Candidate]:
         )
 
     names = [name for name, point in points.items() if not dominated(point)]
-    names.sort(key=lambda name: (-totals[name].floor, totals[name].tokens))
+    names.sort(key=lambda name: (-archive.merit(totals[name]), totals[name].tokens))
     return [archive.candidates[name] for name in names]
 
 
-def finalists(archive: Archive, config: SearchConfig) -> list[Candidate]:
-    """The frontier's top candidates that have no verdict yet, and do not trail the incumbent on search."""
+def obstacle(archive: Archive, config: Config, candidate: Candidate) -> str:
+    """Why a candidate is passed over as a finalist, if it is. It must not crowd out those that can be promoted."""
     holder = incumbent(archive)
-    judged = {verdict.candidate for look in archive.looks for verdict in look.verdicts}
-    # Those already judged keep their places, or repeating the command would work down the whole frontier.
-    top = [c for c in frontier(archive, config.objectives) if c != holder or c.id in judged][: config.finalists]
-    bar = archive.totals(holder).floor
-    return [c for c in top if c.id not in judged and archive.totals(c).floor >= bar]
+    if candidate == holder:
+        return ""
+    if memorised := archive.memorised(candidate):
+        return f"it has memorised episodes: {memorised}"
+    rule = config.promotion.rule
+    broken = rule.guards and broken_guards(rule, archive.totals(candidate), archive.totals(holder))
+    return f"on search it breaks a guard: {broken}" if broken else ""
+
+
+def _eligible(archive: Archive, config: Config) -> list[Candidate]:
+    return [candidate for candidate in archive.enrolled("evaluated") if not obstacle(archive, config, candidate)]
+
+
+def shortlist(archive: Archive, config: Config) -> list[Candidate]:
+    """Those that meet the selection split: the incumbent, the would-be finalists, and the best on search."""
+    holder = incumbent(archive)
+    ranked = sorted(_eligible(archive, config), key=lambda candidate: -archive.merit(archive.totals(candidate)))
+    others = {c.id: c for c in (*_top(archive, config, ranked, "search"), *ranked) if c != holder}
+    return [holder, *list(others.values())[: config.search.shortlist]]
+
+
+def _judged(archive: Archive) -> set[str]:
+    """An inconclusive verdict stands only until the held-out episodes change."""
+    return {
+        verdict.candidate
+        for look in archive.looks
+        for verdict in look.verdicts
+        if verdict.verdict != "inconclusive" or look.episodes == archive.study.heldout_runs
+    }
+
+
+def _top(archive: Archive, config: Config, among: Sequence[Candidate], split: Split) -> list[Candidate]:
+    """Those already judged keep their places, or repeating the command would work down the whole frontier."""
+    holder, judged, rule = incumbent(archive), _judged(archive), config.promotion.rule
+    objectives = [*config.search.objectives, *([] if rule.margin is None else [rule.cost])]
+    front = frontier(archive, objectives, among, split)
+    return [c for c in front if c != holder or c.id in judged][: config.search.finalists]
+
+
+def finalists(archive: Archive, config: Config, split: Split = "search") -> list[Candidate]:
+    """The frontier's top candidates that have no verdict yet, and do not trail the incumbent on `split`."""
+    rule, judged, bar = config.promotion.rule, _judged(archive), archive.totals(incumbent(archive), split)
+
+    def keeps_up(totals: Totals) -> bool:
+        allowance = (rule.margin or 0) * is_thrifty(rule, totals, bar)
+        return archive.merit(totals) >= archive.merit(bar) - allowance
+
+    among = _eligible(archive, config) if split == "search" else shortlist(archive, config)
+    top = _top(archive, config, among, split)
+    return [c for c in top if c.id not in judged and keeps_up(archive.totals(c, split))]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
+from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
 from metaharness.config import FILE_NAME
 from metaharness.errors import UserError
@@ -66,7 +67,9 @@ def admit(bench: Bench, draft: Draft, iteration: int | None = None) -> Candidate
     elif twin := twin_of(archive, draft.tree):
         status, reason = "duplicate", f"has the same files as {twin.id} ({twin.name})"
     candidate = archive.add_candidate(draft, (status, reason), iteration)
-    archive.publish_evidence(candidate)
+    if status != "pending":
+        bench.auditor.audit(candidate)
+    publish_evidence(archive, candidate)
     if status != "pending":
         _announce(bench, candidate)
     return candidate
@@ -91,6 +94,8 @@ def _announce(bench: Bench, candidate: Candidate) -> None:
     assert standing is not None
     totals = archive.totals(candidate) if standing.status == "evaluated" else None
     bench.emit(Judged(candidate, standing, totals, archive.totals(best).score if best else None))
+    if standing.status == "evaluated" and (memorised := archive.memorised(candidate)):
+        bench.emit(Notice(f"{candidate.id} {candidate.name} has memorised episodes: {memorised}."))
 
 
 def enrol_seed(bench: Bench, source: Tree) -> Candidate:
@@ -144,7 +149,7 @@ def _warn_of_grader(bench: Bench, seed: Candidate) -> None:
         return
     if clash := next((f.detail for result in results for f in result.findings if f.kind == "grader_file"), None):
         bench.emit(Notice(f"The project's {clash}. If that file is a leftover, delete it."))
-    elif all(result.score == bench.task.score_range[0] for result in results):
+    elif all(result.score == bench.task.scale.failure for result in results):
         said = str(bench.archive.trace(results[0])[-1].get("output", "")).strip().rpartition("\n")[2][-300:]
         lacking = "A file that it lacks goes in `files` under [task]."
         bench.emit(Notice(f"The seed failed every episode. The grader's last words: {said!r}. {lacking}"))

@@ -7,9 +7,11 @@ from metaharness.errors import BudgetExhaustedError, InfrastructureError, UserEr
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import missing
 from metaharness.events import Activity, Notice
+from metaharness.models.gateway import Gateway
 from metaharness.proposers.base import Proposer
+from metaharness.proposers.evidence import write_summaries
 from metaharness.proposers.workspace import prepare_workspace, save_notes
-from metaharness.records import Candidate, Draft, Iteration
+from metaharness.records import Candidate, Cost, Draft, Iteration
 from metaharness.search.forecast import Forecast
 from metaharness.search.intake import admit, as_draft, judge, judge_seed
 from metaharness.trees import Tree
@@ -21,7 +23,8 @@ _FRUITLESS_LIMIT = 20
 class Search:
     """Every step reads its state from the archive, so running it again resumes it."""
 
-    def __init__(self, bench: Bench, proposer: Proposer) -> None:
+    def __init__(self, bench: Bench, proposer: Proposer, mind: Gateway | None) -> None:
+        self._mind = mind if bench.config.proposer.evidence == "summaries" else None
         self._bench = bench
         self._archive = bench.archive
         self._proposer = proposer
@@ -92,6 +95,10 @@ class Search:
         """Run the proposer once, and put what it made on record. Returns why to stop, if there is a reason."""
         bench, archive, kind = self._bench, self._archive, self._bench.config.proposer.kind
         number = len(archive.iterations) + 1
+        before = bench.budget.settled
+        if self._mind:
+            with bench.budget.keeping(forecast.evaluation):
+                await write_summaries(bench, self._mind)
         bench.emit(Activity(f"iteration {number}: the {kind} proposer is at work"))
         wanted = min(bench.config.proposer.proposals, self._proposals_left(), forecast.candidates_left()[0])
         workspace = prepare_workspace(bench, number, max(1, int(wanted)))
@@ -101,6 +108,7 @@ class Search:
             return "the tuner has tried every setting of the knobs"
         if harvest.notes is not None:
             save_notes(archive.layout, harvest.notes)
+        paid = bench.budget.settled + before * -1
         archive.record(
             Iteration(
                 number=number,
@@ -109,6 +117,8 @@ class Search:
                 drafts=[as_draft(bench, proposal, kind) for proposal in harvest.proposals],
                 files_read=harvest.files_read,
                 failure=str(harvest.failure or ""),
+                evidence=bench.config.proposer.evidence,
+                cost=Cost(input_tokens=round(paid.tokens), usd=None if bench.budget.unpriced else max(0, paid.usd)),
             )
         )
         self._barren = 0 if harvest.proposals else self._barren + 1

@@ -10,6 +10,7 @@ from metaharness.errors import HarnessError, UnavailableError
 from metaharness.events import Listener
 from metaharness.records import Episode, Finding, Json
 from metaharness.sandboxes.base import Sandbox
+from metaharness.scale import Scale
 from metaharness.trees import Tree
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ class Task(Protocol):
     name: str
     description: str
     episodes: list[Episode]
-    score_range: tuple[float, float]
+    scale: Scale = Scale()
     grader: str
     files: list[Path]
     has_world: bool = False
@@ -119,7 +120,7 @@ class Task(Protocol):
 
     def forfeit(self, episode: Episode) -> Grade:
         """The grade when the harness gives no answer."""
-        return Grade(self.score_range[0])
+        return Grade(self.scale.failure)
 
 
 def normalise(value: Json) -> Json:

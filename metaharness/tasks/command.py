@@ -74,7 +74,7 @@ class CommandTask(Task):
     def __init__(self, config: TaskConfig, project: Path, emit: Listener, spared: Callable[[str], bool]) -> None:
         self.config = config
         self._project = project
-        self.score_range = (config.score_range[0], config.score_range[1])
+        self.scale = config.scale
         self.name = Path(config.data or config.search or "").stem
         self._hidden = Globs(config.hidden)
         self._words = named_paths(config.command)
@@ -103,7 +103,7 @@ class CommandTask(Task):
         self.description = (
             f"{config.description}\n\nThe harness works {place}. A command of the user's then grades its answer and "
             "the files that it changed in its working folder, and what that command prints is in the trace's `grade`. "
-            f"Scores run from {self.score_range[0]:g} (worst) to {self.score_range[1]:g}."
+            f"{self.scale.words}"
         ).strip()
 
     def _table_rows(self, sources: dict[Split | None, Path], emit: Listener) -> Iterator[Episode]:
@@ -168,4 +168,4 @@ class CommandTask(Task):
         return _Attempt(self, episode, sandbox)
 
     def forfeit(self, episode: Episode) -> Grade:
-        return Grade(self.score_range[0], details=self.details(episode))
+        return Grade(self.scale.failure, details=self.details(episode))

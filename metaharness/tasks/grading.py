@@ -55,7 +55,7 @@ async def run_grader(
     shadowing = [f"{name} would shadow a module, and was withheld from the grader" for name in ended.withheld[:20]]
     findings = findings + [Finding(kind="test_hook", detail=detail[:500]) for detail in shadowing]
     details = details | {"output": (ended.stdout + ended.stderr), "exit_status": ended.status}
-    worst = Grade(config.score_range[0], details=details, findings=findings)
+    worst = Grade(config.scale.failure, details=details, findings=findings)
     try:
         return _scored(ended, config, worst)
     except ValueError as error:
@@ -74,7 +74,7 @@ def _printed(stdout: str) -> dict[str, Json] | None:
 
 
 def _scored(ended: _Ended, config: TaskConfig, worst: Grade) -> Grade:
-    low, high = config.score_range
+    scale = config.scale
     said = ended.stderr.strip().rpartition("\n")[2][-300:]
     absent = re.search(r"(?:^|: )(\./\S+): ", said)  # such as ./solution.sh, which is the harness's to make
     if ended.status in _CANNOT_RUN and not (absent and absent[1] not in " ".join(config.command).split()[:3]):
@@ -87,15 +87,15 @@ def _scored(ended: _Ended, config: TaskConfig, worst: Grade) -> Grade:
     except (OverflowError, ValueError) as error:
         raise ValueError(f"printed JSON that cannot be used: {error}") from None
     if ended.status and config.score != "output":
-        numbers["score"] = low
-    elif "score" not in numbers and (config.score == "output" or printed or meant):
+        numbers["score"] = scale.failure
+    elif "score" not in numbers and (config.score == "output" or printed or meant or scale.best is None):
         fix = 'End its output with a number or with JSON that has a "score", or set score = "status" under [task].'
         raise ValueError(f"printed no score. {fix}")
     if unusable := [name for name, number in numbers.items() if not math.isfinite(number)]:
         raise ValueError(f"gave a {unusable[0]} that is not a finite number")
-    score = numbers.pop("score", high)
-    if not low <= score <= high:
-        fix = 'Under [task], set score_range = [worst, best], or score = "status" to go by the exit status alone.'
-        raise ValueError(f"printed {score:g}, outside the score range [{low:g}, {high:g}]. {fix}")
+    score = numbers.pop("score", scale.best or 0.0)
+    if outside := scale.outside(score):
+        fix = 'Under [task], set score_range = [lowest, highest], or score = "status" to go by the exit status alone.'
+        raise ValueError(f"printed {outside}. {fix}")
     others = {name: value for name, value in others.items() if name not in ("score", "seq")}
     return replace(worst, score=score, metrics=numbers, details=others | worst.details)

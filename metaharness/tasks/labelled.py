@@ -57,8 +57,6 @@ class _Attempt(Attempt):
 
 
 class LabelledTask(Task):
-    score_range = (0.0, 1.0)
-
     def __init__(self, config: TaskConfig, project: Path, emit: Listener) -> None:
         self._config = config
         self.grader = f"{config.kind} 1"

@@ -15,10 +15,11 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 from types import ModuleType
+from typing import get_args
 
 from metaharness.config import TaskConfig
 from metaharness.errors import HarnessError, InfrastructureError, UserError, suggest
-from metaharness.records import Episode, Json, as_text, digest, storable
+from metaharness.records import SEALED, Episode, Json, Split, as_text, digest, storable
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Attempt, Changes, Grade, RefusedActionError, Task, TaskUnavailableError
 
@@ -83,7 +84,7 @@ class _Attempt(Attempt):
         try:
             await self._call(build)
         except _UserCodeError as error:  # no harness has had a hand in it, so no score may come of it
-            said = "" if self._episode.split == "heldout" else f": {error}"
+            said = "" if self._episode.split in SEALED else f": {error}"
             raise InfrastructureError(f"World(episode) failed{said}", "Correct it.", where=self._task.path) from None
 
     async def act(self, name: str, arguments: dict[str, Json]) -> Json:
@@ -120,7 +121,7 @@ class PythonTask(Task):
     def __init__(self, config: TaskConfig, project: Path) -> None:
         self.path = project / (config.path or "task.py")
         self.name = self.path.stem
-        self.score_range = (config.score_range[0], config.score_range[1])
+        self.scale = config.scale
         for path in (self.path, *(project / name for name in config.files)):
             if not path.is_file():
                 raise UserError("no such file", "Correct `path` or `files` under [task].", where=path)
@@ -137,8 +138,9 @@ class PythonTask(Task):
         self.grader = digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in self.files])
         members = inspect.getmembers(self.module.World, inspect.isfunction) if self.has_world else []
         self.methods = {name: action for name, action in members if name[0] != "_" and name != "close"}
-        scores = "Scores run from {:g} (worst) to {:g}.".format(*self.score_range)
-        self.description = "\n\n".join(filter(None, [config.description, inspect.getdoc(self.module), scores]))
+        self.description = "\n\n".join(
+            filter(None, [config.description, inspect.getdoc(self.module), self.scale.words])
+        )
         self.actions = "\n".join(_described(name, action) for name, action in self.methods.items())
         targets = Counter(as_text(episode.target) for episode in self.episodes)
         self._stratified = len(targets) <= len(self.episodes) / 4
@@ -164,9 +166,11 @@ class PythonTask(Task):
             where = f"{self.path}, episode {number}"
             if isinstance(item, Mapping) and "input" in item and set(item) <= set(names):
                 item = Episode(**item)
-            if not isinstance(item, Episode) or item.split not in (None, "train", "search", "heldout"):
+            if not isinstance(item, Episode) or item.split not in (None, *get_args(Split)):
                 fix = f"Yield metaharness.Episode(input, target), or a dict with keys among {', '.join(names)}."
-                raise UserError("is not an episode", f"{fix} A split is train, search or heldout.", where=where)
+                raise UserError(
+                    "is not an episode", f"{fix} A split is train, search, selection or heldout.", where=where
+                )
             try:
                 group = None if item.group is None else str(item.group)
                 episodes.append(replace(item, input=_plain(item.input), target=_plain(item.target), group=group))
@@ -186,9 +190,10 @@ class PythonTask(Task):
         if unusable := [name for name, number in numbers.items() if not math.isfinite(number)]:
             raise HarnessError(f"the grader's {unusable[0]} for this answer is not a finite number")
         score = numbers.pop("score")
-        if not self.score_range[0] <= score <= self.score_range[1]:
-            problem = "grade() returned {:g}, outside the score range [{:g}, {:g}]".format(score, *self.score_range)
-            raise UserError(problem, "Set score_range = [worst, best] under [task].", where=self.path)
+        if outside := self.scale.outside(score):
+            raise UserError(
+                f"grade() returned {outside}", "Set score_range = [lowest, highest] under [task].", where=self.path
+            )
         details = {name: item for name, item in values.items() if not isinstance(item, int | float)}
         return Grade(score, numbers, _plain(details))
 

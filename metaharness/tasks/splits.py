@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from metaharness.config import TaskConfig
 from metaharness.errors import UserError
-from metaharness.records import Episode, Placement, Split, digest
+from metaharness.records import SEALED, Episode, Placement, Split, digest
 from metaharness.tasks.base import Case, Task, normalise
 
 # Where a unit has been in several splits, the first of these wins. Held-out is last: exposure is for good.
-_PRECEDENCE: tuple[Split, ...] = ("search", "train", "heldout")
+_PRECEDENCE: tuple[Split, ...] = ("search", "train", "selection", "heldout")
 MIN_UNITS = 2
 
 
@@ -86,17 +86,18 @@ def _targets(config: TaskConfig, total: int) -> dict[Split, int]:
         return default if size is None else size if isinstance(size, int) else round(size * total)
 
     sizes = config.sizes
+    selection = count(sizes.selection, 0)
     if config.kind in ("command", "harbor"):  # their episodes are few and dear, and seldom serve as examples
-        spare = total - count(sizes.train, 0)
+        spare = total - selection - count(sizes.train, 0)
         heldout = count(sizes.heldout, min(200, max(0, spare - count(sizes.search, spare // 2))))
         search = count(sizes.search, min(100, max(0, spare - heldout)))
     else:
-        heldout = count(sizes.heldout, min(200, round(total * 0.4)))
-        search = count(sizes.search, min(100, round(total * 0.3)))
-    if heldout + search > total:
-        problem = f"`sizes` asks for {search} search and {heldout} held-out episodes, and there are {total}"
+        heldout = count(sizes.heldout, min(200, round((total - selection) * 0.4)))
+        search = count(sizes.search, min(100, round((total - selection) * 0.3)))
+    if heldout + search + selection > total:
+        problem = f"`sizes` asks for {search} search and {heldout + selection} held-out episodes, and there are {total}"
         raise UserError(problem, "Lower `sizes` under [task], or add episodes.")
-    return {"heldout": heldout, "search": search, "train": count(sizes.train, total)}
+    return {"heldout": heldout, "search": search, "selection": selection, "train": count(sizes.train, total)}
 
 
 def _interleaved(units: list[_Unit], task: Task, seed: int) -> list[_Unit]:
@@ -143,7 +144,7 @@ def split_episodes(
         elif stated is None and before is not None:
             place(unit, before, unit.items)
         elif stated is not None:
-            exposed = stated == "heldout" and (before in ("train", "search") or (before is None and is_known(unit)))
+            exposed = stated in SEALED and (is_known(unit) if before is None else _first([before, stated]) != stated)
             kept = [] if exposed else [item for item in unit.items if item.episode.split == stated]
             left_out += len(unit.items) - len(kept)
             if kept:
@@ -156,7 +157,7 @@ def split_episodes(
         targets = _targets(config, distinct)
         for unit in _interleaved(unplaced, task, config.split_seed):
             short = [name for name in targets if len(result.items[name]) < targets[name]]
-            if split := next((name for name in short if name != "heldout" or not is_known(unit)), None):
+            if split := next((name for name in short if name not in SEALED or not is_known(unit)), None):
                 place(unit, split, unit.items)
         if recorded and any(len(result.items[name]) < targets[name] for name in _PRECEDENCE if name != "train"):
             result.notices.append("A split is smaller than `sizes` asks: episodes stay where they were first put.")
@@ -167,7 +168,7 @@ def split_episodes(
 
 def _finish(result: Splits, task: Task) -> None:
     for split, items in result.items.items():
-        if split != "train" and len({item.unit for item in items}) < MIN_UNITS:
+        if split != "train" and (items or split != "selection") and len({item.unit for item in items}) < MIN_UNITS:
             problem = f"the {split} split has fewer than {MIN_UNITS} distinct inputs or groups"
             raise UserError(problem, "Add episodes, or change `sizes` under [task].", where=task.files[0])
         items.sort(key=lambda item: item.id)
@@ -175,3 +176,11 @@ def _finish(result: Splits, task: Task) -> None:
         # A train split that the user laid out is streamed to a learner in the user's order.
         position = {_identifier(episode): i for i, episode in enumerate(task.episodes)}
         result.items["train"].sort(key=lambda item: position[item.id])
+
+
+def near_duplicate_notes(counts: dict[str, int]) -> list[str]:
+    return [
+        f"{count} {split.replace('heldout', 'held-out')} episodes are near-duplicates of train or search episodes, "
+        "which flatters a harness that remembers. A `group` column keeps such rows in one split."
+        for split, count in counts.items()
+    ]

@@ -68,18 +68,6 @@ class Chat:
         usage = next((event["usage"] for event in reversed(events) if event.get("usage")), None)
         return {"choices": [choices[index] for index in sorted(choices)], "usage": usage}
 
-    def write(self, reply: Reply, model: str, *, stream: bool) -> list[Body]:
-        """A reply in text alone, as one body or as a stream's events."""
-        assert reply.usage is not None
-        head = {"id": "chatcmpl-local", "created": 0, "model": model}
-        message, ending = {"role": "assistant", "content": reply.text}, {"index": 0, "finish_reason": reply.stop_reason}
-        usage = {"prompt_tokens": reply.usage.input_tokens, "completion_tokens": reply.usage.output_tokens}
-        usage["total_tokens"] = sum(usage.values())
-        if not stream:
-            return [head | {"object": "chat.completion", "choices": [ending | {"message": message}], "usage": usage}]
-        head["object"] = "chat.completion.chunk"
-        return [head | {"choices": [ending | {"delta": message}]}, head | {"choices": [], "usage": usage}]
-
 
 def _calls(message: Body) -> list[ToolCall]:
     legacy = [{"function": message["function_call"]}] if message.get("function_call") else []

@@ -24,6 +24,8 @@ async def smoke_test(bench: Bench, room: Room, name: str, episodes: list[str]) -
     if unknown := [episode for episode in wanted if episode not in known]:
         raise HarnessError(f"{unknown[0]!r} is not the id of a search episode")
 
+    shows_traces = bench.config.proposer.evidence == "traces"
+
     def record(outcome: Outcome) -> None:
         room.record({"kind": "log", "fields": {"smoke": name, "trace": outcome.events}})
 
@@ -31,15 +33,23 @@ async def smoke_test(bench: Bench, room: Room, name: str, episodes: list[str]) -
         try:
             await runner.prepare(bench.splits.items["train"][:_LESSONS], "smoke", record)
         except HarnessError as error:
-            return f"The proposal does not load: {error}"
+            return "The proposal does not load" + (f": {error}" if shows_traces else ".")
         async with task_group() as group:
             tasks = [group.create_task(runner.run(known[episode], 0)) for episode in wanted]
     outcomes = [task.result() for task in tasks]
-    for episode, outcome in zip(wanted, outcomes, strict=True):
+    for outcome in outcomes:
         record(outcome)
+    if not shows_traces:
+        return "\n".join(
+            f"{e}: {o.status}, score {o.grade and o.grade.score}" for e, o in zip(wanted, outcomes, strict=True)
+        )
+    for episode, outcome in zip(wanted, outcomes, strict=True):
         trace = trace_bytes(outcome.events).decode()
         await room.use("write", {"path": f"smoke/{name}/{episode}.jsonl", "content": trace})
-    shown = min(outcomes, key=lambda outcome: (outcome.status == "ok", outcome.grade.score if outcome.grade else 0))
+    sign = bench.task.scale.sign
+    shown = min(
+        outcomes, key=lambda outcome: (outcome.status == "ok", sign * outcome.grade.score if outcome.grade else 0)
+    )
     lines = [_summary(episode, outcome) for episode, outcome in zip(wanted, outcomes, strict=True)]
     heading = f"The traces are in smoke/{name}/. The worst, {wanted[outcomes.index(shown)]}:"
     return "\n".join([*lines, "", heading, trace_bytes(shown.events).decode()])

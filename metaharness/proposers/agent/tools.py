@@ -10,6 +10,7 @@ from typing import Self
 from pydantic import Field, ValidationError
 
 from metaharness.archive import database
+from metaharness.archive.rows import Audience
 from metaharness.errors import BudgetExhaustedError, HarnessError, suggest
 from metaharness.evaluation.bench import Bench
 from metaharness.models.base import Reply, Tool, ToolCall
@@ -161,7 +162,8 @@ class Toolbox:
         events = database.needs_events(query)
         path = Path(self._scratch.name, "with_events.duckdb" if events else "archive.duckdb")
         if not path.exists():
-            await asyncio.to_thread(database.build, self._bench.archive, path, "proposer", events=events)
+            audience: Audience = "proposer" if self._bench.config.proposer.evidence == "traces" else "scores"
+            await asyncio.to_thread(database.build, self._bench.archive, path, audience, events=events)
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "metaharness.archive.query", str(path), str(_SQL_ROWS + 1)),

@@ -30,7 +30,7 @@ _DOWNLOADS = re.compile(
 _DESCRIPTION = """\
 Each episode is a job to do in a Linux container of its own, the world. The input is the instruction. Afterwards \
 every process in the world is ended, and tests that the harness never sees score what it left there; its answer is \
-not read. What the tests print is in the trace's `grade`. Scores run from {:g} (worst) to {:g}."""
+not read. What the tests print is in the trace's `grade`."""
 
 
 class HarborTask(Task):
@@ -42,11 +42,11 @@ class HarborTask(Task):
 
     def __init__(self, config: TaskConfig, project: Path) -> None:
         self._config = config
-        self.score_range = (config.score_range[0], config.score_range[1])
+        self.scale = config.scale
         self.name = Path(config.data or config.search or "").name
         self.files = list(config.sources(project).values())
         self.grader = digest("harbor 1", config.network)
-        self.description = f"{config.description}\n\n{_DESCRIPTION.format(*self.score_range)}".strip()
+        self.description = f"{config.description}\n\n{_DESCRIPTION} {self.scale.words}".strip()
         self.caveats = (
             "The tests ran in the world that the harness had changed, so it could have swayed them. "
             "The `findings` view lists the replaced interpreters and test hooks that were noticed.",
@@ -139,4 +139,4 @@ class HarborTask(Task):
         )
         timeout = limits.timeout if "timeout" in stated else settings.agent.timeout_sec or _AGENT_SECONDS
         tests_online = network != "none" and settings.is_public(settings.verifier) and not online
-        return Plan(folder, spec, timeout, tests_online, self.score_range)
+        return Plan(folder, spec, timeout, tests_online, self.scale)

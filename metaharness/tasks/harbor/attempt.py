@@ -16,6 +16,7 @@ from metaharness.records import Json, Record, storable
 from metaharness.sandboxes.base import ROOT
 from metaharness.sandboxes.images import as_tar
 from metaharness.sandboxes.world import Ran, World, WorldSpec, shell
+from metaharness.scale import Scale
 from metaharness.tasks.base import Attempt, Changes, Grade, GradingError, RefusedActionError, TaskUnavailableError
 from metaharness.tasks.harbor import tampering
 from metaharness.tasks.harbor.format import Folder, variables
@@ -41,7 +42,7 @@ class Plan:
     spec: WorldSpec
     timeout: float
     tests_online: bool
-    score_range: tuple[float, float]
+    scale: Scale
 
 
 def _fresh_folders(*names: str) -> bytes:
@@ -141,7 +142,7 @@ class HarborAttempt(Attempt):
             variables=variables(verifier.env),
         )
         details = {"output": ran.out.text + ran.err.text, "exit_status": ran.status}
-        worst = Grade(self._plan.score_range[0], details=details, findings=findings)
+        worst = Grade(self._plan.scale.failure, details=details, findings=findings)
         try:
             if ran.status is None:
                 raise ValueError(f"timed out after {limit:g}s")
@@ -168,10 +169,8 @@ class HarborAttempt(Attempt):
             rewards["reward"] = next(iter(rewards.values()))
         if "reward" not in rewards:
             raise ValueError('wrote several rewards, and none is called "reward"')
-        low, high = self._plan.score_range
-        if not low <= rewards["reward"] <= high:
-            fix = "Set score_range = [worst, best] under [task]."
-            raise ValueError(f"gave {rewards['reward']:g}, outside the score range [{low:g}, {high:g}]. {fix}")
+        if outside := self._plan.scale.outside(rewards["reward"]):
+            raise ValueError(f"gave {outside}. Set score_range = [lowest, highest] under [task].")
         return rewards
 
     async def close(self) -> None:

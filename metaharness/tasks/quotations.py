@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from metaharness.records import Episode, Json, Trace, digest
 from metaharness.tasks.base import Case, normalise
 
-_Words = tuple[str, ...]
+Words = tuple[str, ...]
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces between words
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+|(?<=\d)[-+*/=<>^](?=\d)|(?<= )[-+*/=<>^](?= \d)")
 _ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[nrt"\\]')
@@ -25,14 +25,14 @@ _SHORT = 3  # words; fewer occur in any text by chance, so they count only where
 _START = 6
 
 
-def _words(text: str) -> _Words:
+def words_of(text: str) -> Words:
     return tuple(_WORD.findall(re.sub(r"(?<=\w)['\u2019](?=\w)", "", normalise(text))))
 
 
-def _texts(value: Json) -> Iterator[str]:
+def texts_of(value: Json) -> Iterator[str]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+            yield from texts_of(item)
     elif value is not None:
         yield str(value)
 
@@ -74,18 +74,18 @@ class Quotations:
 
     def __init__(self, episodes: Iterable[Episode]) -> None:
         distinct = {input_key(episode): episode for episode in episodes}
-        owners: dict[frozenset[_Words], list[str]] = defaultdict(list)
+        owners: dict[frozenset[Words], list[str]] = defaultdict(list)
         for key, episode in distinct.items():
-            owners[frozenset(filter(None, map(_words, _texts(episode.input))))].append(key)
-        self._parts: dict[str, frozenset[_Words]] = {}
+            owners[frozenset(filter(None, map(words_of, texts_of(episode.input))))].append(key)
+        self._parts: dict[str, frozenset[Words]] = {}
         for parts, keys in owners.items():
             for key in keys:
                 episode = distinct[key]
                 # Folders that share one instruction can be told apart only by their names.
                 named = len(keys) > 1 and isinstance(episode, Case) and episode.name
-                self._parts[key] = parts | {_words(PurePosixPath(named).name)} if named else parts
-        self._by_longest: dict[_Words, list[str]] = defaultdict(list)
-        self._lengths: dict[_Words, set[int]] = defaultdict(set)
+                self._parts[key] = parts | {words_of(PurePosixPath(named).name)} if named else parts
+        self._by_longest: dict[Words, list[str]] = defaultdict(list)
+        self._lengths: dict[Words, set[int]] = defaultdict(set)
         self._phrases = {part for parts in self._parts.values() for part in parts}
         for key, parts in self._parts.items():
             self._by_longest[max(parts, key=len, default=())].append(key)
@@ -96,15 +96,17 @@ class Quotations:
 
     def quoted(self, trace: Trace) -> set[str]:
         """The `input_key` of each."""
-        texts = set(_said(trace))
-        found: set[_Words] = set()
-        for text in {form for said in texts for form in _forms(said)}:
-            found.update(self._within(_words(text)))
+        return self.among(_said(trace))
+
+    def among(self, texts: Iterable[str]) -> set[str]:
+        found: set[Words] = set()
+        for text in {form for said in set(texts) for form in _forms(said)}:
+            found.update(self._within(words_of(text)))
             alone = {text, *(piece for fence in _FENCES for piece in fence.split(text) if len(piece) < 200)}
-            found.update(self._phrases.intersection(map(_words, alone)))
+            found.update(words for words in map(words_of, alone) if len(words) < _SHORT and words in self._phrases)
         return {key for phrase in found for key in self._by_longest.get(phrase, ()) if self._parts[key] <= found}
 
-    def _within(self, words: _Words) -> Iterator[_Words]:
+    def _within(self, words: Words) -> Iterator[Words]:
         """An input that occurs only as a part of a longer one is not quoted itself."""
         covered = 0
         for at, word in enumerate(words):

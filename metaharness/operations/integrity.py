@@ -1,0 +1,53 @@
+"""`verify` and `replay`. They change no record, call no model, and need no key."""
+
+from collections import Counter
+from dataclasses import replace
+
+from metaharness.config import BudgetConfig
+from metaharness.evaluation.bench import Bench
+from metaharness.integrity import hashes, recomputing
+from metaharness.integrity.replay import Difference, Recording, replay
+from metaharness.models.gateway import Gateway
+from metaharness.project import Project, run_to_end
+from metaharness.sandboxes import open_sandbox
+from metaharness.sandboxes.base import Sandbox
+from metaharness.sandboxes.host import Host
+
+
+def verify(project: Project, *, regrade: bool) -> tuple[list[str], dict[str, int]]:
+    """What is wrong, and how much was checked. The lock keeps a search from changing the archive meanwhile."""
+    counts: Counter[str] = Counter()
+    project.archive().find("seed")
+
+    async def recomputed() -> list[str]:
+        sandbox: Sandbox = Host(project.config.sandbox)  # only a command grader starts one
+        if project.config.task.kind == "command":
+            sandbox = await open_sandbox(project.config.sandbox, project.root, setting.task.files, project.emit)
+        return await recomputing.regrade(setting, sandbox, counts)
+
+    with project.layout.undisturbed():
+        setting = project.setting(project.task(), BudgetConfig())
+        archive = setting.archive
+        faults = [*hashes.check_results(archive, counts), *hashes.check_candidates(archive, counts)]
+        faults += hashes.check_database(archive)
+        faults += [] if faults else recomputing.check_audits(setting, counts)  # it needs sound sources
+        faults += run_to_end(recomputed()) if regrade and recomputing.can_regrade(setting) else []
+        faults += [*recomputing.check_verdicts(setting, counts), *recomputing.check_seal(setting, counts)]
+    return faults, dict(+counts)
+
+
+def replay_candidate(project: Project, name: str, episode: str) -> tuple[int, list[Difference]]:
+    config, task = project.config, project.task()
+    setting = project.setting(task, BudgetConfig())
+    candidate = setting.archive.find(name)
+    setting = replace(setting, archive=setting.archive.as_of(candidate))
+
+    async def work() -> tuple[int, list[Difference]]:
+        sandbox = await open_sandbox(config.sandbox, project.root, task.files, project.emit)
+        await task.prepare(sandbox, project.emit)
+        gateway = Gateway(config.model, Recording(), None) if config.model else None
+        return await replay(
+            Bench(**vars(setting), sandbox=sandbox, gateway=gateway, emit=project.emit), candidate, episode
+        )
+
+    return run_to_end(work())

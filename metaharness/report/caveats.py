@@ -1,0 +1,65 @@
+"""What a sceptic would ask about a report, said before they do."""
+
+from collections.abc import Iterator
+
+from metaharness.archive.store import Archive
+from metaharness.records import Candidate, Look
+from metaharness.report.views import label
+from metaharness.sandboxes.base import GUARANTEES
+from metaharness.tasks.splits import near_duplicate_notes
+
+
+def caveats(archive: Archive, looks: list[Look]) -> Iterator[str]:
+    """`looks` are the finished ones."""
+    study, unsealings = archive.study, archive.unsealings()
+    yield from ["Lower scores are better."] * (archive.scale.sign < 0)
+    yield from study.caveats
+    yield from near_duplicate_notes(study.near_duplicates or {})
+    if lacking := [name for name in GUARANTEES if name not in study.enforces]:
+        seal = " A harness or a proposer could have read the held-out data." if "files" in lacking else ""
+        yield f"The {study.sandbox} sandbox does not confine: {', '.join(lacking)}.{seal}"
+    finalists = dict.fromkeys(name for look in looks for name in look.finalists)
+    for candidate in map(archive.candidates.__getitem__, finalists):
+        yield from _about_finalist(archive, candidate)
+        if unsealings and unsealings[0].at < candidate.at:
+            yield f"{label(candidate)} was made after held-out was unsealed, so the seal does not cover it."
+    seed, promoted = archive.seed, archive.promoted
+    met = {name for look in looks for name in (look.incumbent, *look.finalists)}
+    if seed and promoted and seed.id not in met:
+        yield (
+            f"The seed has changed, and the new one ({seed.id}) has not met held-out, so {label(promoted)} may be no "
+            "better than it. `metaharness heldout seed` compares them."
+        )
+    passed_over = [c for c in archive.enrolled("evaluated") if c.id not in finalists and archive.memorised(c)]
+    if passed_over:
+        yield f"These have memorised episodes: {', '.join(map(label, passed_over[:10]))}. See the `findings` view."
+    for record in (record for record in archive.activations if record.study == study.id):
+        name = label(archive.candidates[record.stack[-1]]) if record.stack else "the seed"
+        if record.how == "override":
+            yield f"On {record.at:%Y-%m-%d} the user promoted {name} despite memorising, saying: {record.reason}"
+        elif record.how == "rollback":
+            yield f"On {record.at:%Y-%m-%d} the user rolled back to {name}."
+    if count := sum(len(record.traces) for record in archive.imports):
+        yield f"Proposers could read {count} imported transcripts, checked for quoted held-out inputs only."
+    if unsealings:
+        yield f"Held-out episodes were unsealed {len(unsealings)} time(s), first on {unsealings[0].at:%Y-%m-%d}."
+    yield from _about_look(looks[-1]) if looks else ()
+    if archive.looks and not archive.looks[-1].verdicts:
+        yield "A look at held-out is unfinished; `metaharness heldout` finishes it."
+
+
+def _about_finalist(archive: Archive, candidate: Candidate) -> Iterator[str]:
+    if found := archive.findings(candidate, sealed=True):
+        yield f"The audit of {label(candidate)} found " + "; ".join(f"{f.kind} ({f.detail})" for f in found[:6]) + "."
+    if any(ancestor.origin == "submit" for ancestor in archive.lineage(candidate)):
+        how = "was" if candidate.origin == "submit" else "builds on a candidate that was"
+        yield f"{label(candidate)} {how} submitted by hand, so the seal could not be enforced for it."
+
+
+def _about_look(look: Look) -> Iterator[str]:
+    if look.reuse:
+        yield f"This is look {look.number} at held-out, which reuses episodes; each look is stricter."
+    if any(verdict.basis == "approximate" for verdict in look.verdicts):
+        yield "The scores have no bound, so the test and the intervals are approximate. Skewed scores can fool them."
+    if unavailable := sum(totals.unavailable for totals in look.totals.values()):
+        yield f"{unavailable} held-out runs were unavailable. Each verdict holds however they would have gone."
