@@ -19,7 +19,7 @@ def write_files(project, page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")])
 def test_project_files_are_valid(page):
     for block in blocks(page, "toml"):
-        config.Config.model_validate({"task": {"kind": "python"}} | tomllib.loads(block))
+        config.Config.model_validate({"task": {"kind": "qa", "data": "rows.csv"}} | tomllib.loads(block))
 
 
 def test_every_key_is_documented():
