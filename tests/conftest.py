@@ -25,11 +25,15 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: starts first, so that no core idles while it ends the run alone")
-    config.addinivalue_line("markers", "slow: minutes of the local model; runs only with -m slow")
+    config.addinivalue_line("markers", "slow: too long for CI's 15 minutes; runs only with -m slow")
 
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def unavailable(reason):

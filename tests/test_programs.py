@@ -8,6 +8,7 @@ import tomllib
 
 import psutil
 import pytest
+from conftest import slow
 from support.docs import blocks
 from support.project import PERFECT, Project, proposing
 from support.server import Say
@@ -35,8 +36,11 @@ def with_program(project, kind, model, sandbox):
     return project.configure(proposer=proposer, sandbox=sandbox)
 
 
-@pytest.mark.parametrize("sandbox", ["docker", "bubblewrap"], indirect=True)
-@pytest.mark.parametrize("kind", PROVIDERS)
+@pytest.mark.parametrize(
+    ("kind", "sandbox"),
+    [("claude-code", "docker"), ("codex", "bubblewrap"), slow("claude-code", "bubblewrap"), slow("codex", "docker")],
+    indirect=["sandbox"],
+)
 def test_an_iteration_leaves_a_candidate(project, serve, kind, sandbox):
     steps = [shell(kind, "cat archive/candidates/c000/scores.json; env | grep API_KEY"), shell(kind, WRITE), "Done."]
     model = serve(lambda asked: steps[len(results(asked))], strict=False)

@@ -1,5 +1,6 @@
 """The host's own Python, with the harness's packages, for the sandboxes that have no image."""
 
+import fcntl
 import hashlib
 import importlib.metadata
 import importlib.util
@@ -55,7 +56,10 @@ def host_interpreter(packages: list[str], project: Path) -> Interpreter:
         return Interpreter(executable, None)
     folder = cache_folder("packages") / digest(str(executable), packages_key(packages, project), "scripts")
     if not folder.is_dir():
-        _install([str(local_wheel(package, project) or package) for package in packages], folder, executable)
+        with folder.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # another project may be installing the same
+            if not folder.is_dir():
+                _install([str(local_wheel(package, project) or package) for package in packages], folder, executable)
     return Interpreter(executable, folder)
 
 
@@ -86,5 +90,4 @@ def _install(requirements: list[str], folder: Path, executable: Path) -> None:
         for script in target.glob("bin/*"):  # they name our virtual environment, which a sandbox does not have
             if script.is_file() and (text := script.read_bytes()).startswith(b"#!"):
                 script.write_bytes(text.replace(os.fsencode(sys.executable), os.fsencode(executable), 1))
-        if not folder.is_dir():
-            target.rename(folder)
+        target.rename(folder)

@@ -18,11 +18,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-# None of these may open a connection, or start a thread that a fork would miss. Of metaharness only the lowest
-# layers are here, which lint keeps out of any cycle, so a command still fails if its own imports are wrong.
+# None of these may open a connection, or start a thread that a fork would miss. Commands that start afresh are what
+# shows that metaharness's own imports work in their real order.
 PRELOADED = """
     anthropic.resources docker duckdb genai_prices git jinja2 openai.resources.chat optuna pandas psutil
-    rich.live rich.table scipy.special typer metaharness.config metaharness.records
+    rich.live rich.table scipy.special typer metaharness.cli metaharness.cli.progress
+    metaharness.operations.doctor metaharness.operations.exchange metaharness.operations.integrity
+    metaharness.operations.promotion metaharness.archive.repository metaharness.models.openai
+    metaharness.models.anthropic metaharness.sandboxes.docker metaharness.tasks.command metaharness.tasks.labelled
 """
 
 
@@ -75,7 +78,7 @@ class ForkServer:
 
 def _spare_the_libraries():
     """A fork copies each page that it touches, so it is kept from collecting them and from tearing them down."""
-    ours = {"__main__", "metaharness", *sys.stdlib_module_names}
+    ours = {"__main__", *sys.stdlib_module_names}
     libraries = {name: module for name, module in sys.modules.items() if name.split(".")[0] not in ours}
     atexit.register(lambda: [sys.modules.pop(name, None) for name in libraries])
     gc.freeze()

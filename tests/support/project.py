@@ -2,9 +2,11 @@
 
 import csv
 import json
+import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from pathlib import Path
 
 from metaharness import project
@@ -91,6 +93,9 @@ class Project:
     def start(self, *arguments, **options):
         command = [sys.executable, "-m", "metaharness", *map(str, arguments)]
         options = {"cwd": self.root, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        # A shell starts a background job with SIGINT ignored, and children inherit that.
+        if signal.getsignal(signal.SIGINT) == signal.SIG_IGN and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, text=True, **options)
 
     def run(self, *arguments, status=0, timeout=240, fresh=False, **options):
