@@ -65,7 +65,8 @@ def test_replay_of_a_models_three_iterations_on_diagnosis(model, tmp_path, serve
     config = load_config(example / "metaharness.toml")
     for split, items in split_episodes(load_task(config.task, example, print), config.task, []).items.items():
         rows = [{"input": item.episode.input, "target": item.episode.target} for item in items]
-        project.write_rows(f"{split}.csv", rows[:24] if split == "heldout" else rows)
+        if rows:
+            project.write_rows(f"{split}.csv", rows[:24] if split == "heldout" else rows)
     project.configure(
         task={"kind": "classification", **{split: f"{split}.csv" for split in ("train", "search", "heldout")}},
         harness={"path": str(example / config.harness.path)},

@@ -39,6 +39,7 @@ class Progress:
             self._line("Interrupted. Finished work is saved; run the same command again to go on.")
 
     def __call__(self, event: Event) -> None:
+        is_new = isinstance(event, Activity) and event.label != self._activity.label
         match event:
             case Notice():
                 self._line(event.text, "yellow")
@@ -52,7 +53,7 @@ class Progress:
         if self._live:
             if isinstance(event, Spending) or self._spending is None:
                 self._redraw()
-        elif time.monotonic() - self._shown > _QUIET_SECONDS or (isinstance(event, Activity) and not self._spending):
+        elif time.monotonic() - self._shown > _QUIET_SECONDS or (is_new and not self._spending):
             self._line(" | ".join(filter(None, [self._doing(), self._totals()])))
 
     def _line(self, text: str, style: str = "") -> None:
