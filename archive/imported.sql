@@ -8,5 +8,8 @@ SELECT
     json AS data
 FROM (
     SELECT json, string_split(filename, '/') AS path
-    FROM read_ndjson_objects(?, filename = true, hive_partitioning = false, maximum_object_size = 100000000)
+    FROM read_ndjson_objects(
+        ?, filename = true, hive_partitioning = false, maximum_object_size = 100000000, ignore_errors = true
+    )
+    WHERE json IS NOT NULL  -- a torn line, which `verify` names
 );

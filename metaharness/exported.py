@@ -18,6 +18,7 @@ from metaharness.errors import UserError
 from metaharness.evaluation.recorder import Recorder
 from metaharness.exchange.bundle import FORMAT
 from metaharness.models import open_model
+from metaharness.models.caller import Caller
 from metaharness.models.gateway import Gateway
 from metaharness.needs import declared
 from metaharness.records import Json, storable
@@ -155,7 +156,7 @@ class LoadedHarness:
             arguments |= {"command": command, "keep": self._limits.output}
         else:
             arguments |= {"saved": saved.read_text() if saved.exists() else None, "watch": None}
-        await Recorder(self._limits, self._gateway, "train", self._limits.setup_timeout).perform(
+        await Recorder(self._limits, self._gateway, Caller("train", patience=self._limits.setup_timeout)).perform(
             channel, "build", **arguments
         )
         return channel
@@ -165,7 +166,7 @@ class LoadedHarness:
             self._running.add(task)
             task.add_done_callback(self._running.discard)
         channel = await self._started()
-        recorder = Recorder(self._limits, self._gateway, "search", self._timeout, _Use(world))
+        recorder = Recorder(self._limits, self._gateway, Caller("search", patience=self._timeout), _Use(world))
         arguments = {"input": given, "seed": secrets.randbits(64), "has_world": world is not None, "folder": folder}
         return await recorder.perform(channel, "run", fork=True, **arguments)
 

@@ -1,28 +1,26 @@
 """A project: its file, task, seed and archive, and the commands that search. Nothing here prints."""
 
-import asyncio
-import signal
-import tempfile
-import threading
-from collections.abc import AsyncIterator, Coroutine, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
+from metaharness import janitor
 from metaharness.archive import database
 from metaharness.archive.layout import FOLDER, Layout
+from metaharness.archive.lock import locked, refuse_second_writer
 from metaharness.archive.query import Table, run_query
 from metaharness.archive.store import Archive
 from metaharness.config import DEFAULT_CANDIDATES, FILE_NAME, BudgetConfig
 from metaharness.config_file import load_config
-from metaharness.errors import BudgetExhaustedError, UserError
+from metaharness.errors import BudgetExhaustedError, InfrastructureError, UserError
 from metaharness.evaluation.bench import Bench, Setting
 from metaharness.evaluation.concurrency import task_group
 from metaharness.evaluation.evaluator import NEEDS_ISOLATION
 from metaharness.events import Listener, Notice
 from metaharness.exchange.importing import already_imported
+from metaharness.keys import refuse_keys
 from metaharness.models import open_model
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway, check_priced
@@ -34,18 +32,18 @@ from metaharness.proposers.knobs import find_knobs
 from metaharness.proposers.workspace import prepare_workspace, write_workspace
 from metaharness.records import Candidate
 from metaharness.sandboxes import open_sandbox
+from metaharness.search.carrying import carry, worth_carrying
 from metaharness.search.final import judge_frontier, judge_named
 from metaharness.search.forecast import refuse_hopeless_budget
 from metaharness.search.intake import admit, as_draft, enrol_seed, judge, judge_seed, twin_of
 from metaharness.search.loop import Search
 from metaharness.search.meter import keep_time
 from metaharness.seed import SeedFolder
+from metaharness.stopping import run_to_end
 from metaharness.tasks import load_task
 from metaharness.tasks.base import Task
 from metaharness.tasks.splits import split_episodes
 from metaharness.trees import Tree, read_tree
-
-T = TypeVar("T")
 
 
 class Project:
@@ -108,6 +106,7 @@ class Project:
             raise UserError(
                 proposal.problem, f"Name a folder with {content} and, if you like, {MANIFEST}.", where=folder
             )
+        refuse_keys(files, self.config, folder)
         lineage = [p if p == "seed" else self.archive().find(p).id for p in parents or proposal.parents]
 
         async def work() -> Candidate:
@@ -138,6 +137,23 @@ class Project:
 
         run_to_end(work())
 
+    def reevaluate(self, names: Sequence[str], *, everything: bool = False) -> None:
+        archive = self.archive()
+        if not archive.studies:
+            raise UserError("the archive is empty", "Run `metaharness search` first.", where=self.layout.root)
+        named = [archive.find(name) for name in names]
+        task = self.task()
+        seed = self.seed(task)
+
+        async def work() -> None:
+            async with self.bench("reevaluate", task, self.limits()) as bench:
+                objectives = self.config.search.objectives
+                chosen = named or worth_carrying(bench.archive, objectives, everything=everything)
+                await judge_seed(bench, seed)
+                await carry(bench, [*chosen, *bench.archive.enrolled("pending")])
+
+        run_to_end(work())
+
     def workspace(self, folder: Path) -> None:
         """Spends nothing and, once there is an archive, only reads it."""
         seed_folder = self.seed_folder
@@ -156,7 +172,7 @@ class Project:
         if not archive.studies or archive.seed is None:
             run_to_end(begin())
         setting = self.setting(task, self.limits())
-        with tempfile.TemporaryDirectory(prefix="metaharness-") as scratch:
+        with janitor.scratch() as scratch:
             write_workspace(prepare_workspace(setting, len(archive.iterations) + 1, 1, by_hand=Path(scratch)), folder)
         seed_folder.keep_out(folder)
 
@@ -183,6 +199,7 @@ class Project:
                 "." if harness.command else ", or give the `command` that starts it."
             )
             raise UserError(seed.problem.partition(";")[0], fix, where=self.root / harness.path)
+        refuse_keys(seed.tree, self.config, self.root / harness.path)
         return seed.tree
 
     def _has_knobs(self, seed: Tree) -> bool:
@@ -205,6 +222,7 @@ class Project:
         if config.model and limits.usd is not None:
             check_priced(config.model, "model")
         secret_values(config.harness.allow.secrets)
+        refuse_second_writer(self.layout)
         if not self.layout.root.exists():
             split_episodes(task, config.task, [])
         async with AsyncExitStack() as stack:
@@ -219,14 +237,14 @@ class Project:
             if config.harness.placement == "world" and sandbox.name != "docker":
                 raise UserError('placement = "world" needs a Docker sandbox', 'Set kind = "docker" under [sandbox].')
             await task.prepare(sandbox, emit)
-            stack.enter_context(self.layout.locked(command))
+            stack.enter_context(locked(self.layout, command))
             setting = self.setting(task, limits)
-            gateway = Gateway(config.model, model, setting.budget) if config.model and model else None
+            gateway = Gateway(config.model, model, setting.budget, emit) if config.model and model else None
             bench = Bench(**vars(setting), sandbox=sandbox, gateway=gateway, emit=emit, links=self.seed_folder.links)
             for notice in bench.splits.notices:
                 emit(Notice(notice))
             bench.enter_study()
-            stack.callback(database.publish, bench.archive)
+            stack.enter_context(_publishing(bench.archive))
             stack.callback(bench.budget.tick, force=True)
             async with task_group() as group:
                 meter = group.create_task(keep_time(bench))
@@ -234,15 +252,15 @@ class Project:
                 meter.cancel()
 
 
-def run_to_end(work: Coroutine[None, None, T]) -> T:
-    """SIGTERM stops a command as Ctrl-C does: sandboxes are removed and the archive is published."""
-
-    async def main() -> T:
-        if threading.current_thread() is threading.main_thread() and (task := asyncio.current_task()):
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        return await work
-
+@contextmanager
+def _publishing(archive: Archive) -> Iterator[None]:
+    """What stopped a command matters more than that its database, which can be rebuilt, is not published."""
     try:
-        return asyncio.run(main())
-    except asyncio.CancelledError:
-        raise KeyboardInterrupt from None
+        yield
+    except BaseException:
+        with suppress(OSError, InfrastructureError):
+            database.publish(archive)
+        raise
+    finally:
+        archive.close()
+    database.publish(archive)

@@ -10,10 +10,11 @@ from support.server import KEY, Fail, Say
 
 from metaharness.archive.store import Archive
 from metaharness.config import BudgetConfig, ModelConfig
-from metaharness.errors import BudgetExhaustedError, InfrastructureError, UnavailableError, UserError
+from metaharness.errors import BudgetExhaustedError, UnavailableError, UserError
 from metaharness.models import open_model
-from metaharness.models.base import Message, RefusedRequestError, Request, Thread, Tool, Usage
+from metaharness.models.base import Message, RefusedRequestError, RejectedError, Request, Tool, Usage
 from metaharness.models.budget import Budget
+from metaharness.models.caller import Caller
 from metaharness.models.gateway import Gateway
 from metaharness.models.prices import Prices
 
@@ -26,7 +27,7 @@ HELLO = Request(messages=[Message(role="user", content="hello " * 100)], max_tok
 def use(tmp_path):
     """Runs `work(gateway)`, by default one call, and returns its value. `use.charges()` is what was journalled."""
 
-    def run(settings, work=lambda gateway: gateway.call(HELLO, Thread(), "search"), **limits):
+    def run(settings, work=lambda gateway: gateway.call(HELLO, Caller("search")), **limits):
         async def main():
             config = ModelConfig(**{"price": PRICE} | settings)
             model = await open_model(config, tmp_path, print)
@@ -47,12 +48,12 @@ def test_a_tool_conversation(use, serve, dialect):
         return f"It is {asked.results[0]}" if asked.results else Say("Looking.", [("add", {"a": 1})], thinking="hm")
 
     async def talk(gateway):
-        thread, messages = Thread(), [Message(role="user", content="sum?")]
+        caller, messages = Caller("search"), [Message(role="user", content="sum?")]
         options = {"system": "Be brief.", "tools": [Tool(name="add")], "max_tokens": 10**6, "stop": ["END"]}
-        first = (await gateway.call(Request(messages=messages, **options), thread, "search")).reply
+        first = (await gateway.call(Request(messages=messages, **options), caller)).reply
         messages += [Message(role="assistant", content=first.text, tool_calls=first.tool_calls)]
         messages += [Message(role="tool", tool_call_id=first.tool_calls[0].id, content="2")]
-        return first, await gateway.call(Request(messages=messages, temperature=0, **options), thread, "search")
+        return first, await gateway.call(Request(messages=messages, temperature=0, **options), caller)
 
     server = serve(script)
     first, second = use(server.settings(dialect), talk)
@@ -67,7 +68,7 @@ def test_a_tool_conversation(use, serve, dialect):
 
 def test_a_long_reply_may_be_asked_for_without_streaming(use, serve):
     server, request = serve(lambda asked: "hi"), HELLO.model_copy(update={"max_tokens": 64_000})
-    use(server.settings("anthropic", max_tokens=64_000), lambda gateway: gateway.call(request, Thread(), "search"))
+    use(server.settings("anthropic", max_tokens=64_000), lambda gateway: gateway.call(request, Caller("search")))
     assert server.asked[0].body["max_tokens"] == 64_000
 
 
@@ -104,10 +105,10 @@ def test_passing_faults_are_retried_and_cost_nothing(use, serve, dialect):
 @pytest.mark.parametrize(
     ("failure", "error", "words"),
     [
-        (Fail(401, f"bad key {KEY}"), InfrastructureError, "Check the key in TEST_KEY"),
-        (Fail(404), InfrastructureError, "`name` and `base_url`"),
-        (Fail(429, error={"code": "insufficient_quota"}), InfrastructureError, "Add funds"),
-        (Fail(400, "Your credit balance is too low"), InfrastructureError, "Add funds"),
+        (Fail(401, f"bad key {KEY}"), RejectedError, "Check the key in TEST_KEY"),
+        (Fail(404), RejectedError, "`name` and `base_url`"),
+        (Fail(429, error={"code": "insufficient_quota"}), RejectedError, "Add funds"),
+        (Fail(400, "Your credit balance is too low"), RejectedError, "Add funds"),
         (Fail(400, "prompt is too long"), RefusedRequestError, "prompt is too long"),
         (Fail(503), UnavailableError, "503"),
         (Fail(200, raw=b'{"surprise": 1}'), UnavailableError, "cannot be read"),
@@ -158,7 +159,7 @@ def test_concurrent_calls_cannot_pass_the_cap(use, serve, limit):
     server = serve(lambda asked: "word " * 100, delay=0.02)
 
     def flood(gateway):
-        return asyncio.gather(*(gateway.call(HELLO, Thread(), "search") for _ in range(64)), return_exceptions=True)
+        return asyncio.gather(*(gateway.call(HELLO, Caller("search")) for _ in range(64)), return_exceptions=True)
 
     for _ in range(2):  # the second run starts from the journal
         outcomes = use(server.settings(), flood, **limit)

@@ -1,16 +1,11 @@
-"""Where things are under `.metaharness/`, its format version, and its one-writer lock."""
+"""Where things are under `.metaharness/`, and its format version."""
 
-import fcntl
 import json
-import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from metaharness.errors import UserError
 from metaharness.records import SEALED, Split
-from metaharness.trees import write_atomically
 
 FOLDER = ".metaharness"
 FORMAT = 3
@@ -27,6 +22,16 @@ class Layout:
     @property
     def journals(self) -> list[Path]:
         return [path for folder in (".", "search", "sealed") for path in (self.root / folder).glob("*.jsonl")]
+
+    def sizes(self) -> dict[Path, int]:
+        """Of the journals, at one moment: a search adds to them in an order on which readers rely."""
+        before = None
+        for _ in range(1000):
+            sizes = {path: path.stat().st_size for path in sorted(self.journals)}
+            if sizes == before:
+                break
+            before = sizes
+        return sizes
 
     @property
     def notes(self) -> Path:
@@ -82,37 +87,3 @@ class Layout:
             problem = f"has format {version}, and this release reads up to {FORMAT}"
             raise UserError(problem, "Upgrade metaharness.", where=self.root)
         return version
-
-    @contextmanager
-    def undisturbed(self) -> Iterator[None]:
-        """Keep writers out without writing, so that a read-only copy of an archive can be checked too."""
-        with ExitStack() as stack:
-            try:
-                fcntl.flock(stack.enter_context((self.root / "lock").open()), fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except FileNotFoundError:
-                pass
-            except BlockingIOError:
-                raise UserError("is being written to", "Wait for that command to end.", where=self.root) from None
-            yield
-
-    @contextmanager
-    def locked(self, command: str) -> Iterator[None]:
-        """Make the folder if need be, and keep other writers out. Readers never take this lock."""
-        self.check_format()
-        self.root.mkdir(exist_ok=True)
-        with (self.root / "lock").open("a+") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                lock.seek(0)
-                problem = f"is in use by {lock.read().strip() or 'another command'}"
-                raise UserError(problem, "Wait for it to end, or stop it.", where=self.root.parent) from None
-            lock.truncate(0)
-            print(f"`metaharness {command}` (process {os.getpid()})", file=lock, flush=True)
-            # Each format only adds to the one before, so the number is all that an upgrade changes.
-            if self.check_format() < FORMAT:
-                (self.root / "search").mkdir(exist_ok=True)
-                (self.root / "sealed").mkdir(exist_ok=True)
-                write_atomically(self.root / ".gitignore", b"*\n")
-                write_atomically(self.root / "format.json", json.dumps({"version": FORMAT}).encode())
-            yield

@@ -5,12 +5,13 @@ import re
 from collections import Counter, defaultdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from pydantic import Field
 
 from metaharness.archive.journal import Journal
 from metaharness.archive.layout import Layout
+from metaharness.archive.replies import Replies
 from metaharness.archive.totals import total
 from metaharness.archive.traces import read_trace, seal_of, trace_bytes, trace_hash
 from metaharness.errors import UserError, suggest
@@ -30,6 +31,7 @@ from metaharness.records import (
     Look,
     Placement,
     Result,
+    Role,
     Split,
     Standing,
     Study,
@@ -45,26 +47,32 @@ if TYPE_CHECKING:
     from metaharness.archive.repository import Repository
 
 _Entry = Study | Candidate | Standing | Iteration | Import
-_TAGGED = Field(discriminator="type")
+_ENTRY, _SPENDING = (Annotated[kinds, Field(discriminator="type")] for kinds in (_Entry, Charge | Tick))
 Results = dict[tuple[str, int], Result]  # by episode and trial
 
 
 class Archive:
-    """Anyone may read. Only the holder of `Layout.locked` may write."""
+    """Anyone may read. Only the holder of `lock.locked` may write."""
 
     def __init__(self, root: Path) -> None:
         self.layout = Layout(root)
         self.layout.check_format()
-        self._journal: Journal[_Entry] = Journal(root / "journal.jsonl", Annotated[_Entry, _TAGGED])
+        sizes = self.layout.sizes()
+
+        def journal(name: str, record_type: object) -> Journal[Any]:
+            return Journal(root / name, record_type, sizes.get(root / name, 0))
+
+        self._journal: Journal[_Entry] = journal("journal.jsonl", _ENTRY)
         self.result_journals: dict[str, Journal[Result]] = {
-            side: Journal(root / side / "results.jsonl", Result) for side in ("search", "sealed")
+            side: journal(f"{side}/results.jsonl", Result) for side in ("search", "sealed")
         }
-        self._audits: Journal[Audit] = Journal(root / "sealed/audits.jsonl", Audit)
-        self._activations: Journal[Activation] = Journal(root / "sealed/activations.jsonl", Activation)
-        self.controls: Journal[Control] = Journal(root / "sealed/controls.jsonl", Control)
-        self._seal: Journal[Look] = Journal(root / "sealed/looks.jsonl", Look)
-        self.splits: Journal[Placement] = Journal(root / "sealed/splits.jsonl", Placement)
-        self.spend: Journal[Charge | Tick] = Journal(root / "spend.jsonl", Annotated[Charge | Tick, _TAGGED])
+        self._audits: Journal[Audit] = journal("sealed/audits.jsonl", Audit)
+        self._activations: Journal[Activation] = journal("sealed/activations.jsonl", Activation)
+        self.controls: Journal[Control] = journal("sealed/controls.jsonl", Control)
+        self._seal: Journal[Look] = journal("sealed/looks.jsonl", Look)
+        self.splits: Journal[Placement] = journal("sealed/splits.jsonl", Placement)
+        self.spend: Journal[Charge | Tick] = journal("spend.jsonl", _SPENDING)
+        self._replies = {side: Replies(root / side / "replies.sqlite") for side in self.result_journals}
 
         self.studies: dict[str, Study] = {}  # the current one last
         self.candidates: dict[str, Candidate] = {}
@@ -74,9 +82,10 @@ class Archive:
         self.all_results: dict[tuple[str, str, Split], Results] = defaultdict(dict)  # by study and tree
         for entry in self._journal.read():
             self._fold(entry)
+        self.standings = {key: standing for key, standing in self.standings.items() if key[1] in self.candidates}
         self._last_seals = dict.fromkeys(self.result_journals, "")
-        for side, journal in self.result_journals.items():
-            for result in journal.read():
+        for side, results in self.result_journals.items():
+            for result in results.read():
                 self._file(side, result)
         self.audits = {(audit.study, audit.candidate): audit for audit in self._audits.read()}
         self.activations = self._activations.read()
@@ -272,6 +281,13 @@ class Archive:
 
     # Writing.
 
+    def replies(self, role: Role) -> Replies:
+        return self._replies["sealed" if role in SEALED else "search"]
+
+    def close(self) -> None:
+        for replies in self._replies.values():
+            replies.close()
+
     def record(self, *entries: _Entry) -> None:
         self._journal.append(*entries)
         for entry in entries:
@@ -294,10 +310,10 @@ class Archive:
         )
         self.repository.point(f"heads/candidate/{identifier}", candidate.commit_sha)
         former_seeds = [c for c in self.candidates.values() if c.name == name]
-        self.record(
+        self.record(  # the candidate last: if its line is torn, its draft is admitted again
             *(former.model_copy(update={"name": f"seed-{former.id}"}) for former in former_seeds),
-            candidate,
             Standing(study=self.study.id, candidate=identifier, status=standing[0], reason=standing[1]),
+            candidate,
         )
         return candidate
 
@@ -343,4 +359,4 @@ class Archive:
 
 
 def carry_over(candidate: Candidate) -> str:
-    return f"metaharness export {candidate.id} {candidate.id} && metaharness submit {candidate.id}"
+    return f"`metaharness reevaluate {candidate.id}`"

@@ -9,7 +9,7 @@ from metaharness.records import Result, Trace, digest
 
 
 def read_trace(path: Path) -> Trace:
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
 
 
 def trace_bytes(trace: Trace) -> bytes:

@@ -55,4 +55,5 @@ def main() -> None:
             _fail(f"{problem}\nCheck the path and its permissions.", 2)
         if error.errno == errno.EPIPE:
             sys.exit(1)
-        _fail(f"{problem}\nFinished work is saved; run the same command again to go on.", 1)
+        first = "free some space, and " * (error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+        _fail(f"{problem}\nFinished work is saved; {first}run the same command again to go on.", 1)

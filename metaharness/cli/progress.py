@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import ExitStack
 from typing import Self
 
 from rich.console import Console, Group
@@ -13,6 +14,7 @@ from rich.text import Text
 from metaharness import amounts
 from metaharness.events import Activity, Event, Judged, Notice, Spending
 from metaharness.report.terminal import gist, one_line, safe, silence
+from metaharness.stopping import promptly
 
 _QUIET_SECONDS = 15
 
@@ -25,17 +27,28 @@ class Progress:
         self._spending: Spending | None = None
         self._best: float | None = None
         self._shown = time.monotonic()
+        self._signals = ExitStack()
+        self._has_left = False
 
     def __enter__(self) -> Self:
+        self._signals.enter_context(promptly(self._farewell))
         if self._live:
             self._live.start()
             self._redraw()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._signals.close()
+        if kind is KeyboardInterrupt:
+            self._farewell()
+        elif self._live:
+            self._live.stop()
+
+    def _farewell(self) -> None:
         if self._live:
             self._live.stop()
-        if kind is KeyboardInterrupt:
+        if not self._has_left:
+            self._has_left = True
             self._line("Interrupted. Finished work is saved; run the same command again to go on.")
 
     def __call__(self, event: Event) -> None:

@@ -43,9 +43,13 @@ Unseal = Annotated[bool, Option("--unseal", help="Show held-out episodes too. Th
 
 
 def _project() -> "Project":
+    from metaharness.archive.database import restore
     from metaharness.project import Project
 
-    return Project(Path())
+    project = Project(Path())
+    if not project.layout.database.exists():
+        restore(project.layout)
+    return project
 
 
 def _find(name: str, unsealing: str | None) -> "tuple[Archive, Candidate]":

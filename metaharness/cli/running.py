@@ -182,6 +182,24 @@ def heldout(
     _print_outcome(project)
 
 
+def reevaluate(
+    candidates: Annotated[list[str] | None, Argument(metavar="[C]...", help="By default, the frontier.")] = None,
+    everything: Annotated[bool, Option("--all", help="Every candidate that had a score.")] = False,
+) -> None:
+    """Score earlier candidates again, after the data, grader, model or image has changed."""
+    from metaharness.cli.progress import Progress
+    from metaharness.project import Project
+    from metaharness.report import terminal, views
+
+    if candidates and everything:
+        raise UserError("--all takes no candidates", "Give one or the other.")
+    with Progress() as progress:
+        project = Project(Path(), progress)
+        project.reevaluate(candidates or [], everything=everything)
+    terminal.print_candidates(views.list_rows(project.archive(), project.config.search.objectives))
+    terminal.say("`metaharness heldout` tests the best of them, and `metaharness search` builds on them.")
+
+
 def import_(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, or folders of them.", show_default=False)],
     name: Annotated[str | None, Option("--name", help="By default, the first path's name.")] = None,
@@ -199,4 +217,4 @@ def import_(
     say(f"{did} {len(record.traces):,} transcripts ({record.format}), which a workspace has in {place}.")
 
 
-COMMANDS = (demo, init, search, workspace, submit, heldout, import_)
+COMMANDS = (demo, init, search, workspace, submit, heldout, reevaluate, import_)

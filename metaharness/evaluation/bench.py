@@ -6,9 +6,10 @@ from functools import cached_property
 
 from metaharness.archive import imports
 from metaharness.archive.evidence import publish_evidence
-from metaharness.archive.store import Archive, carry_over
+from metaharness.archive.store import Archive
 from metaharness.audit.auditor import Auditor
 from metaharness.config import Config
+from metaharness.evaluation.changes import changes
 from metaharness.evaluation.setup import describe_setup
 from metaharness.events import Listener, Notice
 from metaharness.models.budget import Budget
@@ -117,14 +118,8 @@ class Bench(Setting):
         archive, study = self.archive, self.study()
         archive.splits.append(*self.splits.placements)
         before = archive.study if archive.studies else None
-        if before and before.id != study.id:
-            changed = " and the ".join(
-                name for name in study.parts | before.parts if study.parts.get(name) != before.parts.get(name)
-            )
-            kept = archive.promoted or archive.best
-            self.emit(Notice(f"The {changed} changed, so earlier scores are set aside. They stay in the all_ views."))
-            if kept and kept != archive.seed:
-                self.emit(Notice(f"To score {kept.name} again: {carry_over(kept)}"))
+        for notice in changes(archive, study) if before else ():
+            self.emit(Notice(notice))
         if study.near_duplicates is None:
             from metaharness.tasks.duplicates import near_duplicates  # NumPy is slow to load
 

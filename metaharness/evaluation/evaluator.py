@@ -7,7 +7,7 @@ from statistics import fmean
 
 from metaharness.archive.evidence import publish_evidence
 from metaharness.audit.reaching import in_trace
-from metaharness.errors import BudgetExhaustedError, HarnessError, UserError
+from metaharness.errors import BudgetExhaustedError, HarnessError, UnavailableError, UserError
 from metaharness.evaluation.bench import Bench, Run
 from metaharness.evaluation.concurrency import task_group
 from metaharness.evaluation.outage import OutageWatch
@@ -53,7 +53,9 @@ class Evaluation:
 
     def runner(self) -> Runner:
         saved = self._snapshot.read_text() if self._snapshot.exists() else None
-        return Runner(self._bench, self._bench.archive.source(self._candidate), self._split, saved)
+        archive = self._bench.archive
+        anew = archive.status(self._candidate) == "invalid"  # a seed, whose user may have mended the model's server
+        return Runner(self._bench, archive.source(self._candidate), self._split, saved, anew=anew)
 
     async def on_search(self) -> Standing:
         """Check the candidate cheaply and, if it passes, run the rest. The smoke episodes' results count."""
@@ -76,6 +78,9 @@ class Evaluation:
             await self._prepare(runner)
         except HarnessError as error:
             return self._stand("invalid", f"does not load: {error}")
+        except UnavailableError as error:
+            await self._outages.check(error)
+            return self._stand("pending", f"could not be built: {error.problem}")
 
         smoke = bench.runs("search")[:SMOKE_EPISODES]
         again = before is not None and before.status == "invalid"
@@ -83,12 +88,16 @@ class Evaluation:
         results = bench.archive.results(candidate, "search")
         tried = [results[item.id, trial] for item, trial in smoke]
         if all(result.status != "ok" for result in tried):
+            if missed := next((result for result in tried if result.score is None), None):
+                return self._stand("pending", f"could not be run: {missed.error}")
             return self._stand("invalid", f"failed all {len(tried)} smoke episodes: {tried[0].error}")
 
         rest, started = missing(bench, candidate, "search"), time.monotonic()
         await self._run_all(runner, rest)
         pace = (time.monotonic() - started) / len(rest) if len(rest) * 2 >= self._total else 0.0
-        return self._stand("evaluated", before.reason if before and not again else "", runner.build_seconds, pace)
+        return self._stand(
+            "evaluated", before.reason if before and before.status == "evaluated" else "", runner.build_seconds, pace
+        )
 
     async def _prepare(self, runner: Runner) -> None:
         await runner.prepare(self._bench.splits.items["train"], "train", lambda lesson: self._keep(lesson, "train"))
@@ -112,10 +121,12 @@ class Evaluation:
                 await self._run_all(runner, runs)
 
     async def _run_all(self, runner: Runner, runs: Sequence[Run]) -> None:
-        """What is unavailable gets one more try, after the others."""
+        """What is unavailable gets two more tries, after the others: the last, once the way is known to be clear."""
         self._report()
-        unavailable = await self._run_once(runner, runs)
-        await self._run_once(runner, unavailable)
+        unavailable = await self._run_once(runner, await self._run_once(runner, runs))
+        if unavailable:
+            await self._outages.check()
+            await self._run_once(runner, unavailable)
 
     async def _run_once(self, runner: Runner, runs: Sequence[Run]) -> list[Run]:
         queue, unavailable = deque(runs), []

@@ -6,14 +6,17 @@ from contextlib import suppress
 from metaharness.errors import InfrastructureError, UnavailableError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.outcome import Outcome
-from metaharness.models.base import Message, RefusedRequestError, Request, Thread
+from metaharness.keys import concealed, project_keys
+from metaharness.models.base import RefusedRequestError, TooSlowError
+from metaharness.models.caller import Caller
+from metaharness.models.gateway import PROBE
 from metaharness.records import SEALED, Split
 from metaharness.sandboxes.base import Launch
 from metaharness.sandboxes.channel import connect
 from metaharness.tasks.base import TaskUnavailableError
 
 _SUSPICIOUS_STREAK = 4
-_PROBE = Request(messages=[Message(role="user", content="Reply with OK.")], max_tokens=16)
+_LEAST_PATIENCE, _MOST_PATIENCE = 2, 60  # seconds, for an attempt at the probe
 
 
 class OutageWatch:
@@ -29,18 +32,24 @@ class OutageWatch:
         async with self._probing:  # no further episode starts meanwhile
             if self._streak < _SUSPICIOUS_STREAK:
                 return
-            if isinstance(outcome.cause, TaskUnavailableError):
-                raise _outage("the task's own code fails" if self._split in SEALED else outcome.error)
-            try:
-                async with connect(self._bench.sandbox, Launch("harness")):
-                    if self._bench.gateway:
-                        with suppress(RefusedRequestError):
-                            await self._bench.gateway.call(_PROBE, Thread(), self._split)
-            except UnavailableError as error:
-                raise _outage(error.problem) from error
-            self._streak = 0
+            await self.check(outcome.cause)
+
+    async def check(self, cause: Exception | None = None) -> None:
+        """Raises if there is an outage. Both probes sit out a short one."""
+        bench = self._bench
+        if isinstance(cause, TaskUnavailableError):
+            raise _outage("the task's own code fails" if self._split in SEALED else cause.problem, bench)
+        try:
+            async with connect(bench.sandbox, Launch("harness")):
+                if bench.gateway:
+                    patience = max(_LEAST_PATIENCE, min(_MOST_PATIENCE, bench.config.sandbox.timeout))
+                    with suppress(RefusedRequestError, TooSlowError):
+                        await bench.gateway.call(PROBE, Caller(self._split, patience=patience))
+        except UnavailableError as error:
+            raise _outage(error.problem, bench) from error
+        self._streak = 0
 
 
-def _outage(cause: str) -> InfrastructureError:
+def _outage(cause: str, bench: Bench) -> InfrastructureError:
     fix = "Nothing was scored against it. Run the same command again when it is back."
-    return InfrastructureError(f"episodes cannot be run: {cause}", fix)
+    return InfrastructureError(f"episodes cannot be run: {concealed(cause, project_keys(bench.config))}", fix)

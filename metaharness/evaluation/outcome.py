@@ -6,6 +6,7 @@ from metaharness.errors import HarnessError, UnavailableError
 from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.recorder import Recorder
 from metaharness.guest.files import EMPTY
+from metaharness.keys import concealed
 from metaharness.records import Cost, EpisodeStatus, Json, Trace
 from metaharness.tasks.base import Case, Changes, Grade, GradingError, Task
 from metaharness.tasks.splits import Item
@@ -24,9 +25,13 @@ class Outcome:
     answer: Json = None
     error: str = ""
     cause: HarnessError | UnavailableError | None = None
-    cost: Cost = field(default_factory=Cost)
+    costs: dict[str, Cost] = field(default_factory=dict)  # by call: one that a second run repeats counts once
     seconds: float = 0.0
     trace: Trace = field(default_factory=list)
+
+    @property
+    def cost(self) -> Cost:
+        return sum(self.costs.values(), Cost())
 
     @property
     def events(self) -> Trace:
@@ -43,14 +48,13 @@ class Outcome:
         return events
 
     def conceal(self, secrets: dict[str, str]) -> None:
-        """Only a secret's plain form can be found."""
         if secrets:
-            self.trace, self.answer, self.error = _concealed([self.trace, self.answer, self.error], secrets)
-            self.grade = self.grade and replace(self.grade, details=_concealed(self.grade.details, secrets))
+            self.trace, self.answer, self.error = concealed([self.trace, self.answer, self.error], secrets)
+            self.grade = self.grade and replace(self.grade, details=concealed(self.grade.details, secrets))
 
     def absorb(self, recorder: Recorder) -> None:
         self.trace += recorder.trace
-        self.cost += recorder.cost
+        self.costs |= recorder.costs
         self.seconds = round(self.seconds + recorder.clock.elapsed, 4)
 
     def answered(self, answer: Json, changes: Changes) -> None:
@@ -66,16 +70,6 @@ class Outcome:
         else:
             self.status = "timeout" if isinstance(error, TimedOutError) else "error"
             self.grade = error.grade if isinstance(error, GradingError) else task.forfeit(self.item.episode)
-
-
-def _concealed(value: Json, secrets: dict[str, str]) -> Json:
-    if isinstance(value, list):
-        return [_concealed(item, secrets) for item in value]
-    if isinstance(value, dict):
-        return {_concealed(key, secrets): _concealed(item, secrets) for key, item in value.items()}
-    for name, secret in secrets.items() if isinstance(value, str) else ():
-        value = value.replace(secret, f"[{name}]")
-    return value
 
 
 def _shown(changes: Changes) -> dict[str, str | None]:

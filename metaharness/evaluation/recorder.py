@@ -12,36 +12,40 @@ from metaharness.config import SandboxConfig
 from metaharness.errors import HarnessError, UnavailableError
 from metaharness.evaluation.clock import Clock
 from metaharness.evaluation.concurrency import task_group
-from metaharness.models.base import Answer, RefusedRequestError, Request, Thread
+from metaharness.models.base import Answer, RefusedRequestError, Request, TooSlowError
+from metaharness.models.caller import Caller
 from metaharness.models.gateway import Exchange, Gateway
 from metaharness.models.relay import Relay, Visit, refusal_answer
-from metaharness.records import Cost, Json, Role, Trace
+from metaharness.records import Cost, Json, Trace
 from metaharness.sandboxes.channel import Artifacts, Call, Channel, DiedError, Done, Failure, Job, Log
 from metaharness.sandboxes.files import unpacked
 from metaharness.tasks.base import Attempt, Changes, RefusedActionError
 
 
 class Recorder:
-    """`program` runs a command harness in the world, given the variables that lead it to the gateway."""
+    """`program` runs a command harness in the world, given the variables that lead it to the gateway.
+
+    The time limit is the caller's patience.
+    """
 
     def __init__(
-        self, limits: SandboxConfig, gateway: Gateway | None, role: Role, timeout: float, attempt: Attempt | None = None
+        self, limits: SandboxConfig, gateway: Gateway | None, caller: Caller, attempt: Attempt | None = None
     ) -> None:
         self._gateway = gateway
-        self._role = role
+        self._caller = caller
         self._attempt = attempt
         self._limits = limits
-        self._thread = Thread()
-        self._relay = Relay(gateway, role)
+        self._relay = Relay(gateway, caller)
         self._room = limits.output
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._relayed: set[asyncio.Task[Json] | None] = set()
         self._refusals: list[str] = []
         self.program: Callable[[dict[str, Json]], Awaitable[Json]] | None = None
-        self.clock = Clock(timeout)
+        self.clock = Clock(caller.patience)
         self.trace: Trace = []
         self.changes = Changes()
         self.cost = Cost()
+        self.costs: dict[str, Cost] = {}  # by call
         self.calls = 0
 
     async def perform(self, channel: Channel, operation: str, *, fork: bool = False, **arguments: Json) -> Json:
@@ -49,9 +53,7 @@ class Recorder:
         with channel.job(operation, arguments, fork=fork) as job:
             async with task_group() as group:
                 running = {group.create_task(self.clock.watch())}
-                while not isinstance(message := await job.receive(), Done):
-                    if isinstance(message, Failure):
-                        raise (DiedError if message.starved else HarnessError)(self.explained(message.message))
+                while not isinstance(message := await job.receive(), Done | Failure):
                     if isinstance(message, Call):
                         running.add(task := group.create_task(self._serve(job, message)))
                         task.add_done_callback(running.discard)
@@ -60,8 +62,13 @@ class Recorder:
                     else:
                         self.note(message)
                 # A request that its program has left is waited for, or its tokens would be free.
-                for task in running - self._relayed:
+                left = {task for task in running if not task.done()}
+                for task in left - self._relayed:
                     task.cancel()
+        if left & self._caller.hindered:  # its own time limit ran out, and what it then did is not to be scored
+            raise UnavailableError("the harness gave up on a call while the provider was failing")
+        if isinstance(message, Failure):
+            raise (DiedError if message.starved else HarnessError)(self.explained(message.message))
         return message.value
 
     def explained(self, failure: str) -> str:
@@ -117,24 +124,28 @@ class Recorder:
         try:
             with self.clock.paused():
                 yield
-        except (RefusedRequestError, UnavailableError, asyncio.CancelledError) as error:
+        except (RefusedRequestError, UnavailableError, TooSlowError, asyncio.CancelledError) as error:
             self._refusals.append(str(error))
             self.trace.append({"kind": "model", "request": shown(), "error": str(error) or "abandoned"})
+            if isinstance(error, TooSlowError):
+                self.clock.charge(self.clock.limit)
+                self.clock.check()
             raise
         self.clock.check()
         if self._attempt and self.cost.tokens > self._limits.tokens:
             raise HarnessError(f"went over the limit of {self._limits.tokens:,} tokens in an episode")
 
     def _count(self, exchange: Exchange) -> None:
-        self.clock.charge(exchange.seconds)
+        self.clock.charge(exchange.receipt.waited)
         self.trace.append(exchange.event())
         self.cost += exchange.cost
+        self.costs[exchange.key] = exchange.cost
 
     async def _ask_model(self, arguments: dict[str, Json]) -> Json:
         with self._calling(lambda: arguments):
             if self._gateway is None:
                 raise RefusedRequestError("this project has no [model]")
-            exchange = await self._gateway.call(_request(arguments), self._thread, self._role)
+            exchange = await self._gateway.call(_request(arguments), self._caller)
             self._count(exchange)
         return exchange.reply.model_dump(include={"text", "tool_calls", "stop_reason"})
 

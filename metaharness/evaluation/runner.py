@@ -16,7 +16,9 @@ from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.placed import run_in_world
 from metaharness.evaluation.recorder import Recorder
-from metaharness.models.budget import Amounts
+from metaharness.keys import concealed, project_keys
+from metaharness.models.budget import TICKED, Amounts
+from metaharness.models.caller import Caller
 from metaharness.needs import granted, secret_values
 from metaharness.records import Json, Role, digest
 from metaharness.sandboxes.base import Launch
@@ -24,7 +26,7 @@ from metaharness.sandboxes.channel import Channel, DiedError, connect
 from metaharness.sandboxes.files import LIMITS, packed
 from metaharness.tasks.base import Attempt
 from metaharness.tasks.splits import Item
-from metaharness.trees import Tree
+from metaharness.trees import Tree, fingerprint
 
 SMOKE_EPISODES = 5
 _LESSON_TRIES = 3
@@ -40,7 +42,12 @@ async def _patiently(step: Callable[[], Awaitable[None]]) -> None:
 class Runner:
     """Serves one candidate on one split: two candidates, or two splits, never share a sandbox."""
 
-    def __init__(self, bench: Bench, source: Tree, role: Role, snapshot: str | None = None) -> None:
+    def __init__(
+        self, bench: Bench, source: Tree, role: Role, snapshot: str | None = None, *, anew: bool = False
+    ) -> None:
+        """`anew` pays for replies again that are kept from an earlier run."""
+        self._anew = anew
+        self._identity = digest(bench.archive.study.id, fingerprint(source))
         self._bench = bench
         self._source = source
         self._role = role
@@ -50,6 +57,7 @@ class Runner:
         self._shared: Channel | None = None
         self._broken: HarnessError | None = None
         self._starting = asyncio.Lock()
+        self._missed: set[tuple[str | None, int]] = set()
         self.snapshot = snapshot
         self.build_seconds = 0.0
 
@@ -65,10 +73,39 @@ class Runner:
 
     @cached_property
     def _secrets(self) -> dict[str, str]:
-        return secret_values(self._bench.config.harness.allow.secrets)
+        config = self._bench.config
+        secrets = secret_values(config.harness.allow.secrets)
+        return {value: name for name, value in secrets.items()} | project_keys(config)
 
-    def _recorder(self, role: Role, timeout: float, attempt: Attempt | None = None) -> Recorder:
-        return Recorder(self._limits, self._bench.gateway, role, timeout, attempt)
+    def _recorder(
+        self, role: Role, step: str, outcome: Outcome | None = None, attempt: Attempt | None = None
+    ) -> Recorder:
+        """A stream that breaks costs a run. Only a scored episode's first run takes that risk, to see it flow."""
+        bench, limits, item = self._bench, self._limits, outcome and outcome.item
+        caller = Caller(
+            role,
+            bench.archive.replies(role),
+            scope=[self._identity, role, step, outcome and item and [item.id, outcome.trial]],
+            patience=(attempt and attempt.timeout) or (limits.timeout if outcome else limits.setup_timeout),
+            unbroken=outcome is None or role in ("train", "smoke") or (item and item.id, outcome.trial) in self._missed,
+            anew=self._anew,
+        )
+        return Recorder(limits, bench.gateway, caller, attempt)
+
+    def _begun(self, item: Item, role: Role) -> str:
+        """Lessons and smoke runs are run again after a kill. This marks those that the budget has counted."""
+        return digest("begun", self._identity, role, item.id)
+
+    def _is_counted(self, item: Item, role: Role) -> bool:
+        return (
+            role in TICKED and not self._anew and bool(self._bench.archive.replies(role).get(self._begun(item, role)))
+        )
+
+    def _start_episode(self, item: Item, role: Role) -> None:
+        if not self._is_counted(item, role):
+            self._bench.budget.start_episode(role)
+            if role in TICKED:
+                self._bench.archive.replies(role).put(self._begun(item, role), "yes")
 
     async def prepare(self, lessons: Sequence[Item], role: Role, keep: Callable[[Outcome], None]) -> None:
         """Build the harness. If that involved the model or learning, later builds start from a snapshot."""
@@ -86,15 +123,13 @@ class Runner:
                 await self._sandboxes.aclose()
                 await self._prepare(lessons, role, kept)
         except HarnessError as error:
-            failure = Outcome(None, error=str(error))
-            failure.conceal(self._secrets)
-            raise type(error)(failure.error) from None
+            raise HarnessError(concealed(str(error), self._secrets)) from None
 
     async def _prepare(self, lessons: Sequence[Item], role: Role, keep: Callable[[Outcome], None]) -> None:
         if self.snapshot is not None:
             await self._shared_channel()
             return
-        recorder, setup = self._recorder(role, self._limits.setup_timeout), Outcome(None)
+        recorder, setup = self._recorder(role, "build"), Outcome(None)
         try:
             channel, learns = await self._sandboxes.enter_async_context(self._built(recorder, shared=True))
         finally:
@@ -106,7 +141,7 @@ class Runner:
         if not (learns or recorder.calls):
             self._shared = channel
             return
-        saved = await self._recorder(role, self._limits.setup_timeout).perform(channel, "save")
+        saved = await self._recorder(role, "save").perform(channel, "save")
         self.snapshot = str(saved)
         await self._sandboxes.aclose()
         await self._shared_channel()
@@ -114,12 +149,12 @@ class Runner:
     async def _teach(
         self, channel: Channel, items: Sequence[Item], role: Role, keep: Callable[[Outcome], None]
     ) -> None:
-        """Learning cannot be resumed half way, so it starts only if it can end, and outlasts passing faults."""
-        self._bench.budget.require(Amounts(episodes=len(items)), role)
+        """It starts only if it can end. After a stop it starts from the first lesson, with the replies that it had."""
+        self._bench.budget.require(Amounts(episodes=sum(not self._is_counted(item, role) for item in items)), role)
         failures = 0
         for number, item in enumerate(items, 1):
             outcome = Outcome(item)
-            self._bench.budget.start_episode(role)
+            self._start_episode(item, role)
             try:
                 try:
                     await _patiently(partial(self._play, channel, outcome, role, fork=False))
@@ -135,7 +170,7 @@ class Runner:
     async def _give_feedback(self, channel: Channel, outcome: Outcome, role: Role) -> None:
         assert outcome.item and outcome.grade
         feedback = {"score": outcome.grade.score, "target": outcome.item.episode.target, **outcome.grade.details}
-        recorder = self._recorder(role, self._limits.timeout)
+        recorder = self._recorder(role, "learn", outcome)
         try:
             await recorder.perform(channel, "learn", answer=outcome.answer, feedback=feedback)
         finally:
@@ -155,7 +190,7 @@ class Runner:
         how["granted"] = {"secrets": secret_values(self.needs.secrets), "state": "state" if self.needs.state else None}
         started = time.monotonic()
         async with connect(bench.sandbox, launch) as channel:
-            recorder = recorder or self._recorder(self._role, self._limits.setup_timeout)
+            recorder = recorder or self._recorder(self._role, "build")
             built = await recorder.perform(channel, "build", train=bench.train, labels=bench.labels, **how)
             self.build_seconds = time.monotonic() - started
             yield channel, built == {"learns": True}
@@ -176,7 +211,7 @@ class Runner:
     async def run(self, item: Item, trial: int) -> Outcome:
         """Raises only what concerns more than this episode, such as an empty budget."""
         budget, outcome = self._bench.budget, Outcome(item, trial)
-        budget.start_episode(self._role)
+        self._start_episode(item, self._role)
         try:
             try:
                 await self._try(outcome, alone=self._bench.config.isolated and not self.needs.state)
@@ -188,6 +223,7 @@ class Runner:
         finally:
             if outcome.grade is None:
                 budget.refund_episode(self._role)
+                self._missed.add((item.id, trial))
         outcome.conceal(self._secrets)
         return outcome
 
@@ -208,7 +244,7 @@ class Runner:
             async with AsyncExitStack() as stack:
                 beside = Launch("command", beside=attempt.container)
                 channel = channel or await stack.enter_async_context(connect(self._bench.sandbox, beside))
-                recorder = self._recorder(role, attempt.timeout or self._limits.timeout, attempt)
+                recorder = self._recorder(role, "run", outcome, attempt)
                 try:
                     answer = await self._answer(channel, recorder, attempt, outcome, fork=fork)
                 finally:

@@ -1,11 +1,11 @@
 """The gateway, the budget that it answers to, and the providers behind it."""
 
-import asyncio
 from pathlib import Path
 
 from metaharness.config import ModelConfig
 from metaharness.events import Listener
 from metaharness.models.base import Model
+from metaharness.stopping import in_thread
 
 
 async def open_model(config: ModelConfig, project: Path, emit: Listener) -> Model:
@@ -19,4 +19,4 @@ async def open_model(config: ModelConfig, project: Path, emit: Listener) -> Mode
         return OpenAIModel(config)
     from metaharness.models.local import LocalModel
 
-    return await asyncio.to_thread(LocalModel, config, project, emit)
+    return await in_thread(lambda: LocalModel(config, project, emit))

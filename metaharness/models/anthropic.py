@@ -14,7 +14,7 @@ _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 
 class AnthropicModel(HostedModel):
     def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config, "https://api.anthropic.com", "ANTHROPIC_API_KEY")
+        super().__init__(config)
         # The SDK adds /v1 itself. An explicit timeout also lifts its refusal of long unstreamed requests.
         with self.without_provider_settings("ANTHROPIC_"):
             self._client = anthropic.AsyncAnthropic(

@@ -4,7 +4,7 @@ from typing import Literal, Protocol, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from metaharness.errors import HarnessError, UnavailableError
+from metaharness.errors import HarnessError, InfrastructureError, UnavailableError
 from metaharness.records import Json, Record
 
 
@@ -111,13 +111,31 @@ class RefusedRequestError(HarnessError):
     answer: Answer | None = None
 
 
+class TooSlowError(HarnessError):
+    """The provider works, and this request takes it longer than its caller has."""
+
+    def __init__(self) -> None:
+        super().__init__("the model needs longer for this request than the time limit allows")
+
+
+class RejectedError(InfrastructureError):
+    """The provider does not take the key, the account or the model's name."""
+
+
 class TransientError(UnavailableError):
     """Worth another try. `billed` is set where the provider may have done the work."""
 
-    def __init__(self, problem: str, *, billed: bool = False, retry_after: float | None = None) -> None:
+    def __init__(
+        self, problem: str, *, billed: bool = False, retry_after: float | None = None, overloaded: bool = False
+    ) -> None:
         super().__init__(problem)
         self.billed = billed
         self.retry_after = retry_after
+        self.overloaded = overloaded
+
+
+class SilenceError(TransientError):
+    """No reply came within the caller's time. It may be a stall, or a long reply that is not streamed."""
 
 
 class BrokenStreamError(TransientError):
@@ -137,6 +155,6 @@ class Model(Protocol):
         """No fewer tokens than the provider will count for the request."""
 
     async def complete(self, request: Request, thread: Thread) -> Reply:
-        """One attempt. Raises RefusedRequestError, TransientError, or InfrastructureError to stop the run."""
+        """One attempt. Raises RefusedRequestError, TransientError or RejectedError."""
 
     async def close(self) -> None: ...

@@ -13,7 +13,7 @@ from metaharness.records import SEALED, Charge, Cost, Role, Tick
 
 LIMITS = ("usd", "tokens", "episodes", "time")
 _TICK_SECONDS = 2
-_TICKED = ("smoke", "train")  # these may run an episode many times, and leave one result or none
+TICKED = ("smoke", "train")  # these may run an episode many times, and leave one result or none
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ class Budget:
         for entry in entries:
             if isinstance(entry, Charge) and not entry.settled:
                 self._note_size(entry)
+        self._unsettled = {charge.id: charge for charge in charges if not charge.settled}
+        self.reused = Amounts()  # by proposers, of what an interrupted command paid for
         self._ticked = time.monotonic()
         self._in_flight: dict[int, Amounts] = {}
         self._settlement = asyncio.Event()
@@ -110,18 +112,28 @@ class Budget:
         self._settlement.set()
         self._settlement = asyncio.Event()
         if cost is not None:
-            self._journal.append(reservation.model_copy(update={"cost": cost, "settled": True}))
-            self._spent += Amounts.of(cost) + Amounts.of(reservation.cost) * -1
+            self._correct(reservation, cost)
+
+    def _correct(self, reservation: Charge, cost: Cost) -> None:
+        self._journal.append(reservation.model_copy(update={"cost": cost, "settled": True}))
+        self._spent += Amounts.of(cost) + Amounts.of(reservation.cost) * -1
+
+    def reuse(self, role: Role, charge: int | None, cost: Cost) -> None:
+        """A kept reply is used again. If its command was killed before it settled, this does."""
+        if role == "proposer":
+            self.reused += Amounts.of(cost)
+        if reservation := self._unsettled.pop(charge or 0, None):
+            self._correct(reservation, cost)
 
     def start_episode(self, role: Role) -> None:
         self.require(Amounts(episodes=1), role)
         self._spent += Amounts(episodes=1)
-        if role in _TICKED:
+        if role in TICKED:
             self._journal.append(Tick(episodes=1))
 
     def refund_episode(self, role: Role) -> None:
         """For an episode that got no score, and so will be run again."""
-        if role not in _TICKED:
+        if role not in TICKED:
             self._spent += Amounts(episodes=-1)
 
     @contextmanager

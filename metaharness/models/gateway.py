@@ -2,34 +2,74 @@
 
 import asyncio
 import json
-import random
+import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from metaharness.config import ModelConfig
-from metaharness.errors import InfrastructureError, MetaharnessError, UnavailableError, UserError
-from metaharness.models.base import BrokenStreamError, Model, Reply, Request, Thread, ToolCall, TransientError
+from metaharness.errors import MetaharnessError, UserError
+from metaharness.events import Listener
+from metaharness.keys import concealed, model_keys
+from metaharness.models.base import (
+    BrokenStreamError,
+    Message,
+    Model,
+    RefusedRequestError,
+    RejectedError,
+    Reply,
+    Request,
+    SilenceError,
+    ToolCall,
+    TooSlowError,
+    TransientError,
+)
 from metaharness.models.budget import Amounts, Budget
+from metaharness.models.caller import Caller, Delivery, Receipt
 from metaharness.models.prices import Prices
+from metaharness.models.retrying import Retrier
+from metaharness.models.streams import Sink
 from metaharness.records import SEALED, Cost, Json, Role, storable
 
-_LONGEST_WAIT = 120
 _LEAST_REPLY = 2000  # tokens; a proposer's reply with less room could not hold a harness
-_Attempt = Callable[[], Awaitable[Reply]]
+PROBE = Request(messages=[Message(role="user", content="Reply with OK.")], max_tokens=16)
+
+
+@dataclass(frozen=True)
+class Order:
+    """A call that is ready to go. `gist` is what makes another call the same one, and `sink` gets its stream."""
+
+    request: Request
+    attempt: Callable[[], Awaitable[Delivery]]
+    worst: Cost
+    gist: Json
+    sink: Sink | None = None
 
 
 @dataclass(frozen=True)
 class Exchange:
-    """`seconds` covers the attempt that succeeded, without queueing or back-off."""
+    """`seconds` covers the attempt that succeeded, without queueing or back-off. A `reused` reply was paid earlier."""
 
     model: str
     request: Request
-    reply: Reply
-    cost: Cost
-    seconds: float
-    retries: int
+    key: str
+    receipt: Receipt
+    retries: int = 0
+    reused: bool = False
+
+    @property
+    def reply(self) -> Reply:
+        return self.receipt.delivery.reply
+
+    @property
+    def cost(self) -> Cost:
+        return self.receipt.cost
+
+    @property
+    def seconds(self) -> float:
+        return self.receipt.seconds
 
     def event(self) -> dict[str, Json]:
         return {
@@ -40,7 +80,7 @@ class Exchange:
             "usd": self.cost.usd,
             "seconds": round(self.seconds, 3),
             "model": self.model,
-        } | ({"retries": self.retries} if self.retries else {})
+        } | {name: value for name, value in (("retries", self.retries), ("reused", self.reused)) if value}
 
 
 def check_priced(config: ModelConfig, section: str) -> None:
@@ -72,13 +112,21 @@ class Gateway:
     `heat` is the temperature for calls that would be greedy, where repeated samples must differ.
     """
 
-    def __init__(self, config: ModelConfig, model: Model, budget: Budget | None, heat: float | None = None) -> None:
+    def __init__(
+        self,
+        config: ModelConfig,
+        model: Model,
+        budget: Budget | None,
+        emit: Listener = lambda event: None,
+        heat: float | None = None,
+    ) -> None:
         self.heat = heat
         self.config = config
         self.model = model
         self.prices = Prices(config)
         self._budget = budget
-        self._slots = asyncio.Semaphore(model.slots)
+        self._keys = model_keys([config])
+        self._retrier = Retrier(config, model.slots, self._probe, emit)
 
     def affordable(self, input_tokens: int, limit: int, role: Role) -> int:
         """A reply's `limit`, lowered until the budget can pay for the call, but never to less than is of use."""
@@ -88,47 +136,86 @@ class Gateway:
             limit = max(_LEAST_REPLY, limit * 3 // 4)
         return limit
 
-    async def call(self, request: Request, thread: Thread, role: Role) -> Exchange:
+    async def call(self, request: Request, caller: Caller, *, gist: Json = None) -> Exchange:
+        """With a `gist`, a reply that is kept under that is reused whatever the request."""
+        exchange = await self.pay_for(self._order(request, caller, gist), caller)
+        if exchange.reply.reasoning and exchange.reply.tool_calls:
+            caller.thread.reasoning[exchange.reply.tool_calls[0].id] = exchange.reply.reasoning
+        return exchange
+
+    def _order(self, request: Request, caller: Caller, gist: Json = None) -> Order:
         request = request.model_copy(update={"max_tokens": min(request.max_tokens, self.config.max_tokens)})
         if self.heat and (
             request.temperature == 0 or (request.temperature is None and self.config.provider == "local")
         ):
             request = request.model_copy(update={"temperature": self.heat})
-        worst = self.prices.worst(self.model.input_bound(request, thread), request.max_tokens)
-        exchange = await self.pay_for(partial(self.model.complete, request, thread), request, worst, role)
-        if exchange.reply.reasoning and exchange.reply.tool_calls:
-            thread.reasoning[exchange.reply.tool_calls[0].id] = exchange.reply.reasoning
-        return exchange
 
-    async def pay_for(self, attempt: _Attempt, request: Request, worst: Cost, role: Role) -> Exchange:
-        retries = 0
-        while True:
-            try:
-                async with self._slots:
-                    reply, cost, seconds = await self._metered(attempt, worst, role)
-                return Exchange(self.config.name, request, reply, cost, seconds, retries)
-            except BrokenStreamError:
-                raise
-            except TransientError as error:
-                if retries == self.config.retries:
-                    raise UnavailableError(error.problem) from error
-                backoff = 0.5 * 2**retries * random.uniform(0.75, 1.25)
-                await asyncio.sleep(min(_LONGEST_WAIT, backoff if error.retry_after is None else error.retry_after))
-                retries += 1
+        async def attempt() -> Delivery:
+            return Delivery(reply=await self.model.complete(request, caller.thread))
 
-    async def _metered(self, attempt: _Attempt, worst: Cost, role: Role) -> tuple[Reply, Cost, float]:
-        reservation = await self._budget.reserve(role, self.config.name, worst) if self._budget else None
+        worst = self.prices.worst(self.model.input_bound(request, caller.thread), request.max_tokens)
+        return Order(request, attempt, worst, gist or request.model_dump_json(exclude_defaults=True))
+
+    async def pay_for(self, order: Order, caller: Caller) -> Exchange:
+        key = caller.key(self.model.identity, order.gist)
+        if self._budget and (receipt := caller.kept(key)):
+            self._budget.reuse(caller.role, receipt.charge, receipt.cost)
+            return Exchange(self.config.name, order.request, key, receipt, reused=True)
+        attempt = partial(self._metered, order, caller, key)
+        receipt, retries = await self._retrier.run(attempt, caller, order.request.max_tokens)
+        return Exchange(self.config.name, order.request, key, receipt, retries)
+
+    async def works(self, role: Role) -> bool:
+        return await self._retrier.answers(Caller(role, patience=60))
+
+    async def _probe(self, caller: Caller) -> None:
+        prober = Caller(caller.role, patience=caller.patience)
+        with suppress(RefusedRequestError):
+            await self._metered(self._order(PROBE, prober), prober, "")
+
+    async def _metered(self, order: Order, caller: Caller, key: str) -> Receipt:
+        """The reply is kept before it is settled: after a kill in between, its reuse settles it."""
+        budget = self._budget
+        reservation = await budget.reserve(caller.role, self.config.name, order.worst) if budget else None
         cost, started = None, time.monotonic()
         try:
-            reply = _storable(await attempt())
-            cost = self.prices.cost(reply.usage) if reply.usage else worst
-            return reply, cost, time.monotonic() - started
+            delivery = self._cleaned(await self._in_time(order, caller))
         except MetaharnessError as error:
-            if not (isinstance(error, TransientError) and error.billed):
+            if not (isinstance(error, TooSlowError) or (isinstance(error, TransientError) and error.billed)):
                 cost = Cost()
-            if role in SEALED and type(error) is InfrastructureError:  # the provider may quote the request
-                raise InfrastructureError(error.problem.partition(": ")[0], error.fix) from None
+            if caller.role in SEALED and isinstance(error, RejectedError):  # the provider may quote the request
+                raise RejectedError(error.problem.partition(": ")[0], error.fix) from None
             raise
+        else:
+            seconds, usage = time.monotonic() - started, delivery.reply.usage
+            cost, charge = self.prices.cost(usage) if usage else order.worst, reservation.id if reservation else None
+            receipt = Receipt(
+                delivery=delivery, cost=cost, seconds=seconds, waited=caller.waited(seconds), charge=charge
+            )
+            if budget:
+                caller.keep(key, receipt)
+            return receipt
         finally:
-            if self._budget and reservation:
-                self._budget.settle(reservation, cost)
+            if budget and reservation:
+                budget.settle(reservation, cost)
+
+    async def _in_time(self, order: Order, caller: Caller) -> Delivery:
+        """A local model, or a stream that still flows, is at work. Of silence we cannot tell."""
+        is_local, sink = self.config.provider == "local", order.sink
+        limit = min(caller.patience, math.inf if is_local else self.config.timeout)
+        try:
+            async with asyncio.timeout(limit if math.isfinite(limit) else None):
+                return await order.attempt()
+        except TimeoutError:
+            is_callers = limit == caller.patience
+            if is_callers and (is_local or (sink and time.monotonic() - sink.heard < limit / 4)):
+                raise TooSlowError from None
+            problem = f"{self.config.name} did not answer within {limit:g}s"
+            if sink and sink.started:
+                raise BrokenStreamError(problem) from None
+            raise (SilenceError if is_callers else TransientError)(problem, billed=True) from None
+
+    def _cleaned(self, delivery: Delivery) -> Delivery:
+        """A proxy may put the key that it was sent into its reply."""
+        delivery = delivery.model_copy(update={"reply": _storable(delivery.reply)})
+        return Delivery.model_validate(concealed(delivery.model_dump(), self._keys)) if self._keys else delivery

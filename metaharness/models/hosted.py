@@ -1,7 +1,7 @@
 """What the providers that are reached over HTTP have in common."""
 
-import asyncio
 import json
+import math
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -11,11 +11,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from metaharness.config import ModelConfig
-from metaharness.errors import InfrastructureError, MetaharnessError, UserError
+from metaharness.errors import MetaharnessError, UserError
+from metaharness.keys import PROVIDERS_URL, concealed, key_variable, model_keys
 from metaharness.models.base import (
     Answer,
     BrokenStreamError,
     RefusedRequestError,
+    RejectedError,
     Reply,
     Request,
     Thread,
@@ -24,15 +26,28 @@ from metaharness.models.base import (
 from metaharness.models.dialects import RESPONSES
 from metaharness.models.dialects.base import MALFORMED, Body, Dialect
 from metaharness.models.streams import EVENT_STREAM, Sink, pass_on
+from metaharness.records import storable
 from metaharness.resources import without_variables
 
 if TYPE_CHECKING:
     import httpx2
 
 _NO_KEY = "no-key"
+_UNSENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
 _TEMPLATE_TOKENS = 64  # a chat template's own text, such as a default system prompt
 _TOOL_TOKENS = 1024  # the instructions that a provider adds when it is given tools
-_OUT_OF_FUNDS = ("insufficient_quota", "billing_error", "credit balance", "usage limits")
+# Servers do not agree on the status for these, so they are told by their words, in lower case.
+_OUT_OF_FUNDS = ("insufficient_quota", "billing_error", "credit balance", "usage limits", "insufficient balance")
+_WRONG_KEY = ("invalid_api_key", "api key not valid", "incorrect api key")
+_WRONG_MODEL = ("model_not_found", "invalid model", "not a valid model")
+_TOO_LONG = (
+    "context_length",
+    "context length",
+    "context size",
+    "context window",
+    "prompt is too long",
+    "too large for",
+)
 
 
 def input_bound(size: int, *, has_tools: bool) -> int:
@@ -47,16 +62,18 @@ class HostedModel:
     headers: Mapping[str, object]
     slots = 1000  # the size of the SDKs' connection pools
 
-    def __init__(self, config: ModelConfig, default_url: str, default_key_env: str) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         self.config = config
         # Always explicit: left to themselves, the SDKs take a server and a key from the environment.
-        self.url = (config.base_url or default_url).rstrip("/")
-        self.official = self.url == default_url
+        self.url = (config.base_url or PROVIDERS_URL[config.provider]).rstrip("/")
+        self.official = self.url == PROVIDERS_URL[config.provider]
+        self._keys = model_keys([config])
         self.identity = f"{config.provider} {config.name} at {self.url.rpartition('@')[2]}"
-        # The provider's own key is never sent to another server unless the project file says so.
-        self._variable = config.api_key_env or (default_key_env if self.official else None)
+        self._variable = key_variable(config)
         self.key = os.environ.get(self._variable, "").strip() if self._variable else _NO_KEY
         if not self.key or not (self.key.isascii() and self.key.isprintable()):
+            if self._variable and len(self._variable) > 24 and not self._variable.isupper():
+                raise UserError("`api_key_env` names no variable that is set", "Give the key's variable, not the key.")
             problem = f"the model {config.name} needs a key, and {self._variable} does not hold one"
             raise UserError(problem, f"Export {self._variable}, or name another variable with `api_key_env`.")
 
@@ -87,19 +104,21 @@ class HostedModel:
 
         try:
             sending = self._http.stream("POST", self.api + dialect.path, content=json.dumps(body), headers=headers)
-            async with asyncio.timeout(self.config.timeout), sending as response:
+            async with sending as response:
                 if response.is_success and EVENT_STREAM in response.headers.get("content-type", ""):
                     whole, rest = await pass_on(self, dialect, response.aiter_bytes(), sink)
                     return whole, dialect.reply(whole), Answer(body=rest, type=EVENT_STREAM)
                 await response.aread()
             if response.is_success:
                 whole = json.loads(response.text)
-                return whole, dialect.reply(whole), Answer(body=response.text)
-        except (httpx2.HTTPError, TimeoutError, *MALFORMED) as error:
+                return whole, dialect.reply(whole), Answer(body=storable(response.text))
+        except (httpx2.HTTPError, *MALFORMED) as error:
             fault = self.unreadable() if isinstance(error, MALFORMED) else self.connection_error(error)
             raise BrokenStreamError(fault.problem) if sink.started else fault from None
         if dialect is RESPONSES and response.status_code in (404, 405, 501) and not self.official:
-            raise RefusedRequestError(f"{self.identity} does not serve {dialect.title}.", "Use Chat Completions.")
+            raise RefusedRequestError(
+                f"{self.without_key(self.identity)} does not serve {dialect.title}.", "Use Chat Completions."
+            )
         raise self.status_error(response.status_code, response.text, response.headers)
 
     async def close(self) -> None:
@@ -107,31 +126,38 @@ class HostedModel:
             await self._http.aclose()
 
     def without_key(self, text: str) -> str:
-        return text if self.key == _NO_KEY else text.replace(self.key, "[key]")
+        return str(concealed(text, self._keys))
 
     def status_error(self, status: int, body: str, headers: Mapping[str, str]) -> MetaharnessError:
         said = self.without_key(body)
         problem = f"{self.config.name} answered {status}: {' '.join(said.split())[:600]}"
-        if status == 402 or (status in (400, 429) and any(sign in body for sign in _OUT_OF_FUNDS)):
-            return InfrastructureError(problem, "Add funds to the account, then run the same command again.")
-        if status in (401, 403):
+
+        def says(signs: tuple[str, ...]) -> bool:
+            return any(sign in body.lower() for sign in signs)
+
+        if status == 402 or (status in (400, 403, 429) and says(_OUT_OF_FUNDS)):
+            return RejectedError(problem, "Add funds to the account, then run the same command again.")
+        if status in (401, 403) or (status == 400 and says(_WRONG_KEY)):
             key = f"the key in {self._variable}" if self._variable else "that `api_key_env` names a key"
-            return InfrastructureError(problem, f"Check {key}, then run the same command again.")
-        if status in (408, 409, 429) or status >= 500:
-            return TransientError(problem, retry_after=_retry_after(headers))
-        if status in (400, 413, 422):
+            return RejectedError(problem, f"Check {key}, then run the same command again.")
+        if (status in (400, 413, 422) and not says(_WRONG_MODEL)) or (status in (429, 500) and says(_TOO_LONG)):
             refusal = RefusedRequestError(problem)
-            refusal.answer = Answer(status=status, body=said)
+            refusal.answer = Answer(status=400 if status in (429, 500) else status, body=said)
             return refusal
-        return InfrastructureError(problem, "Check the model's `name` and `base_url`.")
+        if status in (408, 409, 425, 429) or status >= 500:
+            wait = _retry_after(headers)
+            wait = max(0, wait) if wait is not None and math.isfinite(wait) else None
+            return TransientError(problem, retry_after=wait, overloaded=status in (429, 503, 529))
+        return RejectedError(problem, "Check the model's `name` and `base_url`.")
 
     def connection_error(self, error: Exception) -> TransientError:
-        cause = type(error if isinstance(error, TimeoutError) else error.__cause__ or error).__name__
-        unsent = cause in ("ConnectError", "ConnectTimeout", "PoolTimeout")
-        return TransientError(f"{self.identity} did not answer ({cause})", billed=not unsent)
+        cause = type(error.__cause__ or error).__name__
+        if type(error).__name__ in _UNSENT or cause in _UNSENT:
+            return TransientError(f"{self.without_key(self.identity)} cannot be reached ({cause})")
+        return TransientError(f"{self.without_key(self.identity)} did not answer ({cause})", billed=True)
 
     def unreadable(self) -> TransientError:
-        return TransientError(f"{self.identity} sent a reply that cannot be read", billed=True)
+        return TransientError(f"{self.without_key(self.identity)} sent a reply that cannot be read", billed=True)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -17,7 +17,7 @@ from metaharness.records import Json, as_text
 
 class OpenAIModel(HostedModel):
     def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config, "https://api.openai.com/v1", "OPENAI_API_KEY")
+        super().__init__(config)
         with self.without_provider_settings("OPENAI_"):
             self._client = openai.AsyncOpenAI(
                 api_key=self.key, base_url=self.url, max_retries=0, timeout=config.timeout

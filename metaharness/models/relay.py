@@ -4,17 +4,20 @@ import json
 from collections.abc import Callable
 
 from metaharness.models import guard
-from metaharness.models.base import Answer, RefusedRequestError, Relayed, Reply, Thread
+from metaharness.models.base import Answer, RefusedRequestError, Relayed, Reply
+from metaharness.models.caller import Caller, Delivery
 from metaharness.models.dialects import CHAT, DIALECTS, MESSAGES
 from metaharness.models.dialects.base import MALFORMED, Body, Dialect, tools
 from metaharness.models.dialects.writing import written
-from metaharness.models.gateway import Exchange, Gateway
+from metaharness.models.gateway import Exchange, Gateway, Order
 from metaharness.models.hosted import HostedModel, input_bound
 from metaharness.models.streams import EVENT_STREAM, Sink, as_stream
-from metaharness.records import Json, Role, storable
+from metaharness.records import Json, storable
 
 _LIMITS = ("max_output_tokens", "max_completion_tokens", "max_tokens")
 _PASSED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-openai-internal-codex-responses-lite")
+# These differ from one run of a program to the next, and have no part in the reply.
+_INCIDENTAL = ("metadata", "client_metadata", "user", "prompt_cache_key", "safety_identifier")
 _LEAST_THINKING = 1024  # Anthropic's floor for thinking.budget_tokens
 _BYTES_PER_TOKEN = 3
 
@@ -39,10 +42,10 @@ class Visit:
 class Relay:
     """For one caller: an episode, or a proposer's iteration."""
 
-    def __init__(self, gateway: Gateway | None, role: Role) -> None:
+    def __init__(self, gateway: Gateway | None, caller: Caller) -> None:
         self._gateway = gateway
-        self._role = role
-        self._section = "proposer.model" if role == "proposer" else "model"
+        self._caller = caller
+        self._section = "proposer.model" if caller.role == "proposer" else "model"
         self._remembered: dict[str, int] = {}
 
     def lookup(self, visit: Visit) -> Answer | None:
@@ -71,27 +74,31 @@ class Relay:
             visit.shown = request.model_dump(exclude_defaults=True)
             hidden = guard.vet(body, config.allow, self._remembered, self._section)
             samples = max(1, int(body.get("n") or 1))
-            sink = Sink(send, dialect is not CHAT or bool((body.get("stream_options") or {}).get("include_usage")))
+            usage_wanted = dialect is not CHAT or bool((body.get("stream_options") or {}).get("include_usage"))
+            sink = Sink(None if self._caller.unbroken else send, usage_wanted)
         except MALFORMED as error:
             raise RefusedRequestError(f"this is not a request of {dialect.title} ({error!r:.200})") from None
         if not isinstance(gateway.model, HostedModel):
             return await self._serve_locally(gateway, dialect, request, body, sink)
 
         bound = (input_bound(len(visit.body.encode()), has_tools=bool(request.tools)) + hidden) * samples
-        if self._role == "proposer":
-            limit = gateway.affordable(bound, limit, self._role)
+        if self._caller.role == "proposer":
+            limit = gateway.affordable(bound, limit, "proposer")
         model, sent = gateway.model, _limited(dialect, guard.pinned(body, config.name), limit)
-        answers: list[Answer] = []
 
-        async def attempt() -> Reply:
-            whole, reply, answer = await model.forward(dialect, sent, visit.headers, sink)
-            answers.append(answer)
-            self._remember(whole, reply, bound, limit)
-            return reply
+        async def attempt() -> Delivery:
+            whole, reply, rest = await model.forward(dialect, sent, visit.headers, sink)
+            answer = rest.model_copy(update={"body": "".join([*sink.sent, rest.body])})
+            return Delivery(reply=reply, answer=answer, ids=_ids(whole, reply, bound, limit))
 
-        request = request.model_copy(update={"max_tokens": limit})
-        exchange = await gateway.pay_for(attempt, request, gateway.prices.worst(bound, limit * samples), self._role)
-        return exchange, answers[-1]
+        request, worst = request.model_copy(update={"max_tokens": limit}), gateway.prices.worst(bound, limit * samples)
+        gist = _gist(request) if self._caller.role == "proposer" else [_essential(sent), visit.headers]
+        order = Order(request, attempt, worst, [gist, dialect.path, sent.get("stream"), usage_wanted], sink)
+        exchange = await gateway.pay_for(order, self._caller)
+        delivery = exchange.receipt.delivery
+        assert delivery.answer is not None
+        self._remembered |= delivery.ids
+        return exchange, delivery.answer.model_copy(update={"body": delivery.answer.body[sum(map(len, sink.sent)) :]})
 
     def _route(self, visit: Visit) -> tuple[Gateway, Dialect]:
         dialect = next((dialect for dialect in DIALECTS if visit.route.endswith(dialect.path)), None)
@@ -110,12 +117,6 @@ class Relay:
             )
         return self._gateway, dialect
 
-    def _remember(self, whole: Body, reply: Reply, bound: int, limit: int) -> None:
-        sent, made = (reply.usage.input_tokens, reply.usage.output_tokens) if reply.usage else (bound, limit)
-        self._remembered |= {str(item["id"]): made for item in whole.get("output") or [] if item.get("id")}
-        if whole.get("id"):
-            self._remembered[str(whole["id"])] = sent + made
-
     async def _serve_locally(
         self, gateway: Gateway, dialect: Dialect, request: Relayed, body: Body, sink: Sink
     ) -> tuple[Exchange, Answer]:
@@ -125,11 +126,28 @@ class Relay:
             request = Relayed.model_validate(request.model_dump() | chosen)
         except ValueError:
             raise RefusedRequestError("`temperature` or `stop` is not usable") from None
-        exchange = await gateway.call(request, Thread(), self._role)
+        exchange = await gateway.call(request, self._caller)
         whole, events = written(dialect, exchange.reply, gateway.config.name)
         if body.get("stream"):
             return exchange, Answer(body=as_stream(filter(sink.wants, events), done=dialect is CHAT), type=EVENT_STREAM)
         return exchange, Answer(body=json.dumps(whole))
+
+
+def _ids(whole: Body, reply: Reply, bound: int, limit: int) -> dict[str, int]:
+    """By which a later request may refer to this reply, with the tokens that each stands for."""
+    sent, made = (reply.usage.input_tokens, reply.usage.output_tokens) if reply.usage else (bound, limit)
+    ids = {storable(str(item["id"])): made for item in whole.get("output") or [] if item.get("id")}
+    return ids | ({storable(str(whole["id"])): sent + made} if whole.get("id") else {})
+
+
+def _essential(body: Body) -> Body:
+    return {key: value for key, value in body.items() if key not in _INCIDENTAL}
+
+
+def _gist(request: Relayed) -> Json:
+    """A proposer's place in its conversation. What its tools print holds times, and is never the same twice."""
+    said = [message.model_dump(exclude={"content"} if message.role == "tool" else None) for message in request.messages]
+    return [request.system, said, [tool.name for tool in request.tools], request.options.get("previous_response_id")]
 
 
 def _is_passed(name: str, value: str) -> bool:

@@ -1,8 +1,10 @@
 """Passes a provider's answer on to a program, and reads it on the way."""
 
 import json
+import math
+import time
 from collections.abc import AsyncIterator, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from metaharness.models.base import Answer, BrokenStreamError, RefusedRequestError, TransientError
@@ -18,11 +20,19 @@ _REQUESTS_FAULT = ("invalid_request", "invalid_prompt", "context_length", "conte
 
 @dataclass
 class Sink:
-    """Where a stream's parts go. `usage_wanted` is false if the gateway alone asked for the usage event."""
+    """Where a stream's parts go, unless `send` is None. `heard` is when the provider last sent some content.
 
-    send: Callable[[str], None]
+    `usage_wanted` is false if the gateway alone asked for the usage event.
+    """
+
+    send: Callable[[str], None] | None
     usage_wanted: bool = True
-    started: bool = False
+    sent: list[str] = field(default_factory=list)
+    heard: float = -math.inf
+
+    @property
+    def started(self) -> bool:
+        return bool(self.sent)
 
     def wants(self, event: Body) -> bool:
         return self.usage_wanted or bool(event.get("choices")) or not event.get("usage")
@@ -65,11 +75,11 @@ async def pass_on(model: "HostedModel", dialect: Dialect, chunks: AsyncIterator[
         event = json.loads(data) if data and data != "[DONE]" else {}
         stage = "end" if data == "[DONE]" else dialect.stage(event) if event else "opening"
         events.append(event)
-        held += text if sink.wants(event) else ""
+        held += model.without_key(text) if sink.wants(event) else ""
         if stage == "error":
             error = model.status_error(400 if any(sign in data for sign in _REQUESTS_FAULT) else 500, data, {})
             if isinstance(error, RefusedRequestError) and not sink.started:
-                error.answer = Answer(body=model.without_key(held), type=EVENT_STREAM)
+                error.answer = Answer(body=held, type=EVENT_STREAM)
             elif sink.started:
                 raise BrokenStreamError(error.problem)
             elif isinstance(error, TransientError):
@@ -77,7 +87,9 @@ async def pass_on(model: "HostedModel", dialect: Dialect, chunks: AsyncIterator[
             raise error
         ended = ended or stage == "end"
         if stage == "content" and not ended:
-            sink.started = True
-            sink.send(held)
-            held = ""
+            sink.heard = time.monotonic()
+            if sink.send:
+                sink.sent.append(held)
+                sink.send(held)
+                held = ""
     return dialect.assemble(events), held

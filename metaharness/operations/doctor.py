@@ -11,13 +11,14 @@ from metaharness.evaluation.bench import Setting
 from metaharness.models import open_model
 from metaharness.models.gateway import check_priced
 from metaharness.needs import granted, secret_values
-from metaharness.project import Project, run_to_end
+from metaharness.project import Project
 from metaharness.promotion import statistics
 from metaharness.promotion.decision import alpha_of
 from metaharness.proposers.choice import ProposerChoice
 from metaharness.records import Basis
 from metaharness.sandboxes import open_sandbox
 from metaharness.search.forecast import refuse_hopeless_budget
+from metaharness.stopping import run_to_end
 from metaharness.tasks.duplicates import near_duplicates
 from metaharness.tasks.splits import near_duplicate_notes
 

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from metaharness.archive import database
+from metaharness.archive.lock import locked
 from metaharness.archive.store import Archive
 from metaharness.errors import UserError
 from metaharness.evaluation.setup import describe_setup, recorded_labels
@@ -13,6 +15,7 @@ from metaharness.exchange.bundle import bundle
 from metaharness.exchange.importing import add_import, without_heldout
 from metaharness.exchange.patch import origin_of, top_of, write_patch
 from metaharness.exchange.reading import read_transcripts
+from metaharness.keys import concealed, project_keys
 from metaharness.project import Project
 from metaharness.records import Candidate, Import, Json
 from metaharness.seed import some
@@ -60,12 +63,14 @@ def import_(project: Project, paths: Sequence[Path], name: str | None, *, skip_h
     """The splits go on record first, so that what is checked as held-out stays so."""
     task = project.task()
     transcripts, passed_over = read_transcripts(paths)
+    keys = project_keys(project.config)
+    transcripts = [replace(found, trace=concealed(found.trace, keys)) for found in transcripts]
     if passed_over:
         project.emit(Notice(f"Passed over, as they hold no transcripts: {some(list(map(str, passed_over)))}."))
     try:
         if not project.layout.root.exists():  # so that a refusal leaves no archive behind
             without_heldout(transcripts, task, split_episodes(task, project.config.task, []), skip=skip_heldout)
-        with project.layout.locked("import"):
+        with locked(project.layout, "import"):
             setting = project.setting(task, project.limits())
             clean = without_heldout(transcripts, task, setting.splits, skip=skip_heldout)
             setting.archive.splits.append(*setting.splits.placements)

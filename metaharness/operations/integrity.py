@@ -1,23 +1,36 @@
 """`verify` and `replay`. They change no record, call no model, and need no key."""
 
+import time
 from collections import Counter
 from dataclasses import replace
 
+from metaharness.archive.lock import writer
 from metaharness.config import BudgetConfig
 from metaharness.evaluation.bench import Bench
 from metaharness.integrity import hashes, recomputing
 from metaharness.integrity.replay import Difference, Recording, replay
 from metaharness.models.gateway import Gateway
-from metaharness.project import Project, run_to_end
+from metaharness.project import Project
 from metaharness.sandboxes import open_sandbox
 from metaharness.sandboxes.base import Sandbox
 from metaharness.sandboxes.host import Host
+from metaharness.stopping import run_to_end
 
 
 def verify(project: Project, *, regrade: bool) -> tuple[list[str], dict[str, int]]:
-    """What is wrong, and how much was checked. The lock keeps a search from changing the archive meanwhile."""
-    counts: Counter[str] = Counter()
+    """What is wrong, and how much was checked. A search that is under way may be caught between two of its writes."""
     project.archive().find("seed")
+    before = project.layout.sizes()
+    faults, counts = _verify(project, regrade)
+    if faults and (writer(project.layout) or project.layout.sizes() != before):
+        time.sleep(1)
+        lasting = set(_verify(project, regrade)[0])
+        faults = [fault for fault in faults if fault in lasting]
+    return faults, counts
+
+
+def _verify(project: Project, regrade: bool) -> tuple[list[str], dict[str, int]]:
+    counts: Counter[str] = Counter()
 
     async def recomputed() -> list[str]:
         sandbox: Sandbox = Host(project.config.sandbox)  # only a command grader starts one
@@ -25,14 +38,13 @@ def verify(project: Project, *, regrade: bool) -> tuple[list[str], dict[str, int
             sandbox = await open_sandbox(project.config.sandbox, project.root, setting.task.files, project.emit)
         return await recomputing.regrade(setting, sandbox, counts)
 
-    with project.layout.undisturbed():
-        setting = project.setting(project.task(), BudgetConfig())
-        archive = setting.archive
-        faults = [*hashes.check_results(archive, counts), *hashes.check_candidates(archive, counts)]
-        faults += hashes.check_database(archive)
-        faults += [] if faults else recomputing.check_audits(setting, counts)  # it needs sound sources
-        faults += run_to_end(recomputed()) if regrade and recomputing.can_regrade(setting) else []
-        faults += [*recomputing.check_verdicts(setting, counts), *recomputing.check_seal(setting, counts)]
+    setting = project.setting(project.task(), BudgetConfig())
+    archive = setting.archive
+    faults = [*hashes.check_results(archive, counts), *hashes.check_candidates(archive, counts)]
+    faults += hashes.check_database(archive)
+    faults += [] if faults else recomputing.check_audits(setting, counts)  # it needs sound sources
+    faults += run_to_end(recomputed()) if regrade and recomputing.can_regrade(setting) else []
+    faults += [*recomputing.check_verdicts(setting, counts), *recomputing.check_seal(setting, counts)]
     return faults, dict(+counts)
 
 

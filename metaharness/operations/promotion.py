@@ -4,15 +4,17 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from metaharness.archive import database
+from metaharness.archive.lock import locked
 from metaharness.config import Config
 from metaharness.errors import UserError
 from metaharness.evaluation.bench import Bench
 from metaharness.events import Notice
 from metaharness.models import open_model
 from metaharness.models.gateway import Gateway, check_priced
-from metaharness.project import Project, run_to_end
+from metaharness.project import Project
 from metaharness.promotion import activation, controls
 from metaharness.records import Candidate
+from metaharness.stopping import run_to_end
 from metaharness.tasks import load_task
 from metaharness.tasks.quotations import input_key
 from metaharness.tasks.splits import split_episodes
@@ -23,7 +25,7 @@ def promote(project: Project, name: str | None, override: str | None, *, rollbac
     if rollback and (name or override):
         raise UserError("--rollback takes no candidate", "To return to a certain one, name it without --rollback.")
     project.archive().find("seed")
-    with project.layout.locked("promote"):
+    with locked(project.layout, "promote"):
         archive = project.archive()
         before = archive.promoted or archive.find("seed")
         if rollback:
@@ -75,7 +77,7 @@ def run_controls(project: Project, name: str | None) -> None:
             else:
                 await controls.voting(bench, winner)
             for settings, model in models:
-                other = replace(bench, gateway=Gateway(settings, model, bench.budget))
+                other = replace(bench, gateway=Gateway(settings, model, bench.budget, bench.emit))
                 await controls.transfer(bench, other, winner, "model", settings.name)
             for dataset, other in datasets.items():
                 await other.task.prepare(bench.sandbox, project.emit)

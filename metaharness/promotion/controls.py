@@ -79,7 +79,9 @@ async def voting(bench: Bench, winner: Candidate) -> Control:
         why = "costs no more than one run of the seed" if cheap.tokens else "has a seed that samples no model"
         return _record(bench, "voting", "seed, once", list(zip(ours, once, strict=True)), f"{winner.name} {why}.")
     heat = bench.config.controls.temperature
-    sampling = replace(bench, gateway=Gateway(bench.gateway.config, bench.gateway.model, bench.budget, heat))
+    sampling = replace(
+        bench, gateway=Gateway(bench.gateway.config, bench.gateway.model, bench.budget, bench.emit, heat)
+    )
     sampling, layout = _aside(sampling, f"voting at {heat}", count), bench.archive.layout
     if (learned := layout.snapshot(bench.archive.study.id, seed.tree)).exists():
         write_atomically(layout.snapshot(sampling.archive.study.id, seed.tree), learned.read_bytes())

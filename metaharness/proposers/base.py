@@ -15,7 +15,7 @@ MANIFEST = "proposal.toml"
 class Workspace:
     """`archive` is the search side's own folder, which may only be read. `wanted` proposals are asked for.
 
-    A score times `sign` is higher when it is better.
+    A score times `sign` is higher when it is better. An iteration with the same `scope` resumes this one.
     """
 
     iteration: int
@@ -24,6 +24,7 @@ class Workspace:
     notes: Tree
     wanted: int
     sign: int
+    scope: str = ""
 
 
 @dataclass(frozen=True)

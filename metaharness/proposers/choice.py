@@ -57,7 +57,7 @@ class ProposerChoice:
         return self._proposer
 
     def gateway(self, bench: Bench) -> Gateway | None:
-        return Gateway(self.model, self._mind, bench.budget) if self.model and self._mind else None
+        return Gateway(self.model, self._mind, bench.budget, bench.emit) if self.model and self._mind else None
 
     def _proposer(self, bench: Bench) -> Proposer:
         if self._kind == "tuner":

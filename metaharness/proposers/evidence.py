@@ -11,7 +11,8 @@ from metaharness.archive.rows import without_details
 from metaharness.archive.store import Archive
 from metaharness.evaluation.bench import Bench, Setting
 from metaharness.events import Activity
-from metaharness.models.base import Message, RefusedRequestError, Request, Thread
+from metaharness.models.base import Message, RefusedRequestError, Request
+from metaharness.models.caller import Caller
 from metaharness.models.gateway import Gateway
 from metaharness.records import Candidate, as_text
 from metaharness.resources import template
@@ -85,7 +86,7 @@ async def write_summaries(bench: Bench, gateway: Gateway) -> None:
         prompt = template("summarise.md").render(task=bench.task, totals=archive.totals(candidate), traces=traces)
         request = Request(messages=[Message(role="user", content=prompt)], max_tokens=_SUMMARY_TOKENS)
         try:
-            text = (await gateway.call(request, Thread(), "proposer")).reply.text
+            text = (await gateway.call(request, Caller("proposer"))).reply.text
         except RefusedRequestError:
             text = ""
         write_atomically(path, text.encode())

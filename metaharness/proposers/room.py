@@ -1,6 +1,7 @@
 """A workspace inside a sandbox. Files travel over the channel, so the host never walks a hostile folder."""
 
 import asyncio
+import itertools
 import json
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
@@ -12,6 +13,7 @@ from metaharness.errors import HarnessError, MetaharnessError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.concurrency import task_group
+from metaharness.models.caller import Caller
 from metaharness.models.transcript import Transcript
 from metaharness.proposers.base import Harvest, Proposal, Workspace, read_proposal
 from metaharness.records import Json, Record
@@ -47,7 +49,11 @@ class Room:
         self.iteration = workspace.iteration
         self.transcript = Transcript()
         self.files_read: dict[str, None] = {}
+        self.caller = Caller("proposer", bench.archive.replies("proposer"), workspace.scope)
         make_folder(self._path.parent)
+        if self._path.exists():  # from a command that stopped in this iteration
+            aside = (self._path.with_suffix(f".stopped-{number}.jsonl") for number in itertools.count(1))
+            self._path.rename(next(path for path in aside if not path.exists()))
 
     def record(self, event: dict[str, Json]) -> None:
         with self._path.open("ab") as file:

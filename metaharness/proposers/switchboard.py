@@ -18,7 +18,7 @@ class Switchboard:
         self._emit = bench.emit
         self._kind = config.kind
         self._room = room
-        self._relay = Relay(gateway, "proposer")
+        self._relay = Relay(gateway, room.caller)
         # These programs make many more calls than our agent, and cannot be warned, so no default applies.
         self._most = config.turns if "turns" in config.model_fields_set else None
         self._turns = self._failures = 0
@@ -36,6 +36,7 @@ class Switchboard:
             if self._failures >= _FAILURES_IN_A_ROW:
                 raise HarnessError(f"{_FAILURES_IN_A_ROW} model calls in a row failed: {error.problem}") from None
             if isinstance(error, BrokenStreamError):
+                self._room.caller.unbroken = True
                 return job.reply(call, error=error.problem)
             answer = refusal_answer(error)
         return job.reply(call, value=answer.model_dump())

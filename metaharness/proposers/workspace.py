@@ -1,19 +1,20 @@
 """Puts a proposer's workspace together. Nothing here may depend on held-out results or on a verdict."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from metaharness import amounts
-from metaharness.archive.layout import Layout
+from metaharness.archive.notes import read_notes
 from metaharness.archive.rows import without_details
 from metaharness.evaluation.bench import Setting
 from metaharness.models.budget import LIMITS
 from metaharness.needs import listed
 from metaharness.proposers.base import Workspace
 from metaharness.proposers.evidence import publish_reduced
-from metaharness.records import Candidate, Json
+from metaharness.records import Candidate, Json, digest
 from metaharness.resources import template
-from metaharness.trees import Tree, read_tree, staged, write_tree
+from metaharness.trees import staged, write_tree
 
 _BEST_SHOWN, _LATEST_SHOWN = 8, 12
 
@@ -21,7 +22,7 @@ _BEST_SHOWN, _LATEST_SHOWN = 8, 12
 def prepare_workspace(setting: Setting, iteration: int, wanted: int, *, by_hand: Path | None = None) -> Workspace:
     """`by_hand` is a scratch folder, for a reader that may not write to the archive."""
     archive, config = setting.archive, setting.config
-    notes = read_tree(archive.layout.notes) if archive.layout.notes.is_dir() else {}
+    notes = read_notes(archive)
     candidates = archive.enrolled()
     best = sorted(archive.enrolled("evaluated"), key=lambda candidate: -archive.merit(archive.totals(candidate)))
     shown = {candidate.id for candidate in (*best[:_BEST_SHOWN], *candidates[-_LATEST_SHOWN:], archive.find("seed"))}
@@ -48,6 +49,26 @@ def prepare_workspace(setting: Setting, iteration: int, wanted: int, *, by_hand:
         folder = by_hand or archive.layout.reduced(archive.study.id, config.proposer.evidence)
         publish_reduced(setting, folder)
     return Workspace(iteration, brief, folder, notes, wanted, archive.scale.sign)
+
+
+def resumable(setting: Setting, workspace: Workspace) -> Workspace:
+    """An iteration that was cut short gets its first brief again, with the budget that was left then.
+
+    Its requests then repeat, and are answered with the replies that were paid for.
+    """
+    archive, config = setting.archive, setting.config
+    scope = digest(
+        [archive.study.id, workspace.iteration, len(archive.imports), setting.task.description],
+        [config.proposer.model_dump(), config.harness.model_dump(), setting.budget.limits.model_dump()],
+        [
+            archive.study.search_episodes,
+            [(candidate.id, archive.status(candidate)) for candidate in archive.enrolled()],
+        ],
+    )
+    replies = archive.replies("proposer")
+    if (brief := replies.get(scope)) is None:
+        replies.put(scope, brief := workspace.brief)
+    return replace(workspace, brief=brief, scope=scope)
 
 
 def _row(setting: Setting, candidate: Candidate) -> dict[str, Json]:
@@ -87,17 +108,6 @@ def _budget_left(setting: Setting) -> list[str]:
     if budget.limits.candidates is not None:
         left.insert(0, f"{max(0, budget.limits.candidates - setting.archive.proposed)} candidates")
     return left
-
-
-def save_notes(layout: Layout, notes: Tree) -> None:
-    """The old notes go only once the new ones are whole."""
-    fresh, stale = layout.notes.with_name("notes.new"), layout.notes.with_name("notes.old")
-    for leftover in (fresh, stale):
-        shutil.rmtree(leftover, ignore_errors=True)
-    write_tree(notes, fresh)
-    if layout.notes.exists():
-        layout.notes.rename(stale)
-    fresh.rename(layout.notes)
 
 
 def write_workspace(workspace: Workspace, folder: Path) -> None:

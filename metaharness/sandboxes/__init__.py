@@ -1,6 +1,5 @@
 """Where untrusted code runs: docker, bubblewrap or process."""
 
-import asyncio
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from metaharness.errors import InfrastructureError
 from metaharness.events import Listener, Notice
 from metaharness.sandboxes.base import Launch, Sandbox
 from metaharness.sandboxes.channel import connect
+from metaharness.stopping import in_thread
 
 
 async def open_sandbox(config: SandboxConfig, project: Path, private: Collection[Path], emit: Listener) -> Sandbox:
@@ -34,14 +34,14 @@ async def _open(kind: str, config: SandboxConfig, project: Path, private: Collec
     if kind == "docker":
         from metaharness.sandboxes.docker import DockerSandbox
 
-        sandbox = await asyncio.to_thread(DockerSandbox, config, project, emit)
+        sandbox = await in_thread(lambda: DockerSandbox(config, project, emit))
     elif kind == "bubblewrap":
         from metaharness.sandboxes.bubblewrap import BubblewrapSandbox
 
-        sandbox = await asyncio.to_thread(BubblewrapSandbox, config, project, private)
+        sandbox = await in_thread(lambda: BubblewrapSandbox(config, project, private))
     else:
         from metaharness.sandboxes.process import ProcessSandbox
 
-        sandbox = await asyncio.to_thread(ProcessSandbox, config, project)
+        sandbox = await in_thread(lambda: ProcessSandbox(config, project))
     async with connect(sandbox, Launch("harness")):
         return sandbox

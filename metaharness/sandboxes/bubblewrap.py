@@ -5,11 +5,11 @@ import secrets
 import shutil
 import site
 import sys
-import tempfile
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from metaharness import janitor
 from metaharness.config import SandboxConfig
 from metaharness.errors import InfrastructureError
 from metaharness.resources import PACKAGE
@@ -38,7 +38,7 @@ class BubblewrapSandbox:
 
     @asynccontextmanager
     async def start(self, launch: Launch) -> AsyncIterator[Streams]:
-        with tempfile.TemporaryDirectory(prefix="metaharness-") as scratch:
+        with janitor.scratch() as scratch:
             root = Path(scratch, "root")
             write_tree(launch.files(), root)
             async with spawn(

@@ -5,24 +5,36 @@ import os
 import queue
 import socket
 import threading
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import docker
-from docker.errors import DockerException
+from docker.errors import APIError, DockerException
 from docker.types import LogConfig, Mount
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
+from metaharness import janitor
 from metaharness.config import SandboxConfig
 from metaharness.errors import InfrastructureError, UnavailableError
 from metaharness.events import Listener
 from metaharness.sandboxes.base import GUARANTEES, PROGRAM, ROOT, WORKSPACE, Launch, Streams, environment
+from metaharness.sandboxes.channel import DiedError
 from metaharness.sandboxes.images import as_tar, resolve_image
+from metaharness.stopping import in_thread
 
 _NOBODY = 65534
 _ENGINE_FAULTS = (DockerException, OSError)  # the SDK's connection errors are OSErrors
+_OUTAGE_SECONDS = 30
+_UNREACHABLE = "the Docker engine cannot be reached"
+_AFTER_OUTAGE = "Nothing was scored against it. Run the same command again when it is back."
+
+
+class _EngineDownError(UnavailableError):
+    """The engine does not answer at all."""
 
 
 class _Attachment:
@@ -72,6 +84,7 @@ class DockerSandbox:
 
     def __init__(self, config: SandboxConfig, project: Path, emit: Listener) -> None:
         self.config = config
+        self._waiting = asyncio.Lock()
         try:
             self._client = docker.from_env(max_pool_size=64)
             engine = self._client.info()
@@ -79,7 +92,7 @@ class DockerSandbox:
             own = self._client.images.get(self.identity).attrs["Config"].get("Env") or []
         except _ENGINE_FAULTS as error:
             fix = "Start Docker, or choose another `kind` under [sandbox]."
-            raise InfrastructureError("the Docker engine cannot be reached", fix) from error
+            raise InfrastructureError(_UNREACHABLE, fix) from error
         self._environment = environment()
         for name, _, value in (variable.partition("=") for variable in own):
             if name == "PYTHONPATH":
@@ -90,16 +103,48 @@ class DockerSandbox:
 
     @asynccontextmanager
     async def start(self, launch: Launch) -> AsyncIterator[Streams]:
-        starting = asyncio.ensure_future(asyncio.to_thread(self._run, launch, asyncio.get_running_loop()))
+        container, attachment = await self._patiently(launch)
         try:
-            yield (await asyncio.shield(starting))[1]
+            yield attachment
+        except DiedError:
+            await self._check_engine()
+            raise
         finally:
-            # Also after a cancellation: the thread goes on, and its container must not be left behind.
+            attachment.close()
+            await in_thread(partial(self._remove, container))
+
+    async def _check_engine(self) -> None:
+        """A sandbox that went down with the engine is no harness's fault."""
+        try:
+            await in_thread(self._client.ping)
+        except _ENGINE_FAULTS as error:
+            raise _EngineDownError(_UNREACHABLE, "Start Docker.") from error
+
+    async def _patiently(self, launch: Launch) -> tuple[str, _Attachment]:
+        """An engine that is restarting is waited for, by one start at a time."""
+        with suppress(_EngineDownError):
+            return await self._launch(launch)
+        deadline, pause = time.monotonic() + _OUTAGE_SECONDS, 0.25
+        async with self._waiting:
+            while True:
+                try:
+                    return await self._launch(launch)
+                except _EngineDownError as error:
+                    if time.monotonic() > deadline:
+                        raise InfrastructureError(error.problem, _AFTER_OUTAGE) from error
+                await asyncio.sleep(pause := min(2 * pause, 4))
+
+    async def _launch(self, launch: Launch) -> tuple[str, _Attachment]:
+        starting = in_thread(partial(self._run, launch, asyncio.get_running_loop()))
+        try:
+            return await asyncio.shield(starting)
+        except asyncio.CancelledError:  # the thread goes on, and its container must not be left behind
             await asyncio.wait([starting])
             if starting.exception() is None:
                 container, attachment = starting.result()
                 attachment.close()
-                await asyncio.to_thread(self._remove, container)
+                await in_thread(partial(self._remove, container))
+            raise
 
     def _run(self, launch: Launch, loop: asyncio.AbstractEventLoop) -> tuple[str, _Attachment]:
         api, container = self._client.api, None
@@ -113,6 +158,8 @@ class DockerSandbox:
         except _ENGINE_FAULTS as error:
             if container:
                 self._remove(container)
+            if not isinstance(error, APIError) or error.status_code in (502, 503, 504):
+                raise _EngineDownError(_UNREACHABLE, "Start Docker.") from error
             fix = "Check the Docker engine. The image needs python3, version 3.9 or later, on its PATH."
             reason = getattr(error, "explanation", None) or error
             raise UnavailableError(f"Docker could not start a container: {reason}", fix) from error
@@ -151,7 +198,7 @@ class DockerSandbox:
             working_dir="/",
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
-            labels={"metaharness.pid": str(os.getpid())},
+            labels={"metaharness.pid": str(os.getpid()), **janitor.label()},
             host_config=limits,
             use_config_proxy=False,
         )

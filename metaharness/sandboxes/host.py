@@ -2,11 +2,11 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from metaharness import janitor
 from metaharness.config import SandboxConfig
 from metaharness.sandboxes.base import Launch, Streams, environment
 from metaharness.sandboxes.child import spawn
@@ -22,7 +22,7 @@ class Host:
 
     @asynccontextmanager
     async def start(self, launch: Launch) -> AsyncIterator[Streams]:
-        with tempfile.TemporaryDirectory(prefix="metaharness-", ignore_cleanup_errors=True) as scratch:
+        with janitor.scratch() as scratch:
             root = Path(scratch).resolve()
             write_tree(launch.files(), root)
             (root / "home").mkdir()

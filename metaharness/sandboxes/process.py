@@ -2,11 +2,11 @@
 
 import asyncio
 import shutil
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from metaharness import janitor
 from metaharness.config import SandboxConfig
 from metaharness.sandboxes.base import Launch, Streams, environment
 from metaharness.sandboxes.child import spawn
@@ -25,7 +25,7 @@ class ProcessSandbox:
 
     @asynccontextmanager
     async def start(self, launch: Launch) -> AsyncIterator[Streams]:
-        with tempfile.TemporaryDirectory(prefix="metaharness-", ignore_cleanup_errors=True) as scratch:
+        with janitor.scratch() as scratch:
             root = Path(scratch).resolve()
             write_tree(launch.files(), root)
             for folder in ("source", "home", "workspace"):

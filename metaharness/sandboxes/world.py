@@ -7,7 +7,6 @@ import socket
 import tarfile
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,10 +17,11 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.types import LogConfig
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
+from metaharness import janitor
 from metaharness.errors import UnavailableError
 from metaharness.guest.program import Printed
-from metaharness.sandboxes import janitor
 from metaharness.sandboxes.channel import DiedError
+from metaharness.stopping import in_thread
 
 T = TypeVar("T")
 # It ends when its input closes, so a world stops with a killed search even if the janitor is killed too.
@@ -56,21 +56,6 @@ class Ran:
 
 def shell(line: str) -> list[str]:
     return [*_SHELL, line]
-
-
-def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
-    """A thread of its own: these calls can last minutes, and asyncio's pool is small."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(work())
-            except BaseException as error:  # noqa: BLE001 - handed to the caller
-                future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(future)
 
 
 class World:

@@ -7,7 +7,7 @@ from functools import partial
 from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
 from metaharness.config import FILE_NAME
-from metaharness.errors import UserError
+from metaharness.errors import InfrastructureError, UserError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import Evaluation, missing
 from metaharness.events import Judged, Notice
@@ -47,13 +47,13 @@ def twin_of(archive: Archive, tree: str) -> Candidate | None:
     return next((c for c in same if archive.status(c) != "invalid" or archive.totals(c).failed), None)
 
 
-def _trespass(bench: Bench, draft: Draft) -> str:
+def trespass(bench: Bench, tree: str) -> str:
     """A proposal may build on an earlier seed too: the user's own files may have moved on since."""
     archive, editable = bench.archive, bench.config.harness.editable
-    if editable is None or draft.origin == "seed":
+    if editable is None:
         return ""
     seeds = [archive.find("seed"), *(candidate for candidate in archive.enrolled() if candidate.origin == "seed")]
-    source = archive.repository.load(draft.tree)
+    source = archive.repository.load(tree)
     problems = [out_of_bounds(editable, archive.source(seed), source, bench.links) for seed in seeds]
     return problems[0] if all(problems) else ""
 
@@ -62,7 +62,7 @@ def admit(bench: Bench, draft: Draft, iteration: int | None = None) -> Candidate
     archive = bench.archive
     status: CandidateStatus = "pending"
     reason = ""
-    if problem := draft.problem or _trespass(bench, draft):
+    if problem := draft.problem or ("" if draft.origin == "seed" else trespass(bench, draft.tree)):
         status, reason = "invalid", problem
     elif twin := twin_of(archive, draft.tree):
         status, reason = "duplicate", f"has the same files as {twin.id} ({twin.name})"
@@ -117,6 +117,11 @@ async def judge_seed(bench: Bench, source: Tree) -> None:
     if archive.status(seed) != "evaluated" or missing(bench, seed, "search"):
         await _evaluate(bench, seed)
     standing = archive.standing(seed)
+    if standing and standing.status == "pending":
+        fix = (
+            "The model answers other requests, and nothing was scored. Run the same command again, or correct the seed."
+        )
+        raise InfrastructureError(f"the seed {standing.reason}", fix)
     if standing and standing.status == "invalid":
         task = bench.config.task
         grader = (task.path or "task.py") if task.kind == "python" else FILE_NAME

@@ -2,15 +2,16 @@
 
 import math
 
+from metaharness.archive.notes import record_iteration
 from metaharness.archive.store import Archive
-from metaharness.errors import BudgetExhaustedError, InfrastructureError, UserError
+from metaharness.errors import BudgetExhaustedError, HarnessError, InfrastructureError, UnavailableError, UserError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import missing
 from metaharness.events import Activity, Notice
 from metaharness.models.gateway import Gateway
 from metaharness.proposers.base import Proposer
 from metaharness.proposers.evidence import write_summaries
-from metaharness.proposers.workspace import prepare_workspace, save_notes
+from metaharness.proposers.workspace import prepare_workspace, resumable
 from metaharness.records import Candidate, Cost, Draft, Iteration
 from metaharness.search.forecast import Forecast
 from metaharness.search.intake import admit, as_draft, judge, judge_seed
@@ -18,18 +19,20 @@ from metaharness.trees import Tree
 
 _BARREN_LIMIT = 3
 _FRUITLESS_LIMIT = 20
+_FRUITLESS_PAID_LIMIT = 5
 
 
 class Search:
     """Every step reads its state from the archive, so running it again resumes it."""
 
     def __init__(self, bench: Bench, proposer: Proposer, mind: Gateway | None) -> None:
-        self._mind = mind if bench.config.proposer.evidence == "summaries" else None
+        self._mind = mind
         self._bench = bench
         self._archive = bench.archive
         self._proposer = proposer
         self._barren = 0
         self._fruitless = 0
+        self._fruitless_paid = 0  # iterations
         self._proposer_stopped: BudgetExhaustedError | None = None
 
     async def run(self, seed: Tree) -> str:
@@ -47,6 +50,11 @@ class Search:
                     await self._evaluate(admit(self._bench, *waiting))
                 elif self._proposer_stopped:
                     raise self._proposer_stopped
+                elif self._fruitless_paid >= _FRUITLESS_PAID_LIMIT:
+                    problem = (
+                        f"{_FRUITLESS_PAID_LIMIT} paid iterations running gave no proposal that could be evaluated"
+                    )
+                    raise InfrastructureError(problem, "`metaharness list` says why. The same command tries again.")
                 elif ending := await self._iterate(forecast):
                     return ending
             raise BudgetExhaustedError("candidates")
@@ -90,26 +98,29 @@ class Search:
                 Notice(f"{candidate.id} {candidate.name}: pending; the {stop.limit} budget cannot pay for it.")
             )
         self._fruitless = 0 if self._archive.status(candidate) == "evaluated" else self._fruitless + 1
+        self._fruitless_paid *= self._fruitless > 0
 
     async def _iterate(self, forecast: Forecast) -> str | None:
         """Run the proposer once, and put what it made on record. Returns why to stop, if there is a reason."""
         bench, archive, kind = self._bench, self._archive, self._bench.config.proposer.kind
         number = len(archive.iterations) + 1
-        before = bench.budget.settled
-        if self._mind:
+        before = bench.budget.settled + bench.budget.reused
+        if self._mind and bench.config.proposer.evidence == "summaries":
             with bench.budget.keeping(forecast.evaluation):
                 await write_summaries(bench, self._mind)
         bench.emit(Activity(f"iteration {number}: the {kind} proposer is at work"))
         wanted = min(bench.config.proposer.proposals, self._proposals_left(), forecast.candidates_left()[0])
-        workspace = prepare_workspace(bench, number, max(1, int(wanted)))
+        workspace = resumable(bench, prepare_workspace(bench, number, max(1, int(wanted))))
         with bench.budget.keeping(forecast.evaluation):  # a proposal that cannot be evaluated is of no use
             harvest = await self._proposer.propose(workspace)
         if harvest is None:
             return "the tuner has tried every setting of the knobs"
-        if harvest.notes is not None:
-            save_notes(archive.layout, harvest.notes)
-        paid = bench.budget.settled + before * -1
-        archive.record(
+        if isinstance(harvest.failure, InfrastructureError) and not harvest.proposals:
+            harvest.failure = await self._blamed(harvest.failure)
+        paid = bench.budget.settled + bench.budget.reused + before * -1
+        self._fruitless_paid += paid.tokens > 0
+        record_iteration(
+            archive,
             Iteration(
                 number=number,
                 study=archive.study.id,
@@ -119,7 +130,8 @@ class Search:
                 failure=str(harvest.failure or ""),
                 evidence=bench.config.proposer.evidence,
                 cost=Cost(input_tokens=round(paid.tokens), usd=None if bench.budget.unpriced else max(0, paid.usd)),
-            )
+            ),
+            harvest.notes,
         )
         self._barren = 0 if harvest.proposals else self._barren + 1
         if isinstance(harvest.failure, BudgetExhaustedError):
@@ -135,6 +147,18 @@ class Search:
             fix = f"See {archive.layout.transcript(number)}, correct [proposer], and run the same command again."
             raise InfrastructureError(f"the proposer made no proposal in {_BARREN_LIMIT} iterations running", fix)
         return "the proposer has no more proposals"
+
+    async def _blamed(self, failure: InfrastructureError) -> HarnessError:
+        """An outage is raised: with no record of the iteration, the same command takes it up where it stopped.
+
+        If the model answers another request, this conversation is at fault, and would only fail again.
+        """
+        if not isinstance(failure, UnavailableError):
+            raise failure
+        if self._mind and await self._mind.works("proposer"):
+            return HarnessError(failure.problem)
+        fix = "Run the same command again when it is back; the iteration goes on from where it is."
+        raise InfrastructureError(f"the proposer cannot work: {failure.problem}", fix)
 
 
 def _next_draft(archive: Archive) -> tuple[Draft, int] | None:

@@ -29,11 +29,11 @@ class Agent:
 
     async def _work(self, workspace: Workspace, room: Room) -> None:
         conversation = Conversation(workspace.brief, self._config.context)
-        thread, reminded = Thread(cache=True), False
+        room.caller.thread, reminded = Thread(cache=True), False
         with Toolbox(self._bench, room, conversation.page) as tools:
             for turn in range(1, self._config.turns + 1):
                 self._bench.emit(Activity(f"iteration {workspace.iteration}: the agent's turn {turn}"))
-                exchange = await self._ask(conversation, thread, room)
+                exchange = await self._ask(conversation, room, turn)
                 reply = exchange.reply
                 if reply.tool_calls:
                     results = await tools.use_all(reply)
@@ -47,7 +47,8 @@ class Agent:
                     conversation.add(reply, [], "proposals/ is empty. Write a proposal there before you finish.")
         raise HarnessError(f"the agent was stopped after its {self._config.turns} turns")
 
-    async def _ask(self, conversation: Conversation, thread: Thread, room: Room) -> Exchange:
+    async def _ask(self, conversation: Conversation, room: Room, turn: int) -> Exchange:
+        """After a kill, each turn that was paid for gets its reply again, and its tools rebuild the workspace."""
         while True:
             request = Request(
                 system=self._system,
@@ -55,11 +56,11 @@ class Agent:
                 tools=Toolbox.declarations(),
                 max_tokens=min(self._gateway.config.max_tokens, conversation.reply_room),
             )
-            bound = self._gateway.model.input_bound(request, thread)
+            bound = self._gateway.model.input_bound(request, room.caller.thread)
             limit = self._gateway.affordable(bound, request.max_tokens, "proposer")
             request = request.model_copy(update={"max_tokens": limit})
             try:
-                exchange = await self._gateway.call(request, thread, "proposer")
+                exchange = await self._gateway.call(request, room.caller, gist=["turn", turn])
             except RefusedRequestError:
                 # Providers word "too long" in many ways, and a shorter request is the only remedy we have.
                 if conversation.shrink():

@@ -1,7 +1,7 @@
 """The agent's trial run of a proposal. It is paid for and kept in the transcript, but makes no candidate."""
 
 from metaharness.archive.traces import trace_bytes
-from metaharness.errors import HarnessError, suggest
+from metaharness.errors import HarnessError, UnavailableError, suggest
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.concurrency import task_group
 from metaharness.evaluation.outcome import Outcome
@@ -34,6 +34,8 @@ async def smoke_test(bench: Bench, room: Room, name: str, episodes: list[str]) -
             await runner.prepare(bench.splits.items["train"][:_LESSONS], "smoke", record)
         except HarnessError as error:
             return "The proposal does not load" + (f": {error}" if shows_traces else ".")
+        except UnavailableError:
+            return "The proposal could not be built, as the model or the sandbox failed."
         async with task_group() as group:
             tasks = [group.create_task(runner.run(known[episode], 0)) for episode in wanted]
     outcomes = [task.result() for task in tasks]

@@ -3,12 +3,12 @@
 import asyncio
 import inspect
 import sys
-import tempfile
 from pathlib import Path
 from typing import Self
 
 from pydantic import Field, ValidationError
 
+from metaharness import janitor
 from metaharness.archive import database
 from metaharness.archive.rows import Audience
 from metaharness.errors import BudgetExhaustedError, HarnessError, suggest
@@ -91,7 +91,7 @@ class Toolbox:
         self._bench = bench
         self._room = room
         self._page = page
-        self._scratch = tempfile.TemporaryDirectory(prefix="metaharness-")
+        self._scratch = janitor.scratch()
 
     def __enter__(self) -> Self:
         return self

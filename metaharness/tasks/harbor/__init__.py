@@ -15,7 +15,8 @@ from metaharness.events import Activity, Listener, Notice
 from metaharness.records import Episode, digest
 from metaharness.sandboxes import images
 from metaharness.sandboxes.base import Sandbox
-from metaharness.sandboxes.world import WorldSpec, in_thread
+from metaharness.sandboxes.world import WorldSpec
+from metaharness.stopping import in_thread
 from metaharness.tasks.base import Case, Task
 from metaharness.tasks.folders import episode_folders
 from metaharness.tasks.harbor.attempt import HarborAttempt, Plan

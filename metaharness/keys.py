@@ -1,0 +1,56 @@
+"""Where a model's key comes from, and how it is kept out of all that is stored or shown."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from metaharness.config import Config, ModelConfig
+from metaharness.errors import UserError
+from metaharness.records import Json
+from metaharness.trees import Tree
+
+PROVIDERS_URL = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+_SHORTEST = 12  # anything shorter is a local server's placeholder, such as EMPTY, and may be an ordinary word
+
+
+def key_variable(config: ModelConfig) -> str | None:
+    """The provider's own key is never sent to another server unless the project file says so."""
+    own = PROVIDERS_URL.get(config.provider)
+    is_official = own and (config.base_url or own).rstrip("/") == own
+    return config.api_key_env or (f"{config.provider.upper()}_API_KEY" if is_official else None)
+
+
+def model_keys(models: Iterable[ModelConfig | None]) -> dict[str, str]:
+    """Each key, with the name that stands in its place. A server's address can hold one too."""
+    found = []
+    for model in filter(None, models):
+        found.append(os.environ.get(key_variable(model) or "", "").strip())
+        with suppress(ValueError):
+            address = urlsplit(model.base_url or "")
+            found += [unquote(address.password or address.username or "")]
+            found += [value for name, value in parse_qsl(address.query) if name.lower().endswith(("key", "token"))]
+    return {key: "key" for key in found if len(key) >= _SHORTEST}
+
+
+def project_keys(config: Config) -> dict[str, str]:
+    return model_keys([config.model, config.proposer.model, *config.controls.models])
+
+
+def concealed(value: Json, secrets: Mapping[str, str]) -> Json:
+    """Only a secret's plain form can be found."""
+    if isinstance(value, list):
+        return [concealed(item, secrets) for item in value]
+    if isinstance(value, dict):
+        return {concealed(key, secrets): concealed(item, secrets) for key, item in value.items()}
+    for secret, name in secrets.items() if isinstance(value, str) else ():
+        value = value.replace(secret, f"[{name}]")
+    return value
+
+
+def refuse_keys(tree: Tree, config: Config, where: object) -> None:
+    """A harness's files are archived, shown to proposers and exported."""
+    for key in project_keys(config):
+        if name := next((name for name, file in tree.items() if key.encode() in file.data), None):
+            fix = "Take it out, or leave the file out with `exclude` under [harness]. A harness needs no key."
+            raise UserError(f"{name} holds a model's key", fix, where=where)

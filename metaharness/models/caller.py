@@ -1,0 +1,69 @@
+"""One user of the gateway, such as a run of an episode or a proposer's iteration, and the replies that it may reuse."""
+
+import asyncio
+import hashlib
+import json
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from metaharness.archive.replies import Replies
+from metaharness.models.base import Answer, Reply, Thread
+from metaharness.records import Cost, Json, Record, Role
+
+
+class Delivery(Record):
+    """What an attempt brings. A program's call also has the provider's own `answer`, and the `ids` in it."""
+
+    reply: Reply
+    answer: Answer | None = None
+    ids: dict[str, int] = {}
+
+
+class Receipt(Record):
+    """A delivery that is paid for. `waited` is the part of `seconds` that no other call of its caller overlapped."""
+
+    delivery: Delivery
+    cost: Cost
+    seconds: float
+    waited: float
+    charge: int | None
+
+
+@dataclass
+class Caller:
+    """Callers with the same `scope` share `replies`: the nth time that each makes a request, it gets the same one.
+
+    `patience` is the longest that an attempt may take. `unbroken` holds a stream back to its end, so that it can be
+    retried unseen. `anew` asks the model again, whatever is kept. `hindered` are the tasks whose calls met a fault.
+    """
+
+    role: Role
+    replies: Replies | None = None
+    scope: Json = None
+    patience: float = math.inf
+    unbroken: bool = False
+    anew: bool = False
+    thread: Thread = field(default_factory=Thread)
+    hindered: set[asyncio.Task[Json] | None] = field(default_factory=set)
+    _asked: Counter[str] = field(default_factory=Counter)
+    _busy_until: float = 0.0
+
+    def key(self, *request: Json) -> str:
+        gist = hashlib.sha256(json.dumps([self.scope, request]).encode()).hexdigest()[:32]
+        self._asked[gist] += 1
+        return f"{gist}-{self._asked[gist]}"
+
+    def kept(self, key: str) -> Receipt | None:
+        found = self.replies.get(key) if self.replies and not self.anew else None
+        return Receipt.model_validate_json(found) if found else None
+
+    def keep(self, key: str, receipt: Receipt) -> None:
+        if self.replies:
+            self.replies.put(key, receipt.model_dump_json())
+
+    def waited(self, seconds: float) -> float:
+        """Of the last `seconds`, those that are not counted yet."""
+        before, self._busy_until = self._busy_until, time.monotonic()
+        return min(seconds, self._busy_until - before)

@@ -1,0 +1,75 @@
+"""Ctrl-C and SIGTERM: work is cancelled in good order and, if that takes too long, ended as a kill would end it."""
+
+import asyncio
+import os
+import signal
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+T = TypeVar("T")
+_GRACE_SECONDS = 5
+_cancellers: list[Callable[[], object]] = []
+
+
+def run_to_end(work: Coroutine[None, None, T]) -> T:
+    async def main() -> T:
+        task = asyncio.current_task()
+        assert task is not None
+        _cancellers.append(cancel := partial(task.get_loop().call_soon_threadsafe, task.cancel))
+        try:
+            return await work
+        finally:
+            _cancellers.remove(cancel)
+
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+
+
+@contextmanager
+def promptly(farewell: Callable[[], None]) -> Iterator[None]:
+    """For the command line, which owns its process. A second signal does not wait for the first."""
+
+    def leave() -> None:
+        try:
+            farewell()
+        finally:
+            os._exit(130)
+
+    def stop(*_: object) -> None:
+        timer = threading.Timer(0 if timers else _GRACE_SECONDS, leave)
+        timer.daemon = True
+        timers.append(timer)
+        timer.start()
+        if not _cancellers:
+            raise KeyboardInterrupt
+        _cancellers[-1]()
+
+    timers: list[threading.Timer] = []
+    heeded = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, stop) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
+    """A thread of its own, which holds up no exit: these calls can last minutes, and asyncio's pool is small."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except BaseException as error:  # noqa: BLE001 - handed to the caller
+                future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)
