@@ -14,17 +14,24 @@ import metaharness
 from metaharness.archive.journal import Journal
 from metaharness.archive.layout import FORMAT
 from metaharness.guest.wire import Decoder, Frame
-from metaharness.records import Tick
+from metaharness.records import Finding
 
 
-@given(st.integers(0, 200))
-def test_a_journal_cut_anywhere_keeps_its_whole_lines(tmp_path_factory, cut):
-    path = tmp_path_factory.mktemp("journal") / "journal.jsonl"
-    ticks = [Tick(episodes=n) for n in range(5)]
-    Journal(path, Tick).append(*ticks)
-    path.write_bytes(kept := path.read_bytes()[:cut])
-    Journal(path, Tick).append(Tick(episodes=99))
-    assert Journal(path, Tick).read() == [*ticks[: kept.count(b"\n")], Tick(episodes=99)]
+@given(
+    st.lists(st.tuples(st.lists(st.text(max_size=20), max_size=3), st.integers(0, 80), st.sampled_from([0, 70_000])))
+)
+def test_a_journal_cut_anywhere_keeps_its_whole_lines(tmp_path_factory, steps):
+    """Each step appends, loses bytes from the end, and may leave zeros there, as a power cut does."""
+    path, expected = tmp_path_factory.mktemp("journal") / "journal.jsonl", []
+    writer = Journal(path, Finding)
+    for texts, lost, zeros in steps:
+        reader = Journal(path, Finding, size=path.read_bytes().rfind(b"\n") + 1 if path.exists() else 0)
+        writer.append(*(records := [Finding(kind="", detail=text) for text in texts]))
+        assert reader.read() == expected and writer.read() == expected + records
+        kept = path.read_bytes()[: max(0, path.stat().st_size - lost)]
+        path.write_bytes(kept + bytes(zeros))
+        expected = (expected + records)[: kept.count(b"\n")]
+        assert Journal(path, Finding).read() == expected
 
 
 @given(st.lists(st.builds(Frame, st.integers(0, 2**32 - 1), st.integers(0, 255), st.binary())), st.integers(1, 20))
@@ -43,6 +50,13 @@ def test_the_users_git_is_not_touched(project, monkeypatch, tmp_path):
     project.run("export", "better", "out")
     assert (project.root / "out/harness.py").read_text() == PERFECT
     assert (project.state / ".gitignore").read_text() == "*\n"
+
+
+@pytest.mark.parametrize("command", [["list"], ["sql", "FROM candidates"], ["search"], ["verify"], ["promote"]])
+def test_a_newer_format_is_refused_and_left_alone(project, command):
+    project.write(".metaharness/format.json", json.dumps({"version": FORMAT + 1}))
+    assert "Upgrade metaharness" in project.run(*command, status=2).stderr
+    assert [path.name for path in project.state.iterdir()] == ["format.json"]
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))

@@ -3,13 +3,12 @@
 import asyncio
 import os
 import socket
-import time
 import uuid
 import zipfile
 
 import psutil
 import pytest
-from support.project import harness
+from support.project import eventually, harness
 
 from metaharness.config import SandboxConfig
 from metaharness.project import Project
@@ -67,13 +66,6 @@ def works(action):
 
 def running(word):
     return [p for p in psutil.process_iter(["cmdline"]) if word in " ".join(p.info["cmdline"] or [])]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return condition()
 
 
 @every_sandbox

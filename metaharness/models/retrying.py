@@ -43,6 +43,8 @@ class Retrier:
         """Returns the number of retries too. `tokens` is the longest that the reply may be."""
         retries = silences = 0
         used, successes = 0.0, self._successes
+        if self.throttle.is_full:
+            caller.hindered.add(asyncio.current_task())
         while True:
             try:
                 return await self._once(attempt, retried=retries > 0), retries

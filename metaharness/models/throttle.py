@@ -18,6 +18,11 @@ class Throttle:
         self._lowered = 0.0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
+    @property
+    def is_full(self) -> bool:
+        """Whether a call has to wait because of faults."""
+        return self._most > self._running >= int(self.limit)
+
     @asynccontextmanager
     async def slot(self) -> AsyncIterator[None]:
         self._waiting.append(turn := asyncio.get_running_loop().create_future())

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 from pathlib import Path
 
 from metaharness import project
@@ -35,6 +36,13 @@ PERFECT = harness("return episode.input.split()[-1]")
 
 def tickets(count=80):
     return [{"text": f"ticket {n} is {COLOURS[n % 4]}", "label": COLOURS[n % 4]} for n in range(count)]
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
 
 
 def toml_value(value):

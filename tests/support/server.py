@@ -26,11 +26,12 @@ class Say:
 
 @dataclass
 class Fail:
-    status: int
+    status: int  # 0 hangs up with no answer, after `stall` seconds
     message: str = "it broke"
     error: dict = field(default_factory=dict)
     headers: dict = field(default_factory=dict)
     raw: bytes | None = None
+    stall: float = 0
 
 
 @dataclass
@@ -68,6 +69,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         key = self.headers.get("x-api-key") or self.headers["authorization"].removeprefix("Bearer ")
         status, headers, data = self.server.answer(dialects.PATHS[self.path.partition("?")[0]], body, key)
+        if not status:
+            self.close_connection = True
+            return time.sleep(data)
         self.send_response(status)
         if isinstance(data, tuple):
             return self._stream(*data)
@@ -104,7 +108,7 @@ class ModelServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script, self.delay, self.strict = script, delay, strict
         self.asked, self.faults = [], []
-        self.input_tokens = self.output_tokens = 0
+        self.input_tokens = self.output_tokens = self.running = 0
         self._ids, self._lock = (f"call_{n}" for n in count()), threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -116,8 +120,11 @@ class ModelServer(ThreadingHTTPServer):
         return {"provider": dialect, "name": "scripted", "base_url": url, "api_key_env": "TEST_KEY", **more}
 
     def answer(self, dialect, body, key):
+        with self._lock:
+            self.running += 1
         time.sleep(self.delay)
         with self._lock:
+            self.running -= 1
             try:
                 if self.strict:
                     dialects.check(dialect, body)
@@ -129,7 +136,7 @@ class ModelServer(ThreadingHTTPServer):
                 say = Fail(401, f"the script failed: {fault!r}")
             if isinstance(say, Fail):
                 error = {"type": "error", "error": {"type": "api_error", "message": say.message} | say.error}
-                return say.status, say.headers, say.raw or json.dumps(error).encode()
+                return say.status, say.headers, (say.raw or json.dumps(error).encode()) if say.status else say.stall
             say = Say(say) if isinstance(say, str) else say
             sent = len(json.dumps([asked.turns, body.get("tools")])) // 4
             limit = body.get("max_tokens") or body.get("max_output_tokens") or body["max_completion_tokens"]

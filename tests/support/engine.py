@@ -1,0 +1,51 @@
+"""A socket that passes on to the Docker engine, and that a test can cut off as if the engine had died."""
+
+import os
+import socket
+import tempfile
+import threading
+from contextlib import suppress
+
+
+class Engine:
+    def __init__(self):
+        self._real = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
+        self._folder = tempfile.TemporaryDirectory()  # a socket's path must be short
+        self._listener = socket.create_server(f"{self._folder.name}/engine", family=socket.AF_UNIX)
+        self._open = []
+        self.up = True
+        self.address = f"unix://{self._folder.name}/engine"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def die(self):
+        self.up = False
+        while self._open:
+            with suppress(OSError):
+                self._open.pop().shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self.die()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self._folder.cleanup()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client = self._listener.accept()[0]
+                if not self.up:
+                    client.close()
+                    continue
+                engine = socket.socket(socket.AF_UNIX)
+                engine.connect(self._real)
+                self._open += [client, engine]
+                for ends in ((client, engine), (engine, client)):
+                    threading.Thread(target=_pump, args=ends, daemon=True).start()
+
+
+def _pump(source, sink):
+    with suppress(OSError):
+        while data := source.recv(1 << 16):
+            sink.sendall(data)
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)

@@ -1,0 +1,48 @@
+"""When the data, the grader, the model or the image changes."""
+
+from support.project import ECHO, PERFECT, harness, tickets
+
+
+def test_a_change_is_named_and_candidates_are_scored_again_on_request(project, serve):
+    server = serve(lambda asked: asked.prompt.split()[-1] if asked.body["model"] == "scripted" else "blue")
+    project.configure(model=server.settings()).submit("asking", ECHO)
+    project.submit("poor", harness("return 'blue'"), "--parent", "asking")
+    project.submit("dear", harness("return self.ctx.model('a long prompt, ' * 9 + 'green').text"))
+    project.run("heldout")
+    said = project.configure(model={"name": "other"}).run("search", "--candidates", 0).stderr
+    assert "The model (from scripted to other) changed" in said and "`metaharness reevaluate c001`" in said
+    assert [row["name"] for row in project.json("list")] == ["seed"]
+
+    project.run("reevaluate")
+    assert [(row["name"], row["score"]) for row in project.json("list")] == [
+        ("asking", 0.25),
+        ("poor", 0.25),
+        ("seed", 0.25),
+    ]
+    assert project.rows("SELECT avg(score) FROM all_episodes WHERE candidate = 'c001' GROUP BY study ORDER BY 1") == [
+        (0.25,),
+        (1,),
+    ]
+    assert project.rows("FROM promotions") == [] and project.json("show", "poor")["parents"] == ["c001"]
+    assert "dear" in project.run("reevaluate", "--all").stdout
+    project.run("heldout", "asking")
+    project.run("verify")
+    assert "count again" in project.configure(model={"name": "scripted"}).run("reevaluate").stderr
+    assert project.json("show", "promoted")["score"] == 1
+
+
+def test_edited_and_reordered_rows(project):
+    project.submit("better", PERFECT)
+    seen = {row[0] for row in project.rows("SELECT data->>'input' FROM events WHERE kind = 'input'")}
+    rows = [row | {"label": "red"} if row["text"] == max(t for t in seen if "blue" in t) else row for row in tickets()]
+    project.write_rows("tickets.csv", rows[::-1])
+    assert "1 are new or edited, and 1 are gone" in project.run("reevaluate").stderr
+    assert [row["score"] for row in project.json("list")] == [0.3, 0.95]
+
+    project.write_rows("tickets.csv", tickets(200)[::-1])
+    project.configure(task={"split_seed": 7, "sizes": {"search": 20, "heldout": 100}})
+    assert "The train data changed" in project.run("reevaluate").stderr
+    project.run("heldout")
+    query = "SELECT DISTINCT data->>'input' FROM events WHERE kind = 'input' AND split = 'heldout'"
+    held = {row[0] for row in project.rows(query, "--unseal")}
+    assert len(held) == 100 and not held & seen
