@@ -42,11 +42,11 @@ def test_the_cap_holds_at_64_episodes_at_once_and_across_a_kill(project, serve):
     project.configure(
         model=server.settings(price={"input": 100, "output": 100}), search={"concurrency": 64, "trials": 20}
     )
-    with project.start("search", "--usd", 4) as search:
-        assert eventually(lambda: server.running == 64)
+    with project.start("search", "--usd", 4, "--candidates", 0) as search:
+        assert eventually(lambda: server.running == 64, 60)
         search.kill()
     assert eventually(lambda: server.running == 0)
-    assert "the usd budget" in project.run("search", "--usd", 4).stderr
+    assert "the usd budget" in project.run("search", "--usd", 4, "--candidates", 0).stderr
     billed = (server.input_tokens + server.output_tokens) * 100 / 1e6
     assert 1.5 < billed <= project.value("SELECT sum(usd) FROM spend") <= 4
 

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from pathlib import Path
 
 import pytest
 from support.docs import PAGES, blocks
@@ -42,6 +43,12 @@ def test_the_harness_and_the_queries(project, serve):
     assert [len(project.rows(query)) for query in blocks("archive.md", "sql")] == [3, 20]
     for view, columns in re.findall(r"^\| `(\w+)` \| `(\w+, [\w, ]+)`", PAGES["archive.md"], re.M):
         assert set(columns.split(", ")) | {"study"} == {row[0] for row in project.rows(f"DESCRIBE {view}")} | {"study"}
+
+
+def test_the_tests_that_are_named_exist():
+    tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
+    named = re.findall(r"`(test_\w+)`", "".join(PAGES.values()))
+    assert len(named) > 13 and [name for name in named if f"def {name}(" not in tests] == []
 
 
 def test_links_lead_somewhere():

@@ -88,6 +88,26 @@ def test_a_program_that_is_killed_in_mid_call_is_still_paid_for(project, serve, 
     assert project.json("show", "last-word")["score"] == 1
 
 
+@pytest.mark.parametrize("kind", [slow("claude-code"), "codex"])
+def test_a_killed_search_resumes_its_program_from_the_last_call(project, serve, bubblewrap, kind):
+    killed = threading.Event()
+
+    def script(asked):
+        done = len(results(asked))
+        if done == 2 and not killed.is_set():
+            search.kill()
+            killed.set()
+        return shell(kind, [WRITE, "date +%N; mktemp"][done]) if done < 2 else "Done."
+
+    model = serve(script, strict=False)
+    with with_program(project, kind, model, bubblewrap).start("search", "--candidates", 1, "--usd", 50) as search:
+        assert killed.wait(120)
+    before = len(model.asked)
+    project.run("search", "--candidates", 1, "--usd", 50)
+    assert [len(results(asked)) for asked in model.asked[before:]] == [2]
+    assert project.json("show", "last-word")["score"] == 1
+
+
 def test_a_command_proposer_reaches_its_model(project, serve):
     model = serve(lambda asked: PERFECT)
     proposer = proposing("""

@@ -170,13 +170,13 @@ def _responses_stream(whole, body):
 
 @cache
 def _event_type(dialect):
-    from anthropic.types import RawMessageStreamEvent
-    from openai.types.chat import ChatCompletionChunk
-    from openai.types.responses import ResponseStreamEvent
-
-    return TypeAdapter(
-        {"anthropic": RawMessageStreamEvent, "openai": ChatCompletionChunk}.get(dialect, ResponseStreamEvent)
-    )
+    if dialect == "anthropic":
+        from anthropic.types import RawMessageStreamEvent as Event
+    elif dialect == "openai":
+        from openai.types.chat import ChatCompletionChunk as Event
+    else:
+        from openai.types.responses import ResponseStreamEvent as Event
+    return TypeAdapter(Event)
 
 
 def stream(dialect, whole, body):
