@@ -54,7 +54,7 @@ def _patterns(patterns: list[str]) -> list[str]:
 Command = Annotated[list[str], BeforeValidator(_command)]
 Patterns = Annotated[list[str], AfterValidator(_patterns)]
 _SOURCE_KEYS = {"data", "train", "search", "selection", "heldout"}
-_TABLE_KEYS = _SOURCE_KEYS | {"input", "target", "group"}
+_TABLE_KEYS = _SOURCE_KEYS | {"sheet", "input", "target", "group"}
 _SCALE_KEYS = {"score_range", "direction", "failure_score"}
 _KEYS_OF_KIND = {
     "classification": _TABLE_KEYS,
@@ -93,6 +93,7 @@ class TaskConfig(Section):
     search: str | None = None
     selection: str | None = None
     heldout: str | None = None
+    sheet: str | None = None
     input: str = "input"
     target: str = "target"
     group: str | None = None

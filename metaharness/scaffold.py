@@ -56,8 +56,13 @@ def add_skill(folder: Path) -> list[Path]:
     return paths
 
 
-def from_data(folder: Path, data: Path, input_column: str | None, target_column: str | None, emit: Listener) -> Made:
-    table = read_table(data, [*filter(None, (input_column, target_column)), *_INPUT_NAMES, *_TARGET_NAMES])
+def from_data(
+    folder: Path, data: Path, input_column: str | None, target_column: str | None, sheet: str | None, emit: Listener
+) -> Made:
+    table = read_table(data, [*filter(None, (input_column, target_column)), *_INPUT_NAMES, *_TARGET_NAMES], sheet)
+    if sheet is not None and table.sheet is None:
+        raise UserError("is not a workbook, and has no sheets", "Leave out --sheet.", where=data)
+    table.unify(table.columns)
     source, target = _columns(table, input_column, target_column)
     targets = [row.get(target) for _, row in table.rows]
     few = len({as_text(normalise(value)) for value in targets}) <= len(targets) / 2
@@ -65,6 +70,8 @@ def from_data(folder: Path, data: Path, input_column: str | None, target_column:
     numbers = {as_text(value) for value in targets if as_text(value).replace(",", "").lstrip("-").isdigit()}
     is_labels = few and not any(isinstance(value, list | dict) for value in targets) and len(numbers) <= 100
     config = TaskConfig(kind="classification" if is_labels else "qa", data=str(data), input=source, target=target)
+    if sheet is not None:
+        config = config.model_copy(update={"sheet": table.sheet})
     splits = split_episodes(load_task(config, Path(), emit), config, [])
 
     if config.kind == "classification":
@@ -75,6 +82,8 @@ def from_data(folder: Path, data: Path, input_column: str | None, target_column:
     name = f"data-{name}" if name in ("harness", FILE_NAME) and not inside else name
     values = {"kind": config.kind, "data": name, "input": source, "target": target}
     quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
+    if config.sheet is not None:
+        quoted["data"] += f"\nsheet = {json.dumps(config.sheet, ensure_ascii=False)}"
     with staged(folder) as scratch:
         if not inside:
             shutil.copyfile(data, scratch / name)
@@ -84,13 +93,15 @@ def from_data(folder: Path, data: Path, input_column: str | None, target_column:
 
 
 def _warn_of_odd_labels(table: Table, target: str, emit: Listener) -> None:
-    labels = {line: as_text(normalise(row[target])) for line, row in table.rows}
-    counts = Counter(labels.values())
+    labels = [(line, as_text(normalise(row[target]))) for line, row in table.rows]
+    counts = Counter(label for _, label in labels)
     if len(counts) == 1:
         emit(Notice(f"Every row has the same {target!r}, so there is nothing to tell apart."))
-    if lone := [str(line) for line, label in labels.items() if counts[label] == 1]:
+    if lone := [str(line) for line, label in labels if counts[label] == 1]:
         lines = ", ".join(lone[:10]) + ", ..." * (len(lone) > 10)
-        emit(Notice(f"A label that occurs only once may be a typo, a total or a shifted row. See line {lines}."))
+        emit(
+            Notice(f"A label that occurs only once may be a typo, a total or a shifted row. See {table.unit} {lines}.")
+        )
 
 
 def _columns(table: Table, source: str | None, target: str | None) -> tuple[str, str]:

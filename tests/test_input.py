@@ -2,10 +2,13 @@
 
 import json
 
+import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.project import Project, tickets
 
-from metaharness import amounts
+from metaharness import amounts, scaffold
 from metaharness.config_file import load_config
 from metaharness.errors import UserError
 
@@ -35,13 +38,98 @@ TASK = '[task]\nkind = "qa"\ndata = "d.csv"\n'
         (TASK + "input = text", "(at line 4"),
         ('[task]\nkind = "qa"', "no episodes are named"),
         ("", "Add a [task] section"),
+        (TASK + "[budget]\nusd = $20", 'in quotes, as in "$20"'),
+        (TASK + "# \u201ca comment\u201d\n[budget]\ntime = 1h30m\n", 'in quotes, as in "$20" or "1h30m"'),
+        (TASK + "[budget]\nusd = 1,5", "with no comma"),
+        (TASK + "input = \u201ctext\u201d", "curly quotes"),
+        (TASK + 'input\xa0= "text"', "non-breaking space"),
+        (TASK + "[search]\nracing = True", "in lower case"),
+        (TASK + "[budget]\nusd = 0x" + "f" * 5000, "it is too large"),
+        (TASK + "[budget]\nusd = " + "9" * 5000, "thousands of digits"),
+        (TASK + "files = " + "[" * 5000, "nested more than 64 deep"),
+        (TASK + "sizes = {" + "a." * 400_000 + "a = 1}", "nested more than 64 deep"),
+        (TASK + "#" * 2**20, "larger than 1 MB"),
+        ("\0".join(TASK), "as UTF-16 does"),
     ],
+    ids=lambda value: value[-30:],
 )
 def test_project_file_errors(tmp_path, text, message):
     (tmp_path / "metaharness.toml").write_text(text)
     with pytest.raises(UserError) as raised:
         load_config(tmp_path / "metaharness.toml")
     assert message in str(raised.value)
+
+
+@pytest.mark.parametrize("key", ["sk-1234", "sk-ant-api03-Ab1_cD2-eF3gH4iJ5kL6", "gsk_Ab1cD2eF3gH4iJ5kL6mN7oP8qR9"])
+def test_no_error_repeats_a_key(tmp_path, key):
+    model = '[model]\nprovider = "openai"\nname = "m"\n'
+    settings = ['api_key = "KEY"', 'api_key_env = "KEY"', "api_key_env = KEY", "KEY = 1", 'timeout = "KEY"']
+    others = ['[model]\nprovider = "KEY"', "[KEY]\n[KEY]", '[search]\nobjectives = ["KEY"]', '[budget]\nusd = ["KEY"]']
+    for text in [model + setting for setting in settings] + others:
+        (tmp_path / "metaharness.toml").write_text(TASK + text.replace("KEY", key))
+        with pytest.raises(UserError) as raised:
+            load_config(tmp_path / "metaharness.toml")
+        assert key[3:] not in str(raised.value).replace(str(tmp_path), "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_project_file_from_windows(tmp_path, encoding):
+    (tmp_path / "metaharness.toml").write_text(TASK + 'input = "café"', encoding, newline="\r\n")
+    assert load_config(tmp_path / "metaharness.toml").task.input == "café"
+
+
+@pytest.mark.parametrize(
+    ("parse", "amount", "texts"),
+    [
+        (amounts.seconds, 5400, ["1.5h", "90 minutes", "1 hour 30 min", "1 Hour and 30 mins", "1h, 30m", "1:30:00"]),
+        (amounts.dollars, 1000, ["$1,000", "1000 USD", "1000$", "US$1000", "USD 1 000", "1000 dollars", "$1k"]),
+        (amounts.count, 2_000_000, ["2 million", "2e6", "2,000k"]),
+        (amounts.size, 2**31, ["2GB", "2 GiB", "2Gi", "2048m"]),
+    ],
+)
+def test_spellings_of_an_amount(parse, amount, texts):
+    assert {text: parse(text) for text in texts} == dict.fromkeys(texts, amount)
+
+
+@pytest.mark.parametrize(
+    ("parse", "text", "cause"),
+    [
+        (amounts.dollars, "1,5", "decimals or thousands"),
+        (amounts.dollars, "0,500", "decimals or thousands"),
+        (amounts.seconds, "1,5h", "decimals or thousands"),
+        (amounts.count, "100.000", "decimals or thousands"),
+        (amounts.dollars, "€20", "US dollars"),
+        (amounts.dollars, "20 EUR", "US dollars"),
+        (amounts.dollars, "-$5", "negative"),
+        (amounts.seconds, "1:30", "write the units"),
+        (amounts.seconds, "1e308s 1e308s", "too large"),
+        (amounts.count, "1e999", "too large"),
+        (amounts.seconds, "1h " * 100_000 + "!", "the value is not an amount"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_doubtful_amount_is_refused_with_its_cause(parse, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        parse(text)
+
+
+@given(st.text("019.,_ e-$:hmk", max_size=12) | st.integers(-(10**400), 10**400) | st.floats())
+def test_an_amount_is_finite_or_refused(value):
+    for parse in (amounts.dollars, amounts.count, amounts.seconds, amounts.size):
+        try:
+            assert 0 <= parse(value) < float("inf")
+        except ValueError as error:
+            assert " is not a" in str(error)
+
+
+def test_init_records_the_sheet(tmp_path):
+    with pd.ExcelWriter(tmp_path / "d.xlsx") as writer:
+        for name, size in (("March", 20), ('The "rest"', 40)):
+            pd.DataFrame(tickets()[:size]).to_excel(writer, sheet_name=name)
+    with pytest.raises(UserError, match="--sheet"):
+        scaffold.from_data(tmp_path / "new", tmp_path / "d.xlsx", None, None, None, print)
+    made = scaffold.from_data(tmp_path / "new", tmp_path / "d.xlsx", None, None, 'the "rest"', print)
+    assert sum(made.sizes.values()) == 40 and load_config(tmp_path / "new/metaharness.toml").task.sheet == 'The "rest"'
 
 
 def test_amounts():

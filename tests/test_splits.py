@@ -1,8 +1,9 @@
 from collections import Counter
 from pathlib import Path
+from random import Random
 from types import SimpleNamespace
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metaharness import Episode
@@ -76,3 +77,24 @@ def test_adding_a_world_or_relabelling_moves_nothing():
     first = split(PLAIN)
     changed = split([Episode(episode.input, "new") for episode in PLAIN], first.placements, seed=1, world=True)
     assert inputs(changed, "heldout") == inputs(first, "heldout")
+
+
+@settings(max_examples=20)
+@given(awkward, st.integers(0, 9), st.integers())
+def test_order_and_repeats_change_nothing_and_a_ledger_holds(episodes, seed, order):
+    episodes = episodes + PLAIN[:150]
+    first, shuffled = split(episodes, seed=seed), Random(order).sample(episodes, len(episodes)) + episodes[:3]
+    assert split(shuffled, seed=seed).items == first.items
+    again = split(episodes, first.placements, seed + 1)
+    assert again.items == first.items and again.placements == []
+
+
+@settings(max_examples=30)
+@given(st.lists(st.integers(10, 40), min_size=1, max_size=4), st.integers(0, 9))
+def test_sizes_are_met_and_each_label_gets_its_share(counts, seed):
+    episodes = [Episode(f"row {label} {n}", label) for label, count in enumerate(counts) for n in range(count)]
+    splits, total = split(episodes, seed=seed), len(episodes)
+    assert [len(splits.items[name]) for name in ("heldout", "search")] == [round(total * 0.4), round(total * 0.3)]
+    for items in splits.items.values():
+        found = Counter(item.episode.target for item in items)
+        assert all(abs(found[label] - count * len(items) / total) < 3 for label, count in enumerate(counts))

@@ -69,9 +69,12 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("metaharness-
 
 def init(
     folder: Annotated[Path | None, Argument(metavar="DIR", show_default=False)] = None,
-    data: Annotated[Path | None, Option(metavar="FILE", help="A CSV or JSONL file, one episode a row.")] = None,
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="CSV, JSON, JSONL, xlsx or Parquet, one episode a row.")
+    ] = None,
     input: Annotated[str | None, Option(metavar="COL", help="The column that the harness is given.")] = None,
     target: Annotated[str | None, Option(metavar="COL", help="The column with the right answer.")] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet, if a workbook has several.")] = None,
     example: Annotated[str | None, Option(metavar="NAME", help="A bundled example: diagnosis, terminal.")] = None,
     skill: Annotated[
         bool, Option("--skill", help="Write a SKILL.md, with which your coding agent can do the rest.")
@@ -82,16 +85,16 @@ def init(
     from metaharness.cli.progress import Progress
     from metaharness.report.terminal import say
 
-    if skill and not (example or data or input or target):
+    if skill and not (example or data or input or target or sheet):
         _add_skill(folder or Path())
         return
     if folder is None:
         raise UserError("init needs a folder", "Try: metaharness init DIR --data tickets.csv")
-    if example and not (data or input or target):
+    if example and not (data or input or target or sheet):
         scaffold.from_example(folder, example)
     elif data and not example:
         with Progress() as progress:
-            made = scaffold.from_data(folder, data, input, target, progress)
+            made = scaffold.from_data(folder, data, input, target, sheet, progress)
         say(
             f"A {made.task.kind} task from {made.task.input!r} to {made.task.target!r}: {made.sizes['train']:,} train, "
             f"{made.sizes['search']:,} search and {made.sizes['heldout']:,} held-out episodes."

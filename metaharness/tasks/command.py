@@ -82,7 +82,7 @@ class CommandTask(Task):
         self._rows: dict[str, dict[str, Json]] = {}
         sources = config.sources(project)
         self.has_folders = any(path.is_dir() for path in sources.values())
-        stray = config.model_fields_set & ({"target", "group"} if self.has_folders else {"hidden", "exclude"})
+        stray = config.model_fields_set & ({"target", "group", "sheet"} if self.has_folders else {"hidden", "exclude"})
         if stray:
             kind = "folders" if self.has_folders else "rows"
             raise UserError(f"`{min(stray)}` under [task] does not apply to episodes that are {kind}", "Remove it.")
@@ -109,16 +109,17 @@ class CommandTask(Task):
     def _table_rows(self, sources: dict[Split | None, Path], emit: Listener) -> Iterator[Episode]:
         config = self.config
         for split, path in sources.items():
-            table = read_table(path, [config.input, config.target])
-            for notice in table.notices:
-                emit(Notice(notice))
+            table = read_table(path, [config.input, config.target], config.sheet, one_row=split == "train")
+            table.unify([config.input, config.target, config.group])
             source, group = table.column(config.input), config.group and table.column(config.group)
             has_target = "target" in config.model_fields_set or table.has_column(config.target)
             target = table.column(config.target) if has_target else None
+            for notice in table.review([source, target, group], whole_rows=True):
+                emit(Notice(notice))
             for line, row in table.rows:
                 values = {name: value.strip() if isinstance(value, str) else value for name, value in row.items()}
                 if empty := [name for name in (source, group) if name and values.get(name) in (None, "", [])]:
-                    raise UserError(f"{empty[0]!r} is empty", "Fill it in, or delete the row.", where=f"{path}:{line}")
+                    raise UserError(f"{empty[0]!r} is empty", "Fill it in, or delete the row.", where=table.where(line))
                 self._rows[digest(values)] = values
                 tie = as_text(values[group]) if group else None
                 yield Case(values[source], values.get(target or ""), tie, split, kept=digest(values))

@@ -34,12 +34,23 @@ def _answer_key(value: Json) -> str | Decimal:
     return str(re.sub(r"^(?:the|an?) (?=\w)", "", text))
 
 
-def commonest_labels(targets: Iterable[str]) -> list[str]:
-    """Each label once, in its commonest spelling."""
+def _spellings(targets: Iterable[str]) -> list[Counter[str]]:
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for target in targets:
         spellings[str(normalise(target))][target] += 1
-    return sorted(max(sorted(counts), key=counts.__getitem__) for counts in spellings.values())
+    return list(spellings.values())
+
+
+def commonest_labels(targets: Iterable[str]) -> list[str]:
+    """Each label once, in its commonest spelling."""
+    return sorted(max(sorted(counts), key=counts.__getitem__) for counts in _spellings(targets))
+
+
+def _spelling_notice(targets: Iterable[str]) -> str:
+    """Each episode keeps its own spelling, on which its id depends."""
+    mixed = [" = ".join(map(repr, sorted(counts)[:4])) for counts in _spellings(targets) if len(counts) > 1]
+    shown = ", ".join(sorted(mixed)[:3]) + ", ..." * (len(mixed) > 3)
+    return shown and f"Labels that differ only in case or spacing count as one: {shown}."
 
 
 @dataclass
@@ -66,18 +77,23 @@ class LabelledTask(Task):
         self.name = Path(config.data or config.search or "").stem
         self.episodes: list[Episode] = []
         for split, path in paths.items():
-            table = read_table(path, [config.input, config.target])
-            for notice in table.notices:
+            one_row = split == "train" and config.kind == "qa"
+            table = read_table(path, [config.input, config.target], config.sheet, one_row=one_row)
+            names = [name for name in (config.input, config.target, config.group) if name is not None]
+            table.unify(names)
+            columns = list(map(table.column, names))
+            for notice in table.review(columns):
                 emit(Notice(notice))
-            self.episodes += self._episodes(table, split)
+            self.episodes += self._episodes(table, columns, split)
+        if config.kind == "classification" and (notice := _spelling_notice(e.target for e in self.episodes)):
+            emit(Notice(notice))
 
-    def _episodes(self, table: Table, split: Split | None) -> Iterator[Episode]:
+    def _episodes(self, table: Table, columns: list[str], split: Split | None) -> Iterator[Episode]:
         config = self._config
-        columns = [table.column(name) for name in (config.input, config.target, config.group) if name is not None]
         if columns[0] == columns[1]:
             raise UserError(f"{columns[0]!r} is both the input and the target", "Name two columns.", where=table.path)
         for line, row in table.rows:
-            where = f"{table.path}:{line}"
+            where = table.where(line)
             values = [value.strip() if isinstance(value := row.get(name), str) else value for name in columns]
             for name, value in zip(columns, values, strict=True):
                 if value in (None, "", []):
