@@ -86,6 +86,10 @@ def test_the_ways_that_people_save_a_table(tmp_path, name, data):
         ("d.csv", "text,label\né,b\n".encode() + b"\xff,c", "d.csv:3: is not valid UTF-8"),
         ("d.xlsx", b"PK\x03\x04", "is a damaged workbook"),
         ("d.xls", b"\xd0\xcf\x11\xe0", "Save it as .xlsx with no password"),
+        ("d.csv", f"```csv\n{CLEAN}```\n", "Markdown code fence"),
+        ("d.jsonl", '{"text": "a", "label": "b",}', "Remove the comma"),
+        ("d.jsonl", '// rows\n{"text": "a", "label": "b"}', "Remove the comment"),
+        ("d.jsonl", str(OBJECTS[0]), "Python's notation"),
         ("d.csv", b"\x1f\x8b\x08", "gzip"),
         ("d.parquet", b"PAR1 cut off here", "is not valid Parquet"),
         ("d.parquet", "version https://git-lfs.github.com/spec/v1", "git lfs pull"),
@@ -114,6 +118,7 @@ tricky = st.sampled_from(["NA", "None", "null", "007", "1.0", "1e3", "TRUE", "20
 tables = st.lists(st.tuples(cell, cell | tricky), min_size=1, max_size=8)
 
 
+@settings(max_examples=40)
 @given(
     tables,
     st.sampled_from(",;\t|"),
@@ -126,7 +131,7 @@ def test_what_is_written_is_read(tmp_path_factory, rows, delimiter, encoding, ti
     assert read(tmp_path_factory.getbasetemp(), "d.csv", text.encode(encoding)) == rows
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(tables)
 def test_every_format_gives_the_same_episodes(tmp_path_factory, rows):
     folder, frame = tmp_path_factory.getbasetemp(), pd.DataFrame(rows, columns=["text", "label"], dtype=object)

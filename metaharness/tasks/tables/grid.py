@@ -42,7 +42,7 @@ def fill(table: Table, records: list[Record], expected: Collection[str], delimit
         if [cells[0].lstrip("\ufeff"), *cells[1:]] == header or cells == header:  # files joined, each with its BOM
             table.notices.append(f"{file}: {unit} {line} repeats the header, and was left out.")
             continue
-        if len(cells) == len(keys) and all(column_key(cell) == key for cell, key in zip(cells, keys, strict=True)):
+        if cells[0].casefold() == header[0].casefold() and list(map(column_key, cells)) == keys:
             table.notices.append(f"{file}: {unit} {line} looks like a header, and was kept as an episode.")
         if len(cells) < len(header) and (name := header[len(cells)]):
             table.doubts.setdefault(name, (line, "is missing, as the row is shorter than the header"))

@@ -11,6 +11,11 @@ from metaharness.tasks.tables.grid import check_names
 from metaharness.tasks.tables.table import Row, Table, count_named, is_blank
 
 _FIX = 'Write one object a line, such as {"input": "...", "target": "..."}.'
+_SLIPS = (  # \0 stands where the parser stopped
+    (r",\s*\0[}\]]|\0,\s*[}\]]", "Remove the comma before the closing bracket."),
+    (r"\0(//|/\*|#)", "Remove the comment; JSON has none."),
+    (r"\0('|True|False|None)", "This looks like Python's notation. Write the file with json.dumps."),
+)
 _Object = dict[str, Json]
 
 
@@ -38,7 +43,9 @@ def _objects(table: Table, text: str) -> Iterator[Row]:
         except json.JSONDecodeError as error:
             # In an object of many lines the fault's own line helps; an unfinished line only shows on the next.
             at = error.lineno if re.match(r"[{\[][ \t]*\n", text[position : position + 80]) else line
-            raise UserError(f"is not valid JSON: {error.msg}", _FIX, where=table.where(at)) from None
+            near = text[max(0, error.pos - 80) : error.pos] + "\0" + text[error.pos : error.pos + 80]
+            fix = next((fix for sign, fix in _SLIPS if re.search(sign, near)), _FIX)
+            raise UserError(f"is not valid JSON: {error.msg}", fix, where=table.where(at)) from None
         except (ValueError, RecursionError) as error:
             reason = "a value is nested more than 64 deep" if isinstance(error, RecursionError) else str(error)
             fix = "Write null for a missing value, not NaN." if "finite" in reason else _FIX

@@ -36,6 +36,8 @@ def decode(path: Path, notices: list[str]) -> str:
         except UnicodeDecodeError:
             raise UserError("is neither UTF-8 nor Windows-1252", _RESAVE, where=where) from None
         notices.append(f"{path.name} is not UTF-8, so it was read as Windows-1252.")
+    if text.startswith("```") and text.rstrip().endswith("```"):
+        raise UserError("is wrapped in a Markdown code fence", "Delete its first and last lines.", where=path)
     return plain_newlines(text).removesuffix("\x1a")
 
 

@@ -40,7 +40,7 @@ class Book:
         self.styles: Any = self._reader.wb
         apply_stylesheet(self._archive, self.styles)
         self.strings = list(self._shared_strings())
-        self.formats = [self._format(style.numFmtId) for style in self.styles._cell_styles]
+        self.formats = [self._format(style.numFmtId) for style in self._reader.wb._cell_styles]
         # XlsxWriter, which pandas uses, saves 0 for every formula and asks for them to be worked out on opening.
         settings = self._archive.read(self._reader.parser.workbook_part_name)
         self.is_uncalculated = re.search(rb'fullCalcOnLoad="(1|true)"', settings) is not None
