@@ -9,7 +9,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from openpyxl.cell.text import Text
 from openpyxl.reader.excel import ExcelReader
@@ -32,7 +32,7 @@ _NO_RESULT = (
 
 class Book:
     def __init__(self, path: Path, file: IO[bytes]) -> None:
-        self._reader: Any = ExcelReader(file, read_only=True, data_only=True, keep_links=False)
+        self._reader = cast(Any, ExcelReader(file, read_only=True, data_only=True, keep_links=False))
         self._archive = self._reader.archive
         _check_archive(path, self._archive)
         self._reader.read_manifest()
@@ -40,7 +40,7 @@ class Book:
         self.styles: Any = self._reader.wb
         apply_stylesheet(self._archive, self.styles)
         self.strings = list(self._shared_strings())
-        self.formats = [self._format(style.numFmtId) for style in self._reader.wb._cell_styles]
+        self.formats = [self._format(style.numFmtId) for style in self.styles._cell_styles]
         # XlsxWriter, which pandas uses, saves 0 for every formula and asks for them to be worked out on opening.
         settings = self._archive.read(self._reader.parser.workbook_part_name)
         self.is_uncalculated = re.search(rb'fullCalcOnLoad="(1|true)"', settings) is not None
