@@ -12,8 +12,9 @@ from contextlib import suppress
 from typing import Any
 
 from . import supervisor, worker
+from .pressure import Pressure
 
-_PR_SET_DUMPABLE = 4
+_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
 
 
 def _confine(settings: dict[str, Any]) -> None:
@@ -29,19 +30,25 @@ def _confine(settings: dict[str, Any]) -> None:
         resource.setrlimit(getattr(resource, name), (limit, limit))
 
 
+def _prctl(option: int, value: int) -> bool:
+    if sys.platform != "linux":
+        return True
+    import ctypes
+
+    return bool(ctypes.CDLL(None).prctl(option, value, 0, 0, 0) == 0)
+
+
 def _set_dumpable(allowed: bool) -> None:
     """Undumpable, the supervisor cannot be traced, nor its channel opened through /proc, by its children."""
-    if sys.platform == "linux":
-        import ctypes
-
-        if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, int(allowed), 0, 0, 0) != 0:
-            raise OSError("prctl(PR_SET_DUMPABLE) failed")
+    if not _prctl(_PR_SET_DUMPABLE, int(allowed)):
+        raise OSError("prctl(PR_SET_DUMPABLE) failed")
 
 
 def main() -> None:
     settings = json.loads(sys.argv[1])
     _confine(settings)
     _set_dumpable(False)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # where it is not process 1, a daemon would otherwise leave its family
     ours, theirs = socket.socketpair()
     pid = os.fork()
     if pid == 0:
@@ -58,7 +65,8 @@ def main() -> None:
     theirs.close()
     # As process 1, with no handler of its own, the supervisor ignores every signal from inside.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    supervisor.Supervisor(ours, pid, settings["output"]).run()
+    episodes = settings["role"] in ("harness", "command")
+    supervisor.Supervisor(ours, pid, settings["output"], Pressure(settings["processes"]), episodes=episodes).run()
 
 
 if __name__ == "__main__":

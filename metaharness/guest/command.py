@@ -9,10 +9,11 @@ import shutil
 import signal
 import tempfile
 from collections.abc import Collection
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from . import files, link, loopback
+from . import files, leftovers, link, loopback
 from .program import NOT_FOUND, Printed, execute
 
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
@@ -42,8 +43,8 @@ class _Loaded:
 
     def run(self, input: Any, seed: int, has_world: bool, folder: dict[str, Any]) -> str:
         source = os.environ["METAHARNESS_SOURCE"]
-        scratch = Path(tempfile.mkdtemp(prefix="episode-"))
-        try:
+        with leftovers.scratch() as scratch, ExitStack() as stack:
+            stack.callback(os.chdir, source)
             at_home = folder["files"] is None and not folder["path"]
             if at_home:
                 shutil.copytree(source, scratch / "work")
@@ -61,9 +62,6 @@ class _Loaded:
             elif artifacts:
                 artifacts.send()
             return answer(status, out.text, err.text)
-        finally:
-            os.chdir(source)
-            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def resolved(command: list[str], source: str, own: Collection[str]) -> list[str]:

@@ -4,25 +4,36 @@ from __future__ import annotations
 
 import os
 import random
-import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import CoroutineType
 from typing import Any
 
-from . import attempts, files, loopback, snapshot
+from . import attempts, files, leftovers, loopback, snapshot
 from .context import Context, Episode, Fields
 from .link import RefusedError
 
 
-def _start_afresh(seed: int) -> None:
-    tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(dir=os.environ["HOME"], prefix="episode-")
-    os.chdir(tempfile.tempdir)
+def _move_to(folder: str) -> None:
+    tempfile.tempdir = os.environ["TMPDIR"] = folder
+    os.chdir(folder)
+
+
+@contextmanager
+def _afresh(seed: int) -> Iterator[Path]:
     random.seed(seed)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed(seed % 2**32)
+    with leftovers.scratch() as scratch:
+        _move_to(str(scratch))
+        try:
+            yield scratch
+        finally:
+            _move_to(os.environ["HOME"])
 
 
 class _Loaded:
@@ -56,11 +67,9 @@ class _Loaded:
         return {"learns": callable(getattr(self.harness, "learn", None))}
 
     def run(self, input: Any, seed: int, has_world: bool, folder: dict[str, Any]) -> Any:
-        _start_afresh(seed)
-        scratch = tempfile.gettempdir()
         self.episode = Episode(input, seed, has_world)
-        try:
-            work = files.enter(folder, Path(scratch))
+        with _afresh(seed) as scratch:
+            work = files.enter(folder, scratch)
             artifacts = files.Artifacts(work, **folder["artifacts"]) if folder["artifacts"] else None
             with loopback.serving_this_process():
                 answer = self.harness.run(self.episode)
@@ -69,10 +78,6 @@ class _Loaded:
             if artifacts:
                 artifacts.send()
             return answer
-        finally:
-            os.chdir(os.environ["HOME"])
-            tempfile.tempdir = os.environ["TMPDIR"] = os.environ["HOME"]
-            shutil.rmtree(scratch, ignore_errors=True)
 
     def learn(self, answer: Any, feedback: dict[str, Any]) -> None:
         with loopback.serving_this_process():

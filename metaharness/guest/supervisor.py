@@ -13,15 +13,22 @@ from dataclasses import dataclass, field
 from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 
+from . import leftovers
+from .pressure import Pressure
 from .wire import MAX_PAYLOAD, Decoder, Frame, Kind
 from .worker import ORDER, REPORT
 
 _CHUNK = 1 << 18
 
 
+class _ShortageError(Exception):
+    """What the sandbox has run out of."""
+
+
 @dataclass
 class _Job:
     number: int
+    forked: bool
     link: socket.socket
     output: int
     decoder: Decoder = field(default_factory=lambda: Decoder(MAX_PAYLOAD))
@@ -31,6 +38,8 @@ class _Job:
 
 
 def _describe(status: int) -> str:
+    if os.WIFSTOPPED(status):
+        return f"was stopped by signal {os.WSTOPSIG(status)}"
     if not os.WIFSIGNALED(status):
         return f"exited with status {os.WEXITSTATUS(status)}"
     hint = ", most likely at the memory limit" if os.WTERMSIG(status) == signal.SIGKILL else ""
@@ -45,7 +54,13 @@ def _kill(pid: int) -> None:
 
 
 class Supervisor:
-    def __init__(self, control: socket.socket, worker: int, output_limit: int) -> None:
+    """`episodes` is set where the host runs a lost job again alone, and starts a new sandbox for the later ones."""
+
+    def __init__(
+        self, control: socket.socket, worker: int, output_limit: int, pressure: Pressure, *, episodes: bool
+    ) -> None:
+        self._pressure = pressure
+        self._episodes = episodes
         self._control = control
         self._worker = worker
         self._worker_status: int | None = None
@@ -67,19 +82,34 @@ class Supervisor:
                 for key, _ in self._selector.select(0.2):
                     key.data()
                 self._reap()
+                self._pressure.calm()
+                self._check_supplies()
             for job in list(self._jobs.values()):
                 self._end(job, _describe(self._worker_status))
+        except _ShortageError as shortage:
+            with suppress(BrokenPipeError):
+                for number in self._jobs:
+                    self._tell(
+                        Frame(number, Kind.ENDED, f"was stopped, as its sandbox ran out of {shortage},".encode())
+                    )
         except (EOFError, BrokenPipeError):
             pass
         finally:
             for job in self._jobs.values():
                 _kill(job.pid)
             _kill(self._worker)
+            leftovers.end_descendants()
+
+    def _check_supplies(self) -> None:
+        """A starved episode may swallow the error and answer badly, so no answer from such a time is passed on."""
+        shared = self._episodes and any(job.forked for job in self._jobs.values())
+        if shared and (shortage := self._pressure.shortage()):
+            raise _ShortageError(shortage)
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
             while True:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)  # a stopped worker starts no more jobs
                 if pid == 0:
                     return
                 if pid == self._worker:
@@ -109,10 +139,10 @@ class Supervisor:
         output, printer = os.pipe()
         ours.setblocking(False)
         os.set_blocking(output, False)
-        job = self._jobs[frame.job] = _Job(frame.job, ours, output)
+        job = self._jobs[frame.job] = _Job(frame.job, frame.kind == Kind.FORK, ours, output)
         self._selector.register(ours, EVENT_READ, partial(self._serve_link, job))
         self._selector.register(output, EVENT_READ, partial(self._relay_output, job))
-        self._orders.append((ORDER.pack(frame.job, frame.kind == Kind.FORK), [theirs.detach(), printer]))
+        self._orders.append((ORDER.pack(frame.job, job.forked), [theirs.detach(), printer]))
         self._serve_control()
 
     def _watch(self, source: socket.socket | int, events: int) -> None:
@@ -144,13 +174,15 @@ class Supervisor:
         while len(self._reports) >= REPORT.size:
             number, pid, status = REPORT.unpack_from(self._reports)
             del self._reports[: REPORT.size]
-            self._note(self._jobs.get(number), pid, status)
+            self._note(number, pid, status)
 
-    def _note(self, job: _Job | None, pid: int, status: int) -> None:
+    def _note(self, number: int, pid: int, status: int) -> None:
+        job = self._jobs.get(number)
         if status < 0 and job:
             job.pid = pid
         elif status < 0:
             _kill(pid)  # the host closed the job before its child was born
+            leftovers.clear(number, self._jobs)
         elif job:
             self._end(job, _describe(status & 0xFFFF) if pid else "could not start at the process limit")
 
@@ -171,6 +203,7 @@ class Supervisor:
         if not data:
             self._watch(job.link, 0)
             return False
+        self._check_supplies()
         self._relay_output(job)  # first, so that the trace keeps the order in which things happened
         try:
             for frame in job.decoder.feed(data):
@@ -209,3 +242,5 @@ class Supervisor:
         job.link.close()
         os.close(job.output)
         _kill(job.pid)
+        if job.forked:
+            leftovers.clear(job.number, self._jobs)

@@ -13,10 +13,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from . import link
+from . import leftovers, link
 
 ORDER = struct.Struct(">I?")  # job, whether to fork
 REPORT = struct.Struct(">Iii")  # job, process id (0: no fork was possible), wait status (-1: just started)
+# As Python, a shell and SQLite say it. A command's last words are in its error.
+_SHORTAGES = ("can't start new thread", "No space left on device", "Cannot fork", "fork: ", "disk is full")
 _GUEST = str(Path(__file__).parent)
 
 
@@ -44,6 +46,7 @@ def serve(control: socket.socket, role: str) -> None:
                 try:
                     control.close()
                     os.setsid()
+                    leftovers.mark(job)
                     _perform(operations, *descriptors)
                 finally:
                     os._exit(0)
@@ -84,9 +87,13 @@ def _perform(operations: dict[str, Any], channel: int, printer: int) -> None:
 
 def _starved(error: BaseException) -> bool:
     """Whether a resource ran out, which may be a neighbouring job's doing."""
-    if isinstance(error, OSError):
-        return error.errno in (errno.ENOSPC, errno.EAGAIN, errno.ENOMEM)
-    return isinstance(error, link.StarvedError) or "can't start new thread" in str(error.args[:1])
+    cause: BaseException | None = error
+    for _ in range(10):  # libraries wrap the error in their own
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EAGAIN, errno.ENOMEM):
+            return True
+        cause = None if cause is None else cause.__cause__ or cause.__context__
+    said = error.args[0] if error.args and isinstance(error.args[0], str) else ""
+    return isinstance(error, link.StarvedError) or any(words in said for words in _SHORTAGES)
 
 
 def _explain(error: BaseException) -> str:

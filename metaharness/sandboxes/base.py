@@ -40,7 +40,7 @@ class Launch:
 
     def arguments(self, config: SandboxConfig, **confinement: object) -> list[str]:
         """What follows `python3` on the guest's command line."""
-        settings = {"role": self.role, "output": config.output, **confinement}
+        settings = {"role": self.role, "output": config.output, "processes": config.processes, **confinement}
         return ["-B", "-s", "-u", "-m", GUEST, json.dumps(settings)]
 
     def limits(self, config: SandboxConfig) -> SandboxConfig:

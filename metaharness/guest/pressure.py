@@ -1,0 +1,57 @@
+"""Watches what the episodes in a real sandbox share: disk space, processes and processors."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from .leftovers import confined, job_of, processes, state_and_parent
+
+_DISKS = ("/tmp", "/dev/shm")
+_LEAST_FREE = 0.02
+_CROWD = 4  # runnable processes of one job, for each processor
+_NICE_STEP = 1.25  # the kernel's ratio between the shares of two neighbouring nice values
+
+
+class Pressure:
+    def __init__(self, process_limit: int) -> None:
+        self._process_limit = process_limit
+        self._next_count = self._next_calming = 0.0
+
+    def shortage(self) -> str:
+        """What the sandbox has run out of, if anything."""
+        if not confined():
+            return ""
+        for path in _DISKS:
+            with suppress(OSError):
+                disk = os.statvfs(path)
+                # Empty files take no blocks, but they do take the kernel's memory.
+                if disk.f_bavail < disk.f_blocks * _LEAST_FREE or disk.f_files - disk.f_ffree > 4 * disk.f_blocks > 0:
+                    return "disk space"
+        if time.monotonic() < self._next_count:
+            return ""
+        started, threads = time.process_time(), 0
+        for pid in processes():
+            with suppress(OSError):
+                threads += os.stat(f"/proc/{pid}/task").st_nlink - 2  # noqa: PTH116 - it is called often
+        # With hundreds of episodes, a count for each message would be most of the supervisor's work.
+        self._next_count = time.monotonic() + 5 * (time.process_time() - started)
+        return "processes" if threads >= self._process_limit - 1 else ""
+
+    def calm(self) -> None:
+        """Lower the priority of a job's crowd of busy processes, until together they weigh as one a processor."""
+        if not confined() or time.monotonic() < self._next_calming:
+            return
+        self._next_calming = time.monotonic() + 0.2
+        owned: dict[int | None, list[int]] = defaultdict(list)
+        for pid in set(processes()) - {os.getpid()}:
+            owned[job_of(pid)].append(pid)
+        cores = len(os.sched_getaffinity(0))
+        for pids in (pids for pids in owned.values() if len(pids) > _CROWD * cores):
+            busy = [pid for pid in pids if state_and_parent(pid)[0] == "R"]
+            for pid in busy if len(busy) > _CROWD * cores else ():
+                with suppress(OSError):
+                    os.setpriority(os.PRIO_PROCESS, pid, int(math.log(len(busy) / cores, _NICE_STEP)))
