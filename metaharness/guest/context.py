@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import json
 import random
+from contextlib import suppress
 from typing import Any
 
 from . import link
+from .wire import MAX_DEPTH, MAX_VALUES
+
+_LONGEST_LOG = 16 * 1024**2  # no trace has room for more
 
 
 class Fields(dict[str, Any]):
@@ -54,11 +58,27 @@ class Context:
 
 
 def _loggable(value: Any) -> Any:
-    """A log line never fails an episode: what is not JSON is logged as its repr."""
-    try:
-        return json.loads(json.dumps(value, default=repr), parse_constant=str)
-    except (TypeError, ValueError):
-        return repr(value)
+    """A log line never fails an episode: what the host would not take as JSON is logged as text."""
+    with suppress(Exception):
+        text = json.dumps(value, default=repr)
+        if len(text) > _LONGEST_LOG:
+            return text[:_LONGEST_LOG]
+        plain = json.loads(text, parse_constant=str)
+        return plain if _is_modest(plain) else text
+    with suppress(Exception):  # a __repr__ may raise anything
+        return repr(value)[:_LONGEST_LOG]
+    return f"<{type(value).__name__} that cannot be shown>"
+
+
+def _is_modest(value: Any) -> bool:
+    level, count = [value], 0
+    for _ in range(MAX_DEPTH - 1):  # the message itself takes two levels
+        count += len(level)
+        nested = (item for item in level if isinstance(item, (list, dict)))
+        level = [inner for item in nested for inner in (item.values() if isinstance(item, dict) else item)]
+        if not level:
+            return count < MAX_VALUES // 4
+    return False
 
 
 class World:

@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 MAX_PAYLOAD = 64 * 1024**2
+MAX_VALUES, MAX_DEPTH = 1_000_000, 64  # in one message
 _HEADER = struct.Struct(">IIB")
 
 

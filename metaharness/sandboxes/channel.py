@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from metaharness.errors import HarnessError, UnavailableError
-from metaharness.guest.wire import MAX_PAYLOAD, Decoder, Frame, Kind
+from metaharness.guest.wire import MAX_PAYLOAD, MAX_VALUES, Decoder, Frame, Kind
 from metaharness.records import Json, Record, storable
 from metaharness.sandboxes.base import Launch, Sandbox, Streams
 from metaharness.sandboxes.files import SentFile
@@ -56,6 +56,19 @@ Message = Call | Log | Artifacts | Done | Failure
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
 
 
+def _marks(text: str) -> int:
+    return sum(map(text.count, ",[{"))
+
+
+def bounded_json(text: str) -> Json:
+    """Values are counted first: millions of them would take gigabytes, and stall the host while other clocks run."""
+    if _marks(text) > MAX_VALUES:
+        pieces = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * MAX_VALUES)
+        if len(pieces) > 4 * MAX_VALUES or _marks("".join(pieces[::2])) > MAX_VALUES:  # those outside strings
+            raise ValueError(f"it holds more than {MAX_VALUES:,} values")
+    return json.loads(text)
+
+
 class Job:
     def __init__(self, number: int, streams: Streams) -> None:
         self._number = number
@@ -92,7 +105,8 @@ class Job:
         if frame.kind != Kind.MESSAGE:
             raise DiedError(f"the process {frame.payload[:2000].decode(errors='replace')} before it answered")
         try:
-            return _MESSAGE.validate_python(storable(json.loads(frame.payload)))
+            # ASCII, as the guest writes it. Other text could swell in a trace beyond what DuckDB reads.
+            return _MESSAGE.validate_python(storable(bounded_json(frame.payload.decode("ascii"))))
         except (ValidationError, RecursionError):
             raise HarnessError("the process sent a malformed message to the host") from None
         except ValueError as error:
