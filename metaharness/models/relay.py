@@ -12,6 +12,7 @@ from metaharness.models.gateway import Exchange, Gateway
 from metaharness.models.hosted import HostedModel, input_bound
 from metaharness.models.streams import EVENT_STREAM, Sink, as_stream
 from metaharness.records import Json, Role, storable
+from metaharness.sandboxes.channel import bounded_json
 
 _LIMITS = ("max_output_tokens", "max_completion_tokens", "max_tokens")
 _PASSED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-openai-internal-codex-responses-lite")
@@ -63,7 +64,7 @@ class Relay:
         gateway, dialect = self._route(visit)
         config = gateway.config
         try:
-            body = storable(json.loads(visit.body), depth=8)  # with room for the trace's own nesting
+            body = storable(bounded_json(visit.body), depth=8)  # with room for the trace's own nesting
             wanted = next((body[key] for key in _LIMITS if body.get(key) is not None), config.max_tokens)
             limit = min(int(wanted) if int(wanted) > 0 else config.max_tokens, config.max_tokens)
             body |= {"temperature": gateway.heat} if gateway.heat and body.get("temperature") == 0 else {}
