@@ -22,6 +22,7 @@ from metaharness.sandboxes.base import GUARANTEES, PROGRAM, ROOT, WORKSPACE, Lau
 from metaharness.sandboxes.images import as_tar, resolve_image
 
 _NOBODY = 65534
+_IN_FLIGHT = 64  # reads that a busy event loop has yet to take; beyond them, the container waits
 _ENGINE_FAULTS = (DockerException, OSError)  # the SDK's connection errors are OSErrors
 
 
@@ -36,6 +37,7 @@ class _Attachment:
         self._socket.settimeout(None)
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._said = ""
+        self._room = threading.Semaphore(_IN_FLIGHT)
         for pump in (self._pump_in, self._pump_out):
             threading.Thread(target=pump, daemon=True).start()
 
@@ -47,6 +49,7 @@ class _Attachment:
 
     def close(self) -> None:
         self._outbox.put(None)
+        self._room.release(_IN_FLIGHT)  # the loop may never take what is left
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
@@ -60,7 +63,9 @@ class _Attachment:
             with suppress(OSError, SocketError, ValueError):
                 for stream, data in frames_iter(self._attached, tty=False):  # type: ignore[no-untyped-call]
                     if stream == STDOUT:
+                        self._room.acquire()
                         self._loop.call_soon_threadsafe(self.reader.feed_data, data)
+                        self._loop.call_soon_threadsafe(self._room.release)
                     else:
                         self._said = (self._said + data.decode(errors="replace"))[-1000:]
             self._loop.call_soon_threadsafe(self.reader.feed_eof)
