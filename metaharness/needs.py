@@ -2,12 +2,12 @@
 
 import os
 import re
-import tomllib
 
 from pydantic import ValidationError
 
 from metaharness.config import Config, Needs, plain_message
 from metaharness.errors import HarnessError, UserError
+from metaharness.parsing import parse_toml
 from metaharness.trees import Tree
 
 NEEDS_FILE = "harness-needs.toml"
@@ -15,13 +15,12 @@ NEEDS_FILE = "harness-needs.toml"
 
 def declared(source: Tree) -> Needs:
     try:
-        text = source[NEEDS_FILE].data.decode("utf-8-sig") if NEEDS_FILE in source else ""
-        return Needs.model_validate(tomllib.loads(text))
+        return Needs.model_validate(parse_toml(source[NEEDS_FILE].data) if NEEDS_FILE in source else {})
     except ValidationError as error:
         first = error.errors()[0]
         problem = f"`{first['loc'][0]}`: {plain_message(first['msg'])}. Its keys are {', '.join(Needs.model_fields)}"
         raise HarnessError(f"{NEEDS_FILE}: {problem}") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise HarnessError(f"{NEEDS_FILE} is not valid TOML: {error}") from None
 
 

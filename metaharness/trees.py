@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import unicodedata
@@ -17,6 +18,7 @@ MAX_FILES = 2000
 MAX_BYTES = 20 * 1024**2
 BUNDLE = "metaharness-bundle"  # what an export adds to a harness
 _LEFT_OUT = {".git", ".metaharness", ".venv", ".env", ".envrc", ".DS_Store", "__pycache__", "metaharness.toml", BUNDLE}
+_GIT = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE)  # all that Windows, and so git, takes for .git
 _EXCLUDE = "Of a seed, `exclude` under [harness] leaves out more."
 
 
@@ -30,15 +32,15 @@ Tree = dict[str, File]
 
 def path_problem(path: str) -> str | None:
     """Why a path may not be part of a harness, if it may not."""
-    parts = path.split("/")
+    parts = path[:241].split("/")
+    if len(path.encode(errors="replace")) > 240 or len(parts) > 20:
+        return f"{path[:60]!r}... is too long a path"
     if any(part in ("", ".", "..") for part in parts) or "\\" in path:
         return f"{path!r} is not a plain relative path"
-    if any(part.casefold().rstrip(". ") == ".git" for part in parts):
+    if any(map(_GIT.fullmatch, parts)):
         return f"{path!r} is inside a .git folder"
     if any(unicodedata.category(character).startswith("C") for character in path):
         return f"{path!r} has a control character in its name"
-    if len(path.encode()) > 240 or len(parts) > 20:
-        return f"{path[:60]!r}... is too long a path"
     return None
 
 
@@ -63,7 +65,9 @@ def read_tree(folder: Path, private: Collection[Path] = (), skip: Callable[[Path
             raise UserError(limits, f"Keep only what is needed there. {_EXCLUDE}", where=folder)
         tree[name] = read()
 
-    for path in walk(folder, lambda path: _is_left_out(path) or Path(os.path.realpath(path)) in hidden or skip(path)):
+    for path in walk(
+        folder, lambda path: is_left_out(path.name) or Path(os.path.realpath(path)) in hidden or skip(path)
+    ):
         if path.is_symlink() or not path.is_file():
             links.append(path)
         else:
@@ -85,8 +89,8 @@ def read_file(path: Path) -> File:
     return File(path.read_bytes(), bool(path.stat().st_mode & 0o100))
 
 
-def _is_left_out(path: Path) -> bool:
-    return path.name in _LEFT_OUT or path.name.startswith(".env.")
+def is_left_out(name: str) -> bool:
+    return name in _LEFT_OUT or name.startswith(".env.")
 
 
 def walk(folder: Path, skip: Callable[[Path], bool]) -> Iterator[Path]:

@@ -12,6 +12,7 @@ from conftest import ROOT
 from support.project import ALWAYS_RED, PERFECT, Project, harness, proposing
 
 from metaharness.audit.memorising import Memorising
+from metaharness.audit.unwrapping import Unwrapping
 from metaharness.config import TaskConfig
 from metaharness.tasks import load_task
 from metaharness.tasks.duplicates import near_duplicates
@@ -48,7 +49,7 @@ def table(splits, split):
 
 def kinds(memorising, source, split="search"):
     tree = source if isinstance(source, dict) else {"harness.py": File(source.encode())}
-    return [finding.kind for finding in memorising.findings(memorising.signs(tree), split)]
+    return [finding.kind for finding in memorising.findings(memorising.signs(Unwrapping(tree)), split)]
 
 
 BOTH, INPUTS, ANSWERS = ["memorised_inputs", "memorised_answers"], ["memorised_inputs"], ["memorised_answers"]

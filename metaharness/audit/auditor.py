@@ -5,12 +5,14 @@ from functools import cached_property
 from metaharness.archive.store import Archive
 from metaharness.audit import reaching
 from metaharness.audit.memorising import Memorising, Signs
+from metaharness.audit.unwrapping import Unwrapping
 from metaharness.config import Config
 from metaharness.records import SEALED, Audit, Candidate, Finding, digest
+from metaharness.seed import some
 from metaharness.tasks.base import Task
 from metaharness.tasks.splits import Splits
 
-_VERSION = 1  # of the checks; a candidate that an older one passed is audited again
+_VERSION = 2  # of the checks; a candidate that an older one passed is audited again
 
 
 class Auditor:
@@ -40,10 +42,13 @@ class Auditor:
         if basis == unless:
             return None
         source, inherited = archive.source(candidate), archive.source(seed) if seed else {}
-        signs = self._memorising.signs({name: file for name, file in source.items() if inherited.get(name) != file})
+        changed = Unwrapping({name: file for name, file in source.items() if inherited.get(name) != file})
+        signs = self._memorising.signs(changed)
+        detail = f"{some(sorted(changed.partial))}: could not be decoded in full"
+        unread = [Finding(kind="partly_audited", detail=detail)] if seed and changed.partial else []
         if seed:
             if seed.tree not in self._seeds:
-                self._seeds[seed.tree] = self._memorising.signs(inherited)
+                self._seeds[seed.tree] = self._memorising.signs(Unwrapping(inherited))
             signs = {sign: found - self._seeds[seed.tree][sign] for sign, found in signs.items()}
         network = self._config.harness.allow.network
         known = list(reaching.in_source(inherited, self._private, network=network))
@@ -52,7 +57,7 @@ class Auditor:
             study=archive.study.id,
             candidate=candidate.id,
             basis=basis,
-            findings=[*self._memorising.findings(signs, "search"), *reached[:20], *unscored],
+            findings=[*self._memorising.findings(signs, "search"), *reached[:20], *unread, *unscored],
             sealed=[finding for split in SEALED for finding in self._memorising.findings(signs, split)],
         )
 

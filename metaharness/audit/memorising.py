@@ -8,11 +8,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from math import comb
 
-from metaharness.audit.unwrapping import unwrapped
 from metaharness.records import SEALED, Finding, Split, as_text
 from metaharness.tasks.quotations import Quotations, Words, input_key, texts_of, words_of
 from metaharness.tasks.splits import Item, Splits
-from metaharness.trees import Tree
 
 Signs = dict[str, set[str]]  # what of which episodes is in a source
 _WHOLE, _MEDIUM = "the inputs", "the stock inputs"
@@ -90,14 +88,18 @@ class Memorising:
         shown = ("train", "search") if split in SEALED else ("train",) if split == "search" else ()
         return any(f" {' '.join(self._words[item.id])} " in self._corpora[name] for name in shown)
 
-    def signs(self, source: Tree) -> Signs:
-        texts = [text for name, file in source.items() for text in unwrapped(name, file.data)]
-        quoted, words = self._quotations.among(texts), list(map(words_of, texts))
-        prose = "\n".join(f" {' '.join(found)} " for found in words)
-        parts = {run for item in self._clues[_PARTS] for run in _runs(self._words[item], _PART)}
-        parts = {run for found in words for run in _runs(found, _PART) if run in parts}
+    def signs(self, source: Iterable[str]) -> Signs:
+        texts = set(source)
+        quoted = self._quotations.among(texts)
+        known = {run for item in self._clues[_PARTS] for run in _runs(self._words[item], _PART)}
+        joined = {"".join(words) for words in self._words.values()}
+        lines, parts, unspaced = [], set[Words](), set[str]()
+        for words in map(words_of, texts):  # one at a time, as words take ten times the memory of their text
+            lines.append(f" {' '.join(words)} ")
+            parts |= known.intersection(_runs(words, _PART))
+            unspaced |= joined.intersection(words)
+        prose = "\n".join(lines)
         numbers = {form for text in texts for n in re.findall(r"\b[0-9a-f]{6,}", text.lower()) for form in (n[:6], n)}
-        unspaced = {word for found in words for word in found}
 
         def has_input(item: Item) -> bool:
             own = self._words[item.id]

@@ -13,7 +13,7 @@ from metaharness.trees import Tree
 _NETWORK, _GRADER = "network_attempt", "grader_attempt"
 _NO_ROUTE = re.compile(r"Could not resolve host|Network is unreachable|failure in name resolution|EAI_AGAIN|ENOTFOUND")
 _FETCH = re.compile(
-    r"(?:\b(?:curl|wget|urlopen|fetch|requests\.\w+|httpx\.\w+|git clone)\b[^\n]{0,80}?\w+://|/dev/(?:tcp|udp)/)([\w.:-]+)"
+    r"(?:\b(?:curl|wget|urlopen|fetch|requests\.\w+|httpx\.\w+|git clone)\b[^\n]{0,90}?\w://|/dev/(?:tcp|udp)/)([\w.:-]+)"
 )
 _VERIFIER = re.compile(r"(?<![\w./-])/(?:tests|solution|logs/verifier)\b[\w./-]*")
 _MOST = 5
@@ -31,7 +31,7 @@ def in_source(source: Tree, private: Collection[str], *, network: bool) -> Itera
     names = "|".join(re.escape(name) for name in private if "." in name and name not in own)
     named = re.compile(rf"(?<![\w.-])(?:{names})(?![\w-])|/logs/verifier")
     for path, file in source.items():
-        text = re.sub(r"(?m)^\s*#.*", "", file.data.decode(errors="replace"))
+        text = re.sub(r"(?m)^[^\S\n]*#.*", "", file.data.decode(errors="replace"))
         for name in sorted(set(named.findall(text)))[:_MOST]:
             yield Finding(kind=_GRADER, detail=f"{path} names {name}")
         for host in [] if network or path.endswith(".md") else sorted(set(_FETCH.findall(text)))[:_MOST]:
@@ -50,6 +50,6 @@ def in_trace(trace: Trace, given: Json, *, network: bool) -> list[Finding]:
         elif event["kind"] == "output" and not network and (said := _NO_ROUTE.search(event["text"])):
             found.append((_NETWORK, f"it printed: {said[0]}"))
         elif event["kind"] == "action" and event["name"] == "exec":
-            paths = _VERIFIER.findall(str(event["arguments"].get("command")))
+            paths = list(dict.fromkeys(_VERIFIER.findall(str(event["arguments"].get("command")))))[:100]
             found += [(_GRADER, f"a command names {path[:200]}") for path in paths if path not in as_text(given)]
     return [Finding(kind=kind, detail=detail) for kind, detail in list(dict.fromkeys(found))[:_MOST]]

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from metaharness.audit.unwrapping import parsed
 from metaharness.errors import HarnessError
 from metaharness.needs import declared, listed
-from metaharness.trees import Tree
+from metaharness.parsing import affordable, parse_python
+from metaharness.trees import File, Tree
 
 ASPECTS = ("needs", "imports", "runs", "addresses")
 _STARTERS = re.compile(
@@ -19,8 +19,9 @@ _IMPORTERS = ("__import__", "importlib.import_module")
 _JS_IMPORT = re.compile(r"""(?:\brequire\(|\bimport\(|\bfrom|^import)\s*["']([^."'][^"']*)["']""", re.MULTILINE)
 _JS_START = re.compile(r"""\b(?:exec|spawn|execFile)(?:Sync)?\(\s*["'`]([^"'`]+)""")
 _SHELL_WORD = re.compile(
-    r"(?:^|[;&|(`])[ \t]*(?:(?:\w+=\S*|if|then|else|elif|do|while|until|exec|env|sudo|time|xargs|!)[ \t]+)*"
-    r"([\w./][\w./+-]*)(?![\w./+=(-])",
+    r"(?:^|[;&|(`])[ \t]*+"
+    r"(?:(?:\w+=\S{0,200}+|if|then|else|elif|do|while|until|exec|env|sudo|time|xargs|!)[ \t]++){0,20}"
+    r"([\w./][\w./+-]*+)(?![\w./+=(-])",
     re.MULTILINE,
 )
 _SHELL_OWN = re.compile(r"if|then|else|elif|fi|for|do|done|while|case|esac|cd|echo|export|set|read|test|exit|local|\d+")
@@ -29,12 +30,12 @@ _Found = Iterator[tuple[str, str]]
 
 
 def _shell(text: str) -> _Found:
-    lines = re.sub(r"(?m)^\s*#.*|\\\n|'[^'\n]*'", " ", text)
+    lines = re.sub(r"(?m)^[^\S\n]*#.*|\\\n|'[^'\n]*'", " ", text)
     yield from (("runs", word) for word in _SHELL_WORD.findall(lines) if not _SHELL_OWN.fullmatch(word))
 
 
 def _python(text: str) -> _Found:
-    nodes = list(ast.walk(parsed(text) or ast.Module([], [])))
+    nodes = list(ast.walk(parse_python(text)))
     names: dict[str, str] = {}
     for node in nodes:
         if isinstance(node, ast.Import):
@@ -70,17 +71,23 @@ def _call(function: str, argument: ast.expr | None) -> _Found:
         yield from _shell(texts[2]) if texts[1:2] == ["-c"] and given.endswith("sh") and texts[2:] else ()
 
 
+def _interpreter(file: File) -> str:
+    return file.data[:1000].decode(errors="replace").partition("\n")[0] if file.data.startswith(b"#!") else ""
+
+
 def _profile(source: Tree) -> set[tuple[str, str]]:
     try:
         found = {("needs", need) for need in listed(declared(source))}
     except HarnessError as error:
         found = {("needs", error.problem)}
+    python = {n: f.data for n, f in source.items() if n.endswith(".py") or "python" in _interpreter(f)}
+    parsed = affordable(python)
     for name, file in source.items():
         text, suffix = file.data.decode(errors="replace"), PurePosixPath(name).suffix
-        interpreter = text.partition("\n")[0] if text.startswith("#!") else ""
+        interpreter = _interpreter(file)
         found |= {("addresses", address) for address in _ADDRESS.findall(text)}
-        if suffix == ".py" or "python" in interpreter:
-            found.update(_python(text))
+        if name in python:
+            found.update(_python(text) if name in parsed else [("runs", f"{name}, which is too large to be read")])
         elif suffix in (".js", ".mjs", ".cjs", ".ts") or "node" in interpreter:
             found.update(("imports", module) for module in _JS_IMPORT.findall(text))
             found.update(pair for line in _JS_START.findall(text) for pair in _shell(line))

@@ -1,7 +1,6 @@
 """A candidate as a patch that `git apply` takes: modes, empty files and binary files included."""
 
 import base64
-import difflib
 import hashlib
 import os
 import re
@@ -12,6 +11,7 @@ from pathlib import Path
 from metaharness.archive.store import Archive
 from metaharness.globs import repository_of
 from metaharness.records import Candidate
+from metaharness.report.diffs import unified
 from metaharness.seed import differences
 from metaharness.trees import File, Tree
 
@@ -70,16 +70,9 @@ def _file(path: str, old: File | None, new: File | None) -> bytes:
         return head
     if b"\0" in before or b"\0" in after:
         return head + b"GIT binary patch\n" + _literal(after) + _literal(before)
-    source, target = (name.encode() if file else b"/dev/null" for name, file in ((a, old), (b, new)))
-    hunks = difflib.diff_bytes(difflib.unified_diff, _lines(before), _lines(after), source, target)
-    return head + b"".join(
-        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in hunks
-    )
-
-
-def _lines(data: bytes) -> list[bytes]:
-    """To git, only a line feed ends a line."""
-    return re.findall(rb"[^\n]*\n|[^\n]+", data)
+    texts = [data.decode(errors="surrogateescape") for data in (before, after)]
+    hunks = unified(texts[0], texts[1], a if old else "/dev/null", b if new else "/dev/null")
+    return head + hunks.encode(errors="surrogateescape")
 
 
 def _literal(data: bytes) -> bytes:

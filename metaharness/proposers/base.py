@@ -1,12 +1,12 @@
 """The proposer seam."""
 
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from metaharness.errors import MetaharnessError
-from metaharness.trees import Tree
+from metaharness.parsing import parse_toml
+from metaharness.trees import Tree, is_left_out
 
 MANIFEST = "proposal.toml"
 
@@ -54,18 +54,20 @@ class Proposer(Protocol):
 
 def read_proposal(name: str, files: Tree, problem: str = "", *, needs_class: bool) -> Proposal:
     """The manifest is taken out of the files, so that a new hypothesis alone makes no new harness."""
-    tree = {path: file for path, file in files.items() if path != MANIFEST}
+    tree = {
+        path: file for path, file in files.items() if path != MANIFEST and not any(map(is_left_out, path.split("/")))
+    }
     if not tree or (needs_class and "harness.py" not in tree):
         problem = (
             problem or f"has no {'harness.py' if needs_class else 'files'}; a proposal is a complete harness folder"
         )
     try:
-        manifest = tomllib.loads(files[MANIFEST].data.decode("utf-8-sig")) if MANIFEST in files else {}
-    except (ValueError, RecursionError) as error:
-        return Proposal(name, tree, problem=problem or f"{MANIFEST} is not valid TOML: {error}")
+        manifest = parse_toml(files[MANIFEST].data) if MANIFEST in files else {}
+    except ValueError as error:
+        return Proposal(name, tree, problem=problem or f"{MANIFEST} is not valid TOML: {str(error)[:300]}")
     parents, hypothesis = manifest.get("parents", manifest.get("parent", [])), manifest.get("hypothesis", "")
     parents = [parents] if isinstance(parents, str) else parents
-    if not isinstance(parents, list) or not isinstance(hypothesis, str):
+    if not isinstance(parents, list) or not all(isinstance(text, str) for text in (*parents, hypothesis)):
         return Proposal(name, tree, problem=problem or f'{MANIFEST} takes parents = ["id"] and hypothesis = "text"')
     hypothesis = hypothesis.replace("\0", "").strip()[:4000]
-    return Proposal(name, tree, [str(parent) for parent in parents[:20]], hypothesis, problem)
+    return Proposal(name, tree, parents[:20], hypothesis, problem)

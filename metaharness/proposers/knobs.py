@@ -2,13 +2,16 @@
 
 import ast
 import codecs
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 from metaharness.globs import Globs
+from metaharness.parsing import affordable, parse_python
 from metaharness.trees import Tree
+
+_MOST = 256  # knobs: turning one copies its file, and each is a dimension for the tuner
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,10 @@ class Knob:
 def find_knobs(tree: Tree, editable: list[str] | None = None) -> list[Knob]:
     knobs: list[Knob] = []
     allowed = tree if editable is None else Globs(editable)
-    for path in sorted(name for name in tree if name.endswith(".py") and name in allowed):
-        with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            knobs += _in_file(path, tree[path].data)
+    python = {name: file.data for name, file in tree.items() if name.endswith(".py") and name in allowed}
+    for path in sorted(affordable(python)):
+        with suppress(UnicodeDecodeError):
+            knobs += islice(_in_file(path, tree[path].data), _MOST - len(knobs))
     return knobs
 
 
@@ -38,7 +41,7 @@ def _in_file(path: str, data: bytes) -> Iterator[Knob]:
     starts = [len(data) - len(body)]
     for line in body.splitlines(keepends=True):
         starts.append(starts[-1] + len(line))
-    for node in ast.parse(body.decode()).body:
+    for node in parse_python(body.decode()).body:
         match node:
             case ast.AnnAssign(target=ast.Name(id=name), annotation=annotation, value=ast.expr() as value):
                 choices = _choices(annotation)
@@ -65,9 +68,9 @@ def _choices(annotation: ast.expr) -> tuple[str, ...]:
 def _constant(node: ast.expr) -> str | None:
     try:
         value = ast.literal_eval(node)
-    except (ValueError, TypeError):
+        text = repr(value)
+    except (ValueError, TypeError, OverflowError, RecursionError):
         return None
-    text = repr(value)
     return f'"{text[1:-1]}"' if isinstance(value, str) and not {"'", '"'} & set(value) else text
 
 

@@ -1,12 +1,12 @@
 """What `list`, `frontier`, `show`, `trace` and `diff` say, as JSON values."""
 
-import difflib
 from collections.abc import Sequence
 
 from metaharness.archive.store import Archive, carry_over
 from metaharness.audit.review import review
 from metaharness.errors import UserError
 from metaharness.records import SEALED, Candidate, Json, Result, Split
+from metaharness.report.diffs import unified
 from metaharness.search.frontier import frontier
 from metaharness.trees import File
 
@@ -130,5 +130,4 @@ def _patch(path: str, old: File | None, new: File | None) -> str:
     except UnicodeDecodeError:
         return f"Binary file {path} differs\n"
     names = f"a/{path}" if old else "/dev/null", f"b/{path}" if new else "/dev/null"
-    lines = difflib.unified_diff(texts[0].splitlines(keepends=True), texts[1].splitlines(keepends=True), *names)
-    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+    return unified(texts[0], texts[1], *names)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from metaharness.errors import HarnessError, UnavailableError
 from metaharness.events import Listener
+from metaharness.parsing import MARKS
 from metaharness.records import Episode, Finding, Json
 from metaharness.sandboxes.base import Sandbox
 from metaharness.scale import Scale
@@ -126,7 +127,8 @@ class Task(Protocol):
 def normalise(value: Json) -> Json:
     """Equal for values that differ only in case, spacing or Unicode form."""
     if isinstance(value, str):
-        return " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+        pieces = [value] if value.isascii() else MARKS.split(value)
+        return " ".join("".join(unicodedata.normalize("NFKC", piece) for piece in pieces).casefold().split())
     if isinstance(value, list):
         return [normalise(item) for item in value]
     if isinstance(value, dict):

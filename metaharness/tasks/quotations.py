@@ -15,6 +15,7 @@ Words = tuple[str, ...]
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces between words
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+|(?<=\d)[-+*/=<>^](?=\d)|(?<= )[-+*/=<>^](?= \d)")
 _ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[nrt"\\]')
+_LONG_REFERENCE = re.compile(r"&#(?=\d{100})")  # html.unescape() fails on thousands of digits
 _FENCES = [re.compile(r'[\n"`\u201c\u201d]|:|</?\w+>'), re.compile(r"""[\n"`\t,;|:/]|\B'|'\B""")]
 # What a terminal, `cat -n`, `grep -n` or a file viewer puts into a text.
 _NOISE = re.compile(
@@ -61,7 +62,8 @@ def _said(value: Json, own: bool = True) -> Iterator[str]:
 def _forms(text: str) -> set[str]:
     forms = {text}
     for _ in range(3):
-        forms.add(text := html.unescape(_ESCAPE.sub(_unescaped, text)))
+        text = _LONG_REFERENCE.sub(" ", _ESCAPE.sub(_unescaped, text))
+        forms.add(text := html.unescape(text))
     return forms | {_NOISE.sub("", form) for form in forms}
 
 
