@@ -47,6 +47,9 @@ def collect(path: str, max_files: int, max_bytes: int) -> dict[str, Any]:
         if file.is_symlink() or not file.is_file():
             problem = f"{file} is a link or a special file; use a plain copy"
             continue
+        if name != name.encode(errors="replace").decode():
+            problem = f"the name of {os.fsencode(file)!r} is not UTF-8"
+            continue
         total += file.stat().st_size
         if total > max_bytes or len(files) >= max_files:
             problem = f"{path} holds more than {max_files} files or {max_bytes >> 20} MB"

@@ -14,6 +14,7 @@ from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.concurrency import task_group
 from metaharness.models.transcript import Transcript
 from metaharness.proposers.base import Harvest, Proposal, Workspace, read_proposal
+from metaharness.proposers.portable import portable
 from metaharness.records import Json, Record
 from metaharness.sandboxes.base import Launch
 from metaharness.sandboxes.channel import Call, Channel, Done, Failure, Job, connect
@@ -43,6 +44,7 @@ class Room:
     def __init__(self, bench: Bench, workspace: Workspace, channel: Channel) -> None:
         self._channel = channel
         self._needs_class = not bench.config.harness.command
+        self._seed = bench.archive.source(bench.archive.find("seed"))
         self._path = bench.archive.layout.transcript(workspace.iteration)
         self.iteration = workspace.iteration
         self.transcript = Transcript()
@@ -97,7 +99,8 @@ class Room:
         except HarnessError as error:
             return {}, f"{path} cannot be read: {error}"
         tree, fault = unpacked(folder.files)
-        return tree, folder.problem[:1000] or fault
+        tree, refusal = portable(tree, self._seed)
+        return tree, folder.problem[:1000] or fault or refusal
 
     async def proposal_names(self) -> list[str]:
         return (await self.ask(list[str], "folders", {"path": "proposals"}))[:_MAX_PROPOSALS]

@@ -26,7 +26,7 @@ def unpacked(files: Mapping[str, SentFile]) -> tuple[Tree, str]:
     if len(files) > MAX_FILES or sum(len(file.data) for file in files.values()) > MAX_BYTES:
         return {}, "the folder is too large"
     tree, problem = {}, ""
-    folders = {str(parent) for name in files for parent in PurePosixPath(name[:1000]).parents}
+    folders = {str(parent) for name in files if not path_problem(name) for parent in PurePosixPath(name).parents}
     for name, file in files.items():
         if fault := path_problem(name) or (name in folders and f"{name!r} is both a file and a folder"):
             problem = problem or fault
