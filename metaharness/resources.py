@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from metaharness.text import markdown, safe
+
 if TYPE_CHECKING:
     from jinja2 import Template
 
@@ -30,6 +32,7 @@ def template(name: str) -> "Template":
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.filters.update(printable=safe, markdown=markdown)
     return environment.get_template(name)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from metaharness.resources import without_variables
+from metaharness.text import safe
 from metaharness.trees import File, Tree, write_atomically
 
 # Otherwise GitPython refuses to be imported on a machine that has no git program.
@@ -62,7 +63,7 @@ class Repository:
         commit = Commit.create_from_tree(
             self._repo,
             self._repo.tree(tree),
-            message,
+            safe(message),  # `git log` prints it as it is
             parent_commits=[Commit(self._repo, bytes.fromhex(parent)) for parent in parents],
             author=_AUTHOR,
             committer=_AUTHOR,

@@ -1,6 +1,5 @@
 """The commands that read the archive. They work during a search."""
 
-import csv
 import itertools
 import json
 import math
@@ -80,7 +79,8 @@ def sql(
     unseal: Unseal = False,
 ) -> None:
     """Query the archive."""
-    from metaharness.report.terminal import print_table, safe
+    from metaharness.report.terminal import print_table
+    from metaharness.text import csv_line, safe, spreadsheet
 
     table = _project().sql(query, unseal=unseal)
     if form == RowsForm.json:
@@ -91,8 +91,8 @@ def sql(
         print_json([dict(zip(names, row, strict=True)) for row in table.rows])
     elif form == RowsForm.csv:
         shown = safe if sys.stdout.isatty() else str
-        rows = ([shown(_cell(value)) for value in row] for row in [table.columns, *table.rows])
-        csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+        for row in [table.columns, *table.rows]:
+            sys.stdout.write(csv_line([str(v) if isinstance(v, float) else shown(spreadsheet(_cell(v))) for v in row]))
     else:
         cells = [
             [f"{v:.{6 if abs(v) < 1e5 else 15}g}" if isinstance(v, float) else _cell(v) for v in row]
@@ -195,7 +195,7 @@ def export(
     """Write a candidate out, as a bundle that runs alone or as a patch."""
     from metaharness.operations import exchange
     from metaharness.report import views
-    from metaharness.report.terminal import print_review, say
+    from metaharness.report.terminal import print_review, safe, say
 
     if (folder is None) == (patch is None):
         raise UserError("export needs either a folder or --patch FILE", f"Try: metaharness export {name} exported")
@@ -204,7 +204,8 @@ def export(
         candidate = exchange.export(project, name, folder)
         say(f"Wrote {candidate.name} ({candidate.id}) to {folder}.")
     elif patch == Path("-"):
-        sys.stdout.buffer.write(exchange.patch_of(project, name))
+        data = exchange.patch_of(project, name)
+        sys.stdout.buffer.write(safe(data.decode(errors="replace")).encode() if sys.stdout.isatty() else data)
         return
     elif patch:
         top = exchange.save_patch(project, name, patch)

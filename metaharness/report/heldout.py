@@ -9,10 +9,11 @@ from metaharness import amounts
 from metaharness.archive.store import Archive
 from metaharness.config import Config
 from metaharness.errors import UserError
-from metaharness.records import Cost, Json, Look
+from metaharness.records import Cost, Look
 from metaharness.report.caveats import caveats
 from metaharness.report.views import Grid, Row, difference, frontier_rows, label, show_score
 from metaharness.resources import template
+from metaharness.text import markdown, safe, safe_json
 from metaharness.trees import write_atomically
 
 _TESTS = {"mcnemar": "exact McNemar test", "betting": "betting test", "approximate": "approximate t-test"}
@@ -184,10 +185,6 @@ def frontier_grid(report: Row) -> Grid:
     return ["candidate", "search score", "tokens", "hypothesis"], rows
 
 
-def _markdown(text: Json) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(str(text).split()))
-
-
 def write_report(report: Row, path: Path) -> None:
     suffix = path.suffix.lower()
     if path.is_dir() or path.parent.is_file():
@@ -199,9 +196,9 @@ def write_report(report: Row, path: Path) -> None:
 
 def render_report(report: Row, suffix: str) -> str:
     if suffix == ".json":
-        return json.dumps(report, indent=2, ensure_ascii=False) + "\n"
+        return safe_json(json.dumps(report, indent=2, ensure_ascii=False)) + "\n"
     patch = "".join(change["patch"] for change in report["changes"])
-    return template(f"report{suffix}").render(
+    page = template(f"report{suffix}").render(
         report=report,
         looks=[(look_grid(look), look_method(look), look_reasons(look)) for look in report["looks"]],
         controls=controls_grid(report),
@@ -209,5 +206,6 @@ def render_report(report: Row, suffix: str) -> str:
         spend=spend_grid(report),
         patch=patch,
         fence="`" * (1 + max(map(len, re.findall("`+", patch + " ``")))),
-        plain=_markdown,
+        plain=markdown,
     )
+    return safe(page.replace("\r\n", "\n"))

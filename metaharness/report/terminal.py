@@ -17,14 +17,11 @@ from metaharness.models.transcript import Transcript
 from metaharness.records import Json, Trace, as_text
 from metaharness.report.heldout import controls_grid, look_grid, look_method, look_reasons, spend_grid
 from metaharness.report.views import Row, show_score
+from metaharness.text import safe as safe
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _FOLDED_WIDTH = 18
+_DIFF_COLOURS = {"+": 32, "-": 31, "@": 36}
 _NUMBER = re.compile(r"[-+$]?[\d,.]+(e[-+]?\d+)?|")
-
-
-def safe(text: str) -> str:
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def silence(stream: TextIO) -> None:
@@ -49,7 +46,7 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for index, heading in enumerate(headings):
         cells = [safe(row[index]) for row in rows]
         numeric = any(cells) and all(map(_NUMBER.fullmatch, cells))
-        width = max(map(cell_len, [heading, *cells]))
+        width = max(map(cell_len, [safe(heading), *cells]))
         needed += min(width, _FOLDED_WIDTH) + 2
         justify: JustifyMethod = "right" if numeric else "left"
         table.add_column(Text(safe(heading)), justify=justify, overflow="fold", no_wrap=width <= _FOLDED_WIDTH)
@@ -203,9 +200,12 @@ def print_difference(difference: Row) -> None:
         say(f"{side}: {difference[side]['id']} {difference[side]['name']}: {_measures(difference[side])}", "bold")
     print_review(difference["review"], difference["a"]["name"])
     say("" if difference["files"] else "The files are the same.")
-    for change in difference["files"]:
-        for line in change["patch"].removesuffix("\n").split("\n"):
-            say(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], ""), verbatim=True)
+    console = _console()
+    coloured = console.color_system is not None and not console.no_color
+    for change in difference["files"]:  # not through rich, which would take minutes over a large file
+        for line in safe(change["patch"]).removesuffix("\n").split("\n"):
+            colour = _DIFF_COLOURS.get(line[:1]) if coloured else None
+            print(f"\x1b[{colour}m{line}\x1b[0m" if colour else line)
 
 
 def print_report(report: Row, *, brief: bool = False) -> None:
