@@ -9,7 +9,7 @@ SELECT
 FROM (
     SELECT json, string_split(filename, '/') AS path
     FROM read_ndjson_objects(
-        ?, filename = true, hive_partitioning = false, maximum_object_size = 100000000, ignore_errors = true
+        ?, filename = true, hive_partitioning = false, maximum_object_size = ?, ignore_errors = true
     )
     WHERE json IS NOT NULL  -- a torn line, which `verify` names
 );

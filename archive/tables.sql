@@ -11,8 +11,17 @@ CREATE TABLE stored.candidates (
 CREATE TABLE stored.episodes (
     study TEXT, candidate TEXT, dataset TEXT, split TEXT, episode TEXT, group_id TEXT, trial INTEGER,
     status TEXT, score DOUBLE, answer TEXT, input_tokens BIGINT, output_tokens BIGINT, usd DOUBLE,
-    seconds DOUBLE, error TEXT, metrics JSON, current BOOLEAN
+    seconds DOUBLE, error TEXT, metrics JSON
 );
+
+CREATE TABLE stored.shown (study TEXT, trials INTEGER, episodes TEXT[]);
+
+CREATE TABLE stored.stale (study TEXT, candidate TEXT, split TEXT, episode TEXT, trial INTEGER);
+
+-- What the file was built from, so that only newer results need to be added.
+CREATE TABLE stored.version (journals TEXT, recipe TEXT);
+
+CREATE TABLE stored.covered (study TEXT, tree TEXT, split TEXT, revision BIGINT);
 
 CREATE TABLE stored.events (
     candidate TEXT, split TEXT, episode TEXT, trial INTEGER, seq INTEGER, kind TEXT, data JSON, study TEXT

@@ -4,18 +4,22 @@ CREATE VIEW studies AS FROM stored.studies;
 CREATE VIEW all_candidates AS FROM stored.candidates;
 CREATE VIEW candidates AS FROM all_candidates WHERE study = (SELECT id FROM studies WHERE current);
 
-CREATE VIEW all_episodes AS SELECT * EXCLUDE (metrics, current) FROM stored.episodes;
-CREATE VIEW episodes AS SELECT * EXCLUDE (metrics, current) FROM stored.episodes WHERE current;
+CREATE VIEW all_episodes AS SELECT * EXCLUDE (metrics) FROM stored.episodes;
+CREATE VIEW episodes AS
+FROM all_episodes ANTI JOIN stored.stale USING (study, candidate, split, episode, trial)
+WHERE study = (SELECT study FROM stored.shown);
 
 CREATE VIEW all_events AS FROM stored.events;
 CREATE VIEW events AS
-FROM all_events SEMI JOIN episodes USING (study, candidate, split, episode, trial);
+FROM all_events ANTI JOIN stored.stale USING (study, candidate, split, episode, trial)
+WHERE study = (SELECT study FROM stored.shown);
 
 CREATE VIEW all_metrics AS
 SELECT candidate, split, episode, trial, metric.key AS name, metric.value AS value, study
 FROM stored.episodes, unnest(map_entries(metrics::MAP(TEXT, DOUBLE))) AS entries (metric);
 CREATE VIEW metrics AS
-FROM all_metrics SEMI JOIN episodes USING (study, candidate, split, episode, trial);
+FROM all_metrics ANTI JOIN stored.stale USING (study, candidate, split, episode, trial)
+WHERE study = (SELECT study FROM stored.shown);
 
 CREATE VIEW all_iterations AS FROM stored.iterations;
 CREATE VIEW iterations AS FROM all_iterations WHERE study = (SELECT id FROM studies WHERE current);

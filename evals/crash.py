@@ -166,7 +166,7 @@ def search(server: Server, moments: list[float], sandbox: str, image: str | None
                         stages.append(_stage(Project(root)))
                 pids.append(process.pid)
         seconds, project = time.monotonic() - started, Project(root)
-        charges = project.archive().charges()
+        charges = list(project.archive().charges())
         faults = (
             [f"exit status {process.returncode}: {said}"] if process.returncode else verify(project, regrade=True)[0]
         )

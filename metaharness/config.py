@@ -22,10 +22,10 @@ from pydantic import (
 from metaharness import amounts
 from metaharness.errors import UserError
 from metaharness.globs import Globs
+from metaharness.names import FILE_NAME as FILE_NAME
 from metaharness.records import Evidence, Rule, Split
 from metaharness.scale import Scale
 
-FILE_NAME = "metaharness.toml"
 DEFAULT_CANDIDATES = 20
 MEASURES = {"score": "max", "tokens": "min", "usd": "min", "seconds": "min"}
 
@@ -219,6 +219,7 @@ class ProposerConfig(Section):
     evidence: Evidence = "traces"
     guidance: str = ""
     proposals: int = Field(default=3, ge=1)
+    parallel: int = Field(default=1, ge=1, le=64)
     turns: int = Field(default=60, ge=2)
     context: Count = Field(default=100_000, ge=12_000)
     timeout: Seconds = 1800.0
@@ -268,7 +269,9 @@ class SandboxConfig(Section):
 
 class SearchConfig(Section):
     concurrency: int = Field(default=16, ge=1, le=1024)
-    racing: bool = False
+    racing: bool = True
+    cache: bool = True
+    overlap: bool = False
     seed: int = Field(default=0, ge=0)
     trials: int = Field(default=1, ge=1, le=100)
     finalists: int = Field(default=3, ge=1)
@@ -373,6 +376,8 @@ class Config(Section):
             raise ValueError(f"{handed.pop()} is a model's key, and no harness may have it; remove it from `secrets`")
         if self.harness.allow.state and self.sandbox.isolation == "fresh":
             raise ValueError('isolation = "fresh" keeps no state; remove one of the two')
+        if self.proposer.kind == "tuner" and (self.proposer.parallel > 1 or self.search.overlap):
+            raise ValueError("the tuner takes no time, and needs each score first; remove `parallel` and `overlap`")
         if self.controls.datasets and self.task.kind == "python":
             raise ValueError("`datasets` under [controls] needs a task that reads `data`, and a python task does not")
         return self

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from metaharness import janitor
 from metaharness.archive import database
-from metaharness.archive.layout import FOLDER, Layout
+from metaharness.archive.layout import FOLDER, Layout, project_root
 from metaharness.archive.lock import locked, refuse_second_writer
 from metaharness.archive.query import Table, run_query
 from metaharness.archive.store import Archive
@@ -35,7 +35,7 @@ from metaharness.sandboxes import open_sandbox
 from metaharness.search.carrying import carry, worth_carrying
 from metaharness.search.final import judge_frontier, judge_named
 from metaharness.search.forecast import refuse_hopeless_budget
-from metaharness.search.intake import admit, as_draft, enrol_seed, judge, judge_seed, twin_of
+from metaharness.search.intake import UNFINISHED, admit, as_draft, enrol_seed, judge, judge_seed, twin_of
 from metaharness.search.loop import Search
 from metaharness.search.meter import keep_time
 from metaharness.seed import SeedFolder
@@ -50,12 +50,7 @@ class Project:
     """Each command checks what it can before it writes or spends anything."""
 
     def __init__(self, folder: Path, emit: Listener = lambda event: None) -> None:
-        start = folder.resolve()
-        root = next((path for path in (start, *start.parents) if (path / FILE_NAME).is_file()), None)
-        if root is None:
-            fix = "Go to a project's folder, or make one: metaharness init DIR --data FILE"
-            raise UserError(f"there is no {FILE_NAME} here or above", fix, where=start)
-        self.root = root
+        self.root = root = project_root(folder)
         self.config = load_config(root / FILE_NAME)
         self.layout = Layout(root / FOLDER)
         self.seed_folder = SeedFolder(self.config.harness, root)
@@ -75,8 +70,6 @@ class Project:
             self.emit(Notice(f"Nothing here costs money, so the search ends after {DEFAULT_CANDIDATES} candidates."))
             limits = limits.model_copy(update={"candidates": DEFAULT_CANDIDATES})
         refuse_hopeless_budget(self.setting(task, limits))
-        if self.config.search.racing:
-            self.emit(Notice("This release does not race: every valid candidate runs every search episode."))
 
         async def work() -> None:
             async with AsyncExitStack() as stack:
@@ -115,9 +108,9 @@ class Project:
                 stated = replace(proposal, parents=lineage, hypothesis=hypothesis or proposal.hypothesis)
                 draft = as_draft(bench, stated, "submit")
                 candidate = twin_of(bench.archive, draft.tree)
-                if candidate is None or bench.archive.status(candidate) != "pending":  # else it is being resumed
+                if candidate is None or bench.archive.status(candidate) not in UNFINISHED:
                     candidate = admit(bench, draft)
-                if bench.archive.status(candidate) == "pending":
+                if bench.archive.status(candidate) in UNFINISHED:
                     await judge(bench, candidate)
                 return candidate
 

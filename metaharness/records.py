@@ -5,21 +5,21 @@ import json
 import math
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from metaharness.names import SEALED as SEALED
+from metaharness.names import Json as Json
+from metaharness.names import Split as Split
 from metaharness.scale import Scale
 
-Json = Any
-Split = Literal["train", "search", "selection", "heldout"]
-SEALED: tuple[Split, ...] = ("selection", "heldout")
 Role = Literal["proposer", "smoke", "train", "search", "selection", "heldout"]
 Basis = Literal["mcnemar", "betting", "approximate"]
 Evidence = Literal["traces", "summaries", "scores"]
 Origin = Literal["seed", "submit", "tuner", "agent", "command", "claude-code", "codex"]
 EpisodeStatus = Literal["ok", "error", "timeout", "unavailable"]
-CandidateStatus = Literal["pending", "evaluated", "invalid", "duplicate"]
+CandidateStatus = Literal["pending", "evaluated", "invalid", "duplicate", "raced_out"]
 Trace = list[dict[str, Json]]
 _MAX_DEPTH = 64
 

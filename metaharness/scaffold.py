@@ -83,7 +83,7 @@ def from_data(
     values = {"kind": config.kind, "data": name, "input": source, "target": target}
     quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
     if config.sheet is not None:
-        quoted["data"] += f"\nsheet = {json.dumps(config.sheet, ensure_ascii=False)}"
+        quoted["sheet"] = json.dumps(config.sheet, ensure_ascii=False)
     with staged(folder) as scratch:
         if not inside:
             shutil.copyfile(data, scratch / name)

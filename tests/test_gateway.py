@@ -38,7 +38,7 @@ def use(tmp_path):
 
         return asyncio.run(main())
 
-    run.charges = lambda: Archive(tmp_path).charges()
+    run.charges = lambda: list(Archive(tmp_path).charges())
     return run
 
 

@@ -106,7 +106,9 @@ def test_a_program_that_gives_up_during_back_off_is_not_scored_for_it(project, s
         return Fail(429, headers={"retry-after": "3"}) if first and asked.prompt.endswith("blue") else last_word(asked)
 
     server = serve(busy_once)
-    project.write("harness/harness.py", swallowing("ask(episode.input, timeout=2 if 'blue' in episode.input else None)"))
+    project.write(
+        "harness/harness.py", swallowing("ask(episode.input, timeout=2 if 'blue' in episode.input else None)")
+    )
     project.configure(model=server.settings()).run("search", "--candidates", 0)
     assert project.rows("SELECT DISTINCT status, score FROM episodes") == [("ok", 1)]
     assert sum(asked.prompt.endswith("blue") for asked in server.asked) == 2 * 5

@@ -163,5 +163,8 @@ def test_a_seed_at_the_projects_root_leaves_the_data_out(marked):
 def test_a_providers_error_does_not_quote_heldout(marked, serve):
     model = serve(lambda asked: Fail(403, f"flagged: {asked.prompt}") if MARKER in asked.prompt else "red")
     marked.configure(model=model.settings()).submit("echo", ECHO)
+    done = marked.run("heldout", "echo")
+    assert "unavailable" in done.stdout and MARKER not in done.stdout + done.stderr
+    model.script = lambda asked: Fail(403, f"flagged: {MARKER}")
     error = marked.run("heldout", "echo", status=1).stderr
     assert "403" in error and MARKER not in error

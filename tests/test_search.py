@@ -204,7 +204,7 @@ def test_a_harness_that_memorised_the_search_split_is_not_promoted(project):
 def test_scores_of_different_studies_are_not_mixed(project):
     project.submit("better", PERFECT)
     done = project.configure(sandbox={"timeout": "9s"}).run("search", "--candidates", 0)
-    assert "The limits changed" in done.stderr and "metaharness submit c001" in done.stderr
+    assert "The limits changed" in done.stderr and "metaharness reevaluate c001" in done.stderr
     assert project.rows("SELECT name FROM candidates") == [("seed",)]
     assert project.rows("SELECT count(*), count(DISTINCT study) FROM all_episodes") == [(60, 2)]
     project.run("export", "better", "kept")

@@ -1,6 +1,5 @@
-"""Builds a DuckDB file from the archive."""
+"""archive.duckdb: published when a command ends, repaired by readers, and stood in for during a search."""
 
-import json
 import os
 import shutil
 import tempfile
@@ -13,52 +12,12 @@ import duckdb
 
 from metaharness import janitor
 from metaharness.archive import lock
-from metaharness.archive.layout import FORMAT, Layout
-from metaharness.archive.query import read_only
-from metaharness.archive.rows import Audience, shown_results, tables
+from metaharness.archive.building import build
+from metaharness.archive.layout import Layout
+from metaharness.archive.query import is_current, read_only, recipe, version_of
+from metaharness.archive.rows import Audience
 from metaharness.archive.store import Archive
 from metaharness.errors import InfrastructureError
-from metaharness.records import Json
-from metaharness.resources import bundled
-
-_BUILDING: dict[str, Json] = {
-    "storage_compatibility_version": "v1.0.0",  # so that older clients open the file too
-    "pandas_analyze_sample": 10**9,  # a column's type is not guessed from its first, perhaps empty, values
-}
-
-
-def _version(layout: Layout) -> str:
-    """The journals only grow, so their sizes tell whether a database is up to date."""
-    return json.dumps([FORMAT, *layout.sizes().values()])
-
-
-def build(archive: Archive, path: Path, audience: Audience, *, events: bool = True, version: str = "") -> None:
-    import pandas as pd
-
-    events = events and audience != "scores"
-    scripts = {script.stem: script.read_text() for script in bundled("archive").glob("*.sql")}
-    # DuckDB gives ?, *, [ and \\ in a path a meaning, so it reaches the project's files through a link.
-    plain = Layout(path.with_suffix(".link"))
-    plain.root.symlink_to(archive.layout.root)
-    with duckdb.connect(path, config=_BUILDING) as database:
-        database.execute(scripts["tables"])
-        for name, rows in tables(archive, audience).items():
-            if rows:
-                database.register("incoming", pd.DataFrame(rows))
-                database.execute(scripts["charges"] if name == "charges" else _insert(name))
-        traces = [
-            (str(plain.trace(r.study, r.candidate, r.split, r.episode, r.trial)))
-            for r in (shown_results(archive, audience) if events else [])
-        ]
-        if traces:
-            database.execute(scripts["events"], [traces])
-        if events and archive.imports:
-            imported = [str(plain.imported_trace(r.name, trace)) for r in archive.imports for trace in r.traces]
-            database.execute(scripts["imported"], [imported])
-        database.execute(scripts["views"])
-        if audience in ("user", "unsealed"):
-            database.execute(scripts["user_views"])
-            database.execute("CREATE TABLE stored.version AS SELECT ? AS journals", [version])
 
 
 def needs_events(query: str) -> bool:
@@ -66,8 +25,19 @@ def needs_events(query: str) -> bool:
     return "events" in query.lower() or "query" in query.lower()
 
 
-def _insert(table: str) -> str:
-    return f"INSERT INTO stored.{table} BY NAME FROM incoming"
+def _updated(archive: Archive, path: Path, version: str) -> bool:
+    """From a copy of the published file, if that is sound and this release's."""
+    with suppress(duckdb.Error, RuntimeError):
+        with read_only(archive.layout.database) as published:  # which keeps a writer out meanwhile
+            if published.execute("SELECT recipe FROM stored.version").fetchone() != (recipe(),):
+                return False
+            shutil.copyfile(archive.layout.database, path)
+        build(archive, path, "user", version=version)
+        return True
+    for leftover in path.parent.iterdir():
+        shutil.rmtree(leftover, ignore_errors=True)
+        leftover.unlink(missing_ok=True)
+    return False
 
 
 @contextmanager
@@ -77,7 +47,8 @@ def _built(archive: Archive, audience: Audience, *, events: bool = True, version
         with ExitStack() as stack:
             try:
                 path = Path(stack.enter_context(scratch()), archive.layout.database.name)
-                build(archive, path, audience, events=events, version=version)
+                if not (audience == "user" and events and _updated(archive, path, version)):
+                    build(archive, path, audience, events=events, version=version)
             except (OSError, duckdb.OperationalError, duckdb.FatalException) as error:
                 problem = str(error).partition("\n")[0]
             else:
@@ -92,7 +63,7 @@ def publish(archive: Archive, version: str = "") -> None:
     if is_current(archive.layout):
         return
     unfinished = archive.layout.root / f".writing-database-{os.getpid()}"
-    with _built(archive, "user", version=version or _version(archive.layout)) as path:
+    with _built(archive, "user", version=version or version_of(archive.layout)) as path:
         try:
             shutil.move(path, unfinished)
             unfinished.replace(archive.layout.database)
@@ -104,18 +75,10 @@ def restore(layout: Layout) -> bool:
     """A reader's repair of an archive.duckdb that is gone, damaged, or was left behind by a killed command."""
     if layout.check_format() and os.access(layout.root, os.W_OK) and not lock.writer(layout):
         with suppress(OSError, InfrastructureError):
-            version = _version(layout)  # first: if a search starts meanwhile, the file must not pass for current
+            version = version_of(layout)  # first: if a search starts meanwhile, the file must not pass for current
             publish(Archive(layout.root), version)
-            return True
+            return is_current(layout)
     return False
-
-
-def is_current(layout: Layout) -> bool:
-    try:
-        with read_only(layout.database) as database:
-            return database.execute("FROM stored.version").fetchone() == (_version(layout),)
-    except (duckdb.Error, RuntimeError):  # missing, damaged, open for writing elsewhere, or at an odd path
-        return False
 
 
 @contextmanager

@@ -30,10 +30,16 @@ def scores_of(archive: Archive, candidate: Candidate) -> dict[str, Json]:
 def publish_evidence(archive: Archive, candidate: Candidate) -> None:
     """Write the source and scores.json that a proposer reads. Nothing here may depend on held-out."""
     folder = archive.layout.candidate(archive.study.id, candidate.id)
-    if not (folder / "scores.json").exists():
-        shutil.rmtree(folder / "source", ignore_errors=True)
-        make_folder(folder / "traces")
-        write_tree(archive.source(candidate), folder / "source")
-    write_atomically(
-        folder / "scores.json", json.dumps(scores_of(archive, candidate), indent=1, ensure_ascii=False).encode()
-    )
+    scores = json.dumps(scores_of(archive, candidate), indent=1, ensure_ascii=False).encode()
+    if (folder / "scores.json").exists():
+        if (folder / "scores.json").read_bytes() != scores:
+            write_atomically(folder / "scores.json", scores)
+        return
+    # A new folder appears whole, as a proposer may be reading the archive.
+    place = folder if folder.exists() else archive.layout.root / "search/.writing-candidate"
+    shutil.rmtree(place / "source", ignore_errors=True)
+    make_folder(place / "traces")
+    write_tree(archive.source(candidate), place / "source")
+    write_atomically(place / "scores.json", scores)
+    make_folder(folder.parent)
+    place.rename(folder)

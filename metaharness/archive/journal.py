@@ -1,10 +1,11 @@
 """An append-only file of JSON records, one a line."""
 
 import os
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -26,19 +27,38 @@ class Journal(Generic[R]):
         self._type = record_type
         self._size = size
 
-    def read(self) -> list[R]:
-        data = self.path.read_bytes()[: self._size] if self.path.exists() else b""
-        records: list[R] = []
-        for number, line in enumerate(data.split(b"\n")[:-1], 1):
-            try:
-                records.append(_adapter(self._type).validate_json(line))
-            except ValidationError:
-                fix = "Restore the file from a backup, or delete that line."
-                raise InfrastructureError("is damaged", fix, where=f"{self.path}:{number}") from None
-        return records
+    def lines(self) -> Iterator[tuple[int, bytes]]:
+        """Each whole line, with its offset."""
+        offset = 0
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
+            for line in file:
+                if not line.endswith(b"\n") or (self._size is not None and offset + len(line) > self._size):
+                    return
+                yield offset, line
+                offset += len(line)
 
-    def append(self, *records: R) -> None:
-        """If the disk fills up on the way, none of them is added."""
+    def parse(self, offset: int, line: bytes) -> R:
+        try:
+            return cast(R, _adapter(self._type).validate_json(line))
+        except ValidationError:
+            number = sum(start <= offset for start, _ in self.lines())
+            fix = "Restore the file from a backup, or delete that line."
+            raise InfrastructureError("is damaged", fix, where=f"{self.path}:{number}") from None
+
+    def __iter__(self) -> Iterator[R]:
+        return (self.parse(*place) for place in self.lines())
+
+    def read(self) -> list[R]:
+        return list(self)
+
+    def at(self, offsets: Sequence[int]) -> list[R]:
+        if not offsets:
+            return []
+        with self.path.open("rb") as file:
+            return [self.parse(file.seek(offset), file.readline()) for offset in offsets]
+
+    def append(self, *records: R) -> int:
+        """Returns the offset of the first. If the disk fills up on the way, none of them is added."""
         rest = memoryview(b"".join(record.model_dump_json().encode() + b"\n" for record in records))
         file = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         try:
@@ -54,6 +74,7 @@ class Journal(Generic[R]):
         finally:
             os.close(file)
         self._size = None
+        return end
 
 
 def _mend(file: int) -> int:

@@ -5,10 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metaharness.errors import UserError
-from metaharness.records import SEALED, Split
+from metaharness.names import FILE_NAME, SEALED, Split
 
 FOLDER = ".metaharness"
-FORMAT = 3
+FORMAT = 4
+
+
+def project_root(folder: Path) -> Path:
+    start = folder.resolve()
+    root = next((path for path in (start, *start.parents) if (path / FILE_NAME).is_file()), None)
+    if root is None:
+        fix = "Go to a project's folder, or make one: metaharness init DIR --data FILE"
+        raise UserError(f"there is no {FILE_NAME} here or above", fix, where=start)
+    return root
 
 
 @dataclass(frozen=True)

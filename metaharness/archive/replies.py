@@ -1,5 +1,6 @@
 """Model replies that have been paid for, so that none is paid for again. They are no record, and may be deleted."""
 
+import asyncio
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ class Replies:
     """One side's. A value survives a kill once `put` has returned."""
 
     def __init__(self, path: Path) -> None:
+        self.under_way: dict[str, asyncio.Event] = {}
         self._path = path
         self._connection: sqlite3.Connection | None = None
 

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from typing import Literal
 
+from metaharness.archive.results import Key
 from metaharness.archive.store import Archive
 from metaharness.records import SEALED, Json, Result, as_text
 
@@ -12,13 +13,12 @@ Audience = Literal["scores", "proposer", "user", "unsealed"]
 Rows = list[dict[str, Json]]
 
 
-def shown_results(archive: Archive, audience: Audience) -> list[Result]:
+def shown_keys(archive: Archive, audience: Audience) -> list[Key]:
     """A control's runs belong to no study on record, and are in no view."""
     return [
-        result
-        for (study, _, split), found in archive.all_results.items()
-        if study in archive.studies and (audience == "unsealed" or split not in SEALED)
-        for result in found.values()
+        key
+        for key in archive.all_results
+        if key[0] in archive.studies and (audience == "unsealed" or key[2] not in SEALED)
     ]
 
 
@@ -28,16 +28,59 @@ def without_details(reason: str) -> str:
 
 
 def tables(archive: Archive, audience: Audience) -> dict[str, Rows]:
-    found = _search_tables(archive, shown_results(archive, audience))
+    """Those that do not grow with each run."""
+    found = _search_tables(archive)
     if audience == "scores":
         found["candidates"] = [row | {"reason": without_details(row["reason"])} for row in found["candidates"]]
-        found["episodes"] = [row | {"answer": None, "error": None} for row in found["episodes"]]
         found["findings"] = [row | {"detail": None} for row in found["findings"]]
         found["imports"] = []
     if audience in ("user", "unsealed"):
         found["findings"] += _audits(archive, "sealed") + _counted_findings(archive) * (audience == "user")
         found |= _user_tables(archive)
     return found
+
+
+def run_tables(results: list[Result], audience: Audience) -> dict[str, Rows]:
+    told = audience != "scores"
+    return {
+        "episodes": [
+            result.model_dump(exclude={"tree", "metrics", "cost", "findings", "trace", "seal"})
+            | result.cost.model_dump()
+            | {
+                "answer": as_text(result.answer) if told and result.answer is not None else None,
+                "error": result.error if told else None,
+                "metrics": json.dumps(result.metrics),
+            }
+            for result in results
+        ],
+        "findings": [
+            result.model_dump(include={"study", "candidate", "split", "episode", "trial"})
+            | {"kind": finding.kind, "detail": finding.detail if told else None}
+            for result in results
+            for finding in result.findings
+        ],
+    }
+
+
+def _spend(archive: Archive) -> Rows:
+    """Only sums are stored: a single held-out call's size says something about its episode."""
+    rows: dict[tuple[str, str], dict[str, Json]] = {}
+    for charge in archive.charges():
+        blank = {
+            "role": charge.role,
+            "model": charge.model,
+            "input_tokens": 0,
+            "output_tokens": 0,
+            "usd": None,
+            "calls": 0,
+        }
+        row = rows.setdefault((charge.role, charge.model), blank)
+        row["calls"] += 1
+        row["input_tokens"] += charge.cost.input_tokens
+        row["output_tokens"] += charge.cost.output_tokens
+        if charge.cost.usd is not None:
+            row["usd"] = (row["usd"] or 0) + charge.cost.usd
+    return [rows[key] for key in sorted(rows)]
 
 
 def _audits(archive: Archive, part: Literal["findings", "sealed"]) -> Rows:
@@ -49,9 +92,8 @@ def _audits(archive: Archive, part: Literal["findings", "sealed"]) -> Rows:
     ]
 
 
-def _search_tables(archive: Archive, results: list[Result]) -> dict[str, Rows]:
+def _search_tables(archive: Archive) -> dict[str, Rows]:
     current = archive.study.id if archive.studies else None
-    shown = set(archive.study.search_episodes) if current else set()
     return {
         "studies": [
             study.model_dump(include={"id", "model", "sandbox", "enforces"}) | {"current": study.id == current}
@@ -63,24 +105,7 @@ def _search_tables(archive: Archive, results: list[Result]) -> dict[str, Rows]:
             | {"created": archive.candidates[identifier].at.replace(tzinfo=None)}
             for (_, identifier), standing in archive.standings.items()
         ],
-        "episodes": [
-            result.model_dump(exclude={"tree", "metrics", "cost", "findings", "trace", "seal"})
-            | result.cost.model_dump()
-            | {
-                "answer": None if result.answer is None else as_text(result.answer),
-                "metrics": json.dumps(result.metrics),
-                "current": result.study == current
-                and result.trial < archive.study.trials
-                and (result.split != "search" or result.episode in shown),
-            }
-            for result in results
-        ],
-        "findings": _audits(archive, "findings")
-        + [
-            result.model_dump(include={"study", "candidate", "split", "episode", "trial"}) | finding.model_dump()
-            for result in results
-            for finding in result.findings
-        ],
+        "findings": _audits(archive, "findings"),
         "imports": [
             {"name": record.name, "trace": trace, "format": record.format, "score": score}
             for record in archive.imports
@@ -97,9 +122,7 @@ def _search_tables(archive: Archive, results: list[Result]) -> dict[str, Rows]:
 def _user_tables(archive: Archive) -> dict[str, Rows]:
     looks = archive.all_looks.values()
     return {
-        "charges": [
-            charge.model_dump(include={"role", "model"}) | charge.cost.model_dump() for charge in archive.charges()
-        ],
+        "spend": _spend(archive),
         "promotions": [
             verdict.model_dump(exclude={"blocked"})
             | {"study": look.study, "look": look.number, "incumbent": look.incumbent}
@@ -140,9 +163,9 @@ def _counted_findings(archive: Archive) -> Rows:
     """Counts only: a finding's detail says something about its episode."""
     counts = Counter(
         (result.study, result.candidate, result.split, kind)
-        for key, found in archive.all_results.items()
+        for key in archive.all_results
         if key[2] in SEALED and key[0] in archive.studies
-        for result in found.values()
+        for result in archive.all_results[key].values()
         for kind in sorted({finding.kind for finding in result.findings})
     )
     return [

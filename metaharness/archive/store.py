@@ -2,7 +2,9 @@
 
 import copy
 import re
-from collections import Counter, defaultdict
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
@@ -12,8 +14,9 @@ from pydantic import Field
 from metaharness.archive.journal import Journal
 from metaharness.archive.layout import Layout
 from metaharness.archive.replies import Replies
+from metaharness.archive.results import ResultIndex, Results
 from metaharness.archive.totals import total
-from metaharness.archive.traces import read_trace, seal_of, trace_bytes, trace_hash
+from metaharness.archive.traces import read_trace, trace_bytes, trace_hash
 from metaharness.errors import UserError, suggest
 from metaharness.records import (
     SEALED,
@@ -48,7 +51,6 @@ if TYPE_CHECKING:
 
 _Entry = Study | Candidate | Standing | Iteration | Import
 _ENTRY, _SPENDING = (Annotated[kinds, Field(discriminator="type")] for kinds in (_Entry, Charge | Tick))
-Results = dict[tuple[str, int], Result]  # by episode and trial
 
 
 class Archive:
@@ -79,14 +81,12 @@ class Archive:
         self.standings: dict[tuple[str, str], Standing] = {}  # by study and candidate
         self.iterations: list[Iteration] = []
         self.imports: list[Import] = []
-        self.all_results: dict[tuple[str, str, Split], Results] = defaultdict(dict)  # by study and tree
+        self.all_results = ResultIndex(self.result_journals)
+        self._totals: dict[tuple[str, str, Split], tuple[int, Study, Totals]] = {}
+        self._metrics: dict[tuple[str, str, Split, str], tuple[Totals, Sequence[float]]] = {}
         for entry in self._journal.read():
             self._fold(entry)
         self.standings = {key: standing for key, standing in self.standings.items() if key[1] in self.candidates}
-        self._last_seals = dict.fromkeys(self.result_journals, "")
-        for side, results in self.result_journals.items():
-            for result in results.read():
-                self._file(side, result)
         self.audits = {(audit.study, audit.candidate): audit for audit in self._audits.read()}
         self.activations = self._activations.read()
         self.all_looks = {look.number: look for look in self._seal.read()}
@@ -105,10 +105,6 @@ class Archive:
             case Import():
                 self.imports.append(entry)
 
-    def _file(self, side: str, result: Result) -> None:
-        self._last_seals[side] = result.seal
-        self.all_results[result.study, result.tree, result.split][result.episode, result.trial] = result
-
     @cached_property
     def repository(self) -> "Repository":
         from metaharness.archive.repository import Repository
@@ -126,7 +122,9 @@ class Archive:
     def enrolled(self, *statuses: CandidateStatus) -> list[Candidate]:
         """The candidates of this study, oldest first; with `statuses`, only those that have one of them."""
         wanted = statuses or get_args(CandidateStatus)
-        return [candidate for candidate in self.candidates.values() if self.status(candidate) in wanted]
+        study = self.study.id if self.candidates else ""
+        standings = (self.standings.get((study, name)) for name in self.candidates)
+        return [self.candidates[found.candidate] for found in standings if found and found.status in wanted]
 
     def standing(self, candidate: Candidate) -> Standing | None:
         return self.standings.get((self.study.id, candidate.id))
@@ -137,22 +135,40 @@ class Archive:
 
     def results(self, candidate: Candidate, split: Split) -> Results:
         found = self.all_results.get((self.study.id, candidate.tree, split), {})
-        episodes = set(self.study.search_episodes if split == "search" else self.study.selection_episodes)
+        study = self.study
+        episodes = set(study.search_episodes if split == "search" else study.selection_episodes)
         return {
             (episode, trial): result
             for (episode, trial), result in sorted(found.items())
             if result.candidate == candidate.id
-            and trial < self.study.trials
+            and trial < study.trials
             and (split not in ("search", "selection") or episode in episodes)
         }
 
     @property
     def scale(self) -> Scale:
+        if scale := self.study.scale:
+            return scale
         low, high = self.study.score_range or (0, 1)
-        return self.study.scale or Scale(low=low, high=high, failure=low)
+        return Scale(low=low, high=high, failure=low)
 
     def totals(self, candidate: Candidate, split: Split = "search") -> Totals:
-        return total(list(self.results(candidate, split).values()), self.scale.failure)
+        study = self.study
+        key, revision = (study.id, candidate.id, split), self.all_results.revision((study.id, candidate.tree, split))
+        if (kept := self._totals.get(key)) is None or kept[0] != revision or kept[1] is not study:
+            totals = total(list(self.results(candidate, split).values()), self.scale.failure)
+            kept = self._totals[key] = revision, study, totals
+        return kept[2]
+
+    def metric(self, candidate: Candidate, split: Split, name: str) -> Sequence[float]:
+        """Its value in each run that has one."""
+        totals = self.totals(candidate, split)
+        if (kept := self._metrics.get(key := (self.study.id, candidate.id, split, name))) is None or kept[
+            0
+        ] is not totals:
+            found = (r.metrics[name] for r in self.results(candidate, split).values() if name in r.metrics)
+            kept = self._metrics[key] = totals, array("d", found)
+        return kept[1]
 
     def merit(self, totals: Totals) -> float:
         """For ranking: higher is better, and an unavailable episode counts as a failure."""
@@ -176,9 +192,9 @@ class Archive:
         counted = [Finding(kind=kind, detail=f"in {count} runs{details.get(kind, '')}") for kind, count in runs.items()]
         return [*audit.findings, *audit.sealed * sealed, *counted] if audit else counted
 
-    def memorised(self, candidate: Candidate) -> str:
+    def memorised(self, candidate: Candidate, *, sealed: bool = True) -> str:
         audit = self.audits.get((self.study.id, candidate.id))
-        found = [*audit.findings, *audit.sealed] if audit else []
+        found = [*audit.findings, *audit.sealed * sealed] if audit else []
         return "; ".join(finding.detail for finding in found if finding.kind.startswith("memorised"))
 
     def lineage(self, candidate: Candidate) -> list[Candidate]:
@@ -264,9 +280,14 @@ class Archive:
             raise UserError(f"there is no candidate {name!r}", suggest(name, known))
         return known[name]
 
-    def charges(self) -> list[Charge]:
+    def charges(self) -> Iterator[Charge]:
         """Each call once: as settled or, if it never was, at its worst case."""
-        return list({entry.id: entry for entry in self.spend.read() if isinstance(entry, Charge)}.values())
+        unsettled: dict[int, Charge] = {}
+        for charge in (entry for entry in self.spend if isinstance(entry, Charge)):
+            unsettled[charge.id] = charge
+            if charge.settled:
+                yield unsettled.pop(charge.id)
+        yield from unsettled.values()
 
     def unsealings(self) -> list[Unsealing]:
         paths = (self.layout.root / "sealed/unsealings").glob("*.json")
@@ -330,12 +351,9 @@ class Archive:
         """The trace goes first: a result on record always has one."""
         path = self.layout.trace(result.study, result.candidate, result.split, result.episode, result.trial)
         write_atomically(path, data := trace_bytes(trace))
-        side = "sealed" if result.split in SEALED else "search"
         # Through JSON first, as that is the form in which the seal is checked.
         result = Result.model_validate_json(result.model_copy(update={"trace": trace_hash(data)}).model_dump_json())
-        result = result.model_copy(update={"seal": seal_of(result, self._last_seals[side])})
-        self.result_journals[side].append(result)
-        self._file(side, result)
+        self.all_results.add(result)
 
     def add_audit(self, audit: Audit) -> None:
         self._audits.append(audit)

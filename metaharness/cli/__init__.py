@@ -27,7 +27,7 @@ for _command in (*running.COMMANDS, *reading.COMMANDS, *checking.COMMANDS):
 
 
 def _fail(message: str, status: int) -> None:
-    from metaharness.report.terminal import safe
+    from metaharness.text import safe
 
     print(f"error: {safe(message)}", file=sys.stderr)
     sys.exit(status)
@@ -47,7 +47,7 @@ def main() -> None:
     except MetaharnessError as error:
         _fail(str(error), error.exit_status)
     except OSError as error:
-        from metaharness.report.terminal import silence
+        from metaharness.report.printing import silence
 
         silence(sys.stdout)
         problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)

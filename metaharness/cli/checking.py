@@ -17,7 +17,7 @@ def doctor(form: Format = Form.table) -> None:
     from metaharness.cli.progress import Progress
     from metaharness.operations.doctor import diagnose
     from metaharness.project import Project
-    from metaharness.report.terminal import print_facts
+    from metaharness.report.printing import print_facts
 
     with Progress() as progress:
         found = diagnose(Project(Path(), progress))
@@ -36,11 +36,11 @@ def promote(
     """Promote a proven candidate, or roll back."""
     from metaharness.operations import promotion
     from metaharness.project import Project
-    from metaharness.report import terminal, views
+    from metaharness.report import printing, terminal, views
 
     project = Project(Path())
     before, after = promotion.promote(project, name, override, rollback=rollback)
-    terminal.say(f"{views.label(after)} is now the incumbent, in place of {views.label(before)}.")
+    printing.say(f"{views.label(after)} is now the incumbent, in place of {views.label(before)}.")
     terminal.print_review(views.difference(project.archive(), before, after)["review"], before.name)
 
 
@@ -64,7 +64,7 @@ def compare(
     """Put several searches side by side, by evaluations and by dollars."""
     from metaharness.archive.layout import FOLDER
     from metaharness.archive.store import Archive
-    from metaharness.report import comparison, terminal
+    from metaharness.report import comparison, printing
 
     archives = {str(folder): Archive(folder / FOLDER) for folder in folders}
     if empty := [name for name, archive in archives.items() if not archive.studies]:
@@ -74,11 +74,11 @@ def compare(
         print_json(compared)
         return
     for title, grid in comparison.grids(compared):
-        terminal.say(title) if title else None
-        terminal.print_table(*grid)
-        terminal.say()
+        printing.say(title) if title else None
+        printing.print_table(*grid)
+        printing.say()
     for note in compared["notes"]:
-        terminal.say(f"Note: {note}", "yellow")
+        printing.say(f"Note: {note}", "yellow")
 
 
 def replay(
@@ -92,7 +92,7 @@ def replay(
     from metaharness.cli.progress import Progress
     from metaharness.operations.integrity import replay_candidate
     from metaharness.project import Project
-    from metaharness.report.terminal import print_facts, say
+    from metaharness.report.printing import print_facts, say
 
     with Progress() as progress:
         count, differences = replay_candidate(Project(Path(), progress), name, episode)
@@ -114,7 +114,7 @@ def verify(
     from metaharness.cli.progress import Progress
     from metaharness.operations import integrity
     from metaharness.project import Project
-    from metaharness.report.terminal import say
+    from metaharness.report.printing import say
 
     with Progress() as progress:
         faults, counts = integrity.verify(Project(Path(), progress), regrade=not no_regrade)

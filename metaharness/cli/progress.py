@@ -13,8 +13,10 @@ from rich.text import Text
 
 from metaharness import amounts
 from metaharness.events import Activity, Event, Judged, Notice, Spending
-from metaharness.report.terminal import gist, one_line, safe, silence
+from metaharness.report.printing import silence
+from metaharness.report.terminal import gist, one_line
 from metaharness.stopping import promptly
+from metaharness.text import safe
 
 _QUIET_SECONDS = 15
 

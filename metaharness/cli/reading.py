@@ -83,10 +83,12 @@ def sql(
     unseal: Unseal = False,
 ) -> None:
     """Query the archive."""
-    from metaharness.report.terminal import print_table
+    from metaharness.archive.layout import FOLDER, Layout, project_root
+    from metaharness.archive.query import run_if_current
     from metaharness.text import csv_line, safe, spreadsheet
 
-    table = _project().sql(query, unseal=unseal)
+    table = None if unseal else run_if_current(Layout(project_root(Path()) / FOLDER), query)
+    table = table or _project().sql(query, unseal=unseal)
     if form == RowsForm.json:
         names: list[str] = []
         for name in table.columns:  # a join can repeat a name, and an object cannot
@@ -98,6 +100,8 @@ def sql(
         for row in [table.columns, *table.rows]:
             sys.stdout.write(csv_line([str(v) if isinstance(v, float) else shown(spreadsheet(_cell(v))) for v in row]))
     else:
+        from metaharness.report.printing import print_table
+
         cells = [
             [f"{v:.{6 if abs(v) < 1e5 else 15}g}" if isinstance(v, float) else _cell(v) for v in row]
             for row in table.rows
@@ -175,14 +179,14 @@ def report(
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help=".html, .md or .json")] = None,
 ) -> None:
     """Show the held-out report, or write it to a file."""
-    from metaharness.report import heldout, terminal
+    from metaharness.report import heldout, printing, terminal
 
     project = _project()
     content = heldout.build_report(project.archive(), project.config)
     if output:
         heldout.write_report(content, output)
         project.seed_folder.keep_out(output)
-        terminal.say(f"Wrote {output}.")
+        printing.say(f"Wrote {output}.")
     else:
         terminal.print_report(content)
 
@@ -199,7 +203,9 @@ def export(
     """Write a candidate out, as a bundle that runs alone or as a patch."""
     from metaharness.operations import exchange
     from metaharness.report import views
-    from metaharness.report.terminal import print_review, safe, say
+    from metaharness.report.printing import say
+    from metaharness.report.terminal import print_review
+    from metaharness.text import safe
 
     if (folder is None) == (patch is None):
         raise UserError("export needs either a folder or --patch FILE", f"Try: metaharness export {name} exported")

@@ -38,7 +38,8 @@ Then export ANTHROPIC_API_KEY and run:
 
 def _print_outcome(project: "Project") -> None:
     from metaharness.report.heldout import build_report
-    from metaharness.report.terminal import print_report, say
+    from metaharness.report.printing import say
+    from metaharness.report.terminal import print_report
 
     archive = project.archive()
     if best := archive.best:
@@ -52,7 +53,7 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("metaharness-
     from metaharness.cli.progress import Progress
     from metaharness.events import Notice
     from metaharness.project import Project
-    from metaharness.report.terminal import say
+    from metaharness.report.printing import say
 
     if not ((folder / "metaharness.toml").exists() and (folder / "diagnosis.csv").exists()):  # else it resumes
         scaffold.from_example(folder, "diagnosis")
@@ -83,7 +84,7 @@ def init(
     """Make a project that runs as it stands."""
     from metaharness import scaffold
     from metaharness.cli.progress import Progress
-    from metaharness.report.terminal import say
+    from metaharness.report.printing import say
 
     if skill and not (example or data or input or target or sheet):
         _add_skill(folder or Path())
@@ -110,7 +111,7 @@ def init(
 
 
 def _add_skill(folder: Path) -> None:
-    from metaharness.report.terminal import say
+    from metaharness.report.printing import say
     from metaharness.scaffold import add_skill
 
     say(f"Wrote {' and '.join(map(str, add_skill(folder)))}. Ask your coding agent to use the metaharness skill.")
@@ -142,7 +143,7 @@ def workspace(folder: Folder) -> None:
     """Write out a proposer's workspace, to work by hand."""
     from metaharness.cli.progress import Progress
     from metaharness.project import Project
-    from metaharness.report.terminal import say
+    from metaharness.report.printing import say
 
     with Progress() as progress:
         Project(Path(), progress).workspace(folder)
@@ -192,7 +193,7 @@ def reevaluate(
     """Score earlier candidates again, after the data, grader, model or image has changed."""
     from metaharness.cli.progress import Progress
     from metaharness.project import Project
-    from metaharness.report import terminal, views
+    from metaharness.report import printing, terminal, views
 
     if candidates and everything:
         raise UserError("--all takes no candidates", "Give one or the other.")
@@ -200,7 +201,7 @@ def reevaluate(
         project = Project(Path(), progress)
         project.reevaluate(candidates or [], everything=everything)
     terminal.print_candidates(views.list_rows(project.archive(), project.config.search.objectives))
-    terminal.say("`metaharness heldout` tests the best of them, and `metaharness search` builds on them.")
+    printing.say("`metaharness heldout` tests the best of them, and `metaharness search` builds on them.")
 
 
 def import_(
@@ -212,7 +213,7 @@ def import_(
     from metaharness.cli.progress import Progress
     from metaharness.operations import exchange
     from metaharness.project import Project
-    from metaharness.report.terminal import say
+    from metaharness.report.printing import say
 
     with Progress() as progress:
         record, new = exchange.import_(Project(Path(), progress), paths, name, skip_heldout=skip_heldout)

@@ -20,6 +20,7 @@ from metaharness.tasks.base import Task
 from metaharness.tasks.splits import Item, Splits, near_duplicate_notes
 from metaharness.trees import make_folder, open_to_all, write_atomically
 
+CATCHING_UP = "had a score before a change, and is to be run in full"
 Run = tuple[Item, int]  # an episode and a trial
 
 
@@ -136,7 +137,7 @@ class Bench(Setting):
         for candidate in archive.enrolled():
             unfinished = len(archive.results(candidate, "search")) < len(self.runs("search"))
             if archive.status(candidate) == "evaluated" and unfinished:  # episodes or trials were added
-                archive.record(Standing(study=study.id, candidate=candidate.id, status="pending"))
+                archive.record(Standing(study=study.id, candidate=candidate.id, status="pending", reason=CATCHING_UP))
             self.auditor.audit(candidate)
             publish_evidence(archive, candidate)
         imports.publish(archive.layout, archive.imports, study.id)

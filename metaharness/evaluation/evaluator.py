@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from statistics import fmean
+from typing import Protocol
 
 from metaharness.archive.evidence import publish_evidence
 from metaharness.audit.reaching import in_trace
@@ -36,6 +36,13 @@ def _is_users_own(bench: Bench, candidate: Candidate) -> bool:
     return tuned or candidate.origin == "seed" or candidate.id == bench.archive.study.seed
 
 
+class Racing(Protocol):
+    checkpoints: list[int]
+
+    def verdict(self, count: int) -> str:
+        """Why the candidate stops after its first `count` runs, if it does."""
+
+
 class Evaluation:
     def __init__(
         self, bench: Bench, candidate: Candidate, split: Split, progressed: Callable[[], None] = lambda: None
@@ -47,7 +54,10 @@ class Evaluation:
         self._split = split
         self._progressed = progressed
         self._snapshot = bench.archive.layout.snapshot(bench.archive.study.id, candidate.tree)
-        self._scores = {key: r.score for key, r in bench.archive.results(candidate, split).items()}
+        found = bench.archive.results(candidate, split)
+        self._scores = {key: result.score for key, result in found.items() if result.score is not None}
+        self._sum = sum(self._scores.values())
+        self._missed: set[tuple[str, int]] = set()
         self._total = len(bench.runs(split))
         self._outages = OutageWatch(bench, split)
 
@@ -57,16 +67,16 @@ class Evaluation:
         anew = archive.status(self._candidate) == "invalid"  # a seed, whose user may have mended the model's server
         return Runner(self._bench, archive.source(self._candidate), self._split, saved, anew=anew)
 
-    async def on_search(self) -> Standing:
+    async def on_search(self, race: Racing | None = None) -> Standing:
         """Check the candidate cheaply and, if it passes, run the rest. The smoke episodes' results count."""
         try:
             async with self.runner() as runner:
-                return await self._check_and_run(runner)
+                return await self._check_and_run(runner, race)
         finally:
             self._bench.auditor.audit(self._candidate)
             publish_evidence(self._bench.archive, self._candidate)
 
-    async def _check_and_run(self, runner: Runner) -> Standing:
+    async def _check_and_run(self, runner: Runner, race: Racing | None) -> Standing:
         bench, candidate = self._bench, self._candidate
         before = bench.archive.standing(candidate)
         bench.emit(Activity(f"{candidate.id} {candidate.name}: loading"))
@@ -84,7 +94,7 @@ class Evaluation:
 
         smoke = bench.runs("search")[:SMOKE_EPISODES]
         again = before is not None and before.status == "invalid"
-        await self._run_all(runner, [run for run in smoke if again or run in missing(bench, candidate, "search")])
+        await self._run_all(runner, smoke if again else self._unscored(smoke))
         results = bench.archive.results(candidate, "search")
         tried = [results[item.id, trial] for item, trial in smoke]
         if all(result.status != "ok" for result in tried):
@@ -93,11 +103,19 @@ class Evaluation:
             return self._stand("invalid", f"failed all {len(tried)} smoke episodes: {tried[0].error}")
 
         rest, started = missing(bench, candidate, "search"), time.monotonic()
-        await self._run_all(runner, rest)
+        for count in race.checkpoints if race else ():
+            await self._run_all(runner, self._unscored(bench.runs("search")[:count], untried=True))
+            if race and (reason := race.verdict(count)):
+                return self._stand("raced_out", reason, runner.build_seconds)
+        await self._run_all(runner, self._unscored(rest))
         pace = (time.monotonic() - started) / len(rest) if len(rest) * 2 >= self._total else 0.0
         return self._stand(
             "evaluated", before.reason if before and before.status == "evaluated" else "", runner.build_seconds, pace
         )
+
+    def _unscored(self, runs: Sequence[Run], *, untried: bool = False) -> list[Run]:
+        keyed = (((item.id, trial), (item, trial)) for item, trial in runs)
+        return [run for key, run in keyed if key not in self._scores and not (untried and key in self._missed)]
 
     async def _prepare(self, runner: Runner) -> None:
         await runner.prepare(self._bench.splits.items["train"], "train", lambda lesson: self._keep(lesson, "train"))
@@ -174,19 +192,22 @@ class Evaluation:
         )
         bench.archive.add_result(result, outcome.events)
         if split == self._split:
-            self._scores[result.episode, result.trial] = result.score
+            self._sum += (result.score or 0) - self._scores.pop(key := (result.episode, result.trial), 0)
+            if result.score is None:
+                self._missed.add(key)
+            else:
+                self._scores[key] = result.score
             self._report()
             self._progressed()
 
     def _report(self) -> None:
-        scores = [score for score in self._scores.values() if score is not None]
         label, sealed = f"{self._candidate.id} {self._candidate.name}", self._split in SEALED
         # A running mean of held-out would give away each episode's score.
-        mean = fmean(scores) if scores and not sealed else None
+        mean = self._sum / len(self._scores) if self._scores and not sealed else None
         self._bench.emit(
             Activity(
                 f"{self._split.replace('heldout', 'held-out')} {label}" if sealed else label,
-                len(scores),
+                len(self._scores),
                 self._total,
                 mean,
             )

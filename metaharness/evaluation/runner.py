@@ -82,10 +82,12 @@ class Runner:
     ) -> Recorder:
         """A stream that breaks costs a run. Only a scored episode's first run takes that risk, to see it flow."""
         bench, limits, item = self._bench, self._limits, outcome and outcome.item
+        owner = None if bench.config.search.cache else [self._identity, role, item and item.id]
         caller = Caller(
             role,
             bench.archive.replies(role),
-            scope=[self._identity, role, step, outcome and item and [item.id, outcome.trial]],
+            scope=[owner, "search" if role == "smoke" else role, step, outcome and outcome.trial],
+            episode=item.id if item else "",
             patience=(attempt and attempt.timeout) or (limits.timeout if outcome else limits.setup_timeout),
             unbroken=outcome is None or role in ("train", "smoke") or (item and item.id, outcome.trial) in self._missed,
             anew=self._anew,

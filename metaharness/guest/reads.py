@@ -4,12 +4,24 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import struct
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 
 _ACCESS, _IS_FOLDER = 0x1, 0x40000000
+_TRACES = re.compile(r"archive/candidates/\w+/(traces|train)")
 _EVENT = struct.Struct("iIII")  # watch, mask, cookie, length of the name that follows
+
+
+def _folders(root: str) -> Iterator[str]:
+    """A candidate's traces are not listed: they are most of the archive, and hold no folder."""
+    yield root
+    if not _TRACES.fullmatch(root):
+        with suppress(OSError), os.scandir(root) as entries:
+            for inner in [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]:
+                yield from _folders(inner)
 
 
 class Reads:
@@ -22,7 +34,7 @@ class Reads:
         if sys.platform == "linux":
             libc = ctypes.CDLL(None)
             self._descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-            for folder in (folder for root in roots for folder, _, _ in os.walk(root)):
+            for folder in (folder for root in roots for folder in _folders(root)):
                 self._folders[libc.inotify_add_watch(self._descriptor, os.fsencode(folder), _ACCESS)] = folder
 
     def drain(self) -> None:

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
-from metaharness.archive import database
-from metaharness.archive.query import run_query
-from metaharness.archive.rows import shown_results
+from metaharness.archive.query import is_current, run_query
+from metaharness.archive.rows import shown_keys
 from metaharness.archive.store import Archive
 from metaharness.archive.traces import seal_of, trace_hash
 from metaharness.errors import UserError
@@ -24,7 +23,7 @@ def check_results(archive: Archive, counts: Counter[str]) -> Iterator[str]:
     """A line from before format 3 has no hashes, and can only be held against its trace."""
     for journal in archive.result_journals.values():
         previous = ""
-        for result in journal.read():
+        for result in journal:
             if (result.seal or previous) and result.seal != seal_of(result, previous):
                 yield f"{named(result)}: its result was changed, or the one before it was removed"
             previous = result.seal
@@ -91,10 +90,10 @@ def _check_evidence(archive: Archive, candidate: Candidate) -> Iterator[str]:
 def check_database(archive: Archive) -> Iterator[str]:
     """One that is out of date or missing is built again when it is next needed."""
     with suppress(UserError):
-        if database.is_current(archive.layout):
+        if is_current(archive.layout):
             query = "SELECT study, candidate, split, episode, trial, score, answer FROM all_episodes"
             rows = set(map(tuple, run_query(archive.layout.database, query).rows))
-            for r in shown_results(archive, "user"):
+            for r in (r for key in shown_keys(archive, "user") for r in archive.all_results[key].values()):
                 answer = None if r.answer is None else as_text(r.answer)
                 if (r.study, r.candidate, r.split, r.episode, r.trial, r.score, answer) not in rows:
                     yield f"{named(r)}: archive.duckdb disagrees with its result. Delete that file to rebuild it"

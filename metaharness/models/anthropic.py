@@ -1,5 +1,7 @@
 """Anthropic's Messages API, through its SDK."""
 
+import json
+
 import anthropic
 
 from metaharness.config import ModelConfig
@@ -15,19 +17,18 @@ _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 class AnthropicModel(HostedModel):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        # The SDK adds /v1 itself. An explicit timeout also lifts its refusal of long unstreamed requests.
+        # The SDK adds /v1 itself.
         with self.without_provider_settings("ANTHROPIC_"):
             self._client = anthropic.AsyncAnthropic(
                 api_key=self.key, base_url=self.url.removesuffix("/v1"), max_retries=0, timeout=config.timeout
             )
-        self._messages = self._client.messages  # a slow import, which no episode's clock should pay for
         self.api = self.url.removesuffix("/v1") + "/v1"
         self.headers = {**self._client.default_headers, **self._client.auth_headers}
 
     async def complete(self, request: Request, thread: Thread) -> Reply:
         try:
-            message = await self._messages.create(model=self.config.name, **_body(request, thread))
-            return MESSAGES.reply(message.to_dict(mode="json", warnings=False))
+            body = _body(request, thread) | {"model": self.config.name}
+            return MESSAGES.reply(json.loads(await self._client.post(f"/v1{MESSAGES.path}", body=body, cast_to=bytes)))
         except anthropic.APIStatusError as error:
             raise self.status_error(error.status_code, error.response.text, error.response.headers) from None
         except anthropic.APIConnectionError as error:
@@ -75,7 +76,6 @@ def _body(request: Request, thread: Thread) -> dict[str, Json]:
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
             for tool in request.tools
         ],
-        # The SDK has no parameter for this any more. A model that does not take it says so to the caller.
-        "extra_body": None if request.temperature is None else {"temperature": request.temperature},
     }
-    return {"messages": turns, "max_tokens": request.max_tokens} | {k: v for k, v in optional.items() if v}
+    sampling = {} if request.temperature is None else {"temperature": request.temperature}
+    return {"messages": turns, "max_tokens": request.max_tokens} | sampling | {k: v for k, v in optional.items() if v}

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from metaharness.archive.store import Archive
@@ -14,6 +15,12 @@ from metaharness.records import SEALED, Charge, Cost, Role, Tick
 LIMITS = ("usd", "tokens", "episodes", "time")
 _TICK_SECONDS = 2
 TICKED = ("smoke", "train")  # these may run an episode many times, and leave one result or none
+_bill: ContextVar[list[Cost] | None] = ContextVar("bill", default=None)
+
+
+def _add_to_bill(cost: Cost) -> None:
+    if (bill := _bill.get()) is not None:
+        bill.append(cost)
 
 
 @dataclass(frozen=True)
@@ -28,41 +35,47 @@ class Amounts:
         return cls(usd=cost.usd or 0, tokens=cost.tokens)
 
     def __add__(self, other: "Amounts") -> "Amounts":
-        return Amounts(*(getattr(self, limit) + getattr(other, limit) for limit in LIMITS))
+        return Amounts(
+            self.usd + other.usd, self.tokens + other.tokens, self.episodes + other.episodes, self.time + other.time
+        )
 
     def __mul__(self, factor: float) -> "Amounts":
-        return Amounts(*(getattr(self, limit) * factor for limit in LIMITS))
+        return Amounts(self.usd * factor, self.tokens * factor, self.episodes * factor, self.time * factor)
 
 
 class Budget:
-    """Totals over the project's life. `kept` is out of reach for every role but `heldout`."""
+    """Totals over the project's life. `kept` is out of reach for every role but `heldout`.
+
+    `spared` is out of a proposer's reach too.
+    """
 
     def __init__(self, limits: BudgetConfig, archive: Archive) -> None:
         self.limits = limits
-        self.kept = Amounts()
+        self.kept = self.spared = Amounts()
         self._journal = archive.spend
-        entries = archive.spend.read()
-        charges = archive.charges()
-        ticks = [entry for entry in entries if isinstance(entry, Tick)]
-        results = (
-            result for found in archive.all_results.values() for result in found.values() if result.split != "train"
-        )
-        self._next_id = max((charge.id for charge in charges), default=0) + 1
-        self._spent = sum((Amounts.of(charge.cost) for charge in charges), Amounts()) + Amounts(
-            episodes=sum(result.score is not None for result in results) + sum(t.episodes for t in ticks),
-            time=sum(tick.seconds for tick in ticks),
-        )
-        self.unpriced = any(charge.cost.usd is None for charge in charges)
+        self._next_id, self.unpriced = 1, False
+        self._unsettled: dict[int, Charge] = {}  # of earlier commands
         # The last call of a stage needs room for its worst case, however little it comes to.
         self.headroom = Amounts()
-        for entry in entries:
-            if isinstance(entry, Charge) and not entry.settled:
-                self._note_size(entry)
-        self._unsettled = {charge.id: charge for charge in charges if not charge.settled}
-        self.reused = Amounts()  # by proposers, of what an interrupted command paid for
+        self._spent = self._on_record(archive.spend) + Amounts(episodes=archive.all_results.scored)
         self._ticked = time.monotonic()
         self._in_flight: dict[int, Amounts] = {}
         self._settlement = asyncio.Event()
+
+    def _on_record(self, entries: Iterable[Charge | Tick]) -> Amounts:
+        usd = tokens = episodes = seconds = 0.0
+        for entry in entries:
+            if isinstance(entry, Tick):
+                episodes, seconds = episodes + entry.episodes, seconds + entry.seconds
+            elif entry.settled:
+                self._unsettled.pop(entry.id, None)
+                usd, tokens = usd + (entry.cost.usd or 0), tokens + entry.cost.tokens
+                self.unpriced |= entry.cost.usd is None
+            else:
+                self._unsettled[entry.id], self._next_id = entry, max(self._next_id, entry.id + 1)
+                self._note_size(entry)
+        self.unpriced |= any(charge.cost.usd is None for charge in self._unsettled.values())
+        return sum((Amounts.of(c.cost) for c in self._unsettled.values()), Amounts(usd, tokens, episodes, seconds))
 
     @property
     def spent(self) -> Amounts:
@@ -76,8 +89,11 @@ class Budget:
 
     def left(self, limit: str, role: Role) -> float:
         cap: float | None = getattr(self.limits, limit)
+        if cap is None:
+            return float("inf")
         kept = 0 if role in SEALED else getattr(self.kept, limit)
-        return float("inf") if cap is None else cap - getattr(self.spent, limit) - kept
+        spared = getattr(self.spared, limit) if role in ("proposer", "smoke") else 0
+        return float(cap - getattr(self.spent, limit) - kept - spared)
 
     def short_of(self, need: Amounts, role: Role) -> str | None:
         """The first limit that `need` would break."""
@@ -111,6 +127,7 @@ class Budget:
         del self._in_flight[reservation.id]
         self._settlement.set()
         self._settlement = asyncio.Event()
+        _add_to_bill(reservation.cost if cost is None else cost)
         if cost is not None:
             self._correct(reservation, cost)
 
@@ -118,10 +135,9 @@ class Budget:
         self._journal.append(reservation.model_copy(update={"cost": cost, "settled": True}))
         self._spent += Amounts.of(cost) + Amounts.of(reservation.cost) * -1
 
-    def reuse(self, role: Role, charge: int | None, cost: Cost) -> None:
+    def reuse(self, charge: int | None, cost: Cost) -> None:
         """A kept reply is used again. If its command was killed before it settled, this does."""
-        if role == "proposer":
-            self.reused += Amounts.of(cost)
+        _add_to_bill(cost)
         if reservation := self._unsettled.pop(charge or 0, None):
             self._correct(reservation, cost)
 
@@ -137,12 +153,13 @@ class Budget:
             self._spent += Amounts(episodes=-1)
 
     @contextmanager
-    def keeping(self, extra: Amounts) -> Iterator[None]:
-        before, self.kept = self.kept, self.kept + extra
+    def billing(self) -> Iterator[list[Cost]]:
+        """The calls of this block and its tasks, reused ones included, whatever else runs meanwhile."""
+        token = _bill.set(bill := list[Cost]())
         try:
-            yield
+            yield bill
         finally:
-            self.kept = before
+            _bill.reset(token)
 
     def tick(self, *, force: bool = False) -> None:
         """Put the running time on record, at most every few seconds."""

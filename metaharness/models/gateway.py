@@ -19,6 +19,7 @@ from metaharness.models.base import (
     Model,
     RefusedRequestError,
     RejectedError,
+    Relayed,
     Reply,
     Request,
     SilenceError,
@@ -157,13 +158,17 @@ class Gateway:
         return Order(request, attempt, worst, gist or request.model_dump_json(exclude_defaults=True))
 
     async def pay_for(self, order: Order, caller: Caller) -> Exchange:
-        key = caller.key(self.model.identity, order.gist)
-        if self._budget and (receipt := caller.kept(key)):
-            self._budget.reuse(caller.role, receipt.charge, receipt.cost)
-            return Exchange(self.config.name, order.request, key, receipt, reused=True)
-        attempt = partial(self._metered, order, caller, key)
-        receipt, retries = await self._retrier.run(attempt, caller, order.request.max_tokens)
-        return Exchange(self.config.name, order.request, key, receipt, retries)
+        request = order.request
+        temperature = request.options.get("temperature") if isinstance(request, Relayed) else request.temperature
+        greedy = self.config.provider == "local" and not (temperature or request.temperature)
+        key = caller.key([self.model.identity, order.gist], 0 if greedy else temperature)
+        async with caller.alone_with(key):
+            if self._budget and (receipt := caller.kept(key)):
+                self._budget.reuse(receipt.charge, receipt.cost)
+                return Exchange(self.config.name, request, key, receipt, reused=True)
+            attempt = partial(self._metered, order, caller, key)
+            receipt, retries = await self._retrier.run(attempt, caller, request.max_tokens)
+        return Exchange(self.config.name, request, key, receipt, retries)
 
     async def works(self, role: Role) -> bool:
         return await self._retrier.answers(Caller(role, patience=60))

@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions, and every server that speaks it, through OpenAI's SDK."""
 
+import json
 import re
 from collections.abc import Mapping
 
@@ -22,7 +23,6 @@ class OpenAIModel(HostedModel):
             self._client = openai.AsyncOpenAI(
                 api_key=self.key, base_url=self.url, max_retries=0, timeout=config.timeout
             )
-        self._completions = self._client.chat.completions  # a slow import, which no episode's clock should pay for
         self.api = self.url
         self.headers = {**self._client.default_headers, **self._client.auth_headers}
         # OpenAI's reasoning models refuse the older name. Other servers may ignore the newer one in
@@ -33,8 +33,9 @@ class OpenAIModel(HostedModel):
         body = _body(request, thread)
         body[self._limit_name] = request.max_tokens
         try:
-            completion = await self._completions.create(model=self.config.name, **body)
-            return CHAT.reply(completion.to_dict(mode="json", warnings=False))
+            # Past the SDK's typed layer, which takes longer over a call than all the rest of an episode.
+            answer = await self._client.post(CHAT.path, body=body | {"model": self.config.name}, cast_to=bytes)
+            return CHAT.reply(json.loads(answer))
         except openai.APIStatusError as error:
             raise self.status_error(error.status_code, error.response.text, error.response.headers) from None
         except openai.APIConnectionError as error:

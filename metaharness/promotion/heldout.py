@@ -33,7 +33,8 @@ def look_to_complete(bench: Bench) -> Look | None:
 def open_look(bench: Bench, finalists: Sequence[Candidate]) -> Look:
     """Looks are numbered across studies: a new model or grader does not make the episodes new."""
     archive = bench.archive
-    used = {r.group_id for key, found in archive.all_results.items() if key[2] == "heldout" for r in found.values()}
+    results = archive.all_results
+    used = {result.group_id for key in results if key[2] == "heldout" for result in results[key].values()}
     look = Look(
         number=len(archive.all_looks) + 1,
         study=archive.study.id,

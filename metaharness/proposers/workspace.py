@@ -60,10 +60,7 @@ def resumable(setting: Setting, workspace: Workspace) -> Workspace:
     scope = digest(
         [archive.study.id, workspace.iteration, len(archive.imports), setting.task.description],
         [config.proposer.model_dump(), config.harness.model_dump(), setting.budget.limits.model_dump()],
-        [
-            archive.study.search_episodes,
-            [(candidate.id, archive.status(candidate)) for candidate in archive.enrolled()],
-        ],
+        [archive.study.search_episodes, archive.study.seed],
     )
     replies = archive.replies("proposer")
     if (brief := replies.get(scope)) is None:

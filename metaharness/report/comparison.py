@@ -32,7 +32,9 @@ def _curve(archive: Archive) -> list[_Point]:
             spent += unpaid.pop(0).cost or usual
         results = archive.results(candidate, "search").values()
         spent = sum((result.cost for result in results), spent + archive.setup_cost(candidate))
-        if archive.status(candidate) == "evaluated":
+        if archive.status(candidate) == "raced_out" and points:
+            points.append(_Point(len(points) + 1, spent.usd, spent.tokens, sign * best))
+        elif archive.status(candidate) == "evaluated":
             best = (
                 best if archive.memorised(candidate) and points else max(best, archive.merit(archive.totals(candidate)))
             )

@@ -1,72 +1,16 @@
-"""Prints views for people. Text from a harness, a model or a data file is never markup or an escape code."""
+"""Prints views for people."""
 
-import os
-import re
-import sys
-from collections.abc import Iterable, Sequence
-from typing import TextIO
-
-from rich import box
-from rich.cells import cell_len
-from rich.console import Console, JustifyMethod
-from rich.table import Table
-from rich.text import Text
+from collections.abc import Iterable
 
 from metaharness import amounts
 from metaharness.models.transcript import Transcript
 from metaharness.records import Json, Trace, as_text
 from metaharness.report.heldout import controls_grid, look_grid, look_method, look_reasons, spend_grid
+from metaharness.report.printing import console, print_facts, print_table, say
 from metaharness.report.views import Row, show_score
-from metaharness.text import safe as safe
+from metaharness.text import safe
 
-_FOLDED_WIDTH = 18
 _DIFF_COLOURS = {"+": 32, "-": 31, "@": 36}
-_NUMBER = re.compile(r"[-+$]?[\d,.]+(e[-+]?\d+)?|")
-
-
-def silence(stream: TextIO) -> None:
-    """Point a stream that cannot be written at nothing, so that Python's own last flush does not fail."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def _console() -> Console:
-    """A pipe has no width, so nothing that goes into one is wrapped."""
-    return Console(highlight=False, width=None if sys.stdout.isatty() else 100_000)
-
-
-def say(text: str = "", style: str = "", *, verbatim: bool = False) -> None:
-    """Prose is wrapped between words; `verbatim` text is left as it is."""
-    _console().print(Text(safe(text), style), soft_wrap=verbatim or not sys.stdout.isatty())
-
-
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """No cell is ever cropped. Long text is folded, and a table that still does not fit is shown row by row."""
-    console, table = _console(), Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    needed = -2
-    for index, heading in enumerate(headings):
-        cells = [safe(row[index]) for row in rows]
-        numeric = any(cells) and all(map(_NUMBER.fullmatch, cells))
-        width = max(map(cell_len, [safe(heading), *cells]))
-        needed += min(width, _FOLDED_WIDTH) + 2
-        justify: JustifyMethod = "right" if numeric else "left"
-        table.add_column(Text(safe(heading)), justify=justify, overflow="fold", no_wrap=width <= _FOLDED_WIDTH)
-    if needed > console.width:
-        for row in rows:
-            print_facts(zip(headings, row, strict=True))
-            say()
-        return
-    for row in rows:
-        table.add_row(*(Text(safe(cell)) for cell in row))
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
-
-
-def print_facts(facts: Iterable[tuple[str, str]]) -> None:
-    shown = [(name, value) for name, value in facts if value]
-    width = max((len(name) for name, _ in shown), default=0) + 2
-    for name, value in shown:
-        say(name.ljust(width) + value.replace("\n", "\n" + " " * width))
 
 
 def gist(reason: str) -> str:
@@ -200,8 +144,7 @@ def print_difference(difference: Row) -> None:
         say(f"{side}: {difference[side]['id']} {difference[side]['name']}: {_measures(difference[side])}", "bold")
     print_review(difference["review"], difference["a"]["name"])
     say("" if difference["files"] else "The files are the same.")
-    console = _console()
-    coloured = console.color_system is not None and not console.no_color
+    coloured = console().color_system is not None and not console().no_color
     for change in difference["files"]:  # not through rich, which would take minutes over a large file
         for line in safe(change["patch"]).removesuffix("\n").split("\n"):
             colour = _DIFF_COLOURS.get(line[:1]) if coloured else None
@@ -213,7 +156,7 @@ def print_report(report: Row, *, brief: bool = False) -> None:
     for look in report["looks"][: 1 if brief else None]:
         say()
         headings, rows = look_grid(look)
-        if _console().width < 100:  # the other columns say what these two do
+        if console().width < 100:  # the other columns say what these two do
             headings, *rows = (
                 [c for c, heading in zip(row, headings, strict=True) if heading not in ("p", "drop")]
                 for row in (headings, *rows)

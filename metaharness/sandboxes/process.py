@@ -13,6 +13,8 @@ from metaharness.sandboxes.child import spawn
 from metaharness.sandboxes.interpreter import host_interpreter
 from metaharness.trees import write_tree
 
+_HALF_WRITTEN = shutil.ignore_patterns(".writing-*")
+
 
 class ProcessSandbox:
     name = "process"
@@ -32,7 +34,9 @@ class ProcessSandbox:
                 (root / folder).mkdir(exist_ok=True)
             if launch.archive:
                 # Nothing can be mounted here, and a link would let a stray write reach the archive.
-                await asyncio.to_thread(shutil.copytree, launch.archive, root / "workspace/archive")
+                await asyncio.to_thread(
+                    shutil.copytree, launch.archive, root / "workspace/archive", ignore=_HALF_WRITTEN
+                )
             variables = environment(str(root), str(root / "home"), str(root / "workspace"))
             variables["PATH"] = self._python.search_path(str(self._python.packages))
             if launch.program:

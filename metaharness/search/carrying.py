@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
-from metaharness.evaluation.bench import Bench
+from metaharness.evaluation.bench import CATCHING_UP, Bench
 from metaharness.events import Notice
 from metaharness.records import Candidate, Standing
 from metaharness.search.frontier import frontier
-from metaharness.search.intake import judge, trespass, twin_of
+from metaharness.search.intake import UNFINISHED, judge, trespass, twin_of
 
 
 def worth_carrying(archive: Archive, objectives: Sequence[str], *, everything: bool) -> list[Candidate]:
@@ -33,8 +33,10 @@ async def carry(bench: Bench, candidates: Sequence[Candidate]) -> None:
         elif problem := trespass(bench, candidate.tree):
             bench.emit(Notice(f"{candidate.name} is left out, as it {problem}."))
         else:
-            archive.record(Standing(study=archive.study.id, candidate=candidate.id, status="pending"))
+            archive.record(
+                Standing(study=archive.study.id, candidate=candidate.id, status="pending", reason=CATCHING_UP)
+            )
             publish_evidence(archive, candidate)
     for candidate in candidates:
-        if archive.status(candidate) == "pending":
+        if archive.status(candidate) in UNFINISHED:
             await judge(bench, candidate)

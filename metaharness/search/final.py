@@ -52,6 +52,8 @@ async def judge_named(bench: Bench, named: Sequence[Candidate]) -> None:
     for candidate in chosen:
         if archive.status(candidate) != "evaluated":
             fix = "`metaharness list` shows the candidates that are."
+            if archive.status(candidate) == "raced_out":
+                fix = f"It was stopped early. `metaharness reevaluate {candidate.id}` runs the rest."
             raise UserError(f"{candidate.name} is not evaluated on the search split", fix)
     look = last_look(bench)  # the same comparison again reveals nothing, so it takes no new look
     if look is None or set(look.finalists) != {candidate.id for candidate in chosen}:

@@ -12,6 +12,7 @@ from metaharness.records import Candidate
 from metaharness.search.frontier import finalists, shortlist
 
 _MARGIN = 1.25  # held-out episodes may cost more than search episodes did
+_NEWS = 1.05  # working out the reserve after every episode would take quadratic time
 _CLOSING_SECONDS = 1  # to remove a sandbox, and to decide
 
 
@@ -60,13 +61,19 @@ class Forecast:
         selections = [_cost(bench, c, len(missing(bench, c, "selection")), _MARGIN) for c in listed]
         self._incumbent += selections[0] if selections else Amounts()
         self._listed = selections[1:]
+        self._seen = 0  # of the newcomer's runs, when the reserve was last worked out
         self._typical = archive.find("best")
         self.evaluation = _cost(bench, self._typical, len(bench.runs("search")))
 
     def keep_back(self, newcomer: Candidate | None = None) -> None:
         """Set the held-out stage aside, as it will be if the next candidate becomes a finalist too."""
         bench = self._bench
-        known = newcomer and len(bench.archive.results(newcomer, "search")) >= SMOKE_EPISODES
+        done = (
+            len(bench.archive.all_results.get((bench.archive.study.id, newcomer.tree, "search"), ())) if newcomer else 0
+        )
+        if done and self._seen >= SMOKE_EPISODES and done < self._seen * _NEWS:
+            return
+        self._seen, known = done, done >= SMOKE_EPISODES
         like = newcomer if newcomer and known else self._typical
         contenders = [*self._finalists, _cost(bench, like, len(bench.runs("heldout")), _MARGIN)]
         listed, search = [*self._listed, _cost(bench, like, len(bench.runs("selection")), _MARGIN)], bench.config.search

@@ -1,6 +1,7 @@
 """The Pareto set over the project's objectives, and the finalists taken from it."""
 
 import math
+import operator
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -9,7 +10,7 @@ from metaharness.config import MEASURES, Config
 from metaharness.errors import UserError, suggest
 from metaharness.promotion.guards import broken_guards, is_thrifty
 from metaharness.promotion.heldout import incumbent
-from metaharness.records import Candidate, Split, Totals
+from metaharness.records import Candidate, Rule, Split, Totals
 
 
 def _goodness(archive: Archive, totals: dict[str, Totals], objective: str, split: Split) -> dict[str, float]:
@@ -22,13 +23,19 @@ def _goodness(archive: Archive, totals: dict[str, Totals], objective: str, split
         return {name: -math.inf if cost is None else -cost for name, cost in costs.items()}
     # A failed episode has no metrics. It takes the worst value seen, or crashing would improve the mean.
     sign = 1 if direction == "max" else -1
-    results = {name: archive.results(archive.candidates[name], split).values() for name in totals}
-    values = {name: [sign * r.metrics[metric] for r in found if metric in r.metrics] for name, found in results.items()}
+    values = {
+        name: [sign * value for value in archive.metric(archive.candidates[name], split, metric)] for name in totals
+    }
     worst = min((value for found in values.values() for value in found), default=0)
     return {
         name: fmean(found + [worst] * (totals[name].failed + totals[name].unavailable)) if found else -math.inf
         for name, found in values.items()
     }
+
+
+def objectives_of(config: Config) -> list[str]:
+    """With the cost by which a candidate can be promoted, if there is one."""
+    return [*config.search.objectives, *([] if config.promotion.margin is None else [config.promotion.cost])]
 
 
 def check_objectives(totals: Totals, objectives: Sequence[str]) -> None:
@@ -45,32 +52,33 @@ def frontier(
     """The evaluated candidates that no other equals or beats on every objective; best score first."""
     totals = {c.id: archive.totals(c, split) for c in (archive.enrolled("evaluated") if among is None else among)}
     columns = [_goodness(archive, totals, objective, split) for objective in objectives]
-    points = {name: [column[name] for column in columns] for name in totals}
-
-    def dominated(point: list[float]) -> bool:
-        return any(
-            other != point and all(a >= b for a, b in zip(other, point, strict=True)) for other in points.values()
-        )
-
-    names = [name for name, point in points.items() if not dominated(point)]
+    points = {name: tuple(column[name] for column in columns) for name in totals}
+    front: list[tuple[float, ...]] = []
+    for point in sorted(set(points.values()), reverse=True):  # whatever beats a point comes before it
+        if not any(all(map(operator.ge, other, point)) for other in front):
+            front.append(point)
+    names = [name for name, point in points.items() if point in front]
     names.sort(key=lambda name: (-archive.merit(totals[name]), totals[name].tokens))
     return [archive.candidates[name] for name in names]
 
 
 def obstacle(archive: Archive, config: Config, candidate: Candidate) -> str:
     """Why a candidate is passed over as a finalist, if it is. It must not crowd out those that can be promoted."""
-    holder = incumbent(archive)
-    if candidate == holder:
+    return _obstacle(archive, config.promotion.rule, incumbent(archive), candidate)
+
+
+def _obstacle(archive: Archive, rule: Rule, holder: Candidate, candidate: Candidate) -> str:
+    if candidate.id == holder.id:
         return ""
     if memorised := archive.memorised(candidate):
         return f"it has memorised episodes: {memorised}"
-    rule = config.promotion.rule
     broken = rule.guards and broken_guards(rule, archive.totals(candidate), archive.totals(holder))
     return f"on search it breaks a guard: {broken}" if broken else ""
 
 
 def _eligible(archive: Archive, config: Config) -> list[Candidate]:
-    return [candidate for candidate in archive.enrolled("evaluated") if not obstacle(archive, config, candidate)]
+    rule, holder = config.promotion.rule, incumbent(archive)
+    return [candidate for candidate in archive.enrolled("evaluated") if not _obstacle(archive, rule, holder, candidate)]
 
 
 def shortlist(archive: Archive, config: Config) -> list[Candidate]:
@@ -93,9 +101,8 @@ def _judged(archive: Archive) -> set[str]:
 
 def _top(archive: Archive, config: Config, among: Sequence[Candidate], split: Split) -> list[Candidate]:
     """Those already judged keep their places, or repeating the command would work down the whole frontier."""
-    holder, judged, rule = incumbent(archive), _judged(archive), config.promotion.rule
-    objectives = [*config.search.objectives, *([] if rule.margin is None else [rule.cost])]
-    front = frontier(archive, objectives, among, split)
+    holder, judged = incumbent(archive), _judged(archive)
+    front = frontier(archive, objectives_of(config), among, split)
     return [c for c in front if c != holder or c.id in judged][: config.search.finalists]
 
 

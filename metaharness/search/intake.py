@@ -8,15 +8,18 @@ from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
 from metaharness.config import FILE_NAME
 from metaharness.errors import InfrastructureError, UserError
-from metaharness.evaluation.bench import Bench
+from metaharness.evaluation.bench import CATCHING_UP, Bench
 from metaharness.evaluation.evaluator import Evaluation, missing
 from metaharness.events import Judged, Notice
 from metaharness.proposers.base import Proposal
 from metaharness.records import Candidate, CandidateStatus, Draft, Origin
 from metaharness.search.forecast import Forecast
 from metaharness.search.frontier import check_objectives
+from metaharness.search.racing import Race
 from metaharness.seed import differences, out_of_bounds, relinked, some
 from metaharness.trees import Tree
+
+UNFINISHED = ("pending", "raced_out")  # `submit` and `reevaluate` run the rest of such a candidate's episodes
 
 
 def as_draft(bench: Bench, proposal: Proposal, origin: Origin) -> Draft:
@@ -42,7 +45,7 @@ def as_draft(bench: Bench, proposal: Proposal, origin: Origin) -> Draft:
 
 def twin_of(archive: Archive, tree: str) -> Candidate | None:
     """The candidate of this study that has these very files, and has been or will be scored."""
-    contenders = archive.enrolled("pending", "evaluated", "invalid")
+    contenders = archive.enrolled("pending", "evaluated", "invalid", "raced_out")
     same = [candidate for candidate in contenders if candidate.tree == tree]
     return next((c for c in same if archive.status(c) != "invalid" or archive.totals(c).failed), None)
 
@@ -75,16 +78,21 @@ def admit(bench: Bench, draft: Draft, iteration: int | None = None) -> Candidate
     return candidate
 
 
-async def judge(bench: Bench, candidate: Candidate) -> None:
+async def judge(bench: Bench, candidate: Candidate, *, racing: bool = False) -> None:
     """Evaluate a candidate, as far as the budget goes with held-out kept back for it too."""
     forecast = Forecast(bench)
     forecast.keep_back(candidate)
-    await _evaluate(bench, candidate, partial(forecast.keep_back, candidate))
+    standing = bench.archive.standing(candidate)
+    is_new = standing and standing.status == "pending" and standing.reason != CATCHING_UP
+    race = Race(bench, candidate) if racing and is_new else None
+    await _evaluate(bench, candidate, partial(forecast.keep_back, candidate), race)
 
 
-async def _evaluate(bench: Bench, candidate: Candidate, progressed: Callable[[], None] = lambda: None) -> None:
+async def _evaluate(
+    bench: Bench, candidate: Candidate, progressed: Callable[[], None] = lambda: None, race: Race | None = None
+) -> None:
     async with bench.budget.deadline("search"):
-        await Evaluation(bench, candidate, "search", progressed).on_search()
+        await Evaluation(bench, candidate, "search", progressed).on_search(race)
     _announce(bench, candidate)
 
 

@@ -10,7 +10,9 @@ from pydantic import Field, ValidationError
 
 from metaharness import janitor
 from metaharness.archive import database
+from metaharness.archive.building import build
 from metaharness.archive.rows import Audience
+from metaharness.archive.store import Archive
 from metaharness.errors import BudgetExhaustedError, HarnessError, suggest
 from metaharness.evaluation.bench import Bench
 from metaharness.models.base import Reply, Tool, ToolCall
@@ -163,7 +165,8 @@ class Toolbox:
         path = Path(self._scratch.name, "with_events.duckdb" if events else "archive.duckdb")
         if not path.exists():
             audience: Audience = "proposer" if self._bench.config.proposer.evidence == "traces" else "scores"
-            await asyncio.to_thread(database.build, self._bench.archive, path, audience, events=events)
+            snapshot = Archive(self._bench.archive.layout.root)  # evaluation may go on meanwhile
+            await asyncio.to_thread(build, snapshot, path, audience, events=events)
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "metaharness.archive.query", str(path), str(_SQL_ROWS + 1)),

@@ -1,0 +1,89 @@
+"""Stops a candidate that cannot plausibly reach the frontier. It decides on whole prefixes of one shared order."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from statistics import fmean, stdev
+
+from metaharness.evaluation.bench import Setting
+from metaharness.promotion.guards import broken_guards
+from metaharness.records import Candidate, Result
+from metaharness.search.frontier import frontier, objectives_of
+
+_Z = 1.7  # standard errors; evals/racing.py measures what this saves and what it loses
+_FIRST, _LEAST_STEP, _LEAST_UNITS = 20, 10, 10
+
+
+def checkpoints(runs: int) -> list[int]:
+    step = max(_LEAST_STEP, runs // 10)
+    return [count for count in range(step, runs - step // 2, step) if count >= _FIRST]
+
+
+def _reach(ours: Sequence[Result], theirs: Sequence[Result], value: Callable[[Result], float | None]) -> float:
+    """The most by which we may plausibly lead. Runs of one episode or group are one observation."""
+    units = defaultdict(list)
+    for one, other in zip(ours, theirs, strict=True):
+        if (a := value(one)) is not None and (b := value(other)) is not None:
+            units[one.group_id].append(a - b)
+    if len(units) < _LEAST_UNITS:
+        return math.inf
+    mean, size = fmean(lead for leads in units.values() for lead in leads), fmean(map(len, units.values()))
+    spread = stdev(sum(lead - mean for lead in leads) / size for leads in units.values())
+    return round(mean + _Z * spread / math.sqrt(len(units)), 12)
+
+
+def _measure(objective: str, sign: int) -> Callable[[Result], float | None]:
+    """Higher is better."""
+    direction, _, metric = objective.partition(":")
+    sign = sign if objective == "score" else 1 if direction == "max" else -1
+
+    def value(result: Result) -> float | None:
+        own = {"score": result.score, "seconds": result.seconds, "tokens": result.cost.tokens, "usd": result.cost.usd}
+        found = result.metrics.get(metric) if metric else own[objective]
+        return None if found is None else sign * found
+
+    return value
+
+
+def is_beaten(ours: Sequence[Result], theirs: Sequence[Result], objectives: Sequence[str], sign: int) -> bool:
+    """Whether we are clearly behind on score, or else on the first objective, and may lead on none.
+
+    A tie so far is no evidence of a tie, and a run that is unavailable is no evidence at all.
+    """
+    if any(result.score is None for result in (*ours, *theirs)):
+        return False
+    reach = {objective: _reach(ours, theirs, _measure(objective, sign)) for objective in objectives}
+    return max(reach.values()) <= 0 and reach.get("score", reach[objectives[0]]) < 0
+
+
+class Race:
+    """One candidate's. Nothing sealed has a say, since a proposer reads how it ends."""
+
+    def __init__(self, setting: Setting, candidate: Candidate) -> None:
+        archive, config = setting.archive, setting.config
+        self._archive, self._candidate = archive, candidate
+        self._order = [(item.id, trial) for item, trial in setting.runs("search")]
+        self._objectives = objectives_of(config)
+        rule, bar = config.promotion.rule, archive.totals(archive.find("seed"))
+        promotable = [
+            other
+            for other in archive.enrolled("evaluated")
+            if not archive.memorised(other, sealed=False)
+            and not (rule.guards and broken_guards(rule, archive.totals(other), bar))
+        ]
+        self._rivals = frontier(archive, self._objectives, promotable)
+        self.checkpoints = checkpoints(len(self._order)) if self._rivals else []
+
+    def verdict(self, count: int) -> str:
+        """Why the candidate stops after its first `count` runs, if it does."""
+        ours = self._prefix(self._candidate, count)
+        for rival in self._rivals:
+            if is_beaten(ours, theirs := self._prefix(rival, count), self._objectives, self._archive.scale.sign):
+                mine, other = (fmean(result.score or 0 for result in side) for side in (ours, theirs))
+                scores = f"{mine:.3f} against {other:.3f} for {rival.id} ({rival.name})"
+                return f"stopped after {count} of {len(self._order)} runs, at {scores}"
+        return ""
+
+    def _prefix(self, candidate: Candidate, count: int) -> list[Result]:
+        found = self._archive.results(candidate, "search")
+        return [found[run] for run in self._order[:count]]
