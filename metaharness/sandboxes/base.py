@@ -5,9 +5,10 @@ import json
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from metaharness.config import SandboxConfig
+from metaharness.errors import UnavailableError
 from metaharness.resources import PACKAGE
 from metaharness.trees import File, Tree
 
@@ -79,6 +80,18 @@ class Streams(Protocol):
         """What is known of why the sandbox ended."""
 
 
+class LostError(UnavailableError):
+    """The machine that a sandbox ran on is gone. Another may take its work."""
+
+
+@runtime_checkable
+class Distant(Protocol):
+    """Streams from another machine, whose loss looks at first like a harness that dies or hangs."""
+
+    async def confirm(self) -> None:
+        """Raises LostError unless that machine still answers."""
+
+
 class Sandbox(Protocol):
     """`identity` names the software inside. `enforces` is the part of GUARANTEES that holds."""
 
@@ -86,6 +99,10 @@ class Sandbox(Protocol):
     identity: str
     enforces: tuple[str, ...]
     config: SandboxConfig
+
+    @property
+    def width(self) -> int:
+        """How many shared sandboxes are of use to one harness: one for each machine."""
 
     def start(self, launch: Launch) -> AbstractAsyncContextManager[Streams]:
         """Leaving the context ends every process in the sandbox."""

@@ -24,6 +24,7 @@ _FOR_NETWORK = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/ss
 
 class BubblewrapSandbox:
     name = "bubblewrap"
+    width = 1
     enforces: tuple[str, ...] = GUARANTEES
 
     def __init__(self, config: SandboxConfig, project: Path, private: Collection[Path]) -> None:

@@ -12,11 +12,11 @@ from pydantic import Field, TypeAdapter, ValidationError
 from metaharness.errors import HarnessError, UnavailableError
 from metaharness.guest.wire import MAX_PAYLOAD, Decoder, Frame, Kind
 from metaharness.records import Json, Record, storable
-from metaharness.sandboxes.base import Launch, Sandbox, Streams
+from metaharness.sandboxes.base import Distant, Launch, Sandbox, Streams
 from metaharness.sandboxes.files import SentFile
 
 _FRAME_OVERHEAD = 64  # charged to a job for each frame, so that empty ones are bounded too
-_START_SECONDS = 60
+START_SECONDS = 60
 
 
 class DiedError(HarnessError):
@@ -121,6 +121,16 @@ class Channel:
             del self._jobs[number]
             job.send(Kind.CLOSE)
 
+    @asynccontextmanager
+    async def fair(self) -> AsyncIterator[None]:
+        """A failure inside is held against the harness only if its machine is still there."""
+        try:
+            yield
+        except HarnessError:
+            if isinstance(self._streams, Distant):
+                await self._streams.confirm()
+            raise
+
     async def listen(self) -> None:
         decoder = Decoder(MAX_PAYLOAD)
         try:
@@ -147,10 +157,12 @@ async def connect(sandbox: Sandbox, launch: Launch) -> AsyncIterator[Channel]:
         listener = asyncio.create_task(channel.listen())
         try:
             try:
-                await asyncio.wait_for(channel.greeted.wait(), _START_SECONDS)
+                await asyncio.wait_for(channel.greeted.wait(), START_SECONDS)
             except TimeoutError:
-                channel.death = f"did not start within {_START_SECONDS}s"
+                channel.death = f"did not start within {START_SECONDS}s"
             if channel.death is not None:
+                if isinstance(streams, Distant):
+                    await streams.confirm()
                 fix = "Check [sandbox]. An image needs python3, version 3.9 or later, on its PATH."
                 raise UnavailableError(f"the {sandbox.name} sandbox {channel.death}", fix)
             yield channel

@@ -68,6 +68,7 @@ class _Attachment:
 
 class DockerSandbox:
     name = "docker"
+    width = 1
     enforces: tuple[str, ...] = GUARANTEES
 
     def __init__(self, config: SandboxConfig, project: Path, emit: Listener) -> None:

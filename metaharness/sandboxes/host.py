@@ -15,6 +15,7 @@ from metaharness.trees import write_tree
 
 class Host:
     name = identity = "host"
+    width = 1
     enforces: tuple[str, ...] = ("time", "output")
 
     def __init__(self, config: SandboxConfig) -> None:

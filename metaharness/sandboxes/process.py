@@ -16,6 +16,7 @@ from metaharness.trees import write_tree
 
 class ProcessSandbox:
     name = "process"
+    width = 1
     enforces: tuple[str, ...] = ("environment", "time", "output")
 
     def __init__(self, config: SandboxConfig, project: Path) -> None:
