@@ -46,6 +46,10 @@ class Recorder:
 
     async def perform(self, channel: Channel, operation: str, *, fork: bool = False, **arguments: Json) -> Json:
         """Run one operation in the sandbox. Raises HarnessError for whatever the harness does wrong."""
+        async with channel.fair():
+            return await self._perform(channel, operation, fork, arguments)
+
+    async def _perform(self, channel: Channel, operation: str, fork: bool, arguments: dict[str, Json]) -> Json:
         with channel.job(operation, arguments, fork=fork) as job:
             async with task_group() as group:
                 running = {group.create_task(self.clock.watch())}

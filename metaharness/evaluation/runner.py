@@ -1,6 +1,5 @@
 """One harness in its sandboxes: built once, taught if it learns, then run on episodes."""
 
-import asyncio
 import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -15,11 +14,12 @@ from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.placed import run_in_world
+from metaharness.evaluation.pool import Pool
 from metaharness.evaluation.recorder import Recorder
 from metaharness.models.budget import Amounts
 from metaharness.needs import granted, secret_values
 from metaharness.records import Json, Role, digest
-from metaharness.sandboxes.base import Launch
+from metaharness.sandboxes.base import Launch, LostError
 from metaharness.sandboxes.channel import Channel, DiedError, connect
 from metaharness.sandboxes.files import LIMITS, packed
 from metaharness.tasks.base import Attempt
@@ -28,6 +28,7 @@ from metaharness.trees import Tree
 
 SMOKE_EPISODES = 5
 _LESSON_TRIES = 3
+_LOSSES = 5  # of workers, that a build or an episode outlasts
 
 
 async def _patiently(step: Callable[[], Awaitable[None]]) -> None:
@@ -47,9 +48,7 @@ class Runner:
         self._limits = bench.config.sandbox
         self._in_world = bench.config.harness.placement == "world"
         self._sandboxes = AsyncExitStack()
-        self._shared: Channel | None = None
-        self._broken: HarnessError | None = None
-        self._starting = asyncio.Lock()
+        self._pool = Pool(partial(self._built, shared=True), lambda: 1 if self.needs.state else bench.sandbox.width)
         self.snapshot = snapshot
         self.build_seconds = 0.0
 
@@ -58,6 +57,7 @@ class Runner:
 
     async def __aexit__(self, *_: object) -> None:
         await self._sandboxes.aclose()
+        await self._pool.close()
 
     @cached_property
     def needs(self) -> Needs:
@@ -91,8 +91,15 @@ class Runner:
             raise type(error)(failure.error) from None
 
     async def _prepare(self, lessons: Sequence[Item], role: Role, keep: Callable[[Outcome], None]) -> None:
+        for _ in range(_LOSSES):
+            with suppress(LostError):
+                return await self._prepare_once(lessons, role, keep)
+            await self._sandboxes.aclose()
+        return await self._prepare_once(lessons, role, keep)
+
+    async def _prepare_once(self, lessons: Sequence[Item], role: Role, keep: Callable[[Outcome], None]) -> None:
         if self.snapshot is not None:
-            await self._shared_channel()
+            await self._pool.warm()
             return
         recorder, setup = self._recorder(role, self._limits.setup_timeout), Outcome(None)
         try:
@@ -104,12 +111,12 @@ class Runner:
         if learns:
             await self._teach(channel, lessons, role, keep)
         if not (learns or recorder.calls):
-            self._shared = channel
+            self._pool.adopt(channel, self._sandboxes.pop_all())
             return
         saved = await self._recorder(role, self._limits.setup_timeout).perform(channel, "save")
         self.snapshot = str(saved)
         await self._sandboxes.aclose()
-        await self._shared_channel()
+        await self._pool.warm()
 
     async def _teach(
         self, channel: Channel, items: Sequence[Item], role: Role, keep: Callable[[Outcome], None]
@@ -160,20 +167,7 @@ class Runner:
             self.build_seconds = time.monotonic() - started
             yield channel, built == {"learns": True}
 
-    async def _shared_channel(self) -> Channel:
-        async with self._starting:
-            if self._broken:
-                raise self._broken
-            if self._shared is None or self._shared.death:
-                await self._sandboxes.aclose()
-                try:
-                    self._shared, _ = await self._sandboxes.enter_async_context(self._built(shared=True))
-                except HarnessError as error:
-                    self._broken = None if isinstance(error, DiedError) else error
-                    raise
-            return self._shared
-
-    async def run(self, item: Item, trial: int) -> Outcome:
+    async def run(self, item: Item, trial: int, losses: int = _LOSSES) -> Outcome:
         """Raises only what concerns more than this episode, such as an empty budget."""
         budget, outcome = self._bench.budget, Outcome(item, trial)
         budget.start_episode(self._role)
@@ -188,6 +182,8 @@ class Runner:
         finally:
             if outcome.grade is None:
                 budget.refund_episode(self._role)
+        if isinstance(outcome.cause, LostError) and losses:
+            return await self.run(item, trial, losses - 1)
         outcome.conceal(self._secrets)
         return outcome
 
@@ -198,7 +194,8 @@ class Runner:
             async with self._built(shared=False) as (channel, _):
                 await self._play(channel, outcome, self._role, fork=False)
         else:
-            await self._play(await self._shared_channel(), outcome, self._role, fork=True)
+            async with self._pool.channel() as channel:
+                await self._play(channel, outcome, self._role, fork=True)
 
     async def _play(self, channel: Channel | None, outcome: Outcome, role: Role, *, fork: bool) -> None:
         assert outcome.item is not None
