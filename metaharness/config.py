@@ -267,6 +267,7 @@ class SandboxConfig(Section):
 
 class SearchConfig(Section):
     concurrency: int = Field(default=16, ge=1, le=1024)
+    executor: Literal["local", "ray"] = "local"
     racing: bool = False
     seed: int = Field(default=0, ge=0)
     trials: int = Field(default=1, ge=1, le=100)

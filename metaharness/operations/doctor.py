@@ -17,6 +17,7 @@ from metaharness.promotion.decision import alpha_of
 from metaharness.proposers.choice import ProposerChoice
 from metaharness.records import Basis
 from metaharness.sandboxes import open_sandbox
+from metaharness.sandboxes.cluster import on_cluster
 from metaharness.search.forecast import refuse_hopeless_budget
 from metaharness.tasks.duplicates import near_duplicates
 from metaharness.tasks.splits import near_duplicate_notes
@@ -49,6 +50,8 @@ def diagnose(project: Project) -> Diagnosis:
     found.checks["episodes"] = "\n".join([", ".join(sizes).replace("heldout", "held-out"), *notes])
     found.check("seed", lambda: _seed(project, setting))
     found.check("sandbox", lambda: run_to_end(_sandbox(project, setting)))
+    if project.config.search.executor == "ray" and "sandbox" not in found.failures:
+        found.check("cluster", lambda: run_to_end(_cluster(project, setting)))
     found.check("model", lambda: run_to_end(_model(project, setting)))
     found.check("proposer", lambda: run_to_end(_proposer(project, setting)))
     found.check("budget", lambda: _budget(setting))
@@ -65,6 +68,12 @@ def _seed(project: Project, setting: Setting) -> str:
 async def _sandbox(project: Project, setting: Setting) -> str:
     sandbox = await open_sandbox(project.config.sandbox, project.root, setting.task.files, project.emit)
     return f"{sandbox.name} starts, and confines {', '.join(sandbox.enforces)}"
+
+
+async def _cluster(project: Project, setting: Setting) -> str:
+    # Quietly: the sandbox's check has had its say, and the finding names the nodes that are passed over.
+    local = await open_sandbox(project.config.sandbox, project.root, setting.task.files, lambda event: None)
+    return (await on_cluster(local, project.root, setting.task.files, lambda event: None)).describe()
 
 
 async def _model(project: Project, setting: Setting) -> str:
