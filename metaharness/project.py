@@ -34,6 +34,7 @@ from metaharness.proposers.knobs import find_knobs
 from metaharness.proposers.workspace import prepare_workspace, write_workspace
 from metaharness.records import Candidate
 from metaharness.sandboxes import open_sandbox
+from metaharness.sandboxes.cluster import on_cluster
 from metaharness.search.final import judge_frontier, judge_named
 from metaharness.search.forecast import refuse_hopeless_budget
 from metaharness.search.intake import admit, as_draft, enrol_seed, judge, judge_seed, twin_of
@@ -218,6 +219,8 @@ class Project:
                 )
             if config.harness.placement == "world" and sandbox.name != "docker":
                 raise UserError('placement = "world" needs a Docker sandbox', 'Set kind = "docker" under [sandbox].')
+            if config.search.executor == "ray":
+                sandbox = await on_cluster(sandbox, self.root, task.files, emit)
             await task.prepare(sandbox, emit)
             stack.enter_context(self.layout.locked(command))
             setting = self.setting(task, limits)
