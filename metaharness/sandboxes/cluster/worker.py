@@ -100,7 +100,7 @@ class Worker:
         return LostError(f"the worker {self.node.address} was lost: {self.lost.result()}")
 
 
-def _arrival(answer: Future[Any]) -> asyncio.Future[None]:
+def _arrival(answer: Future[Any]) -> asyncio.Future[Any]:
     """Unlike `wrap_future`, this is silent about an answer that comes when nobody waits, or the loop has closed."""
     loop = asyncio.get_running_loop()
     arrived: asyncio.Future[None] = loop.create_future()
