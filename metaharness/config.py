@@ -269,6 +269,7 @@ class SandboxConfig(Section):
 
 class SearchConfig(Section):
     concurrency: int = Field(default=16, ge=1, le=1024)
+    executor: Literal["local", "ray"] = "local"
     racing: bool = True
     cache: bool = True
     overlap: bool = False

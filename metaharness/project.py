@@ -32,6 +32,7 @@ from metaharness.proposers.knobs import find_knobs
 from metaharness.proposers.workspace import prepare_workspace, write_workspace
 from metaharness.records import Candidate
 from metaharness.sandboxes import open_sandbox
+from metaharness.sandboxes.cluster import on_cluster
 from metaharness.search.carrying import carry, worth_carrying
 from metaharness.search.final import judge_frontier, judge_named
 from metaharness.search.forecast import refuse_hopeless_budget
@@ -229,6 +230,8 @@ class Project:
                 )
             if config.harness.placement == "world" and sandbox.name != "docker":
                 raise UserError('placement = "world" needs a Docker sandbox', 'Set kind = "docker" under [sandbox].')
+            if config.search.executor == "ray":
+                sandbox = await on_cluster(sandbox, self.root, task.files, emit)
             await task.prepare(sandbox, emit)
             stack.enter_context(locked(self.layout, command))
             setting = self.setting(task, limits)

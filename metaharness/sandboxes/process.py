@@ -18,6 +18,7 @@ _HALF_WRITTEN = shutil.ignore_patterns(".writing-*")
 
 class ProcessSandbox:
     name = "process"
+    width = 1
     enforces: tuple[str, ...] = ("environment", "time", "output")
 
     def __init__(self, config: SandboxConfig, project: Path) -> None:
