@@ -3,12 +3,14 @@
 import asyncio
 import json
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
 Body = dict[str, Any]
 TOKENS_A_MESSAGE, TOKENS_A_REPLY = 10, 5
+_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 
 
 def say(text: str = "", *calls: tuple[str, Body]) -> Body:
@@ -24,11 +26,16 @@ class Server:
 
     def __init__(self, script: Callable[[list[Body]], Body], delay: float = 0.0) -> None:
         self._script, self._delay = script, delay
-        self.calls = self.tokens = 0
+        self.reset()
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=1024))
         self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/v1"
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+
+    def reset(self) -> None:
+        """`span` is the time from the first request to the last answer."""
+        self.calls = self.tokens = 0
+        self._first = self.span = 0.0
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -44,10 +51,11 @@ class Server:
             while True:
                 head = (await reader.readuntil(b"\r\n\r\n")).lower()
                 request = json.loads(await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0])))
+                self._first = self._first or time.monotonic()
                 data = json.dumps(self._answer(request)).encode()
                 await asyncio.sleep(self._delay)
-                writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n")
-                writer.write(b"content-length: %d\r\n\r\n%s" % (len(data), data))
+                writer.write(_HEAD % len(data) + data)
+                self.span = time.monotonic() - self._first
         writer.close()
 
     def _answer(self, request: Body) -> Body:

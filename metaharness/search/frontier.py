@@ -2,8 +2,9 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import TypeVar
 
 from metaharness.archive.store import Archive
 from metaharness.config import MEASURES, Config
@@ -11,6 +12,8 @@ from metaharness.errors import UserError, suggest
 from metaharness.promotion.guards import broken_guards, is_thrifty
 from metaharness.promotion.heldout import incumbent
 from metaharness.records import Candidate, Rule, Split, Totals
+
+K = TypeVar("K")
 
 
 def _goodness(archive: Archive, totals: dict[str, Totals], objective: str, split: Split) -> dict[str, float]:
@@ -46,6 +49,14 @@ def check_objectives(totals: Totals, objectives: Sequence[str]) -> None:
             raise UserError(f"the objective {objective!r} under [search] is not a metric of this task", fix)
 
 
+def undominated(points: Mapping[K, tuple[float, ...]]) -> list[K]:
+    front: list[tuple[float, ...]] = []
+    for point in sorted(set(points.values()), reverse=True):  # whatever beats a point comes before it
+        if not any(all(map(operator.ge, other, point)) for other in front):
+            front.append(point)
+    return [name for name, point in points.items() if point in front]
+
+
 def frontier(
     archive: Archive, objectives: Sequence[str], among: Sequence[Candidate] | None = None, split: Split = "search"
 ) -> list[Candidate]:
@@ -53,11 +64,7 @@ def frontier(
     totals = {c.id: archive.totals(c, split) for c in (archive.enrolled("evaluated") if among is None else among)}
     columns = [_goodness(archive, totals, objective, split) for objective in objectives]
     points = {name: tuple(column[name] for column in columns) for name in totals}
-    front: list[tuple[float, ...]] = []
-    for point in sorted(set(points.values()), reverse=True):  # whatever beats a point comes before it
-        if not any(all(map(operator.ge, other, point)) for other in front):
-            front.append(point)
-    names = [name for name, point in points.items() if point in front]
+    names = undominated(points)
     names.sort(key=lambda name: (-archive.merit(totals[name]), totals[name].tokens))
     return [archive.candidates[name] for name in names]
 

@@ -3,14 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from statistics import fmean, stdev
+from statistics import fmean
 
 from metaharness.evaluation.bench import Setting
 from metaharness.promotion.guards import broken_guards
 from metaharness.records import Candidate, Result
 from metaharness.search.frontier import frontier, objectives_of
 
-_Z = 1.7  # standard errors; evals/racing.py measures what this saves and what it loses
+_Z = 1.8  # standard errors; evals/racing.py measures what this saves and what it loses
 _FIRST, _LEAST_STEP, _LEAST_UNITS = 20, 10, 10
 
 
@@ -28,8 +28,8 @@ def _reach(ours: Sequence[Result], theirs: Sequence[Result], value: Callable[[Re
     if len(units) < _LEAST_UNITS:
         return math.inf
     mean, size = fmean(lead for leads in units.values() for lead in leads), fmean(map(len, units.values()))
-    spread = stdev(sum(lead - mean for lead in leads) / size for leads in units.values())
-    return round(mean + _Z * spread / math.sqrt(len(units)), 12)
+    squares = sum((sum(leads) - mean * len(leads)) ** 2 for leads in units.values()) / size**2
+    return round(mean + _Z * math.sqrt(squares / (len(units) * (len(units) - 1))), 12)
 
 
 def _measure(objective: str, sign: int) -> Callable[[Result], float | None]:
@@ -52,8 +52,9 @@ def is_beaten(ours: Sequence[Result], theirs: Sequence[Result], objectives: Sequ
     """
     if any(result.score is None for result in (*ours, *theirs)):
         return False
-    reach = {objective: _reach(ours, theirs, _measure(objective, sign)) for objective in objectives}
-    return max(reach.values()) <= 0 and reach.get("score", reach[objectives[0]]) < 0
+    first, *others = sorted(objectives, key=lambda objective: objective != "score")
+    reach = (_reach(ours, theirs, _measure(objective, sign)) for objective in (first, *others))
+    return next(reach) < 0 and all(lead <= 0 for lead in reach)
 
 
 class Race:

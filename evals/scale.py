@@ -1,0 +1,127 @@
+"""An archive of 1,000 candidates against one of 100, and a query over its million events.
+
+    python -m evals.scale [--keep DIR]
+
+Each archive starts as a real search of one candidate on 100 episodes, with ten events each. Copies of it, with other
+scores and costs, are added through the archive's own code. Ten real iterations then run on top, without racing or the
+cache, so that each does the same work.
+"""
+
+import argparse
+import json
+import random
+import re
+import sys
+import tempfile
+from dataclasses import dataclass
+from itertools import count, pairwise
+from pathlib import Path
+from statistics import median
+
+import duckdb
+
+from evals.bed import HARNESS, METAHARNESS, Timed, last_word, timed, verdict, write_project
+from evals.scripted import Server
+from metaharness.archive.lock import locked
+from metaharness.project import Project
+from metaharness.records import Charge, Draft, Iteration
+from metaharness.trees import File
+
+ITERATIONS = 10
+LOGGING = HARNESS.replace("        return", "        [self.ctx.log(step=step) for step in range(6)]\n        return")
+PROPOSE = (
+    "mkdir proposals/p; (cat archive/candidates/c000/source/harness.py; head -1 BRIEF.md) > proposals/p/harness.py"
+)
+SETTINGS = f"""
+[sandbox]
+kind = "bubblewrap"
+[search]
+racing = false
+cache = false
+[proposer]
+kind = "command"
+command = {json.dumps(["sh", "-c", PROPOSE])}
+"""
+QUERY = "SELECT candidate, kind, count(*) AS n FROM events GROUP BY ALL ORDER BY n DESC, candidate, kind LIMIT 20"
+BARE = "import duckdb, sys; print(duckdb.connect(sys.argv[1], read_only=True).execute(sys.argv[2]).fetchall())"
+
+
+def _search(root: Path, candidates: int) -> Timed:
+    return timed([METAHARNESS, "search", "--candidates", str(candidates), "--no-heldout"], root)
+
+
+def _fill(project: Project, candidates: int) -> None:
+    chance = random.Random(0)
+    with locked(project.layout, "scale"):
+        archive = project.archive()
+        seed, charges = archive.find("seed"), list(archive.charges())
+        runs = [(result, archive.trace(result)) for result in archive.results(seed, "search").values()]
+        ids, standing = count(len(charges) + 1), archive.standing(seed)
+        assert standing is not None
+        for number in range(1, candidates + 1):
+            tree = archive.repository.store({"harness.py": File(f"{LOGGING}# copy {number}".encode())})
+            draft = Draft(name=f"copy-{number}", tree=tree, origin="command", parents=[seed.id], hypothesis="A copy.")
+            made = Iteration(number=number, study=standing.study, proposer="command", drafts=[draft], files_read=[])
+            archive.record(made)
+            candidate = archive.add_candidate(draft, ("evaluated", ""), number)
+            skill, tokens = chance.gauss(0.55, 0.1), chance.randrange(5, 500)
+            for result, trace in runs:
+                score, cost = float(chance.random() < skill), result.cost.model_copy(update={"input_tokens": tokens})
+                changes = {"candidate": candidate.id, "tree": tree, "score": score, "cost": cost}
+                archive.add_result(result.model_copy(update=changes), [*trace[:-1], trace[-1] | {"score": score}])
+            paid: list[Charge] = [charge.model_copy(update={"id": next(ids)}) for charge in charges]
+            archive.spend.append(*(charge.model_copy(update={"settled": False}) for charge in paid), *paid)
+
+
+@dataclass(frozen=True)
+class Measures:
+    iteration: float
+    rest: float  # of the command: opening the archive, and publishing it
+    megabytes: float
+    rebuilding: float  # megabytes
+    disk: float
+
+
+def measure(root: Path, server: Server, candidates: int) -> Measures:
+    _search(write_project(root, server, 100, SETTINGS, LOGGING), 0)
+    _fill(Project(root), candidates - ITERATIONS)
+    rebuilt = _search(root, 0)  # which audits the copies, and builds all of the database
+    run = _search(root, candidates)
+    judged = [second for second, line in run.lines if re.match(r"c\d+ \S+: score", line)]
+    iteration = median(later - earlier for earlier, later in pairwise(judged))
+    disk = sum(path.stat().st_blocks for path in root.rglob("*")) / 2048
+    return Measures(iteration, run.seconds - iteration * ITERATIONS, run.megabytes, rebuilt.megabytes, disk)
+
+
+def query(root: Path) -> None:
+    native = root / "native.duckdb"
+    with duckdb.connect(native) as database:
+        database.execute(f"ATTACH '{Project(root).layout.database}' AS ours (READ_ONLY)")
+        ((events,),) = database.execute("CREATE OR REPLACE TABLE events AS FROM ours.stored.events").fetchall()
+    commands = [[METAHARNESS, "sql", QUERY], [sys.executable, "-c", BARE, str(native), QUERY]]
+    rounds = [[timed(command, root).seconds for command in commands] for _ in range(15)]
+    ours, bare = map(median, zip(*rounds, strict=True))
+    verdict(f"A query over {events:,} events", ours / bare, f"{ours:.2f} s and {bare:.2f} s", most=2)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--keep", type=Path, help="a new folder in which to leave the archives")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, Server(last_word) as server:
+        folder = (options.keep or Path(scratch)).absolute()
+        few, many = (measure(folder / str(candidates), server, candidates) for candidates in (100, 1000))
+        for work, name, unit, most in (
+            ("An iteration", "iteration", "s", 1.5),
+            ("Peak memory", "megabytes", "MB", 1.5),
+            ("Peak memory, building the whole database", "rebuilding", "MB", 1.5),
+            ("Disk", "disk", "MB", 10),
+            ("Opening and publishing, once a command", "rest", "s", None),
+        ):
+            large, small = getattr(many, name), getattr(few, name)
+            verdict(f"{work}, 1,000 against 100", large / small, f"{large:.4g} and {small:.4g} {unit}", most=most)
+        query(folder / "1000")
+
+
+if __name__ == "__main__":
+    main()
