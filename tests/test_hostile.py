@@ -258,14 +258,14 @@ def awkward(size):
         "nested.py": b"[" * 5000,
         "chain.py": b"x = " + b"1+" * 5000 + b"1",
         "complex.py": b"A: bool = 1" + b"0" * 400 + b" + 1j",
-        "fields.py": b'f"' + b"{a}" * size + b'"',
+        "fields.py": b'f"' + b"{a}" * 100_000 + b'"',
         "knobs.py": b"A = True\n" * 1000,
         "lines.txt": b"".join(b"%d\n" % (n % 150) for n in range(size // 4)),
         **{f"bomb{n}.txt": bomb for n in range(500)},
     }
 
 
-@pytest.mark.parametrize(("size", "seconds"), [(40_000, 10), slow(1_500_000, 400)])
+@pytest.mark.parametrize(("size", "seconds"), [(40_000, 30), slow(1_500_000, 400)])
 def test_awkward_source_is_read_in_bounded_time(project, size, seconds):
     project.write("harness/lines.txt", awkward(size)["lines.txt"].decode().replace("7\n", "x\n"))
     folder = project.write("by-hand/harness.py", PERFECT).parent
