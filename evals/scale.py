@@ -65,10 +65,12 @@ def _fill(project: Project, candidates: int) -> None:
             archive.record(made)
             candidate = archive.add_candidate(draft, ("evaluated", ""), number)
             skill, tokens = chance.gauss(0.55, 0.1), chance.randrange(5, 500)
+            copies = []
             for result, trace in runs:
                 score, cost = float(chance.random() < skill), result.cost.model_copy(update={"input_tokens": tokens})
                 changes = {"candidate": candidate.id, "tree": tree, "score": score, "cost": cost}
-                archive.add_result(result.model_copy(update=changes), [*trace[:-1], trace[-1] | {"score": score}])
+                copies.append((result.model_copy(update=changes), [*trace[:-1], trace[-1] | {"score": score}]))
+            archive.all_results.add(archive.store_traces(copies))
             paid: list[Charge] = [charge.model_copy(update={"id": next(ids)}) for charge in charges]
             archive.spend.append(*(charge.model_copy(update={"settled": False}) for charge in paid), *paid)
 

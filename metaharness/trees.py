@@ -6,8 +6,8 @@ import re
 import shutil
 import tempfile
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from typing import NamedTuple
 from metaharness.errors import UserError
 
 MAX_FILES = 2000
+_OPEN_AT_ONCE = 32
 MAX_BYTES = 20 * 1024**2
 BUNDLE = "metaharness-bundle"  # what an export adds to a harness
 _LEFT_OUT = {".git", ".metaharness", ".venv", ".env", ".envrc", ".DS_Store", "__pycache__", "metaharness.toml", BUNDLE}
@@ -156,19 +157,27 @@ def write_tree(tree: Tree, folder: Path) -> None:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Readers see the old file or the new one, never a part of either."""
-    make_folder(path.parent)
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".writing-")
-    partial = Path(name)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.chmod(0o644)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_all([(path, data)])
+
+
+def write_all(files: Sequence[tuple[Path, bytes]]) -> None:
+    """Readers see each old file or the new one, never a part of either. All are written before any is flushed."""
+    for folder in {path.parent for path, _ in files}:
+        make_folder(folder)
+    for start in range(0, len(files), _OPEN_AT_ONCE):
+        with ExitStack() as stack:
+            opened = []
+            for path, data in files[start : start + _OPEN_AT_ONCE]:
+                unfinished = path.with_name(f".writing-{os.urandom(6).hex()}")
+                stack.callback(unfinished.unlink, missing_ok=True)
+                (file := stack.enter_context(unfinished.open("xb"))).write(data)
+                file.flush()
+                os.fchmod(file.fileno(), 0o644)
+                opened.append((file, unfinished, path))
+            for file, *_ in opened:
+                os.fsync(file.fileno())
+            for _, unfinished, path in opened:
+                unfinished.replace(path)
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """An append-only file of JSON records, one a line."""
 
+import asyncio
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
@@ -26,6 +28,8 @@ class Journal(Generic[R]):
         self.path = path
         self._type = record_type
         self._size = size
+        self._writes = self._synced = 0
+        self._syncing: asyncio.Task[None] | None = None
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
         """Each whole line, with its offset."""
@@ -57,24 +61,47 @@ class Journal(Generic[R]):
         with self.path.open("rb") as file:
             return [self.parse(file.seek(offset), file.readline()) for offset in offsets]
 
-    def append(self, *records: R) -> int:
-        """Returns the offset of the first. If the disk fills up on the way, none of them is added."""
-        rest = memoryview(b"".join(record.model_dump_json().encode() + b"\n" for record in records))
-        file = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+    def append(self, *records: R) -> None:
+        self.write(*records)
+        self.sync()
+
+    def write(self, *records: R) -> list[int]:
+        """Returns their offsets. They survive a kill at once, and a power cut once they are synced.
+
+        If the disk fills up on the way, none of them is added.
+        """
+        lines = [record.model_dump_json().encode() + b"\n" for record in records]
+        rest, file = memoryview(b"".join(lines)), os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         try:
             end = _mend(file)
             try:
                 while rest:
                     rest = rest[os.write(file, rest) :]
-                os.fsync(file)
             except OSError as error:
                 with suppress(OSError):
                     os.ftruncate(file, end)
                 raise OSError(error.errno, error.strerror, str(self.path)) from None
         finally:
             os.close(file)
-        self._size = None
-        return end
+        self._size, self._writes = None, self._writes + 1
+        return list(accumulate(map(len, lines), initial=end))[:-1]
+
+    def sync(self) -> None:
+        with self.path.open("ab", buffering=0) as file:
+            os.fsync(file.fileno())
+
+    async def synced(self) -> None:
+        """One sync serves all who have written by the time that it starts."""
+        needed = self._writes
+        while self._synced < needed:
+            if self._syncing is None or self._syncing.done():
+                self._syncing = asyncio.create_task(self._sync_aside())
+            await asyncio.shield(self._syncing)
+
+    async def _sync_aside(self) -> None:
+        writes = self._writes
+        await asyncio.to_thread(self.sync)
+        self._synced = writes
 
 
 def _mend(file: int) -> int:

@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 from metaharness.archive.journal import Journal
@@ -69,14 +69,18 @@ class ResultIndex(Mapping[Key, Results]):
         """It grows whenever the key's results change."""
         return self._places[key][-1] if key in self._places else -1
 
-    def add(self, result: Result) -> None:
-        side, key = "sealed" if result.split in SEALED else "search", (result.study, result.tree, result.split)
-        journal = self._journals[side]
-        if side not in self._last_seals:
-            self._last_seals[side] = journal.at([self._last[side]])[0].seal if side in self._last else ""
-        result = result.model_copy(update={"seal": seal_of(result, self._last_seals[side])})
-        self._place(key, result.status, side, journal.append(result))
-        self._last_seals[side] = result.seal
-        if (loaded := self._loaded.get(key)) is not None:
-            self._size += (result.episode, result.trial) not in loaded
-            loaded[result.episode, result.trial] = result
+    def add(self, results: Sequence[Result]) -> Journal[Result]:
+        """They are all of one side. Returns its journal, which is still to be synced."""
+        side = "sealed" if results[0].split in SEALED else "search"
+        journal, chained = self._journals[side], []
+        if (seal := self._last_seals.get(side)) is None:
+            seal = journal.at([self._last[side]])[0].seal if side in self._last else ""
+        for result in results:
+            chained.append(result.model_copy(update={"seal": (seal := seal_of(result, seal))}))
+        for result, offset in zip(chained, journal.write(*chained), strict=True):
+            self._place(key := (result.study, result.tree, result.split), result.status, side, offset)
+            if (loaded := self._loaded.get(key)) is not None:
+                self._size += (result.episode, result.trial) not in loaded
+                loaded[result.episode, result.trial] = result
+        self._last_seals[side] = seal
+        return journal

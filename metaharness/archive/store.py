@@ -44,7 +44,7 @@ from metaharness.records import (
     Unsealing,
 )
 from metaharness.scale import Scale
-from metaharness.trees import Tree, write_atomically
+from metaharness.trees import Tree, write_all, write_atomically
 
 if TYPE_CHECKING:
     from metaharness.archive.repository import Repository
@@ -348,12 +348,19 @@ class Archive:
         return name
 
     def add_result(self, result: Result, trace: Trace) -> None:
-        """The trace goes first: a result on record always has one."""
-        path = self.layout.trace(result.study, result.candidate, result.split, result.episode, result.trial)
-        write_atomically(path, data := trace_bytes(trace))
-        # Through JSON first, as that is the form in which the seal is checked.
-        result = Result.model_validate_json(result.model_copy(update={"trace": trace_hash(data)}).model_dump_json())
-        self.all_results.add(result)
+        self.all_results.add(self.store_traces([(result, trace)])).sync()
+
+    def store_traces(self, runs: Sequence[tuple[Result, Trace]]) -> list[Result]:
+        """These go first: a result on record always has its trace. Returns the results, with their traces' hashes."""
+        files = [
+            (self.layout.trace(r.study, r.candidate, r.split, r.episode, r.trial), trace_bytes(t)) for r, t in runs
+        ]
+        write_all(files)
+        hashed = (
+            r.model_copy(update={"trace": trace_hash(data)}) for (r, _), (_, data) in zip(runs, files, strict=True)
+        )
+        # Through JSON, as that is the form in which a result's seal is checked.
+        return [Result.model_validate_json(result.model_dump_json()) for result in hashed]
 
     def add_audit(self, audit: Audit) -> None:
         self._audits.append(audit)

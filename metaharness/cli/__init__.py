@@ -1,6 +1,8 @@
 """Parse, call, print. Each command imports what it needs, so that --help stays quick."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 from pathlib import Path
@@ -34,6 +36,8 @@ def _fail(message: str, status: int) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # the libraries load a million objects, which need not be gone through again and again
+    atexit.register(gc.freeze)
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed by the caller
             setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115 - for the life of the process

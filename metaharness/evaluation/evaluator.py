@@ -2,14 +2,15 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 from metaharness.archive.evidence import publish_evidence
+from metaharness.archive.keeper import keeping
 from metaharness.audit.reaching import in_trace
 from metaharness.errors import BudgetExhaustedError, HarnessError, UnavailableError, UserError
 from metaharness.evaluation.bench import Bench, Run
-from metaharness.evaluation.concurrency import task_group
+from metaharness.evaluation.concurrency import Pacer, task_group
 from metaharness.evaluation.outage import OutageWatch
 from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.runner import SMOKE_EPISODES, Runner
@@ -59,6 +60,7 @@ class Evaluation:
         self._sum = sum(self._scores.values())
         self._missed: set[tuple[str, int]] = set()
         self._total = len(bench.runs(split))
+        self._pacer = Pacer(bench.config.search.concurrency)
         self._outages = OutageWatch(bench, split)
 
     def runner(self) -> Runner:
@@ -118,7 +120,10 @@ class Evaluation:
         return [run for key, run in keyed if key not in self._scores and not (untried and key in self._missed)]
 
     async def _prepare(self, runner: Runner) -> None:
-        await runner.prepare(self._bench.splits.items["train"], "train", lambda lesson: self._keep(lesson, "train"))
+        def keep(lesson: Outcome) -> None:
+            self._bench.archive.add_result(self._result(lesson, "train"), lesson.events)
+
+        await runner.prepare(self._bench.splits.items["train"], "train", keep)
         if runner.snapshot is not None and not self._snapshot.exists():
             write_atomically(self._snapshot, runner.snapshot.encode())
 
@@ -147,32 +152,36 @@ class Evaluation:
             await self._run_once(runner, unavailable)
 
     async def _run_once(self, runner: Runner, runs: Sequence[Run]) -> list[Run]:
-        queue, unavailable = deque(runs), []
+        queue, unavailable = deque(runs), list[Run]()
         exhausted: list[BudgetExhaustedError] = []
 
         async def work() -> None:
+            saving: deque[Awaitable[None]] = deque()
             while queue and not exhausted:
                 run = queue.popleft()
                 try:
-                    outcome = await runner.run(*run)
-                    self._keep(outcome, self._split)
+                    async with self._pacer.turn():
+                        outcome = await runner.run(*run)
+                    saving.append(put(self._result(outcome, self._split), outcome.events))
                     if outcome.status == "unavailable":
                         unavailable.append(run)
                     await self._outages.observe(outcome)
+                    if len(saving) > 1:  # the next episode does not wait for the disk, and the one after does
+                        await saving.popleft()
                 except BudgetExhaustedError as error:  # episodes under way may still be affordable
                     exhausted.append(error)
 
-        async with task_group() as group:
+        async with keeping(self._bench.archive, self._kept) as put, task_group() as group:
             for _ in range(min(len(runs), self._bench.config.search.concurrency)):
                 group.create_task(work())
         if exhausted:
             raise exhausted[0]
         return unavailable
 
-    def _keep(self, outcome: Outcome, split: Split) -> None:
+    def _result(self, outcome: Outcome, split: Split) -> Result:
         bench, item, grade = self._bench, outcome.item, outcome.grade
         attempts = in_trace(outcome.trace, item and item.episode.input, network=bench.config.harness.allow.network)
-        result = Result(
+        return Result(
             study=bench.archive.study.id,
             candidate=self._candidate.id,
             tree=self._candidate.tree,
@@ -190,15 +199,15 @@ class Evaluation:
             seconds=outcome.seconds,
             findings=[*(grade.findings if grade else []), *attempts],
         )
-        bench.archive.add_result(result, outcome.events)
-        if split == self._split:
-            self._sum += (result.score or 0) - self._scores.pop(key := (result.episode, result.trial), 0)
-            if result.score is None:
-                self._missed.add(key)
-            else:
-                self._scores[key] = result.score
-            self._report()
-            self._progressed()
+
+    def _kept(self, result: Result) -> None:
+        self._sum += (result.score or 0) - self._scores.pop(key := (result.episode, result.trial), 0)
+        if result.score is None:
+            self._missed.add(key)
+        else:
+            self._scores[key] = result.score
+        self._report()
+        self._progressed()
 
     def _report(self) -> None:
         label, sealed = f"{self._candidate.id} {self._candidate.name}", self._split in SEALED

@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 # Linux ignores this limit, so it can hold a job's number. Unlike a session, it survives a daemon's double fork.
@@ -31,9 +32,15 @@ def mark(job: int) -> None:
             resource.setrlimit(_RLIMIT_LOCKS, (job, job))
 
 
+@cache
+def opened(folder: str) -> int:
+    """For the supervisor, once it has forked the worker."""
+    return os.open(folder, os.O_RDONLY)
+
+
 def processes() -> list[int]:
     with suppress(OSError):
-        return [int(name) for name in os.listdir("/proc") if name.isdigit()]  # noqa: PTH208 - it is called often
+        return [int(name) for name in os.listdir(opened("/proc")) if name.isdigit()]
     return []
 
 
@@ -60,8 +67,8 @@ def _folder(job: int) -> Path:
 def scratch() -> Iterator[Path]:
     """An episode's own folder. A forked job leaves it to the supervisor, which must see it if it filled the disk."""
     if _forked:
-        _folder(_forked[0]).mkdir(0o700, exist_ok=True)
-        yield _folder(_forked[0])
+        (folder := _folder(_forked[0])).mkdir(0o700, exist_ok=True)
+        yield folder
         return
     folder = Path(tempfile.mkdtemp(dir=os.environ["HOME"], prefix="episode-"))
     try:
@@ -71,8 +78,11 @@ def scratch() -> Iterator[Path]:
 
 
 def _remove(folder: Path) -> None:
-    with suppress(RecursionError):
-        shutil.rmtree(folder, ignore_errors=True)
+    try:
+        folder.rmdir()  # most are empty
+    except OSError:
+        with suppress(RecursionError):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _kill(pids: Collection[int]) -> None:

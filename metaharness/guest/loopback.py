@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import socket
 import threading
@@ -44,7 +45,7 @@ def serving() -> Iterator[dict[str, str]]:
     with _listen() as listener:
         _ports["now"] = listener.getsockname()[1]
         _ports.setdefault("first", _ports["now"])
-        threading.Thread(target=_accept, args=(listener, link.current()), daemon=True).start()
+        _thread.start_new_thread(_accept, (listener, link.current()))  # a Thread would wait for it to be running
         url = f"http://{_HOST}:{_ports['now']}"
         try:
             yield {

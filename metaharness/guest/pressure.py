@@ -7,8 +7,9 @@ import os
 import time
 from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 
-from .leftovers import confined, job_of, processes, state_and_parent
+from .leftovers import confined, job_of, opened, processes, state_and_parent
 
 _DISKS = ("/tmp", "/dev/shm")
 _LEAST_FREE = 0.02
@@ -20,14 +21,16 @@ class Pressure:
     def __init__(self, process_limit: int) -> None:
         self._process_limit = process_limit
         self._next_count = self._next_calming = 0.0
+        # Opened once: each look at a path from the root can cost a call to the engine's storage driver.
+        self._disks = [opened(path) for path in _DISKS if confined() and Path(path).is_dir()]
 
     def shortage(self) -> str:
         """What the sandbox has run out of, if anything."""
         if not confined():
             return ""
-        for path in _DISKS:
+        for folder in self._disks:
             with suppress(OSError):
-                disk = os.statvfs(path)
+                disk = os.fstatvfs(folder)
                 # Empty files take no blocks, but they do take the kernel's memory.
                 if disk.f_bavail < disk.f_blocks * _LEAST_FREE or disk.f_files - disk.f_ffree > 4 * disk.f_blocks > 0:
                     return "disk space"
@@ -36,7 +39,7 @@ class Pressure:
         started, threads = time.process_time(), 0
         for pid in processes():
             with suppress(OSError):
-                threads += os.stat(f"/proc/{pid}/task").st_nlink - 2  # noqa: PTH116 - it is called often
+                threads += os.stat(f"{pid}/task", dir_fd=opened("/proc")).st_nlink - 2
         # With hundreds of episodes, a count for each message would be most of the supervisor's work.
         self._next_count = time.monotonic() + 5 * (time.process_time() - started)
         return "processes" if threads >= self._process_limit - 1 else ""

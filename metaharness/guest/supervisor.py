@@ -78,12 +78,15 @@ class Supervisor:
         self._selector.register(self._control, EVENT_READ, self._serve_control)
         try:
             self._tell(Frame(0, Kind.READY, "{}.{}".format(*sys.version_info).encode()))
+            next_round = 0.0
             while self._worker_status is None:
-                for key, _ in self._selector.select(0.2):
+                for key, _ in self._selector.select(0.02 if time.monotonic() < next_round else 0.2):
                     key.data()
-                self._reap()
-                self._pressure.calm()
-                self._check_supplies()
+                if time.monotonic() >= next_round:
+                    next_round = time.monotonic() + 0.02
+                    self._reap()
+                    self._pressure.calm()
+                    self._check_supplies()
             for job in list(self._jobs.values()):
                 self._end(job, _describe(self._worker_status))
         except _ShortageError as shortage:
@@ -147,10 +150,10 @@ class Supervisor:
 
     def _watch(self, source: socket.socket | int, events: int) -> None:
         with suppress(KeyError):
-            if events:
-                self._selector.modify(source, events, self._selector.get_key(source).data)
-            else:
+            if not events:
                 self._selector.unregister(source)
+            elif (key := self._selector.get_key(source)).events != events:
+                self._selector.modify(source, events, key.data)
 
     def _serve_control(self) -> None:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import gc
 import os
 import select
 import socket
@@ -36,6 +37,7 @@ def serve(control: socket.socket, role: str) -> None:
         job, fork = ORDER.unpack(order)
         if not fork:
             _perform(operations, *descriptors)
+            gc.freeze()  # or a collection in a fork would copy every page of the built harness
             continue
         try:
             pid = os.fork()

@@ -1,6 +1,7 @@
 """Anthropic's Messages API, through its SDK."""
 
 import json
+from contextlib import nullcontext
 
 import anthropic
 
@@ -10,6 +11,7 @@ from metaharness.models.dialects import MESSAGES
 from metaharness.models.dialects.base import MALFORMED
 from metaharness.models.hosted import HostedModel
 from metaharness.records import Json
+from metaharness.resources import without_variables
 
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 
@@ -18,12 +20,14 @@ class AnthropicModel(HostedModel):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         # The SDK adds /v1 itself.
-        with self.without_provider_settings("ANTHROPIC_"):
+        # It also takes account ids and extra headers from the environment, which no other server may get.
+        with nullcontext() if self.official else without_variables("ANTHROPIC_"):
             self._client = anthropic.AsyncAnthropic(
                 api_key=self.key, base_url=self.url.removesuffix("/v1"), max_retries=0, timeout=config.timeout
             )
         self.api = self.url.removesuffix("/v1") + "/v1"
         self.headers = {**self._client.default_headers, **self._client.auth_headers}
+        self.connect()
 
     async def complete(self, request: Request, thread: Thread) -> Reply:
         try:

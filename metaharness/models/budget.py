@@ -109,12 +109,17 @@ class Budget:
             await self._settlement.wait()
         self.require(Amounts.of(worst), role)
         charge = Charge(id=self._next_id, role=role, model=model, cost=worst, settled=False)
-        self._journal.append(charge)
+        self._journal.write(charge)
         self._next_id += 1
         self._in_flight[charge.id] = Amounts.of(worst)
         self._spent += Amounts.of(worst)
         self.unpriced |= worst.usd is None
         self._note_size(charge)
+        try:
+            await self._journal.synced()
+        except BaseException:
+            self.settle(charge, Cost())  # it will not be sent
+            raise
         return charge
 
     def _note_size(self, reservation: Charge) -> None:
@@ -132,7 +137,8 @@ class Budget:
             self._correct(reservation, cost)
 
     def _correct(self, reservation: Charge, cost: Cost) -> None:
-        self._journal.append(reservation.model_copy(update={"cost": cost, "settled": True}))
+        # With the next reservation or tick, it is synced too. Until then a power cut leaves the worst case.
+        self._journal.write(reservation.model_copy(update={"cost": cost, "settled": True}))
         self._spent += Amounts.of(cost) + Amounts.of(reservation.cost) * -1
 
     def reuse(self, charge: int | None, cost: Cost) -> None:

@@ -4,11 +4,11 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from functools import cached_property
-from typing import TYPE_CHECKING
+
+import httpx2
 
 from metaharness.config import ModelConfig
 from metaharness.errors import MetaharnessError, UserError
@@ -27,10 +27,6 @@ from metaharness.models.dialects import RESPONSES
 from metaharness.models.dialects.base import MALFORMED, Body, Dialect
 from metaharness.models.streams import EVENT_STREAM, Sink, pass_on
 from metaharness.records import storable
-from metaharness.resources import without_variables
-
-if TYPE_CHECKING:
-    import httpx2
 
 _NO_KEY = "no-key"
 _UNSENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
@@ -60,7 +56,7 @@ class HostedModel:
 
     api: str
     headers: Mapping[str, object]
-    slots = 1000  # the size of the SDKs' connection pools
+    slots = 1000  # the size of the connection pool
 
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
@@ -77,10 +73,6 @@ class HostedModel:
             problem = f"the model {config.name} needs a key, and {self._variable} does not hold one"
             raise UserError(problem, f"Export {self._variable}, or name another variable with `api_key_env`.")
 
-    def without_provider_settings(self, prefix: str) -> AbstractContextManager[None]:
-        """The SDKs take account ids and extra headers from the environment; no other server may get them."""
-        return nullcontext() if self.official else without_variables(prefix)
-
     def input_bound(self, request: Request, thread: Thread) -> int:
         size = len(request.model_dump_json(exclude_defaults=True).encode())
         for message in request.messages:
@@ -88,22 +80,21 @@ class HostedModel:
                 size += len(json.dumps(thread.reasoning[message.tool_calls[0].id]))
         return input_bound(size, has_tools=bool(request.tools))
 
-    @cached_property
-    def _http(self) -> "httpx2.AsyncClient":
-        import httpx2
-
+    def connect(self) -> None:
+        """Before any episode's clock runs, as this loads the system's certificates."""
         headers = {name: value for name, value in self.headers.items() if isinstance(value, str)}
-        limits = httpx2.Limits(max_connections=self.slots)
-        return httpx2.AsyncClient(headers=headers, limits=limits, timeout=httpx2.Timeout(None, connect=10))
+        limits, timeout = httpx2.Limits(max_connections=self.slots), httpx2.Timeout(None, connect=10)
+        self._http = httpx2.AsyncClient(headers=headers, limits=limits, timeout=timeout, follow_redirects=True)
 
     async def forward(
         self, dialect: Dialect, body: Body, headers: Mapping[str, str], sink: Sink
     ) -> tuple[Body, Reply, Answer]:
-        """One attempt at a program's own request. Raises as `complete` does."""
-        import httpx2
-
+        """One attempt at a request in the provider's own form. Raises as `complete` does."""
         try:
-            sending = self._http.stream("POST", self.api + dialect.path, content=json.dumps(body), headers=headers)
+            start, mark, query = self.api.partition("?")
+            sending = self._http.stream(
+                "POST", start.rstrip("/") + dialect.path + mark + query, content=json.dumps(body), headers=headers
+            )
             async with sending as response:
                 if response.is_success and EVENT_STREAM in response.headers.get("content-type", ""):
                     whole, rest = await pass_on(self, dialect, response.aiter_bytes(), sink)
@@ -122,8 +113,7 @@ class HostedModel:
         raise self.status_error(response.status_code, response.text, response.headers)
 
     async def close(self) -> None:
-        if "_http" in vars(self):
-            await self._http.aclose()
+        await self._http.aclose()
 
     def without_key(self, text: str) -> str:
         return str(concealed(text, self._keys))

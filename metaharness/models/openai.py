@@ -1,16 +1,13 @@
-"""OpenAI's Chat Completions, and every server that speaks it, through OpenAI's SDK."""
+"""OpenAI's Chat Completions, and every server that speaks it."""
 
-import json
 import re
 from collections.abc import Mapping
-
-import openai
 
 from metaharness.config import ModelConfig
 from metaharness.errors import MetaharnessError
 from metaharness.models.base import Answer, Message, Reply, Request, Thread, TransientError
 from metaharness.models.dialects import CHAT
-from metaharness.models.dialects.base import MALFORMED, Body, Dialect
+from metaharness.models.dialects.base import Body, Dialect
 from metaharness.models.hosted import HostedModel
 from metaharness.models.streams import Sink
 from metaharness.records import Json, as_text
@@ -19,29 +16,22 @@ from metaharness.records import Json, as_text
 class OpenAIModel(HostedModel):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        with self.without_provider_settings("OPENAI_"):
-            self._client = openai.AsyncOpenAI(
-                api_key=self.key, base_url=self.url, max_retries=0, timeout=config.timeout
-            )
         self.api = self.url
-        self.headers = {**self._client.default_headers, **self._client.auth_headers}
+        self.headers = {"authorization": f"Bearer {self.key}", "content-type": "application/json"}
+        if self.official:
+            import openai
+
+            with openai.OpenAI(api_key=self.key, base_url=self.url) as sdk:  # it knows the account's own headers
+                self.headers = {**sdk.default_headers, **sdk.auth_headers}
+        self.connect()
         # OpenAI's reasoning models refuse the older name. Other servers may ignore the newer one in
         # silence, which would let a reply outgrow its reservation.
         self._limit_name = "max_completion_tokens" if self.official else "max_tokens"
 
     async def complete(self, request: Request, thread: Thread) -> Reply:
-        body = _body(request, thread)
-        body[self._limit_name] = request.max_tokens
-        try:
-            # Past the SDK's typed layer, which takes longer over a call than all the rest of an episode.
-            answer = await self._client.post(CHAT.path, body=body | {"model": self.config.name}, cast_to=bytes)
-            return CHAT.reply(json.loads(answer))
-        except openai.APIStatusError as error:
-            raise self.status_error(error.status_code, error.response.text, error.response.headers) from None
-        except openai.APIConnectionError as error:
-            raise self.connection_error(error) from None
-        except (openai.APIError, *MALFORMED) as error:
-            raise self.unreadable() from error  # the SDK passes on whatever a 200 holds, unchecked
+        """Not sent through the SDK, which takes as long over a call as all the rest of an episode does."""
+        body = _body(request, thread) | {"model": self.config.name, CHAT.limit: request.max_tokens}
+        return (await self.forward(CHAT, body, {}, Sink(None)))[1]
 
     async def forward(
         self, dialect: Dialect, body: Body, headers: Mapping[str, str], sink: Sink
@@ -55,10 +45,6 @@ class OpenAIModel(HostedModel):
             self._limit_name = "max_completion_tokens"
             return TransientError(f"{self.config.name} does not take max_tokens", retry_after=0)
         return super().status_error(status, body, headers)
-
-    async def close(self) -> None:
-        await self._client.close()
-        await super().close()
 
 
 def _message(message: Message, thread: Thread) -> dict[str, Json]:

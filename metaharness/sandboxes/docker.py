@@ -2,9 +2,6 @@
 
 import asyncio
 import os
-import queue
-import socket
-import threading
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -15,19 +12,18 @@ from typing import Any
 import docker
 from docker.errors import APIError, DockerException
 from docker.types import LogConfig, Mount
-from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from metaharness import janitor
 from metaharness.config import SandboxConfig
 from metaharness.errors import InfrastructureError, UnavailableError
 from metaharness.events import Listener
+from metaharness.sandboxes.attachment import Attachment
 from metaharness.sandboxes.base import GUARANTEES, PROGRAM, ROOT, WORKSPACE, Launch, Streams, environment
 from metaharness.sandboxes.channel import DiedError
 from metaharness.sandboxes.images import as_tar, resolve_image
 from metaharness.stopping import in_thread
 
 _NOBODY = 65534
-_IN_FLIGHT = 64  # reads that a busy event loop has yet to take; beyond them, the container waits
 _ENGINE_FAULTS = (DockerException, OSError)  # the SDK's connection errors are OSErrors
 _OUTAGE_SECONDS = 30
 _UNREACHABLE = "the Docker engine cannot be reached"
@@ -36,51 +32,6 @@ _AFTER_OUTAGE = "Nothing was scored against it. Run the same command again when 
 
 class _EngineDownError(UnavailableError):
     """The engine does not answer at all."""
-
-
-class _Attachment:
-    """A container's streams. Threads move the bytes, as the SDK's socket may be TLS or SSH."""
-
-    def __init__(self, attached: Any, loop: asyncio.AbstractEventLoop) -> None:
-        self.reader = asyncio.StreamReader(loop=loop)
-        self._loop = loop
-        self._attached = attached
-        self._socket = getattr(attached, "_sock", attached)
-        self._socket.settimeout(None)
-        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._said = ""
-        self._room = threading.Semaphore(_IN_FLIGHT)
-        for pump in (self._pump_in, self._pump_out):
-            threading.Thread(target=pump, daemon=True).start()
-
-    def write(self, data: bytes) -> None:
-        self._outbox.put(data)
-
-    def last_words(self) -> str:
-        return self._said.strip()
-
-    def close(self) -> None:
-        self._outbox.put(None)
-        self._room.release(_IN_FLIGHT)  # the loop may never take what is left
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-
-    def _pump_in(self) -> None:
-        with suppress(OSError):
-            while (data := self._outbox.get()) is not None:
-                self._socket.sendall(data)
-
-    def _pump_out(self) -> None:
-        with suppress(RuntimeError):  # the event loop has closed
-            with suppress(OSError, SocketError, ValueError):
-                for stream, data in frames_iter(self._attached, tty=False):  # type: ignore[no-untyped-call]
-                    if stream == STDOUT:
-                        self._room.acquire()
-                        self._loop.call_soon_threadsafe(self.reader.feed_data, data)
-                        self._loop.call_soon_threadsafe(self._room.release)
-                    else:
-                        self._said = (self._said + data.decode(errors="replace"))[-1000:]
-            self._loop.call_soon_threadsafe(self.reader.feed_eof)
 
 
 class DockerSandbox:
@@ -109,8 +60,10 @@ class DockerSandbox:
 
     @asynccontextmanager
     async def start(self, launch: Launch) -> AsyncIterator[Streams]:
-        container, attachment = await self._patiently(launch)
+        container, attached = await self._patiently(launch)
+        attachment = Attachment(attached)
         try:
+            await attachment.open()
             yield attachment
         except DiedError:
             await self._check_engine()
@@ -126,7 +79,7 @@ class DockerSandbox:
         except _ENGINE_FAULTS as error:
             raise _EngineDownError(_UNREACHABLE, "Start Docker.") from error
 
-    async def _patiently(self, launch: Launch) -> tuple[str, _Attachment]:
+    async def _patiently(self, launch: Launch) -> tuple[str, Any]:
         """An engine that is restarting is waited for, by one start at a time."""
         with suppress(_EngineDownError):
             return await self._launch(launch)
@@ -140,19 +93,17 @@ class DockerSandbox:
                         raise InfrastructureError(error.problem, _AFTER_OUTAGE) from error
                 await asyncio.sleep(pause := min(2 * pause, 4))
 
-    async def _launch(self, launch: Launch) -> tuple[str, _Attachment]:
-        starting = in_thread(partial(self._run, launch, asyncio.get_running_loop()))
+    async def _launch(self, launch: Launch) -> tuple[str, Any]:
+        starting = in_thread(partial(self._run, launch))
         try:
             return await asyncio.shield(starting)
         except asyncio.CancelledError:  # the thread goes on, and its container must not be left behind
             await asyncio.wait([starting])
             if starting.exception() is None:
-                container, attachment = starting.result()
-                attachment.close()
-                await in_thread(partial(self._remove, container))
+                await in_thread(partial(self._remove, starting.result()[0]))
             raise
 
-    def _run(self, launch: Launch, loop: asyncio.AbstractEventLoop) -> tuple[str, _Attachment]:
+    def _run(self, launch: Launch) -> tuple[str, Any]:
         api, container = self._client.api, None
         try:
             container = self._create(launch)
@@ -160,7 +111,7 @@ class DockerSandbox:
             api.put_archive(container, ROOT, as_tar(launch.files()))
             attached = api.attach_socket(container, params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
             api.start(container)
-            return container, _Attachment(attached, loop)
+            return container, attached
         except _ENGINE_FAULTS as error:
             if container:
                 self._remove(container)
