@@ -15,7 +15,8 @@ from statistics import median
 from evals.bed import METAHARNESS, last_word, timed, verdict, write_project
 from evals.scripted import Server
 
-EPISODES, FRESH_SAMPLE, LATENCY, AT_ONCE = 2000, 64, 0.5, 64
+EPISODES, FRESH_SAMPLE = 2000, 64
+SLOW_EPISODES, LATENCY, AT_ONCE = 4000, 0.5, 64
 INSPECT_TASK = """
 from inspect_ai import Task, task
 from inspect_ai.dataset import json_dataset
@@ -59,9 +60,9 @@ def throughput(docker: str, inspect: Path) -> None:
 
 def latency(docker: str) -> None:
     with Server(last_word, LATENCY) as server:
-        whole = _run(server, EPISODES, f"{docker}\n[search]\nconcurrency = {AT_ONCE}", _search)
-    rate = EPISODES / server.span
-    detail = f"{rate:.0f} episodes a second from first call to last; {EPISODES / whole:.0f} over the whole command"
+        whole = _run(server, SLOW_EPISODES, f"{docker}\n[search]\nconcurrency = {AT_ONCE}", _search)
+    rate = SLOW_EPISODES / server.span
+    detail = f"{rate:.0f} episodes a second from first call to last; {SLOW_EPISODES / whole:.0f} over the whole command"
     verdict("Share of the ideal rate at 500 ms", rate * LATENCY / AT_ONCE, detail, least=0.9)
 
 

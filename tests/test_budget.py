@@ -17,7 +17,7 @@ def model(project, serve):
     server = serve(answer)
     project.write("harness/harness.py", ECHO)
     proposer = proposing(f"propose('p', {CUED!r} + f'# {{len(seen)}}')")
-    project.configure(model=server.settings(price=PRICE), proposer=proposer)
+    project.configure(model=server.settings(price=PRICE), proposer=proposer, search={"cache": False})
     return server
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import time
-from pathlib import Path
 
 import pytest
 from support.server import KEY, Fail, Say
@@ -38,7 +37,7 @@ def use(tmp_path):
 
         return asyncio.run(main())
 
-    run.charges = lambda: list(Archive(tmp_path).charges())
+    run.charges = lambda: sorted(Archive(tmp_path).charges(), key=lambda charge: charge.id)
     return run
 
 
@@ -150,8 +149,18 @@ def test_keys_and_servers_come_only_from_where_the_project_says(use, serve, dial
     assert (decoy.asked, server.asked[0].key) == ([], "no-key")
     with pytest.raises(UserError, match="UNSET_KEY"):
         use(server.settings(dialect, api_key_env="UNSET_KEY"))
-    default = asyncio.run(open_model(ModelConfig(provider=dialect, name="m"), Path(), print))
+    default = use({"provider": dialect, "name": "m"}, lambda gateway: asyncio.sleep(0, gateway.model))
     assert f"https://api.{dialect}.com" in default.identity
+
+
+def test_a_proxy_a_login_and_a_query_in_the_address(use, serve, monkeypatch):
+    proxy, server = serve(lambda asked: "by proxy"), serve(lambda asked: asked.key)
+    address = server.settings()["base_url"]
+    assert use(server.settings(base_url=address.replace("//", "//me:pw@") + "?v=1")).reply.text == "Basic bWU6cHc="
+    monkeypatch.setenv("http_proxy", f"127.0.0.1:{proxy.server_port}")
+    assert use(server.settings()).reply.text == "by proxy"
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    assert use(server.settings()).reply.text == "[key]"
 
 
 @pytest.mark.parametrize("limit", [{"usd": 0.02}, {"tokens": 6000}])

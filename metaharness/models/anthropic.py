@@ -9,6 +9,7 @@ from metaharness.config import ModelConfig
 from metaharness.models.base import Message, Reply, Request, Thread
 from metaharness.models.dialects import MESSAGES
 from metaharness.models.dialects.base import MALFORMED
+from metaharness.models.endpoint import Endpoint
 from metaharness.models.hosted import HostedModel
 from metaharness.records import Json
 from metaharness.resources import without_variables
@@ -25,9 +26,8 @@ class AnthropicModel(HostedModel):
             self._client = anthropic.AsyncAnthropic(
                 api_key=self.key, base_url=self.url.removesuffix("/v1"), max_retries=0, timeout=config.timeout
             )
-        self.api = self.url.removesuffix("/v1") + "/v1"
-        self.headers = {**self._client.default_headers, **self._client.auth_headers}
-        self.connect()
+        headers = {**self._client.default_headers, **self._client.auth_headers}
+        self.endpoint = Endpoint(self.url.removesuffix("/v1") + "/v1", headers, self.slots)
 
     async def complete(self, request: Request, thread: Thread) -> Reply:
         try:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-import httpx2
+import aiohttp
 
 from metaharness.config import ModelConfig
 from metaharness.errors import MetaharnessError, UserError
@@ -25,11 +25,11 @@ from metaharness.models.base import (
 )
 from metaharness.models.dialects import RESPONSES
 from metaharness.models.dialects.base import MALFORMED, Body, Dialect
+from metaharness.models.endpoint import Endpoint
 from metaharness.models.streams import EVENT_STREAM, Sink, pass_on
-from metaharness.records import storable
 
 _NO_KEY = "no-key"
-_UNSENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
+_UNSENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")  # as the SDKs have it
 _TEMPLATE_TOKENS = 64  # a chat template's own text, such as a default system prompt
 _TOOL_TOKENS = 1024  # the instructions that a provider adds when it is given tools
 # Servers do not agree on the status for these, so they are told by their words, in lower case.
@@ -52,10 +52,9 @@ def input_bound(size: int, *, has_tools: bool) -> int:
 
 
 class HostedModel:
-    """`api` is where the dialects' paths begin, and `headers` are those that the provider's SDK sends."""
+    """`endpoint` is where the dialects' paths begin, with the headers that the provider's SDK would send."""
 
-    api: str
-    headers: Mapping[str, object]
+    endpoint: Endpoint
     slots = 1000  # the size of the connection pool
 
     def __init__(self, config: ModelConfig) -> None:
@@ -80,40 +79,31 @@ class HostedModel:
                 size += len(json.dumps(thread.reasoning[message.tool_calls[0].id]))
         return input_bound(size, has_tools=bool(request.tools))
 
-    def connect(self) -> None:
-        """Before any episode's clock runs, as this loads the system's certificates."""
-        headers = {name: value for name, value in self.headers.items() if isinstance(value, str)}
-        limits, timeout = httpx2.Limits(max_connections=self.slots), httpx2.Timeout(None, connect=10)
-        self._http = httpx2.AsyncClient(headers=headers, limits=limits, timeout=timeout, follow_redirects=True)
-
     async def forward(
         self, dialect: Dialect, body: Body, headers: Mapping[str, str], sink: Sink
     ) -> tuple[Body, Reply, Answer]:
         """One attempt at a request in the provider's own form. Raises as `complete` does."""
         try:
-            start, mark, query = self.api.partition("?")
-            sending = self._http.stream(
-                "POST", start.rstrip("/") + dialect.path + mark + query, content=json.dumps(body), headers=headers
-            )
-            async with sending as response:
-                if response.is_success and EVENT_STREAM in response.headers.get("content-type", ""):
-                    whole, rest = await pass_on(self, dialect, response.aiter_bytes(), sink)
+            async with self.endpoint.post(dialect.path, json.dumps(body).encode(), headers) as response:
+                succeeded = 200 <= response.status < 300
+                if succeeded and EVENT_STREAM in response.headers.get("content-type", ""):
+                    whole, rest = await pass_on(self, dialect, response.content.iter_any(), sink)
                     return whole, dialect.reply(whole), Answer(body=rest, type=EVENT_STREAM)
-                await response.aread()
-            if response.is_success:
-                whole = json.loads(response.text)
-                return whole, dialect.reply(whole), Answer(body=storable(response.text))
-        except (httpx2.HTTPError, *MALFORMED) as error:
-            fault = self.unreadable() if isinstance(error, MALFORMED) else self.connection_error(error)
+                text = (await response.read()).decode("utf-8-sig", errors="replace")
+            if succeeded:
+                whole = json.loads(text)
+                return whole, dialect.reply(whole), Answer(body=text)
+        except (aiohttp.ClientError, *MALFORMED) as error:
+            fault = self.connection_error(error) if isinstance(error, aiohttp.ClientError) else self.unreadable()
             raise BrokenStreamError(fault.problem) if sink.started else fault from None
-        if dialect is RESPONSES and response.status_code in (404, 405, 501) and not self.official:
+        if dialect is RESPONSES and response.status in (404, 405, 501) and not self.official:
             raise RefusedRequestError(
                 f"{self.without_key(self.identity)} does not serve {dialect.title}.", "Use Chat Completions."
             )
-        raise self.status_error(response.status_code, response.text, response.headers)
+        raise self.status_error(response.status, text, response.headers)
 
     async def close(self) -> None:
-        await self._http.aclose()
+        await self.endpoint.close()
 
     def without_key(self, text: str) -> str:
         return str(concealed(text, self._keys))
@@ -141,8 +131,8 @@ class HostedModel:
         return RejectedError(problem, "Check the model's `name` and `base_url`.")
 
     def connection_error(self, error: Exception) -> TransientError:
-        cause = type(error.__cause__ or error).__name__
-        if type(error).__name__ in _UNSENT or cause in _UNSENT:
+        cause = type(error if isinstance(error, aiohttp.ClientError) else error.__cause__ or error).__name__
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError) or cause in _UNSENT:
             return TransientError(f"{self.without_key(self.identity)} cannot be reached ({cause})")
         return TransientError(f"{self.without_key(self.identity)} did not answer ({cause})", billed=True)
 

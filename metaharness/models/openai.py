@@ -8,6 +8,7 @@ from metaharness.errors import MetaharnessError
 from metaharness.models.base import Answer, Message, Reply, Request, Thread, TransientError
 from metaharness.models.dialects import CHAT
 from metaharness.models.dialects.base import Body, Dialect
+from metaharness.models.endpoint import Endpoint
 from metaharness.models.hosted import HostedModel
 from metaharness.models.streams import Sink
 from metaharness.records import Json, as_text
@@ -16,14 +17,13 @@ from metaharness.records import Json, as_text
 class OpenAIModel(HostedModel):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        self.api = self.url
-        self.headers = {"authorization": f"Bearer {self.key}", "content-type": "application/json"}
+        headers: Mapping[str, object] = {"authorization": f"Bearer {self.key}", "content-type": "application/json"}
         if self.official:
             import openai
 
             with openai.OpenAI(api_key=self.key, base_url=self.url) as sdk:  # it knows the account's own headers
-                self.headers = {**sdk.default_headers, **sdk.auth_headers}
-        self.connect()
+                headers = {**sdk.default_headers, **sdk.auth_headers}
+        self.endpoint = Endpoint(self.url, headers, self.slots)
         # OpenAI's reasoning models refuse the older name. Other servers may ignore the newer one in
         # silence, which would let a reply outgrow its reservation.
         self._limit_name = "max_completion_tokens" if self.official else "max_tokens"

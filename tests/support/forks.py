@@ -21,11 +21,12 @@ from contextlib import suppress
 # None of these may open a connection, or start a thread that a fork would miss. Commands that start afresh are what
 # shows that metaharness's own imports work in their real order.
 PRELOADED = """
-    anthropic.resources docker duckdb genai_prices git jinja2 openai.resources.chat optuna pandas psutil
+    docker duckdb genai_prices git jinja2 optuna pandas psutil
     rich.live rich.table scipy.special typer metaharness.cli metaharness.cli.progress
     metaharness.operations.doctor metaharness.operations.exchange metaharness.operations.integrity
     metaharness.operations.promotion metaharness.archive.repository metaharness.models.openai
     metaharness.models.anthropic metaharness.sandboxes.docker metaharness.tasks.command metaharness.tasks.labelled
+    metaharness.tasks.duplicates metaharness.report.heldout metaharness.promotion.decision
 """
 
 

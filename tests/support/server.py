@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
+from urllib.parse import urlsplit
 
 from support import dialects
 
@@ -68,7 +69,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         key = self.headers.get("x-api-key") or self.headers["authorization"].removeprefix("Bearer ")
-        status, headers, data = self.server.answer(dialects.PATHS[self.path.partition("?")[0]], body, key)
+        status, headers, data = self.server.answer(dialects.PATHS[urlsplit(self.path).path], body, key)
         if not status:
             self.close_connection = True
             return time.sleep(data)
