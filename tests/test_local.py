@@ -56,6 +56,23 @@ def test_the_provider(model):
         ask("word " * 9000)
 
 
+def test_calls_are_batched_and_no_reply_changes(model):
+    things = ["cat", "dog", "car", "tree", "book", "ship", "very old clock"]
+    requests = [
+        Request(messages=[Message(role="user", content=f"Describe a {thing}.")], max_tokens=3 + number, stop=["that"])
+        for number, thing in enumerate(things)
+    ]
+
+    async def together():
+        replies = await asyncio.gather(*map(model.queue, requests * model.slots))
+        started_at_once = sum(not reply.done() for reply in replies)
+        return started_at_once, await asyncio.gather(*replies)
+
+    started_at_once, replies = asyncio.run(together())
+    assert started_at_once > model.slots
+    assert replies == [asyncio.run(model.complete(request, Thread())) for request in requests] * model.slots
+
+
 @pytest.mark.slow
 def test_replay_of_a_models_three_iterations_on_diagnosis(model, tmp_path, serve, bubblewrap):
     """The replies are model-written. Only the held-out split is shortened, to save time."""

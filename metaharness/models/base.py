@@ -1,6 +1,7 @@
 """The model seam: one request and reply form for every provider."""
 
-from typing import Literal, Protocol, Self
+from collections.abc import Awaitable
+from typing import Literal, Protocol, Self, runtime_checkable
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -158,3 +159,11 @@ class Model(Protocol):
         """One attempt. Raises RefusedRequestError, TransientError or RejectedError."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Queueing(Protocol):
+    """A model with a queue of its own, in which a call's time does not count."""
+
+    async def queue(self, request: Request) -> Awaitable[Reply]:
+        """Returns when the work starts."""

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -17,6 +18,7 @@ from metaharness.models.base import (
     BrokenStreamError,
     Message,
     Model,
+    Queueing,
     RefusedRequestError,
     RejectedError,
     Relayed,
@@ -107,6 +109,10 @@ def _storable(reply: Reply) -> Reply:
     return reply.model_copy(update=texts | {"tool_calls": calls, "reasoning": reasoning})
 
 
+async def _delivered(reply: Awaitable[Reply]) -> Delivery:
+    return Delivery(reply=await reply)
+
+
 class Gateway:
     """Without a `budget`, as when an exported harness is in use, calls are priced and nothing more.
 
@@ -126,8 +132,9 @@ class Gateway:
         self.model = model
         self.prices = Prices(config)
         self._budget = budget
+        self._queueing = model if isinstance(model, Queueing) else None
         self._keys = model_keys([config])
-        self._retrier = Retrier(config, model.slots, self._probe, emit)
+        self._retrier = Retrier(config, sys.maxsize if self._queueing else model.slots, self._probe, emit)
 
     def affordable(self, input_tokens: int, limit: int, role: Role) -> int:
         """A reply's `limit`, lowered until the budget can pay for the call, but never to less than is of use."""
@@ -151,8 +158,8 @@ class Gateway:
         ):
             request = request.model_copy(update={"temperature": self.heat})
 
-        async def attempt() -> Delivery:
-            return Delivery(reply=await self.model.complete(request, caller.thread))
+        def attempt() -> Awaitable[Delivery]:
+            return _delivered(self.model.complete(request, caller.thread))
 
         worst = self.prices.worst(self.model.input_bound(request, caller.thread), request.max_tokens)
         return Order(request, attempt, worst, gist or request.model_dump_json(exclude_defaults=True))
@@ -182,9 +189,11 @@ class Gateway:
         """The reply is kept before it is settled: after a kill in between, its reuse settles it."""
         budget = self._budget
         reservation = await budget.reserve(caller.role, self.config.name, order.worst) if budget else None
-        cost, started = None, time.monotonic()
+        cost: Cost | None = Cost()
         try:
-            delivery = self._cleaned(await self._in_time(order, caller))
+            work = _delivered(await self._queueing.queue(order.request)) if self._queueing else order.attempt()
+            cost, started = None, time.monotonic()
+            delivery = self._cleaned(await self._in_time(work, order.sink, caller))
         except MetaharnessError as error:
             if not (isinstance(error, TooSlowError) or (isinstance(error, TransientError) and error.billed)):
                 cost = Cost()
@@ -204,13 +213,13 @@ class Gateway:
             if budget and reservation:
                 budget.settle(reservation, cost)
 
-    async def _in_time(self, order: Order, caller: Caller) -> Delivery:
+    async def _in_time(self, work: Awaitable[Delivery], sink: Sink | None, caller: Caller) -> Delivery:
         """A local model, or a stream that still flows, is at work. Of silence we cannot tell."""
-        is_local, sink = self.config.provider == "local", order.sink
+        is_local = self.config.provider == "local"
         limit = min(caller.patience, math.inf if is_local else self.config.timeout)
         try:
             async with asyncio.timeout(limit if math.isfinite(limit) else None):
-                return await order.attempt()
+                return await work
         except TimeoutError:
             is_callers = limit == caller.patience
             if is_callers and (is_local or (sink and time.monotonic() - sink.heard < limit / 4)):

@@ -1,9 +1,9 @@
 """A small chat model on this machine's CPUs, through CTranslate2."""
 
-import asyncio
 import json
 import os
-import threading
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import ctranslate2
@@ -15,14 +15,29 @@ from metaharness.config import ModelConfig
 from metaharness.errors import UserError
 from metaharness.events import Listener
 from metaharness.models.base import RefusedRequestError, Reply, Request, Thread, Usage
+from metaharness.models.batching import Batcher, Ticket
 from metaharness.models.weights import converted, fetch
 from metaharness.records import Json
 
 _KEPT_TOKENS = 16_384
+_BATCH_CALLS, _BATCH_TOKENS = 8, 2048  # beyond them, a batch takes much longer than one call, and saves little
+
+
+@dataclass(frozen=True)
+class _Call:
+    """`opening` is the length of the prompt's first turn, and `keep` whether its computed state is kept."""
+
+    prompt: list[str]
+    opening: int
+    keep: bool
+    temperature: float
+    stops: list[str]
+    limit: int
+    made: list[int] = field(default_factory=list)
 
 
 class LocalModel:
-    """One call per core, never batched: a reply then does not depend on what else is running."""
+    """Only prompts of one length share a batch. Others are rounded differently, and so change each other's replies."""
 
     def __init__(self, config: ModelConfig, project: Path, emit: Listener) -> None:
         folder, revision = fetch(config.name, project, emit)
@@ -49,7 +64,7 @@ class LocalModel:
         ends = settings["eos_token_id"]
         self._ends: list[int] = ends if isinstance(ends, list) else [ends]
         self._context: int = settings["max_position_embeddings"]
-        self._lock = threading.Lock()
+        self._batcher = Batcher(self.slots, self._generate)
         self._seen: set[int] = set()
         self._kept: set[int] = set()
         # CTranslate2 never evicts a kept opening, and each slot keeps its own copy.
@@ -72,13 +87,17 @@ class LocalModel:
         return len(self._prompt(request))
 
     async def complete(self, request: Request, thread: Thread) -> Reply:
-        abandoned = threading.Event()
-        try:
-            return await asyncio.to_thread(self._generate, request, abandoned)
-        finally:
-            abandoned.set()
+        return await (await self.queue(request))
 
-    def _opening(self, prompt: list[str], request: Request) -> tuple[list[str], bool]:
+    async def queue(self, request: Request) -> Awaitable[Reply]:
+        prompt = self._prompt(request)
+        opening, keep = self._opening(prompt)
+        stops, limit = [stop for stop in request.stop if stop], min(request.max_tokens, self._context - len(prompt))
+        call = _Call(prompt, len(opening), keep, request.temperature or 0, stops, limit)
+        most = max(1, min(_BATCH_CALLS, _BATCH_TOKENS // len(prompt)))
+        return await self._batcher.enter(Ticket(call, (tuple(opening), len(prompt), call.temperature), most))
+
+    def _opening(self, prompt: list[str]) -> tuple[list[str], bool]:
         """The prompt's first turn, mostly a system prompt, and whether to keep its computed state.
 
         The prompt is split there whether or not the state is kept, so keeping it changes no reply.
@@ -86,39 +105,41 @@ class LocalModel:
         ends = [self._tokenizer.id_to_token(token) for token in self._ends]
         length = next((index for index, token in enumerate(prompt[:-2], 1) if token in ends), 0)
         key = hash(tuple(prompt[:length]))
-        with self._lock:
-            if key in self._seen and key not in self._kept and self._room >= length:
-                self._kept.add(key)
-                self._room -= length
-            self._seen.add(key)
-            return prompt[:length], key in self._kept
+        if key in self._seen and key not in self._kept and self._room >= length:
+            self._kept.add(key)
+            self._room -= length
+        self._seen.add(key)
+        return prompt[:length], key in self._kept
 
-    def _generate(self, request: Request, abandoned: threading.Event) -> Reply:
-        prompt, stops = self._prompt(request), [stop for stop in request.stop if stop]
-        limit = min(request.max_tokens, self._context - len(prompt))
-        opening, keep = self._opening(prompt, request)
-        made: list[int] = []
+    def _generate(self, batch: Sequence[Ticket[_Call]]) -> None:
+        first = batch[0].call
 
         def finished(step: Json) -> bool:
-            made.append(step.token_id)
-            return abandoned.is_set() or any(stop in self._tokenizer.decode(made) for stop in stops)
+            ticket = batch[step.batch_id]
+            (call := ticket.call).made.append(step.token_id)
+            stopped = any(stop in self._tokenizer.decode(call.made) for stop in call.stops)
+            if ended := bool(step.is_last or stopped or len(call.made) >= call.limit):
+                ticket.answer(self._reply(call))
+            return ended or ticket.reply.cancelled()
 
         self._generator.generate_batch(
-            [prompt[len(opening) :]],
-            static_prompt=opening or None,
-            cache_static_prompt=keep,
-            max_length=limit,
+            [ticket.call.prompt[first.opening :] for ticket in batch],
+            static_prompt=first.prompt[: first.opening] or None,
+            cache_static_prompt=any(ticket.call.keep for ticket in batch),
+            max_length=max(ticket.call.limit for ticket in batch),
             include_prompt_in_result=False,
             end_token=self._ends,
-            sampling_topk=0 if request.temperature else 1,  # 0 samples from every token; 1 is greedy
-            sampling_temperature=request.temperature or 1,
+            sampling_topk=0 if first.temperature else 1,  # 0 samples from every token; 1 is greedy
+            sampling_temperature=first.temperature or 1,
             callback=finished,
         )
-        text = whole = self._tokenizer.decode(made)
-        for stop in stops:
+
+    def _reply(self, call: _Call) -> Reply:
+        text = whole = self._tokenizer.decode(call.made)
+        for stop in call.stops:
             text = text.partition(stop)[0]
-        cut_short = len(made) >= limit and made[-1] not in self._ends and text == whole
-        usage = Usage(input_tokens=len(prompt), output_tokens=len(made))
+        cut_short = len(call.made) >= call.limit and call.made[-1] not in self._ends and text == whole
+        usage = Usage(input_tokens=len(call.prompt), output_tokens=len(call.made))
         return Reply(text=text, stop_reason="length" if cut_short else "stop", usage=usage)
 
     async def close(self) -> None:
