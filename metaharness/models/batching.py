@@ -25,7 +25,11 @@ class Ticket(Generic[T]):
     def answer(self, reply: Reply) -> None:
         """From any thread. A short reply does not wait for the rest of its batch."""
         with suppress(RuntimeError):  # the event loop has closed
-            self.reply.get_loop().call_soon_threadsafe(lambda: self.reply.done() or self.reply.set_result(reply))
+            self.reply.get_loop().call_soon_threadsafe(self._settle, reply)
+
+    def _settle(self, reply: Reply) -> None:
+        if not self.reply.done():
+            self.reply.set_result(reply)
 
 
 class Batcher(Generic[T]):
