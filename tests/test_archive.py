@@ -59,11 +59,31 @@ def test_a_newer_format_is_refused_and_left_alone(project, command):
     assert [path.name for path in project.state.iterdir()] == ["format.json"]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_every_released_format_opens_whole(tmp_path, version):
+def unpacked(version, folder):
     with tarfile.open(ROOT / f"tests/data/format-{version}.tar.gz") as fixture:
-        fixture.extractall(tmp_path, filter="data")
-    project = Project(tmp_path)
+        fixture.extractall(folder, filter="data")
+    return Project(folder)
+
+
+@pytest.mark.parametrize("version", range(4, FORMAT + 1))
+def test_formats_with_racing_and_kept_replies_open_whole(tmp_path, version):
+    project = unpacked(version, tmp_path)
+    assert [(row["name"], row["status"], row["score"], row["episodes"]) for row in project.json("list")] == [
+        ("seed", "evaluated", 0.25, 32),
+        ("better", "evaluated", 1, 32),
+        ("worse", "raced_out", None, 20),
+    ]
+    assert project.rows("SELECT candidate, verdict, n FROM promotions") == [("c001", "promoted", 12)]
+    assert project.value("SELECT count(*) FROM events WHERE data->>'reused' = 'true'", "--unseal") == 32 + 20 + 12
+    assert project.value("SELECT sum(calls) FROM spend") == 32 + 12
+    assert "The archive is sound" in project.run("verify").stdout
+    project.run("reevaluate", "worse")  # no server is there: its replies are all kept
+    assert project.json("show", "worse")["score"] == 0 and project.value("SELECT sum(calls) FROM spend") == 32 + 12
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_the_earlier_formats_open_whole(tmp_path, version):
+    project = unpacked(version, tmp_path)
     assert [(row["name"], row["status"], row["score"]) for row in project.json("list")] == [
         ("seed", "evaluated", 0.25),
         ("better", "evaluated", 1),

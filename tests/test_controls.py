@@ -91,7 +91,7 @@ def test_evidence_is_enforced_on_files_sql_and_smoke_runs(project, serve, bubble
 
 def test_compare(project, serve, tmp_path):
     project.write("harness/harness.py", ECHO)
-    project.configure(model=serve(lambda asked: "red").settings(price=PRICE))
+    project.configure(model=serve(lambda asked: "red").settings(price=PRICE), search={"cache": False})
     other = Project(shutil.copytree(project.root, tmp_path / "other"))
     other.sections = dict(project.sections)
     for each, evidence, step in ((project, "traces", 1), (other, "scores", 3)):

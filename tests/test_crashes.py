@@ -37,7 +37,7 @@ def test_the_cap_holds_at_64_episodes_at_once_and_across_a_kill(project, serve):
 
     server = serve(pile_up, strict=False)
     project.write(
-        "harness/harness.py", harness("return [self.ctx.model('x' * 200, max_tokens=20).text for _ in '123']")
+        "harness/harness.py", harness("return [self.ctx.model(episode.input * 10, max_tokens=20).text for _ in '123']")
     )
     project.configure(
         model=server.settings(price={"input": 100, "output": 100}), search={"concurrency": 64, "trials": 20}

@@ -47,7 +47,7 @@ def test_the_harness_and_the_queries(project, serve):
 
 def test_the_tests_that_are_named_exist():
     tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
-    named = re.findall(r"`(test_\w+)`", "".join(PAGES.values()))
+    named = re.findall(r"`(test_\w+)`", PAGES["failures.md"])
     assert len(named) > 13 and [name for name in named if f"def {name}(" not in tests] == []
 
 

@@ -100,7 +100,7 @@ def test_a_learner_is_taught_once_and_then_frozen(project, serve):
 
             def learn(self, episode, answer, feedback):
                 assert answer in ("unsure", "early") and feedback.score == 0
-                self.ctx.model("reflect")
+                self.ctx.model(f"reflect on {episode.input}")
                 self.memory[episode.input[-3:]] = feedback["target"]
                 ORDER.append(episode.input)
         """,
@@ -176,7 +176,7 @@ def first(name):
     return not path.exists() and not path.touch()
 """
     source = harness(
-        "if first(episode.input): self.ctx.model('paid for'), os._exit(0)",
+        "if first(episode.input): self.ctx.model(episode.input), os._exit(0)",
         "return 'red'",
         top=f"import os, pathlib\n{once}",
         init="first('build') and os._exit(0)",

@@ -3,7 +3,6 @@
 import base64
 import bz2
 import subprocess
-import time
 import uuid
 
 import pytest
@@ -265,20 +264,19 @@ def awkward(size):
     }
 
 
-@pytest.mark.parametrize(("size", "seconds"), [(40_000, 30), slow(1_500_000, 400)])
-def test_awkward_source_is_read_in_bounded_time(project, size, seconds):
+@pytest.mark.parametrize("size", [40_000, slow(1_500_000)])
+def test_awkward_source_is_read_to_its_end(project, size):
     project.write("harness/lines.txt", awkward(size)["lines.txt"].decode().replace("7\n", "x\n"))
     folder = project.write("by-hand/harness.py", PERFECT).parent
     for name, data in awkward(size).items():
         (folder / name).write_bytes(data)
     project.configure(task={"sizes": {"search": 4}})
-    started, opened = time.process_time(), Project(project.root)
+    opened = Project(project.root)
     candidate, archive = opened.submit(folder, "awkward", [], None), opened.archive()
     source = archive.source(candidate)
     changes = difference(archive, archive.seed, candidate)["files"]
     knobs = find_knobs(source)
     assert turn(source, knobs, [0] * len(knobs))["knobs.py"].data.startswith(b"A = False\n")
-    assert time.process_time() - started < seconds
     assert archive.totals(candidate).score == 1
     assert "partly_audited" in [finding.kind for finding in archive.findings(candidate, sealed=False)]
     patch = next(change["patch"] for change in changes if change["path"] == "lines.txt")

@@ -74,7 +74,8 @@ def looks_then_answers(asked):
 
 
 def small(project):
-    return project.configure(task={"sizes": {"search": 2, "heldout": 2}})
+    """Two episodes, each of which makes its own calls."""
+    return project.configure(task={"sizes": {"search": 2, "heldout": 2}}, search={"cache": False})
 
 
 def attempts(project, requests):

@@ -216,11 +216,11 @@ def test_no_key_reaches_the_archive_or_a_message(project, serve):
     project.write("old.jsonl", f'{{"role": "user", "content": "export KEY={KEY}"}}')
     project.configure(model=server.settings())
     runs = [project.run("search", "--candidates", 0), project.run("import", "old.jsonl")]
+    assert "You sent [key]" in project.value("SELECT max(answer) FROM episodes")
     runs += [project.submit("leaky", f"# {KEY}\n{PERFECT}", status=2)]
     address = server.settings()["base_url"].replace("//", f"//me:{KEY}x@").replace(str(server.server_port), "1")
     runs += [project.configure(model={"base_url": address, "retries": 0}).run("search", "--candidates", 0, status=1)]
     runs += [project.configure(model={"api_key_env": "gsk_" + "a1B2" * 8}).run("search", "--candidates", 0, status=2)]
     assert "holds a model's key" in runs[2].stderr and "a1B2" not in runs[4].stderr
-    assert "You sent [key]" in project.value("SELECT max(answer) FROM all_episodes")
     assert not any(KEY in run.stdout + run.stderr for run in runs)
     assert not [path for path in project.state.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]

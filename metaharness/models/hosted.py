@@ -67,8 +67,6 @@ class HostedModel:
         self._variable = key_variable(config)
         self.key = os.environ.get(self._variable, "").strip() if self._variable else _NO_KEY
         if not self.key or not (self.key.isascii() and self.key.isprintable()):
-            if self._variable and len(self._variable) > 24 and not self._variable.isupper():
-                raise UserError("`api_key_env` names no variable that is set", "Give the key's variable, not the key.")
             problem = f"the model {config.name} needs a key, and {self._variable} does not hold one"
             raise UserError(problem, f"Export {self._variable}, or name another variable with `api_key_env`.")
 
