@@ -22,6 +22,16 @@ class Harness:
     def run(self, episode):
         return self.ctx.model(episode.input, max_tokens=8).text
 """
+PROPOSE = (
+    "mkdir proposals/p; (cat archive/candidates/c000/source/harness.py; head -1 BRIEF.md) > proposals/p/harness.py"
+)
+# A process starts with its parent's peak memory on record, so one that is weighed gets a small parent.
+_WEIGH = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[2:])
+open(sys.argv[1], "w").write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
+sys.exit(status)
+"""
 
 
 def last_word(messages: list[Body]) -> Body:
@@ -49,18 +59,20 @@ class Timed:
     lines: list[tuple[float, str]]
 
 
-def timed(command: Sequence[str | Path], folder: Path, **variables: str) -> Timed:
+def timed(command: Sequence[str | Path], folder: Path, weigh: bool = False, /, **variables: str) -> Timed:
     kept = {name: value for name, value in os.environ.items() if re.match("PATH$|DOCKER_", name)}
     with tempfile.TemporaryDirectory() as home:
         environment, started = kept | variables | {"HOME": home, "LANG": "C.UTF-8"}, time.monotonic()
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        peak = Path(home, "peak")
+        command = [sys.executable, "-c", _WEIGH, peak, *command] if weigh else command
         with subprocess.Popen(command, cwd=folder, env=environment, text=True, **output) as process:  # type: ignore[call-overload]
             lines = [(time.monotonic() - started, line) for line in process.stdout]
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds = time.monotonic() - started
+            status, seconds = process.wait(), time.monotonic() - started
+        megabytes = int(peak.read_text()) / 1024 if peak.exists() else 0
     if status:
         raise RuntimeError("".join(line for _, line in lines))
-    return Timed(seconds, usage.ru_maxrss / 1024, lines)
+    return Timed(seconds, megabytes, lines)
 
 
 def verdict(work: str, ratio: float, detail: str, *, least: float | None = None, most: float | None = None) -> None:

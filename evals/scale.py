@@ -20,7 +20,7 @@ from statistics import median
 
 import duckdb
 
-from evals.bed import HARNESS, METAHARNESS, Timed, last_word, timed, verdict, write_project
+from evals.bed import HARNESS, METAHARNESS, PROPOSE, Timed, last_word, timed, verdict, write_project
 from evals.scripted import Server
 from metaharness.archive.lock import locked
 from metaharness.project import Project
@@ -29,9 +29,6 @@ from metaharness.trees import File
 
 ITERATIONS = 10
 LOGGING = HARNESS.replace("        return", "        [self.ctx.log(step=step) for step in range(6)]\n        return")
-PROPOSE = (
-    "mkdir proposals/p; (cat archive/candidates/c000/source/harness.py; head -1 BRIEF.md) > proposals/p/harness.py"
-)
 SETTINGS = f"""
 [sandbox]
 kind = "bubblewrap"
@@ -47,7 +44,7 @@ BARE = "import duckdb, sys; print(duckdb.connect(sys.argv[1], read_only=True).ex
 
 
 def _search(root: Path, candidates: int) -> Timed:
-    return timed([METAHARNESS, "search", "--candidates", str(candidates), "--no-heldout"], root)
+    return timed([METAHARNESS, "search", "--candidates", str(candidates), "--no-heldout"], root, True)
 
 
 def _fill(project: Project, candidates: int) -> None:

@@ -6,13 +6,14 @@ Times are of whole commands, and the median of three, unless a row says otherwis
 """
 
 import argparse
+import json
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-from evals.bed import METAHARNESS, last_word, timed, verdict, write_project
+from evals.bed import METAHARNESS, PROPOSE, last_word, timed, verdict, write_project
 from evals.scripted import Server
 
 EPISODES, FRESH_SAMPLE = 2000, 64
@@ -64,6 +65,19 @@ def latency(docker: str) -> None:
     rate = SLOW_EPISODES / server.span
     detail = f"{rate:.0f} episodes a second from first call to last; {SLOW_EPISODES / whole:.0f} over the whole command"
     verdict("Share of the ideal rate at 500 ms", rate * LATENCY / AT_ONCE, detail, least=0.9)
+    raced, unraced = (_proposal(docker, racing) for racing in ("true", "false"))
+    verdict("A proposal's 100 such episodes, raced against not", raced / unraced, f"{raced:.1f} s and {unraced:.1f} s")
+
+
+def _proposal(docker: str, racing: str) -> float:
+    """From its first call to its last. It is as good as the seed, so it passes every check."""
+    search = f"[search]\nconcurrency = {AT_ONCE}\nracing = {racing}\ncache = false"
+    settings = f'{docker}\n{search}\n[proposer]\nkind = "command"\ncommand = {json.dumps(["sh", "-c", PROPOSE])}'
+    with Server(last_word, LATENCY) as server, tempfile.TemporaryDirectory() as folder:
+        _search(root := write_project(Path(folder), server, 100, settings))
+        server.reset()
+        timed([METAHARNESS, "search", "--candidates", "1", "--no-heldout"], root)
+    return server.span
 
 
 def start_up(inspect: Path) -> None:

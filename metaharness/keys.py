@@ -21,6 +21,16 @@ def key_variable(config: ModelConfig) -> str | None:
     return config.api_key_env or (f"{config.provider.upper()}_API_KEY" if is_official else None)
 
 
+def _names_a_key(parameter: str) -> bool:
+    return parameter.lower().endswith(("key", "token"))
+
+
+def without_login(url: str) -> str:
+    address = urlsplit(url)
+    query = "&".join(part for part in address.query.split("&") if not _names_a_key(part.partition("=")[0]))
+    return address._replace(netloc=address.netloc.rpartition("@")[2], query=query).geturl()
+
+
 def model_keys(models: Iterable[ModelConfig | None]) -> dict[str, str]:
     """Each key, with the name that stands in its place. A server's address can hold one too."""
     found = []
@@ -29,7 +39,7 @@ def model_keys(models: Iterable[ModelConfig | None]) -> dict[str, str]:
         with suppress(ValueError):
             address = urlsplit(model.base_url or "")
             found += [unquote(address.password or address.username or "")]
-            found += [value for name, value in parse_qsl(address.query) if name.lower().endswith(("key", "token"))]
+            found += [value for name, value in parse_qsl(address.query) if _names_a_key(name)]
     return {key: "key" for key in found if len(key) >= _SHORTEST}
 
 

@@ -154,7 +154,9 @@ def test_the_agents_mistakes_are_told_to_it(project, serve, bubblewrap):
 
 def test_proposals_survive_a_providers_failure(project, serve):
     write = ("write", {"path": "proposals/p/harness.py", "content": PERFECT})
-    mind = serve(lambda asked: Fail(401, "key revoked") if asked.step else Say(calls=[write]))
+    mind = serve(lambda asked: Fail(401, "key revoked") if len(mind.asked) > 1 else Say(calls=[write]))
     assert "key revoked" in use_agent(project, mind).run("search", "--candidates", 1, status=1).stderr
+    assert project.rows("FROM iterations") == [], "the agent may not have finished with its proposal"
+    mind.script, mind.asked = lambda asked: "Done.", []
     assert "Promoted" in project.run("search", "--candidates", 1).stdout
-    assert len(mind.asked) == 2
+    assert [asked.step for asked in mind.asked] == [1]

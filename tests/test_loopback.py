@@ -123,7 +123,7 @@ def test_the_stock_sdks_run_unmodified(project, serve, bubblewrap, dialect, as_c
 
 @pytest.mark.parametrize("sandbox", ["docker", "bubblewrap"], indirect=True)
 def test_a_sandbox_holds_only_a_dummy_key(project, serve, sandbox):
-    model = serve(lambda asked: Fail(400, f"no luck with {asked.key}"))
+    model = serve(lambda asked: "OK" if "OK" in asked.prompt else Fail(400, f"no luck with {asked.key}"))
     body = f"return [dict(os.environ), attempt('/v1/chat/completions', {HELLO})]"
     small(project).configure(model=model.settings(), sandbox=sandbox).write(
         "harness/harness.py", harness(body, top=POST)

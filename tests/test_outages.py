@@ -1,14 +1,17 @@
 """A provider or an engine that fails never changes a score."""
 
+import os
 import random
+import signal
 import threading
 import time
 from functools import partial
 
+import psutil
 import pytest
 from conftest import slow
 from support.engine import Engine
-from support.project import ECHO, PERFECT, harness, proposing
+from support.project import ECHO, PERFECT, eventually, harness, proposing
 from support.server import KEY, Fail, Say
 
 SOON = {"retry-after-ms": "10"}
@@ -119,11 +122,12 @@ def test_a_program_that_gives_up_during_back_off_is_not_scored_for_it(project, s
     [
         (Fail(401, f"{KEY} is revoked"), "Check the key in TEST_KEY"),
         (Fail(400, "API key not valid. Please pass a valid API key."), "Check the key in TEST_KEY"),
+        (Fail(400, "This organization has been disabled (request 7f3a)."), "refuses any request"),
         (Fail(429, error={"code": "insufficient_quota"}), "Add funds"),
         (Fail(429, headers={"retry-after": "7200"}), "asks for a wait of 2h00m"),
         (Fail(529, headers=SOON), "when it is back"),
     ],
-    ids=["revoked", "400", "empty", "long wait", "lasting"],
+    ids=["revoked", "400", "disabled", "empty", "long wait", "lasting"],
 )
 def test_what_lasts_stops_the_search_with_one_message_and_resumes(project, serve, failure, words):
     server = serve(lambda asked: failure if len(server.asked) > 15 else last_word(asked))
@@ -142,6 +146,7 @@ def test_one_candidates_requests_cannot_stop_the_search(project, serve):
     replies = {
         "long": Fail(400, "prompt is too long: 300000 tokens"),
         "large": Fail(429, "Request too large for the model on tokens per min"),
+        "odd": Fail(400, "no such field"),
         "flagged": Fail(403, "flagged by moderation"),
         "crash": Fail(500, headers=SOON),
     }
@@ -149,9 +154,9 @@ def test_one_candidates_requests_cannot_stop_the_search(project, serve):
     sources = {name: harness(f"return self.ctx.model({name!r}).text") for name in replies}
     sources |= {"build": harness("return 1", init="ctx.model('crash')"), "sound": PERFECT}
     proposer = proposing(f"[propose(*pair) for pair in {sources!r}.items()]")
-    done = project.configure(model=server.settings(retries=1), proposer=proposer).run("search", "--candidates", 6)
+    done = project.configure(model=server.settings(retries=1), proposer=proposer).run("search", "--candidates", 7)
     assert dict(project.rows("SELECT name, status FROM candidates WHERE iteration = 1")) == {
-        **dict.fromkeys(["long", "large"], "invalid"),
+        **dict.fromkeys(["long", "large", "odd"], "invalid"),
         **dict.fromkeys(["flagged", "crash", "build"], "pending"),
         "sound": "evaluated",
     }
@@ -172,6 +177,49 @@ def test_an_agent_goes_on_from_its_last_turn_after_an_outage(project, serve):
     assert [asked.step for asked in mind.asked] == [1, 2]
     assert (project.state / "proposer/notes/time").exists()
     assert (project.state / "proposer/transcripts/001.stopped-1.jsonl").exists()
+
+
+def test_a_conversation_that_is_forbidden_costs_its_iteration_only(project, serve):
+    write = ("write", {"path": "proposals/p/harness.py", "content": PERFECT})
+    replies = [Say("", [write]), Fail(403, "flagged by moderation")]
+    mind = serve(lambda asked: replies[asked.step])
+    project.configure(proposer={"kind": "agent", "model": mind.settings()})
+    assert "Promoted" in project.run("search", "--candidates", 1).stdout
+
+
+def test_a_proposer_whose_time_went_on_back_off_has_a_second_try(project, serve):
+    replies = [Say("", [("write", {"path": "proposals/p/harness.py", "content": PERFECT})]), "Done."]
+    mind = serve(lambda asked: replies[asked.step] if len(mind.asked) > 1 else Fail(429, headers={"retry-after": "60"}))
+    project.configure(proposer={"kind": "agent", "model": mind.settings(), "timeout": "3s"})
+    project.run("search", "--candidates", 1, "--no-heldout")
+    assert project.rows("SELECT number, proposals FROM iterations") == [(1, 1)]
+
+
+def test_a_lesson_that_an_outage_cut_short_is_learned_once(project, serve):
+    server = serve(lambda asked: Fail(500) if len(server.asked) == 3 else "OK")
+    learn = "\n    def learn(self, episode, *_):\n        self.n += 1\n        self.ctx.model(episode.input)\n"
+    project.write("harness/harness.py", harness("return self.n - len(self.ctx.train)", init="self.n = 0") + learn)
+    project.configure(model=server.settings(retries=0)).run("search", "--candidates", 0)
+    assert project.rows("SELECT DISTINCT answer FROM episodes WHERE split = 'search'") == [("0",)]
+    assert len(server.asked) == project.value("SELECT count(*) + 1 FROM episodes WHERE split = 'train'")
+
+
+@pytest.mark.parametrize("frozen", ["host", "sandbox", slow("for good")])
+def test_standing_still_is_no_timeout(project, serve, frozen):
+    server = serve(last_word)
+    project.write("harness/harness.py", harness("self.ctx.model('a'); time.sleep(0.3); return 1", top="import time"))
+    project.configure(model=server.settings(), sandbox={"timeout": "2s"}, task={"sizes": {"search": 5, "heldout": 2}})
+    with project.start("search", "--candidates", 0) as search:
+        assert eventually(lambda: server.asked)
+        time.sleep(0.1)
+        family = psutil.Process(search.pid).children(recursive=True)
+        stopped = [search] if frozen == "host" else [p for p in family if "janitor" not in " ".join(p.cmdline())]
+        for number in (signal.SIGSTOP, signal.SIGCONT)[: 1 if frozen == "for good" else 2]:
+            [os.kill(process.pid, number) for process in stopped]
+            time.sleep(3.5 * (number == signal.SIGSTOP))
+        assert search.wait(60) == 0
+    assert project.rows("SELECT status, count(*) FROM episodes GROUP BY ALL") == [("ok", 5)]
+    assert project.value("SELECT count(*) FROM events WHERE data LIKE '%was not running%' OR data LIKE '%answering%'")
 
 
 def test_a_paid_proposer_whose_proposals_never_run_does_not_drain_the_budget(project, serve):
@@ -219,6 +267,7 @@ def test_no_key_reaches_the_archive_or_a_message(project, serve):
     assert "You sent [key]" in project.value("SELECT max(answer) FROM episodes")
     runs += [project.submit("leaky", f"# {KEY}\n{PERFECT}", status=2)]
     address = server.settings()["base_url"].replace("//", f"//me:{KEY}x@").replace(str(server.server_port), "1")
+    address += f"?api-key={KEY}y"
     runs += [project.configure(model={"base_url": address, "retries": 0}).run("search", "--candidates", 0, status=1)]
     runs += [project.configure(model={"api_key_env": "gsk_" + "a1B2" * 8}).run("search", "--candidates", 0, status=2)]
     assert "holds a model's key" in runs[2].stderr and "a1B2" not in runs[4].stderr

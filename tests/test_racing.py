@@ -36,8 +36,9 @@ POOR, GOOD, BOTH = [0, 0, 0, 1] * 5, [1, 1, 0, 1] * 5, ["score", "tokens"]
         (runs(POOR, group=lambda n: str(n // 4)), runs(GOOD), BOTH, 1, False),
         (runs(POOR, steps=3), runs(GOOD, steps=4), ["score", "min:steps"], 1, False),
         (runs(POOR, steps=3), runs(GOOD, steps=4), ["score", "max:steps"], 1, True),
+        (runs(POOR, harm=0), runs(GOOD, harm=0), ["score", "min:harm"], 1, False),
     ],
-    ids=["behind", "lower", "cheaper", "score", "tie", "close", "unavailable", "groups", "fewer", "more"],
+    ids=["behind", "lower", "cheaper", "score", "tie", "close", "unavailable", "groups", "fewer", "more", "rare"],
 )
 def test_who_is_beaten(ours, theirs, objectives, sign, beaten):
     assert is_beaten(ours, theirs, objectives, sign) is beaten
@@ -125,6 +126,22 @@ def test_candidates_share_replies_but_trials_samples_and_the_seal_do_not(project
 
     project.configure(search={"cache": False}).submit("unshared", f"{source}# Once more.")
     assert len(server.asked) == 74 + 12 * 5
+
+
+def test_reused_replies_take_time_as_they_are_asked_for_and_cause_no_timeout(project, serve):
+    server = serve(lambda asked: "red", delay=0.5, strict=False)
+    top, calls = "from concurrent.futures import ThreadPoolExecutor as Pool", "map(self.ctx.model, 'abcd')"
+    project.write("harness/harness.py", harness(f"return list(Pool(4).{calls})[0].text", top=top))
+    project.configure(model=server.settings(price={"input": 1, "output": 1}), search={"concurrency": 1})
+    project.configure(task={"sizes": {"search": 2, "heldout": 2}}, sandbox={"timeout": "4s"})
+    project.submit("serial", harness(f"return list({calls})[0].text"))
+    assert len(server.asked) == 4 and project.value("SELECT min(seconds) FROM episodes WHERE candidate = 'c001'") >= 2
+
+    server.delay = 0
+    project.configure(model={"price": {"input": 2, "output": 2}})
+    project.submit("slow", harness(f"list({calls}); time.sleep(2.05); return 'red'", top="import time"))
+    assert project.rows("SELECT DISTINCT status FROM episodes") == [("ok",)] and len(server.asked) == 8
+    assert project.value("SELECT max(usd) / min(usd) FROM episodes") == pytest.approx(2)
 
 
 def test_a_search_whose_replies_are_all_cached_still_ends(project, serve):

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,7 +23,7 @@ class Replies:
     """One side's. A value survives a kill once `put` has returned."""
 
     def __init__(self, path: Path) -> None:
-        self.under_way: dict[str, asyncio.Event] = {}
+        self.under_way: dict[str, tuple[asyncio.Event, Callable[[], bool]]] = {}  # its end, and if it met a fault
         self._path = path
         self._connection: sqlite3.Connection | None = None
 

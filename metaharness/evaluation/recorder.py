@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from metaharness.config import SandboxConfig
 from metaharness.errors import HarnessError, UnavailableError
-from metaharness.evaluation.clock import Clock
+from metaharness.evaluation.clock import Clock, TimedOutError
 from metaharness.evaluation.concurrency import task_group
 from metaharness.models.base import Answer, RefusedRequestError, Request, TooSlowError
 from metaharness.models.caller import Caller
@@ -20,6 +20,12 @@ from metaharness.records import Cost, Json, Trace
 from metaharness.sandboxes.channel import Artifacts, Call, Channel, DiedError, Done, Failure, Job, Log
 from metaharness.sandboxes.files import unpacked
 from metaharness.tasks.base import Attempt, Changes, RefusedActionError
+
+_NEGLIGIBLE = 0.1  # of the time limit
+
+
+class DoubtfulTimeoutError(TimedOutError):
+    """Reused replies used up much of the time, and are charged with how long they once took."""
 
 
 class Recorder:
@@ -40,6 +46,7 @@ class Recorder:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._relayed: set[asyncio.Task[Json] | None] = set()
         self._refusals: list[str] = []
+        self._reused_seconds = 0.0
         self.program: Callable[[dict[str, Json]], Awaitable[Json]] | None = None
         self.clock = Clock(caller.patience)
         self.trace: Trace = []
@@ -50,8 +57,17 @@ class Recorder:
 
     async def perform(self, channel: Channel, operation: str, *, fork: bool = False, **arguments: Json) -> Json:
         """Run one operation in the sandbox. Raises HarnessError for whatever the harness does wrong."""
+        stalled, slack = channel.stalled, self.clock.limit * _NEGLIGIBLE
         async with channel.fair():
-            return await self._perform(channel, operation, fork, arguments)
+            try:
+                return await self._perform(channel, operation, fork, arguments)
+            except TimedOutError as error:
+                await channel.check_pulse()
+                if channel.death or channel.stalled - stalled > slack:
+                    raise DiedError(f"{error}, while its sandbox was not running") from None
+                if self._reused_seconds > slack:
+                    raise DoubtfulTimeoutError(str(error)) from None
+                raise
 
     async def _perform(self, channel: Channel, operation: str, fork: bool, arguments: dict[str, Json]) -> Json:
         with channel.job(operation, arguments, fork=fork) as job:
@@ -69,7 +85,7 @@ class Recorder:
                 left = {task for task in running if not task.done()}
                 for task in left - self._relayed:
                     task.cancel()
-        if left & self._caller.hindered:  # its own time limit ran out, and what it then did is not to be scored
+        if any(map(self._caller.was_hindered, left)):  # its own limit ran out, and what it then did is not scored
             raise UnavailableError("the harness gave up on a call while the provider was failing")
         if isinstance(message, Failure):
             raise (DiedError if message.starved else HarnessError)(self.explained(message.message))
@@ -140,7 +156,8 @@ class Recorder:
             raise HarnessError(f"went over the limit of {self._limits.tokens:,} tokens in an episode")
 
     def _count(self, exchange: Exchange) -> None:
-        self.clock.charge(exchange.receipt.waited)
+        self.clock.charge(exchange.waited)
+        self._reused_seconds += exchange.waited * exchange.reused
         self.trace.append(exchange.event())
         self.cost += exchange.cost
         self.costs[exchange.key] = exchange.cost

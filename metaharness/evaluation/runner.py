@@ -2,8 +2,9 @@
 
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property, partial
 from typing import Self
 
@@ -15,7 +16,7 @@ from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.placed import run_in_world
 from metaharness.evaluation.pool import Pool
-from metaharness.evaluation.recorder import Recorder
+from metaharness.evaluation.recorder import DoubtfulTimeoutError, Recorder
 from metaharness.keys import concealed, project_keys
 from metaharness.models.budget import TICKED, Amounts
 from metaharness.models.caller import Caller
@@ -31,13 +32,6 @@ from metaharness.trees import Tree, fingerprint
 SMOKE_EPISODES = 5
 _LESSON_TRIES = 3
 _LOSSES = 5  # of workers, that a build or an episode outlasts
-
-
-async def _patiently(step: Callable[[], Awaitable[None]]) -> None:
-    for _ in range(_LESSON_TRIES - 1):
-        with suppress(UnavailableError):
-            return await step()
-    return await step()
 
 
 class Runner:
@@ -57,6 +51,8 @@ class Runner:
         self._sandboxes = AsyncExitStack()
         self._pool = Pool(partial(self._built, shared=True), lambda: 1 if self.needs.state else bench.sandbox.width)
         self._missed: set[tuple[str | None, int]] = set()
+        self._doubted: set[tuple[str | None, int]] = set()  # runs that get no reused replies
+        self._lesson = 0
         self.snapshot = snapshot
         self.build_seconds = 0.0
 
@@ -83,14 +79,15 @@ class Runner:
         """A stream that breaks costs a run. Only a scored episode's first run takes that risk, to see it flow."""
         bench, limits, item = self._bench, self._limits, outcome and outcome.item
         owner = None if bench.config.search.cache else [self._identity, role, item and item.id]
+        run = (item and item.id, outcome.trial if outcome else 0)
         caller = Caller(
             role,
             bench.archive.replies(role),
             scope=[owner, "search" if role == "smoke" else role, step, outcome and outcome.trial],
             episode=item.id if item else "",
             patience=(attempt and attempt.timeout) or (limits.timeout if outcome else limits.setup_timeout),
-            unbroken=outcome is None or role in ("train", "smoke") or (item and item.id, outcome.trial) in self._missed,
-            anew=self._anew,
+            unbroken=outcome is None or role in ("train", "smoke") or run in self._missed,
+            anew=self._anew or run in self._doubted,
         )
         return Recorder(limits, bench.gateway, caller, attempt)
 
@@ -128,11 +125,22 @@ class Runner:
             raise HarnessError(concealed(str(error), self._secrets)) from None
 
     async def _prepare(self, lessons: Sequence[Item], role: Role, keep: Callable[[Outcome], None]) -> None:
-        for _ in range(_LOSSES):
-            with suppress(LostError):
+        """A lesson that was cut short may be half learned, so learning starts again, with the replies that it had."""
+        losses, misses = 0, Counter[int]()
+        while True:
+            self._lesson = 0
+            try:
                 return await self._prepare_once(lessons, role, keep)
+            except LostError:
+                if (losses := losses + 1) > _LOSSES:
+                    raise
+            except UnavailableError:
+                misses[self._lesson] += 1
+                if not self._lesson or misses[self._lesson] == _LESSON_TRIES:
+                    raise
+            except DoubtfulTimeoutError:
+                self._doubted.add((lessons[self._lesson - 1].id if self._lesson else None, 0))
             await self._sandboxes.aclose()
-        return await self._prepare_once(lessons, role, keep)
 
     async def _prepare_once(self, lessons: Sequence[Item], role: Role, keep: Callable[[Outcome], None]) -> None:
         if self.snapshot is not None:
@@ -162,19 +170,20 @@ class Runner:
         self._bench.budget.require(Amounts(episodes=sum(not self._is_counted(item, role) for item in items)), role)
         failures = 0
         for number, item in enumerate(items, 1):
-            outcome = Outcome(item)
+            outcome, self._lesson = Outcome(item), number
             self._start_episode(item, role)
             try:
                 try:
-                    await _patiently(partial(self._play, channel, outcome, role, fork=False))
+                    await self._play(channel, outcome, role, fork=False)
                 except HarnessError as error:
                     outcome.fail(error, self._bench.task)
                     failures += 1
                     if isinstance(error, DiedError | TimedOutError) or failures == number == SMOKE_EPISODES:
                         raise type(error)(f"failed while learning: {error}") from None
-                await _patiently(partial(self._give_feedback, channel, outcome, role))
+                await self._give_feedback(channel, outcome, role)
             finally:
                 keep(outcome)
+        self._lesson = 0
 
     async def _give_feedback(self, channel: Channel, outcome: Outcome, role: Role) -> None:
         assert outcome.item and outcome.grade
@@ -214,12 +223,18 @@ class Runner:
             except DiedError as death:
                 outcome.trace.append({"kind": "log", "fields": {"run_again_alone_because": str(death)}})
                 await self._try(outcome, alone=True)
+        except DoubtfulTimeoutError as error:
+            if (item.id, trial) in self._doubted:  # the time went on building the harness
+                outcome.fail(error, self._bench.task)
         except (HarnessError, UnavailableError) as error:
             outcome.fail(error, self._bench.task)
         finally:
             if outcome.grade is None:
                 budget.refund_episode(self._role)
                 self._missed.add((item.id, trial))
+        if outcome.grade is None and outcome.cause is None:
+            self._doubted.add((item.id, trial))
+            return await self.run(item, trial, losses)
         if isinstance(outcome.cause, LostError) and losses:
             return await self.run(item, trial, losses - 1)
         outcome.conceal(self._secrets)

@@ -1,11 +1,11 @@
 """What a harness runs with, kept for each study so that an export runs as its candidate did."""
 
 import json
-import re
 from pathlib import Path
 
 from metaharness.archive.store import Archive
 from metaharness.config import Config
+from metaharness.keys import without_login
 from metaharness.records import Json
 from metaharness.tasks.labelled import commonest_labels
 
@@ -13,7 +13,7 @@ from metaharness.tasks.labelled import commonest_labels
 def describe_setup(config: Config, project: Path, labels: list[str]) -> dict[str, Json]:
     model = config.model.model_dump(exclude_defaults=True) if config.model else None
     if model and model.get("base_url"):
-        model["base_url"] = re.sub(r"(?<=://)[^/]*@", "", model["base_url"])  # no password leaves the project file
+        model["base_url"] = without_login(model["base_url"])
     if model and model["provider"] == "local" and (project / model["name"]).is_dir():
         model["name"] = str((project / model["name"]).resolve())
     return {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import signal
 import socket
-import sys
 import time
 from collections import deque
 from contextlib import suppress
@@ -19,6 +18,7 @@ from .wire import MAX_PAYLOAD, Decoder, Frame, Kind
 from .worker import ORDER, REPORT
 
 _CHUNK = 1 << 18
+_PULSE_SECONDS = 0.5
 
 
 class _ShortageError(Exception):
@@ -77,9 +77,11 @@ class Supervisor:
         self._selector.register(0, EVENT_READ, self._read_host)
         self._selector.register(self._control, EVENT_READ, self._serve_control)
         try:
-            self._tell(Frame(0, Kind.READY, "{}.{}".format(*sys.version_info).encode()))
-            next_round = 0.0
+            next_round = next_pulse = 0.0
             while self._worker_status is None:
+                if time.monotonic() >= next_pulse:
+                    next_pulse = time.monotonic() + _PULSE_SECONDS
+                    self._tell(Frame(0, Kind.READY, b""))
                 for key, _ in self._selector.select(0.02 if time.monotonic() < next_round else 0.2):
                     key.data()
                 if time.monotonic() >= next_round:

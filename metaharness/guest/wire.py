@@ -12,7 +12,7 @@ _HEADER = struct.Struct(">IIB")
 
 
 class Kind(IntEnum):
-    READY = 1  # to the host: the supervisor is up
+    READY = 1  # to the host: the supervisor is up; repeated as its pulse
     FORK = 2  # to the sandbox: start a job in a forked child
     INLINE = 3  # to the sandbox: start a job in the worker itself, whose state it may change
     MESSAGE = 4  # both ways: JSON between the host and a job

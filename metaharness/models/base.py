@@ -107,9 +107,13 @@ class Thread(Record):
 
 
 class RefusedRequestError(HarnessError):
-    """The request itself is at fault, as when the prompt is too long. `answer` is the provider's own."""
+    """The request itself is at fault, as when the prompt is too long. `answer` is the provider's own.
+
+    A `doubtful` refusal names no fault of the request, so the provider may be refusing every one.
+    """
 
     answer: Answer | None = None
+    doubtful = False
 
 
 class TooSlowError(HarnessError):

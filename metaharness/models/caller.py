@@ -6,7 +6,7 @@ import json
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -24,12 +24,11 @@ class Delivery(Record):
 
 
 class Receipt(Record):
-    """A delivery that is paid for. `waited` is the part of `seconds` that no other call of its caller overlapped."""
+    """A delivery that is paid for."""
 
     delivery: Delivery
     cost: Cost
     seconds: float
-    waited: float
     charge: int | None
 
 
@@ -40,6 +39,7 @@ class Caller:
     `episode` keeps two episodes from sharing what may be a sample.
     `patience` is the longest that an attempt may take. `unbroken` holds a stream back to its end, so that it can be
     retried unseen. `anew` asks the model again, whatever is kept. `hindered` are the tasks whose calls met a fault.
+    `skipped` is how far reused replies have put the caller's own time ahead of real time.
     """
 
     role: Role
@@ -51,6 +51,9 @@ class Caller:
     anew: bool = False
     thread: Thread = field(default_factory=Thread)
     hindered: set[asyncio.Task[Json] | None] = field(default_factory=set)
+    backed_off: float = 0.0
+    skipped: float = 0.0
+    _joined: dict[asyncio.Task[Json] | None, Callable[[], bool]] = field(default_factory=dict)
     _asked: Counter[str] = field(default_factory=Counter)
     _busy_until: float = 0.0
 
@@ -66,23 +69,28 @@ class Caller:
         return Receipt.model_validate_json(found) if found else None
 
     @asynccontextmanager
-    async def alone_with(self, key: str) -> AsyncIterator[None]:
-        """Wait for an identical call that is under way. If it fails, the next in line makes its own."""
-        under_way = self.replies.under_way if self.replies else {}
-        while other := under_way.get(key):
-            self.hindered.add(asyncio.current_task())
-            await other.wait()
-        under_way[key] = asyncio.Event()
+    async def alone_with(self, key: str) -> AsyncIterator[bool]:
+        """Wait for an identical call under way, and say if there was one. If it fails, the next makes its own."""
+        under_way, task = self.replies.under_way if self.replies else {}, asyncio.current_task()
+        has_waited = key in under_way
+        while key in under_way:
+            ended, self._joined[task] = under_way[key]
+            await ended.wait()
+        under_way[key] = asyncio.Event(), lambda: task in self.hindered
         try:
-            yield
+            yield has_waited
         finally:
-            under_way.pop(key).set()
+            under_way.pop(key)[0].set()
+
+    def was_hindered(self, task: asyncio.Task[Json]) -> bool:
+        return task in self.hindered or (task in self._joined and self._joined[task]())
 
     def keep(self, key: str, receipt: Receipt) -> None:
         if self.replies:
             self.replies.put(key, receipt.model_dump_json())
 
-    def waited(self, seconds: float) -> float:
-        """Of the last `seconds`, those that are not counted yet."""
-        before, self._busy_until = self._busy_until, time.monotonic()
+    def waited(self, end: float, seconds: float) -> float:
+        """Of the `seconds` before `end`, in the caller's own time, those that are not counted yet."""
+        self.skipped = max(self.skipped, end - time.monotonic())
+        before, self._busy_until = self._busy_until, max(self._busy_until, end)
         return min(seconds, self._busy_until - before)

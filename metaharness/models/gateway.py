@@ -6,7 +6,6 @@ import math
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,7 +18,6 @@ from metaharness.models.base import (
     Message,
     Model,
     Queueing,
-    RefusedRequestError,
     RejectedError,
     Relayed,
     Reply,
@@ -36,6 +34,7 @@ from metaharness.models.retrying import Retrier
 from metaharness.models.streams import Sink
 from metaharness.records import SEALED, Cost, Json, Role, storable
 
+_HOLD = 0.02  # seconds for which a kept reply is held back, to see which other calls are made beside it
 _LEAST_REPLY = 2000  # tokens; a proposer's reply with less room could not hold a harness
 PROBE = Request(messages=[Message(role="user", content="Reply with OK.")], max_tokens=16)
 
@@ -53,12 +52,16 @@ class Order:
 
 @dataclass(frozen=True)
 class Exchange:
-    """`seconds` covers the attempt that succeeded, without queueing or back-off. A `reused` reply was paid earlier."""
+    """`seconds` covers the attempt that succeeded, without queueing or back-off. A `reused` reply was paid earlier.
+
+    `waited` is the part of `seconds` that no other call of its caller overlapped.
+    """
 
     model: str
     request: Request
     key: str
     receipt: Receipt
+    waited: float
     retries: int = 0
     reused: bool = False
 
@@ -169,21 +172,28 @@ class Gateway:
         temperature = request.options.get("temperature") if isinstance(request, Relayed) else request.temperature
         greedy = self.config.provider == "local" and not (temperature or request.temperature)
         key = caller.key([self.model.identity, order.gist], 0 if greedy else temperature)
-        async with caller.alone_with(key):
-            if self._budget and (receipt := caller.kept(key)):
-                self._budget.reuse(receipt.charge, receipt.cost)
-                return Exchange(self.config.name, request, key, receipt, reused=True)
-            attempt = partial(self._metered, order, caller, key)
-            receipt, retries = await self._retrier.run(attempt, caller, request.max_tokens)
-        return Exchange(self.config.name, request, key, receipt, retries)
+        asked, skipped = time.monotonic(), caller.skipped
+        async with caller.alone_with(key) as has_waited:
+            if not (self._budget and (receipt := caller.kept(key))):
+                if has_waited:
+                    caller.hindered.add(asyncio.current_task())
+                attempt = partial(self._metered, order, caller, key)
+                receipt, retries = await self._retrier.run(attempt, caller, request.max_tokens)
+                waited = caller.waited(time.monotonic() + skipped, receipt.seconds)
+                return Exchange(self.config.name, request, key, receipt, waited, retries)
+            self._budget.reuse(receipt.charge, receipt.cost)
+        if usage := receipt.delivery.reply.usage:
+            receipt = receipt.model_copy(update={"cost": self.prices.cost(usage)})  # the price may have been corrected
+        await asyncio.sleep(min(_HOLD, receipt.seconds))
+        waited = caller.waited(asked + skipped + receipt.seconds, receipt.seconds)
+        return Exchange(self.config.name, request, key, receipt, waited, reused=True)
 
     async def works(self, role: Role) -> bool:
         return await self._retrier.answers(Caller(role, patience=60))
 
     async def _probe(self, caller: Caller) -> None:
         prober = Caller(caller.role, patience=caller.patience)
-        with suppress(RefusedRequestError):
-            await self._metered(self._order(PROBE, prober), prober, "")
+        await self._metered(self._order(PROBE, prober), prober, "")
 
     async def _metered(self, order: Order, caller: Caller, key: str) -> Receipt:
         """The reply is kept before it is settled: after a kill in between, its reuse settles it."""
@@ -203,9 +213,7 @@ class Gateway:
         else:
             seconds, usage = time.monotonic() - started, delivery.reply.usage
             cost, charge = self.prices.cost(usage) if usage else order.worst, reservation.id if reservation else None
-            receipt = Receipt(
-                delivery=delivery, cost=cost, seconds=seconds, waited=caller.waited(seconds), charge=charge
-            )
+            receipt = Receipt(delivery=delivery, cost=cost, seconds=seconds, charge=charge)
             if budget:
                 caller.keep(key, receipt)
             return receipt

@@ -30,6 +30,7 @@ from metaharness.models.streams import EVENT_STREAM, Sink, pass_on
 
 _NO_KEY = "no-key"
 _UNSENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")  # as the SDKs have it
+_CUT_OFF = (504, 524)  # a proxy gave up, and the model behind it may have gone on
 _TEMPLATE_TOKENS = 64  # a chat template's own text, such as a default system prompt
 _TOOL_TOKENS = 1024  # the instructions that a provider adds when it is given tools
 # Servers do not agree on the status for these, so they are told by their words, in lower case.
@@ -121,11 +122,14 @@ class HostedModel:
         if (status in (400, 413, 422) and not says(_WRONG_MODEL)) or (status in (429, 500) and says(_TOO_LONG)):
             refusal = RefusedRequestError(problem)
             refusal.answer = Answer(status=400 if status in (429, 500) else status, body=said)
+            refusal.doubtful = not says((*_TOO_LONG, "max_tokens"))
             return refusal
         if status in (408, 409, 425, 429) or status >= 500:
             wait = _retry_after(headers)
             wait = max(0, wait) if wait is not None and math.isfinite(wait) else None
-            return TransientError(problem, retry_after=wait, overloaded=status in (429, 503, 529))
+            return TransientError(
+                problem, retry_after=wait, overloaded=status in (429, 503, 529), billed=status in _CUT_OFF
+            )
         return RejectedError(problem, "Check the model's `name` and `base_url`.")
 
     def connection_error(self, error: Exception) -> TransientError:

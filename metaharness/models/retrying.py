@@ -3,16 +3,23 @@
 import asyncio
 import math
 import random
+import re
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from metaharness.amounts import show_seconds
 from metaharness.config import ModelConfig
-from metaharness.errors import InfrastructureError, UnavailableError
+from metaharness.errors import InfrastructureError, MetaharnessError, UnavailableError
 from metaharness.events import Listener, Notice
-from metaharness.models.base import BrokenStreamError, RejectedError, SilenceError, TooSlowError, TransientError
+from metaharness.models.base import (
+    BrokenStreamError,
+    RefusedRequestError,
+    RejectedError,
+    SilenceError,
+    TooSlowError,
+    TransientError,
+)
 from metaharness.models.caller import Caller
 from metaharness.models.throttle import Throttle
 
@@ -21,6 +28,11 @@ _LONGEST_BACKOFF, _LONGEST_WAIT, _NOTICE_EVERY = 120, 900, 300  # seconds
 _RATE_LIMITED_RETRIES = 4  # times as many, while other calls get through
 _SILENCES = 3
 _SLOWEST_PACE = 10  # tokens a second
+
+
+def _wording(error: MetaharnessError) -> str:
+    """Without ids and times."""
+    return re.sub(r"[\w-]*\d[\w-]*", "", error.problem)
 
 
 class Retrier:
@@ -34,7 +46,7 @@ class Retrier:
         self._probe = probe
         self._emit = emit
         self._probing = asyncio.Lock()
-        self._verdict: tuple[float, RejectedError | None] = (0.0, None)
+        self._verdict: tuple[float, MetaharnessError | None] = (0.0, None)
         self._successes = 0
         self._recovered = False  # whether a call has ever failed and then succeeded
         self._noticed = -math.inf
@@ -50,8 +62,12 @@ class Retrier:
                 return await self._once(attempt, retried=retries > 0), retries
             except BrokenStreamError:
                 raise
+            except RefusedRequestError as refusal:
+                if refusal.doubtful:
+                    await self._confirm(refusal, caller)
+                raise
             except RejectedError as rejection:
-                if caller.role == "proposer" or not await self.answers(caller):
+                if not await self.answers(caller):
                     raise
                 # The key and the account work, so one request must not be able to stop the search.
                 raise UnavailableError(rejection.problem) from None
@@ -67,6 +83,7 @@ class Retrier:
                 wait = self._wait(error, used)
                 used += 1 / _RATE_LIMITED_RETRIES if error.overloaded and alive else 1
                 retries += 1
+            caller.backed_off += wait
             await asyncio.sleep(wait)
 
     async def _once(self, attempt: Callable[[], Awaitable[T]], *, retried: bool) -> T:
@@ -95,20 +112,30 @@ class Retrier:
         return min(_LONGEST_BACKOFF, 0.5 * 2**used) * random.uniform(0.75, 1.25)
 
     async def answers(self, caller: Caller) -> bool:
-        """Whether the provider works, as one probe says for all who ask meanwhile. Raises if it rejects that too."""
+        """Whether the provider works. Raises if it rejects the probe."""
+        failure = await self._probed(caller)
+        if isinstance(failure, RejectedError):
+            raise failure
+        return not isinstance(failure, TransientError | TooSlowError)
+
+    async def _confirm(self, refusal: RefusedRequestError, caller: Caller) -> None:
+        """Raises unless the request is to blame. A model that serves only one API may refuse the probe too."""
+        failure = await self._probed(caller)
+        if isinstance(failure, RefusedRequestError) and _wording(failure) == _wording(refusal):
+            fix = "It refuses any request, so nothing was scored. Check the account, then run the same command again."
+            raise RejectedError(failure.problem, fix)
+        if isinstance(failure, TransientError):
+            raise UnavailableError(failure.problem)
+
+    async def _probed(self, caller: Caller) -> MetaharnessError | None:
+        """One probe serves all who ask meanwhile."""
         asked = time.monotonic()
         async with self._probing:
             if self._verdict[0] < asked:
-                with suppress(TransientError, TooSlowError):
-                    self._verdict = await self._probed(caller)
-            when, rejection = self._verdict
-        if rejection and when >= asked:
-            raise rejection
-        return when >= asked
-
-    async def _probed(self, caller: Caller) -> tuple[float, RejectedError | None]:
-        try:
-            await self._probe(caller)
-        except RejectedError as rejection:
-            return time.monotonic(), rejection
-        return time.monotonic(), None
+                failure: MetaharnessError | None = None
+                try:
+                    await self._probe(caller)
+                except (TransientError, TooSlowError, RejectedError, RefusedRequestError) as error:
+                    failure = error
+                self._verdict = time.monotonic(), failure
+            return self._verdict[1]

@@ -40,12 +40,16 @@ class Proposal:
 
 @dataclass
 class Harvest:
-    """What an iteration left, also if it failed on the way. `notes` is None if they are unchanged."""
+    """What an iteration left, also if it failed on the way. `notes` is None if they are unchanged.
+
+    It was `disturbed` if its sandbox was lost, or much of its time went on waiting for the provider.
+    """
 
     proposals: list[Proposal] = field(default_factory=list)
     notes: Tree | None = None
     files_read: list[str] = field(default_factory=list)
     failure: MetaharnessError | None = None
+    disturbed: bool = False
 
 
 class Proposer(Protocol):

@@ -145,5 +145,6 @@ async def work_in_room(
             harvest.failure = harvest.failure or error
         if harvest.failure:
             room.record({"kind": "error", "message": str(harvest.failure)})
+        harvest.disturbed = room.gone or room.caller.backed_off + channel.stalled > limit / 10
         harvest.files_read = list(room.files_read)
     return harvest

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Annotated, Literal
@@ -17,6 +18,7 @@ from metaharness.sandboxes.files import SentFile
 
 _FRAME_OVERHEAD = 64  # charged to a job for each frame, so that empty ones are bounded too
 START_SECONDS = 60
+_LATE, _STALLED, _DEAD = 1, 3, 10  # seconds without a word from a supervisor, which has a pulse of two a second
 
 
 class DiedError(HarnessError):
@@ -114,12 +116,16 @@ class Job:
 
 
 class Channel:
+    """`stalled` adds up the times when the sandbox, its engine or this process stood still."""
+
     def __init__(self, streams: Streams) -> None:
         self._streams = streams
         self._numbers = itertools.count(1)
         self._jobs: dict[int, Job] = {}
         self.greeted = asyncio.Event()
         self.death: str | None = None
+        self.stalled = 0.0
+        self._heard = time.monotonic()
 
     @contextmanager
     def job(self, operation: str, arguments: dict[str, Json], *, fork: bool) -> Iterator[Job]:
@@ -145,19 +151,33 @@ class Channel:
                 await self._streams.confirm()
             raise
 
+    async def check_pulse(self) -> None:
+        """Bring `stalled` up to date. A sandbox that stays silent is given up."""
+        for _ in range(_DEAD * 10):
+            if self.death or time.monotonic() - self._heard < _LATE:
+                return
+            await asyncio.sleep(0.1)
+        self._end("stopped answering")
+
     async def listen(self) -> None:
         decoder = Decoder(MAX_PAYLOAD)
         try:
             while data := await self._streams.reader.read(1 << 18):
+                before, self._heard = self._heard, time.monotonic()
+                if self._heard - before > _STALLED:
+                    self.stalled += self._heard - before
                 for frame in decoder.feed(data):
                     if frame.kind == Kind.READY:
                         self.greeted.set()
                     elif job := self._jobs.get(frame.job):
                         job.deliver(frame)
         except (ValueError, OSError) as error:
-            self.death = f"broke its channel ({error})"
+            self._end(f"broke its channel ({error})")
         else:
-            self.death = f"ended ({self._streams.last_words() or 'no reason given'})"
+            self._end(f"ended ({self._streams.last_words() or 'no reason given'})")
+
+    def _end(self, death: str) -> None:
+        self.death = death
         for number, job in self._jobs.items():
             job.deliver(Frame(number, Kind.ENDED, f"was lost: its sandbox {self.death}".encode()))
         self.greeted.set()

@@ -19,7 +19,7 @@ _CLOSING_SECONDS = 1  # to remove a sandbox, and to decide
 def per_episode(bench: Bench, candidate: Candidate) -> Amounts:
     totals, standing = bench.archive.totals(candidate), bench.archive.standing(candidate)
     lanes = min(bench.config.search.concurrency, bench.gateway.model.slots if bench.gateway else 1024)
-    pace = (standing.pace if standing else 0) or totals.seconds / lanes
+    pace = max(standing.pace if standing else 0, totals.seconds / lanes)  # the cache may have set the pace
     return Amounts(usd=totals.usd or 0, tokens=totals.tokens, episodes=1, time=pace)
 
 

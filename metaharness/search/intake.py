@@ -84,7 +84,7 @@ async def judge(bench: Bench, candidate: Candidate, *, racing: bool = False) -> 
     forecast.keep_back(candidate)
     standing = bench.archive.standing(candidate)
     is_new = standing and standing.status == "pending" and standing.reason != CATCHING_UP
-    race = Race(bench, candidate) if racing and is_new else None
+    race = Race(bench, candidate) if racing and is_new and candidate.iteration is not None else None
     await _evaluate(bench, candidate, partial(forecast.keep_back, candidate), race)
 
 

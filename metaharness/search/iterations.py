@@ -26,11 +26,14 @@ async def iterate(
     archive, settings = bench.archive, bench.config.proposer
     bench.emit(Activity(f"iteration {number}: the {settings.kind} proposer is at work"))
     workspace = resumable(bench, prepare_workspace(bench, number, wanted))
-    with bench.budget.billing() as bill:
-        harvest = await proposer.propose(workspace)
+    for _ in range(2):  # a second try reuses the replies of the first
+        with bench.budget.billing() as bill:
+            harvest = await proposer.propose(workspace)
+        if not (harvest and harvest.disturbed and isinstance(harvest.failure, HarnessError)):
+            break
     if harvest is None:
         return None
-    if isinstance(harvest.failure, InfrastructureError) and not harvest.proposals:
+    if isinstance(harvest.failure, InfrastructureError):
         harvest.failure = await _blamed(harvest.failure, mind)
     cost = sum(bill, paid)
     iteration = Iteration(

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 
 from metaharness.archive.store import Archive
-from metaharness.errors import BudgetExhaustedError, InfrastructureError, UserError
+from metaharness.errors import BudgetExhaustedError, UserError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.concurrency import task_group
 from metaharness.events import Notice
@@ -34,6 +34,8 @@ class Search:
         self._streaks = Streaks(bench)
         self._round: asyncio.Task[None] | None = None
         self._latest: list[int] | None = None  # the last round's iterations
+        self._may_overlap = bench.config.search.overlap
+        self._is_early = False  # whether the last round started with drafts still waiting
         self._ending = ""  # why no further round starts
 
     async def run(self, seed: Tree) -> str:
@@ -60,7 +62,9 @@ class Search:
             return ending
         budget.spared = forecast.evaluation * (len(waiting) + 1)  # a proposal that cannot be evaluated is of no use
         room = min(self._proposals_left(), forecast.candidates_left()[0]) - len(waiting)
-        if self._may_propose(waiting, room):
+        # What the evaluation under way spends is spared for it too, so a proposer beside it needs room for one more.
+        if self._may_propose(waiting, min(room, forecast.candidates_left()[0] - len(waiting) - 1)):
+            self._is_early = bool(waiting)
             self._round = group.create_task(self._propose(max(1, int(min(room, 1000)))))
         if waiting:
             await self._evaluate(admit(self._bench, *waiting[0]))
@@ -75,7 +79,7 @@ class Search:
             return False
         if waiting:
             is_latest = self._latest is None or waiting[0][1] in self._latest
-            return self._bench.config.search.overlap and is_latest and room >= 1 and self._streaks.may_pay()
+            return self._may_overlap and is_latest and room >= 1 and self._streaks.may_pay()
         self._streaks.check_paid()
         return True
 
@@ -119,7 +123,7 @@ class Search:
                 if self._mind and settings.evidence == "summaries":
                     await write_summaries(bench, self._mind)
             except BudgetExhaustedError as stop:
-                self._ending = _used_up(stop.limit)
+                self._refused(_used_up(stop.limit))
                 return
         async with task_group() as group:
             for place, number in enumerate(numbers):
@@ -132,13 +136,18 @@ class Search:
             return
         harvest, cost = made
         if isinstance(harvest.failure, BudgetExhaustedError):
-            self._ending = _used_up(harvest.failure.limit, ", as a proposer's call must fit at its worst case")
+            self._refused(_used_up(harvest.failure.limit, ", as a proposer's call must fit at its worst case"))
             return
-        if isinstance(harvest.failure, InfrastructureError | UserError):
+        if isinstance(harvest.failure, UserError):
             raise harvest.failure
         if harvest.failure:
             self._bench.emit(Notice(f"Iteration {number}: {harvest.failure.problem}"))
         self._ending = self._streaks.iterated(number, harvest, cost) or self._ending
+
+    def _refused(self, ending: str) -> None:
+        """Drafts that were still waiting may come to cost less than was spared for them."""
+        self._may_overlap = False
+        self._ending = self._ending if self._is_early else ending
 
 
 def _used_up(limit: str, because: str = "") -> str:

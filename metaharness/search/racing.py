@@ -48,13 +48,13 @@ def _measure(objective: str, sign: int) -> Callable[[Result], float | None]:
 def is_beaten(ours: Sequence[Result], theirs: Sequence[Result], objectives: Sequence[str], sign: int) -> bool:
     """Whether we are clearly behind on score, or else on the first objective, and may lead on none.
 
-    A tie so far is no evidence of a tie, and a run that is unavailable is no evidence at all.
+    A tie so far is evidence of a tie only in cost, and a run that is unavailable is no evidence at all.
     """
     if any(result.score is None for result in (*ours, *theirs)):
         return False
     first, *others = sorted(objectives, key=lambda objective: objective != "score")
-    reach = (_reach(ours, theirs, _measure(objective, sign)) for objective in (first, *others))
-    return next(reach) < 0 and all(lead <= 0 for lead in reach)
+    reach = ((name, _reach(ours, theirs, _measure(name, sign))) for name in (first, *others))
+    return next(reach)[1] < 0 and all(lead < 0 or (lead == 0 and name in ("tokens", "usd")) for name, lead in reach)
 
 
 class Race:

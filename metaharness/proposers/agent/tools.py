@@ -64,7 +64,7 @@ class Edit(Record):
 
 class Sql(Record):
     """Query the archive with DuckDB SQL. The views:
-    candidates(id, name, parents, status, reason, hypothesis, iteration)
+    candidates(id, name, parents, status, reason, hypothesis, iteration): only status 'evaluated' has run every episode
     episodes(candidate, split, episode, trial, status, score, answer, error, input_tokens, output_tokens, usd, seconds)
     events(candidate, split, episode, trial, seq, kind, data): the traces' lines, such as data->>'input',
     data->>'target' or data->>'$.reply.text'
