@@ -1,6 +1,5 @@
 """The commands that read the archive. They work during a search."""
 
-import itertools
 import json
 import math
 import shlex
@@ -24,12 +23,6 @@ class Form(StrEnum):
     json = "json"
 
 
-class RowsForm(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-
-
 class TraceForm(StrEnum):
     table = "table"
     json = "json"
@@ -41,7 +34,7 @@ Name = Annotated[str, Argument(metavar="C", help="An id, a name, best or promote
 Unseal = Annotated[bool, Option("--unseal", help="Show held-out episodes too. This is recorded.")]
 
 
-def _project() -> "Project":
+def open_project() -> "Project":
     from metaharness.archive.database import restore
     from metaharness.project import Project
 
@@ -52,68 +45,30 @@ def _project() -> "Project":
 
 
 def _find(name: str, unsealing: str | None) -> "tuple[Archive, Candidate]":
-    archive = _project().archive()
+    archive = open_project().archive()
     candidate = archive.find(name)
     if unsealing:
         archive.unseal(unsealing)
     return archive, candidate
 
 
-def _finite(value: Any) -> Any:
+def finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [finite(item) for item in value]
     if isinstance(value, dict):
-        return {str(key): _finite(item) for key, item in value.items()}
+        return {str(key): finite(item) for key, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(_finite(value), indent=2, default=str))
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, list | dict | bool):
-        return json.dumps(_finite(value), ensure_ascii=False, default=str)
-    return "" if value is None else str(value)
-
-
-def sql(
-    query: Annotated[str, Argument(metavar="QUERY", help="DuckDB SQL; SHOW TABLES lists the views.")],
-    form: Annotated[RowsForm, Option("--format")] = RowsForm.table,
-    unseal: Unseal = False,
-) -> None:
-    """Query the archive."""
-    from metaharness.archive.layout import FOLDER, Layout, project_root
-    from metaharness.archive.query import run_if_current
-    from metaharness.text import csv_line, safe, spreadsheet
-
-    table = None if unseal else run_if_current(Layout(project_root(Path()) / FOLDER), query)
-    table = table or _project().sql(query, unseal=unseal)
-    if form == RowsForm.json:
-        names: list[str] = []
-        for name in table.columns:  # a join can repeat a name, and an object cannot
-            suffixed = (f"{name}_{n}" for n in itertools.count(1) if f"{name}_{n}" not in [*names, *table.columns])
-            names.append(next(suffixed) if name in names else name)
-        print_json([dict(zip(names, row, strict=True)) for row in table.rows])
-    elif form == RowsForm.csv:
-        shown = safe if sys.stdout.isatty() else str
-        for row in [table.columns, *table.rows]:
-            sys.stdout.write(csv_line([str(v) if isinstance(v, float) else shown(spreadsheet(_cell(v))) for v in row]))
-    else:
-        from metaharness.report.printing import print_table
-
-        cells = [
-            [f"{v:.{6 if abs(v) < 1e5 else 15}g}" if isinstance(v, float) else _cell(v) for v in row]
-            for row in table.rows
-        ]
-        print_table(table.columns, cells)
+    print(json.dumps(finite(value), indent=2, default=str))
 
 
 def list_(form: Format = Form.table) -> None:
     """List the candidates."""
     from metaharness.report import terminal, views
 
-    project = _project()
+    project = open_project()
     rows = views.list_rows(project.archive(), project.config.search.objectives)
     (print_json if form == Form.json else terminal.print_candidates)(rows)
 
@@ -122,7 +77,7 @@ def frontier(form: Format = Form.table) -> None:
     """List the candidates that none beats on every objective."""
     from metaharness.report import terminal, views
 
-    project = _project()
+    project = open_project()
     rows = views.frontier_rows(project.archive(), project.config.search.objectives)
     (print_json if form == Form.json else terminal.print_candidates)(rows)
 
@@ -170,7 +125,7 @@ def diff(
     """Show how two candidates differ."""
     from metaharness.report import terminal, views
 
-    archive = _project().archive()
+    archive = open_project().archive()
     difference = views.difference(archive, archive.find(a), archive.find(b))
     (print_json if form == Form.json else terminal.print_difference)(difference)
 
@@ -181,7 +136,7 @@ def report(
     """Show the held-out report, or write it to a file."""
     from metaharness.report import heldout, printing, terminal
 
-    project = _project()
+    project = open_project()
     content = heldout.build_report(project.archive(), project.config)
     if output:
         heldout.write_report(content, output)
@@ -209,7 +164,7 @@ def export(
 
     if (folder is None) == (patch is None):
         raise UserError("export needs either a folder or --patch FILE", f"Try: metaharness export {name} exported")
-    project = _project()
+    project = open_project()
     if folder:
         candidate = exchange.export(project, name, folder)
         say(f"Wrote {candidate.name} ({candidate.id}) to {folder}.")
@@ -227,4 +182,4 @@ def export(
         print_review(found, against)
 
 
-COMMANDS = (sql, list_, frontier, show, trace, diff, report, export)
+COMMANDS = (list_, frontier, show, trace, diff, report, export)
