@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -20,6 +21,7 @@ def bundled(folder: Literal["tasks", "baselines", "archive"]) -> Path:
     return installed if installed.is_dir() else PACKAGE.parent / folder
 
 
+@cache
 def template(name: str) -> "Template":
     """A template under `templates/`. An undefined variable is an error, and HTML is escaped."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -27,7 +29,7 @@ def template(name: str) -> "Template":
     environment = Environment(
         loader=FileSystemLoader(PACKAGE / "templates"),
         undefined=StrictUndefined,
-        autoescape=name.endswith(".html"),
+        autoescape=lambda name: bool(name and name.endswith(".html")),
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,

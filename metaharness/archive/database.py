@@ -82,9 +82,9 @@ def restore(layout: Layout) -> bool:
 
 
 @contextmanager
-def for_query(layout: Layout, query: str, audience: Audience) -> Iterator[Path]:
-    """A database that is up to date, even during a search."""
-    if audience == "user" and (is_current(layout) or restore(layout)):
+def for_query(layout: Layout, query: str, audience: Audience, *, repair: bool = True) -> Iterator[Path]:
+    """A database that is up to date, even during a search. Without `repair`, the project's folder is not written."""
+    if audience == "user" and (is_current(layout) or (repair and restore(layout))):
         yield layout.database
         return
     with _built(Archive(layout.root), audience, events=needs_events(query)) as path:

@@ -105,6 +105,15 @@ class Archive:
             case Import():
                 self.imports.append(entry)
 
+    def reopened(self) -> "Archive":
+        """The archive as it is on disk now, with the totals that are worked out already."""
+        fresh = Archive(self.layout.root)
+        fresh._metrics = self._metrics.copy()
+        for key, (revision, study, totals) in self._totals.copy().items():
+            if fresh.studies.get(study.id) == study:
+                fresh._totals[key] = revision, fresh.studies[study.id], totals
+        return fresh
+
     @cached_property
     def repository(self) -> "Repository":
         from metaharness.archive.repository import Repository

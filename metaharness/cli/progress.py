@@ -13,8 +13,8 @@ from rich.text import Text
 
 from metaharness import amounts
 from metaharness.events import Activity, Event, Judged, Notice, Spending
+from metaharness.report.phrases import gist, one_line
 from metaharness.report.printing import silence
-from metaharness.report.terminal import gist, one_line
 from metaharness.stopping import promptly
 from metaharness.text import safe
 

@@ -64,13 +64,18 @@ def print_json(value: Any) -> None:
     print(json.dumps(finite(value), indent=2, default=str))
 
 
-def list_(form: Format = Form.table) -> None:
+def list_(
+    tree: Annotated[bool, Option("--tree", help="Draw each under its parent.")] = False, form: Format = Form.table
+) -> None:
     """List the candidates."""
-    from metaharness.report import terminal, views
+    from metaharness.report import lineage, terminal, views
 
     project = open_project()
     rows = views.list_rows(project.archive(), project.config.search.objectives)
-    (print_json if form == Form.json else terminal.print_candidates)(rows)
+    if form == Form.json:
+        print_json([row for _, row in lineage.as_tree(rows)] if tree else rows)
+    else:
+        (terminal.print_tree if tree else terminal.print_candidates)(rows)
 
 
 def frontier(form: Format = Form.table) -> None:
@@ -120,30 +125,65 @@ def trace(
 
 
 def diff(
-    a: Annotated[str, Argument(metavar="A")], b: Annotated[str, Argument(metavar="B")], form: Format = Form.table
+    a: Annotated[str, Argument(metavar="A")],
+    b: Annotated[str, Argument(metavar="B")],
+    stat: Annotated[bool, Option("--stat", help="The short form.")] = False,
+    episode: Annotated[str | None, Option(metavar="ID", help="Align the two traces of this episode.")] = None,
+    trial: Annotated[int, Option(metavar="N")] = 0,
+    form: Format = Form.table,
+    unseal: Unseal = False,
 ) -> None:
-    """Show how two candidates differ."""
-    from metaharness.report import terminal, views
+    """Show how two candidates differ, in what they do and in their source."""
+    from metaharness.report import differences, views
 
+    if episode is None and (trial or unseal):
+        raise UserError("--trial and --unseal are about one episode", "Name it with --episode.")
     archive = open_project().archive()
-    difference = views.difference(archive, archive.find(a), archive.find(b))
-    (print_json if form == Form.json else terminal.print_difference)(difference)
+    pair = archive.find(a), archive.find(b)
+    difference = views.difference(archive, *pair)
+    if episode is not None:
+        if unseal:
+            archive.unseal(f"diff {a} {b} --episode {episode}")
+        difference["traces"] = views.alignment(archive, *pair, episode, trial, unseal=unseal)
+    if form == Form.json:
+        print_json(difference)
+    else:
+        (differences.print_difference if episode is None else differences.print_alignment)(difference, short=stat)
 
 
 def report(
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help=".html, .md or .json")] = None,
 ) -> None:
     """Show the held-out report, or write it to a file."""
-    from metaharness.report import heldout, printing, terminal
+    from metaharness.report import heldout, overview, pages, printing, terminal
 
     project = open_project()
-    content = heldout.build_report(project.archive(), project.config)
     if output:
-        heldout.write_report(content, output)
+        pages.write_report(overview.full_report(project.archive(), project.config), output)
         project.seed_folder.keep_out(output)
         printing.say(f"Wrote {output}.")
     else:
-        terminal.print_report(content)
+        terminal.print_report(heldout.build_report(project.archive(), project.config))
+
+
+def view(
+    port: Annotated[
+        int | None, Option(metavar="N", min=0, max=65535, help="8642 or the next free one; 0 is any.")
+    ] = None,
+    open_: Annotated[bool, Option("--open", help="Open it in a browser.")] = False,
+) -> None:
+    """Serve the report, the traces and SQL to your browser, live during a search."""
+    import webbrowser
+
+    from metaharness.project import Project
+    from metaharness.viewer.server import serve
+
+    def ready(address: str) -> None:
+        print(f"Serving {address} until Ctrl-C.", flush=True)
+        if open_:
+            webbrowser.open(address)
+
+    serve(Project(Path()), port, ready)
 
 
 def export(
@@ -182,4 +222,4 @@ def export(
         print_review(found, against)
 
 
-COMMANDS = (list_, frontier, show, trace, diff, report, export)
+COMMANDS = (list_, frontier, show, trace, diff, report, view, export)

@@ -21,6 +21,7 @@ Look around:{activate}
   metaharness list
   metaharness diff seed {winner}
   metaharness report --output report.html
+  metaharness view --open
 
 The tuner only turns knobs. To switch to a coding agent, which reads the traces
 and writes new code, make [proposer] in metaharness.toml read:

@@ -6,7 +6,9 @@ from importlib.metadata import version
 from metaharness.archive.store import Archive
 from metaharness.config import Config
 from metaharness.records import Candidate, Json
-from metaharness.report import heldout, views
+from metaharness.report import views
+from metaharness.report.overview import full_report
+from metaharness.report.pages import render_report
 from metaharness.resources import template
 from metaharness.trees import BUNDLE, File, Tree, fingerprint
 
@@ -21,7 +23,7 @@ def _json(value: Json) -> File:
 def bundle(archive: Archive, candidate: Candidate, config: Config, setup: dict[str, Json]) -> Tree:
     """`setup` is what the candidate ran with in the archive's study. Held-out appears as totals only."""
     source, study, layout = archive.source(candidate), archive.study, archive.layout
-    details, report = views.details(archive, candidate, unseal=False), heldout.build_report(archive, config)
+    details, report = views.details(archive, candidate, unseal=False), full_report(archive, config)
     provenance = {
         "format": FORMAT,
         "metaharness": version("metaharness"),
@@ -47,7 +49,7 @@ def bundle(archive: Archive, candidate: Candidate, config: Config, setup: dict[s
         "README.md": File(template("bundle.md").render(candidate=candidate, setup=setup, **evidence).encode()),
         "provenance.json": _json(provenance),
         "evidence.json": _json(evidence),
-        "report.md": File(heldout.render_report(report, ".md").encode()),
+        "report.md": File(render_report(report, ".md").encode()),
     }
     kept = {
         "train.jsonl": layout.evidence(study.id) / "train.jsonl",

@@ -13,13 +13,14 @@ _STEPS = 4
 
 
 class _Point(NamedTuple):
+    candidate: str
     evaluations: int
     usd: float | None
     tokens: int
     best: float
 
 
-def _curve(archive: Archive) -> list[_Point]:
+def curve(archive: Archive) -> list[_Point]:
     """A point for each candidate that ran. Its proposer is paid for first, and held-out is left out."""
     unpaid = [iteration for iteration in archive.iterations if iteration.study == archive.study.id]
     paid = sum((charge.cost for charge in archive.charges() if charge.role in ("proposer", "smoke")), Cost())
@@ -30,15 +31,15 @@ def _curve(archive: Archive) -> list[_Point]:
     for candidate in archive.enrolled():
         while unpaid and unpaid[0].number <= (candidate.iteration or 0):
             spent += unpaid.pop(0).cost or usual
-        results = archive.results(candidate, "search").values()
-        spent = sum((result.cost for result in results), spent + archive.setup_cost(candidate))
+        totals = archive.totals(candidate)
+        runs = totals.episodes - totals.unavailable
+        spent += Cost(input_tokens=round(totals.tokens * runs), usd=totals.usd and totals.usd * runs)
+        spent += archive.setup_cost(candidate)
         if archive.status(candidate) == "raced_out" and points:
-            points.append(_Point(len(points) + 1, spent.usd, spent.tokens, sign * best))
+            points.append(_Point(candidate.id, len(points) + 1, spent.usd, spent.tokens, sign * best))
         elif archive.status(candidate) == "evaluated":
-            best = (
-                best if archive.memorised(candidate) and points else max(best, archive.merit(archive.totals(candidate)))
-            )
-            points.append(_Point(len(points) + 1, spent.usd, spent.tokens, sign * best))
+            best = best if archive.memorised(candidate) and points else max(best, archive.merit(totals))
+            points.append(_Point(candidate.id, len(points) + 1, spent.usd, spent.tokens, sign * best))
     return points
 
 
@@ -52,7 +53,7 @@ def _search(name: str, archive: Archive) -> Row:
         "evidence": ", ".join(dict.fromkeys(iteration.evidence for iteration in iterations)),
         "promoted": promoted and promoted.name,
         "heldout_score": look.totals[promoted.id].score if look and promoted else None,
-        "curve": [point._asdict() for point in _curve(archive)],
+        "curve": [point._asdict() for point in curve(archive)],
     }
 
 
@@ -87,8 +88,8 @@ def compare(archives: Mapping[str, Archive]) -> Row:
 def grids(comparison: Row) -> list[tuple[str, Grid]]:
     searches, rows = comparison["searches"], []
     for search in searches:
-        curve: list[Row] = search["curve"] or [{}]
-        first, last = curve[0], curve[-1]
+        points: list[Row] = search["curve"] or [{}]
+        first, last = points[0], points[-1]
         scores = map(show_score, (first.get("best"), last.get("best"), search["heldout_score"]))
         spent = [str(last.get("evaluations", 0)), amounts.show_dollars(last.get("usd", 0))]
         rows.append(

@@ -1,20 +1,13 @@
 """The held-out report: the verdict first, then what a sceptic would ask. Totals only."""
 
-import json
-import re
 from collections import defaultdict
-from pathlib import Path
 
 from metaharness import amounts
 from metaharness.archive.store import Archive
 from metaharness.config import Config
-from metaharness.errors import UserError
 from metaharness.records import Cost, Look
 from metaharness.report.caveats import caveats
-from metaharness.report.views import Grid, Row, difference, frontier_rows, label, show_score
-from metaharness.resources import template
-from metaharness.text import markdown, safe, safe_json
-from metaharness.trees import write_atomically
+from metaharness.report.views import Grid, Row, changed_files, frontier_rows, label, show_score
 
 _TESTS = {"mcnemar": "exact McNemar test", "betting": "betting test", "approximate": "approximate t-test"}
 _FINDINGS = {"promoted": "better", "rejected": "worse", "inconclusive": "not shown to differ"}
@@ -35,7 +28,7 @@ def build_report(archive: Archive, config: Config) -> Row:
         "controls": _controls(archive),
         "frontier": frontier_rows(archive, config.search.objectives),
         "spend": [{"role": role, "model": model, **cost.model_dump()} for (role, model), cost in sorted(spend.items())],
-        "changes": difference(archive, archive.seed, promoted)["files"] if promoted and archive.seed else [],
+        "changes": changed_files(archive, archive.seed, promoted) if promoted and archive.seed else [],
         "study": study.model_dump(include={"id", "model", "sandbox", "enforces", "trials"})
         | {"search_episodes": len(study.search_episodes), "candidates": len(archive.enrolled())},
     }
@@ -183,29 +176,3 @@ def frontier_grid(report: Row) -> Grid:
         for row in report["frontier"]
     ]
     return ["candidate", "search score", "tokens", "hypothesis"], rows
-
-
-def write_report(report: Row, path: Path) -> None:
-    suffix = path.suffix.lower()
-    if path.is_dir() or path.parent.is_file():
-        raise UserError("cannot be a file", "Name a file in a folder.", where=path)
-    if suffix not in (".html", ".md", ".json"):
-        raise UserError("is not a report format", "End the file's name in .html, .md or .json.", where=path)
-    write_atomically(path, render_report(report, suffix).encode())
-
-
-def render_report(report: Row, suffix: str) -> str:
-    if suffix == ".json":
-        return safe_json(json.dumps(report, indent=2, ensure_ascii=False)) + "\n"
-    patch = "".join(change["patch"] for change in report["changes"])
-    page = template(f"report{suffix}").render(
-        report=report,
-        looks=[(look_grid(look), look_method(look), look_reasons(look)) for look in report["looks"]],
-        controls=controls_grid(report),
-        frontier=frontier_grid(report),
-        spend=spend_grid(report),
-        patch=patch,
-        fence="`" * (1 + max(map(len, re.findall("`+", patch + " ``")))),
-        plain=markdown,
-    )
-    return safe(page.replace("\r\n", "\n"))

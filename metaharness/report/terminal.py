@@ -1,26 +1,16 @@
 """Prints views for people."""
 
+import sys
 from collections.abc import Iterable
 
 from metaharness import amounts
 from metaharness.models.transcript import Transcript
 from metaharness.records import Json, Trace, as_text
 from metaharness.report.heldout import controls_grid, look_grid, look_method, look_reasons, spend_grid
+from metaharness.report.lineage import as_tree
+from metaharness.report.phrases import gist, measures, on_heldout, one_line, outcomes, standing
 from metaharness.report.printing import console, print_facts, print_table, say
 from metaharness.report.views import Row, show_score
-from metaharness.text import safe
-
-_DIFF_COLOURS = {"+": 32, "-": 31, "@": 36}
-
-
-def gist(reason: str) -> str:
-    """The last line of a traceback says the most."""
-    return reason.rpartition("\n")[2]
-
-
-def one_line(text: str, width: int) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= width else text[: width - 3] + "..."
 
 
 def print_candidates(rows: list[Row]) -> None:
@@ -32,9 +22,8 @@ def print_candidates(rows: list[Row]) -> None:
     cells = []
     for row in rows:
         scored = row["score"] is not None
-        status = "promoted" if row["promoted"] else "frontier" if row["frontier"] else row["status"]
         cells.append(
-            [row["id"], row["name"], status, show_score(row["score"]), f"{row['tokens']:,.0f}" if scored else ""]
+            [row["id"], row["name"], standing(row), show_score(row["score"]), f"{row['tokens']:,.0f}" if scored else ""]
             + [amounts.show_dollars(row["usd"]) if scored else ""] * priced
             + [f"{row['metrics'][name]:.4g}" if scored and name in row["metrics"] else "" for name in metrics]
             + [" ".join(row["parents"]), one_line(gist(row["reason"]) or row["hypothesis"], 110)]
@@ -42,25 +31,34 @@ def print_candidates(rows: list[Row]) -> None:
     print_table(["id", "name", "status", "score", "tokens", *["usd"] * priced, *metrics, "parents", "note"], cells)
 
 
-def _measures(row: Row) -> str:
-    if row["score"] is None:
-        return str(row["status"])
-    cost = f", {amounts.show_dollars(row['usd'])}" if row["usd"] != 0 else ""
-    return f"score {row['score']:.3f}; per episode {row['tokens']:,.0f} tokens{cost}, {row['seconds']:.2f}s"
+def print_tree(rows: list[Row]) -> None:
+    if not rows:
+        print_candidates(rows)
+    plain = {} if sys.stdout.encoding.lower().startswith("utf") else str.maketrans("│├└─…", "|+`-:")
+    tree = [(f"{stem.translate(plain)}{row['id']} {row['name']}", row) for stem, row in as_tree(rows)]
+    width = max((len(name) for name, _ in tree), default=0)
+    for name, row in tree:
+        change = "" if row["change"] is None else f"{row['change']:+.3f}"
+        line = f"{name:{width}}  {standing(row):9}  {show_score(row['score']):>6}  {change:>6}  "
+        line += f"(also from {' '.join(row['parents'][1:])}) " * (len(row["parents"]) > 1)
+        room = min(110, console().width - len(line))
+        note = one_line(row["hypothesis"] or gist(row["reason"]), room) if room > 12 else ""
+        say((line + note).rstrip(), "bold" * row["promoted"], verbatim=True)
 
 
 def print_details(row: Row, *, episodes: bool) -> None:
     say(f"{row['id']} {row['name']}" + " (promoted)" * row["promoted"], "bold")
     setup = row["setup"]["input_tokens"] + row["setup"]["output_tokens"]
     facts = [
-        ("search", _measures(row)),
+        ("hypothesis", row["hypothesis"]),
+        ("outcome", "\n".join(outcomes(row))),
+        *(("held-out", on_heldout(entry)) for entry in row["heldout"]),
+        ("search", measures(row)),
         ("episodes", f"{row['episodes']} run, {row['failed']} failed, {row['unavailable']} unavailable"),
         ("metrics", ", ".join(f"{name} {value:.4g}" for name, value in row["metrics"].items())),
         ("set-up", f"{setup:,} tokens, {amounts.show_dollars(row['setup']['usd'])}" if setup else ""),
-        *(("held-out", _heldout(entry)) for entry in row["heldout"]),
         ("findings", "\n".join(f"{finding['kind']}: {finding['detail']}" for finding in row["findings"])),
-        ("reason", row["reason"]),
-        ("hypothesis", row["hypothesis"]),
+        ("reason", row["reason"] if row["status"] == "evaluated" else ""),
         ("origin", row["origin"] + (f", iteration {row['iteration']}" if row["iteration"] else "")),
         ("parents", " ".join(row["parents"])),
         ("commit", row["commit_sha"]),
@@ -76,13 +74,6 @@ def print_details(row: Row, *, episodes: bool) -> None:
     if results:
         say("" if episodes else "\nThe worst scores (--episodes shows all; `metaharness trace` shows one):")
         print_table(["split", "episode", "trial", "status", "score", "answer"], [_result(result) for result in results])
-
-
-def _heldout(entry: Row) -> str:
-    text = f"look {entry['look']}: score {show_score(entry['score'])}"
-    if "verdict" not in entry:
-        return f"{text}, as the incumbent"
-    return text + ", {delta:+.3f} ({low:+.3f} to {high:+.3f}) on {incumbent}: {verdict}".format(**entry)
 
 
 def _result(result: Row) -> list[str]:
@@ -137,18 +128,6 @@ def print_controls(report: Row) -> None:
         print_table(*controls_grid(report))
     for control in report["controls"]:
         say(control["note"]) if control["note"] else None
-
-
-def print_difference(difference: Row) -> None:
-    for side in ("a", "b"):
-        say(f"{side}: {difference[side]['id']} {difference[side]['name']}: {_measures(difference[side])}", "bold")
-    print_review(difference["review"], difference["a"]["name"])
-    say("" if difference["files"] else "The files are the same.")
-    coloured = console().color_system is not None and not console().no_color
-    for change in difference["files"]:  # not through rich, which would take minutes over a large file
-        for line in safe(change["patch"]).removesuffix("\n").split("\n"):
-            colour = _DIFF_COLOURS.get(line[:1]) if coloured else None
-            print(f"\x1b[{colour}m{line}\x1b[0m" if colour else line)
 
 
 def print_report(report: Row, *, brief: bool = False) -> None:

@@ -6,6 +6,7 @@ from metaharness.archive.store import Archive, carry_over
 from metaharness.audit.review import review
 from metaharness.errors import UserError
 from metaharness.records import SEALED, Candidate, Json, Result, Split
+from metaharness.report.behaviour import aligned, behaviour
 from metaharness.report.diffs import unified
 from metaharness.search.frontier import frontier
 from metaharness.trees import File
@@ -73,6 +74,11 @@ def details(archive: Archive, candidate: Candidate, *, unseal: bool) -> Row:
         "setup": archive.setup_cost(candidate).model_dump(),
         "findings": [finding.model_dump() for finding in archive.findings(candidate, sealed=True)],
         "direction": archive.scale.direction,
+        "outcome": [
+            {"parent": parent} | found
+            for parent in candidate.parents
+            if (found := behaviour(archive, archive.candidates[parent], candidate))
+        ],
         "heldout": [
             {"look": look.number, "incumbent": look.incumbent, "score": look.totals[candidate.id].score}
             | next((v.model_dump(exclude={"candidate"}) for v in look.verdicts if v.candidate == candidate.id), {})
@@ -105,21 +111,39 @@ def find_run(archive: Archive, candidate: Candidate, episode: str, trial: int, *
 
 
 def difference(archive: Archive, a: Candidate, b: Candidate) -> Row:
-    old, new = archive.source(a), archive.source(b)
     return {
         "a": _row(archive, a),
         "b": _row(archive, b),
-        "review": review(new, [old]),
-        "files": [
-            {
-                "path": path,
-                "change": "added" if path not in old else "deleted" if path not in new else "modified",
-                "patch": _patch(path, old.get(path), new.get(path)),
-            }
-            for path in sorted(old.keys() | new.keys())
-            if old.get(path) != new.get(path)
+        "behaviour": behaviour(archive, a, b),
+        "heldout": [
+            {"look": look.number, "incumbent": look.incumbent} | verdict.model_dump()
+            for look in archive.looks
+            for verdict in look.verdicts
+            if {look.incumbent, verdict.candidate} == {a.id, b.id}
         ],
+        "review": review(archive.source(b), [archive.source(a)]),
+        "files": changed_files(archive, a, b),
     }
+
+
+def alignment(archive: Archive, a: Candidate, b: Candidate, episode: str, trial: int, *, unseal: bool) -> Row:
+    first = find_run(archive, a, episode, trial, unseal=unseal)
+    second = find_run(archive, b, first.episode, trial, unseal=unseal)
+    found = {"episode": first.episode, "trial": trial, "score_a": first.score, "score_b": second.score}
+    return found | aligned(archive.trace(first), archive.trace(second))
+
+
+def changed_files(archive: Archive, a: Candidate, b: Candidate) -> list[Row]:
+    old, new = archive.source(a), archive.source(b)
+    return [
+        {
+            "path": path,
+            "change": "added" if path not in old else "deleted" if path not in new else "modified",
+            "patch": _patch(path, old.get(path), new.get(path)),
+        }
+        for path in sorted(old.keys() | new.keys())
+        if old.get(path) != new.get(path)
+    ]
 
 
 def _patch(path: str, old: File | None, new: File | None) -> str:

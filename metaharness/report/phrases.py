@@ -1,0 +1,114 @@
+"""Differences between candidates in words and cells, the same in a terminal and on a page."""
+
+from metaharness import amounts
+from metaharness.records import as_text
+from metaharness.report.views import Grid, Row, show_score
+
+SELECTED = "Search scores flatter a candidate that was picked for them; only held-out is free of that."
+
+
+def gist(reason: str) -> str:
+    """The last line of a traceback says the most."""
+    return reason.rpartition("\n")[2]
+
+
+def one_line(text: str, width: int) -> str:
+    text = " ".join(text[: width * 20].split())
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _amount(measure: str, value: float, *, signed: bool = False) -> str:
+    size = abs(value)
+    digits = {"score": 3, "seconds": 2}.get(measure, int(size < 10 and size != int(size)))
+    text = amounts.show_dollars(size) if measure == "usd" else f"{size:,.{digits}f}"
+    return ("-" if value < 0 else "+" * signed) + text
+
+
+def _interval(measure: str, found: Row) -> str:
+    ends = (_amount(measure, found[end], signed=True) for end in ("low", "high"))
+    return "" if found["low"] is None else " to ".join(ends)
+
+
+def measures_grid(behaviour: Row, a: str, b: str) -> Grid:
+    rows = [
+        [
+            measure,
+            *(_amount(measure, found[side]) for side in "ab"),
+            _amount(measure, found["delta"], signed=True),
+            _interval(measure, found),
+        ]
+        for measure in ("score", "tokens", "usd", "seconds")
+        if (found := behaviour[measure]) and (measure == "score" or found["a"] or found["b"])
+    ]
+    return ["per episode", a, b, "difference", "95% interval"], rows
+
+
+def finding(behaviour: Row) -> str:
+    score, sign = behaviour["score"], 1 if behaviour["direction"] == "max" else -1
+    if not behaviour["fixed"] and not behaviour["broken"]:
+        return "the same"
+    low, high = sorted(sign * (score[end] or 0) for end in ("low", "high"))
+    return "better" if low > 0 else "worse" if high < 0 else "not shown to differ"
+
+
+def extent(behaviour: Row) -> str:
+    runs, whole = behaviour["runs"], behaviour["of"]
+    return counted(runs, "search run") if runs == whole else f"the {runs:,} of {whole:,} search runs that both have"
+
+
+def outcome(behaviour: Row, against: str) -> str:
+    score, tokens, word = behaviour["score"], behaviour["tokens"], finding(behaviour)
+    joint = {"the same": "as", "not shown to differ": "from"}.get(word, "than")
+    interval = f" (95% interval {text})" if (text := _interval("score", score)) else ""
+    cost = f"; {_amount('tokens', tokens['delta'], signed=True)} tokens an episode" if tokens["delta"] else ""
+    return (
+        f"{word.capitalize()} {joint} {against} on {extent(behaviour)}: {score['delta']:+.3f}{interval}; "
+        f"{len(behaviour['fixed'])} fixed, {len(behaviour['broken'])} broken{cost}."
+    )
+
+
+def moved_grid(moved: list[Row], a: str, b: str) -> Grid:
+    rows = [
+        [
+            row["episode"] + f" --trial {row['trial']}" * bool(row["trial"]),
+            *(show_score(row[f"score_{side}"]) for side in "ab"),
+            *(one_line(gist(as_text(row[f"answer_{side}"]).rstrip()), 40) for side in "ab"),
+        ]
+        for row in moved
+    ]
+    return ["episode", a, b, f"{a} answered", f"{b} answered"], rows
+
+
+def on_heldout(entry: Row) -> str:
+    text = f"look {entry['look']}: score {show_score(entry['score'])}"
+    if "verdict" not in entry:
+        return f"{text}, as the incumbent"
+    return text + ", {delta:+.3f} ({low:+.3f} to {high:+.3f}) on {incumbent}: {verdict}".format(**entry)
+
+
+def between(entry: Row) -> str:
+    return (
+        "On held-out, look {look}: {candidate} differs from {incumbent} by {delta:+.3f} ({low:+.3f} to {high:+.3f}): "
+        "{verdict}."
+    ).format(**entry)
+
+
+def measures(row: Row) -> str:
+    if row["score"] is None:
+        return str(row["status"])
+    cost = f", {amounts.show_dollars(row['usd'])}" if row["usd"] != 0 else ""
+    return f"score {row['score']:.3f}; per episode {row['tokens']:,.0f} tokens{cost}, {row['seconds']:.2f}s"
+
+
+def standing(row: Row) -> str:
+    return "promoted" if row["promoted"] else "frontier" if row.get("frontier") else str(row["status"])
+
+
+def outcomes(row: Row) -> list[str]:
+    """What came of a candidate's hypothesis."""
+    found = [outcome(entry, entry["parent"]) for entry in row["outcome"]]
+    return found if row["status"] == "evaluated" else [f"{row['status']}: {row['reason']}".removesuffix(": "), *found]
