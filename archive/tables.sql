@@ -1,7 +1,7 @@
 -- The tables behind the views. They are rebuilt from the journals, and are not a public interface.
 CREATE SCHEMA stored;
 
-CREATE TABLE stored.studies (id TEXT, model TEXT, sandbox TEXT, enforces TEXT[], current BOOLEAN);
+CREATE TABLE stored.studies (id TEXT, model TEXT, sandbox TEXT, enforces TEXT[], current BOOLEAN, direction TEXT);
 
 CREATE TABLE stored.candidates (
     id TEXT, name TEXT, commit_sha TEXT, parents TEXT[], status TEXT, hypothesis TEXT,

@@ -1,7 +1,7 @@
 """A project: its file, task, seed and archive, and the commands that search. Nothing here prints."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -171,11 +171,15 @@ class Project:
         seed_folder.keep_out(folder)
 
     def sql(self, query: str, *, unseal: bool = False) -> Table:
+        with self.queryable(query, unseal=unseal) as path:
+            return run_query(path, query)
+
+    def queryable(self, query: str, *, unseal: bool) -> AbstractContextManager[Path]:
+        """A database that is up to date, and has all that the query needs."""
         self.layout.check_format()
         if unseal:
             self.archive().unseal(f"sql {query}")
-        with database.for_query(self.layout, query, "unsealed" if unseal else "user") as path:
-            return run_query(path, query)
+        return database.for_query(self.layout, query, "unsealed" if unseal else "user")
 
     def limits(self, **flags: str | None) -> BudgetConfig:
         return self.config.budget.overridden(flags)

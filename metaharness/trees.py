@@ -181,6 +181,24 @@ def write_all(files: Sequence[tuple[Path, bytes]]) -> None:
 
 
 @contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Where to write a file that takes the place of `path`, whole, once the block succeeds."""
+    make_folder(path.parent)
+    unfinished = path.absolute().with_name(f".writing-{os.urandom(6).hex()}")
+    try:
+        unfinished.touch(exist_ok=False)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    try:
+        yield unfinished
+        with unfinished.open("rb") as file:
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+@contextmanager
 def staged(destination: Path) -> Iterator[Path]:
     """A scratch folder whose contents move into `destination` once the block succeeds, replacing nothing."""
     destination = destination.absolute()

@@ -40,8 +40,10 @@ def test_the_harness_and_the_queries(project, serve):
     write_files(project, "harnesses.md")
     model = serve(lambda asked: asked.prompt.split()[-2] if "\n" in asked.prompt else "red")
     assert "Promoted" in project.configure(model=model.settings()).run("search").stdout
-    assert [len(project.rows(query)) for query in blocks("archive.md", "sql")] == [3, 20]
-    for view, columns in re.findall(r"^\| `(\w+)` \| `(\w+, [\w, ]+)`", PAGES["archive.md"], re.M):
+    assert [len(project.rows(query)) for query in blocks("sql.md", "sql")] == [3, 20]
+    views = re.findall(r"^\| `(\w+)` \| `(\w+, [\w, ]+)`", PAGES["sql.md"], re.M)
+    assert len(views) > 10
+    for view, columns in views:
         assert set(columns.split(", ")) | {"study"} == {row[0] for row in project.rows(f"DESCRIBE {view}")} | {"study"}
 
 

@@ -1,5 +1,6 @@
 """Runs SQL that can neither write nor reach any other file."""
 
+import itertools
 import json
 import resource
 import signal
@@ -8,24 +9,33 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import duckdb
 
 from metaharness.archive.layout import FORMAT, Layout
-from metaharness.errors import UserError
+from metaharness.errors import UserError, suggest
 from metaharness.names import Json
 from metaharness.resources import bundled
 
 _LONGEST = 120  # seconds
-_LOCKED_DOWN: dict[str, Json] = {
-    "enable_external_access": False,
+OFFLINE: dict[str, Json] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
-    "lock_configuration": True,
+    "arrow_lossless_conversion": True,
+    "temp_directory": "",
 }
+# Without external access, SQL could still write beside the database's own file: to its logs, and its temporary folder.
+# With no file system it cannot, and the file that is open stays readable.
+_LOCKING_DOWN = """
+USE archive;
+SET enable_progress_bar = false;
+SET enable_external_access = false;
+SET disabled_filesystems = 'LocalFileSystem';
+SET lock_configuration = true;
+"""
 
 
 @dataclass(frozen=True)
@@ -33,9 +43,36 @@ class Table:
     columns: list[str]
     rows: list[list[Json]]
 
+    @cached_property
+    def unique_columns(self) -> list[str]:
+        """A join can repeat a name, and an object or a DataFrame should not."""
+        names: list[str] = []
+        for name in self.columns:
+            suffixed = (f"{name}_{n}" for n in itertools.count(1) if f"{name}_{n}" not in [*names, *self.columns])
+            names.append(next(suffixed) if name in names else name)
+        return names
+
 
 def read_only(path: Path) -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(path, read_only=True, config=_LOCKED_DOWN)
+    """Attached, since a process's connections to one path share their settings, and a notebook may have its own."""
+    database = duckdb.connect(config=OFFLINE)
+    quoted = str(path.absolute()).replace("'", "''")
+    try:
+        return database.execute(f"ATTACH '{quoted}' AS archive (TYPE duckdb, READ_ONLY); {_LOCKING_DOWN}")
+    except BaseException:
+        database.close()
+        raise
+
+
+def saved_queries() -> dict[str, str]:
+    """By name. The first line of each is a comment that describes it."""
+    return {path.stem: path.read_text() for path in sorted(bundled("archive").glob("queries/*.sql"))}
+
+
+def saved_query(name: str) -> str:
+    if name not in (queries := saved_queries()):
+        raise UserError(f"there is no saved query {name!r}", suggest(name, queries))
+    return queries[name]
 
 
 def version_of(layout: Layout) -> str:
@@ -77,17 +114,28 @@ def run_query(path: Path, query: str, limit: int | None = None) -> Table:
         return _run(database, query, limit)
 
 
-def _run(database: duckdb.DuckDBPyConnection, query: str, limit: int | None) -> Table:
+@contextmanager
+def explained(database: duckdb.DuckDBPyConnection, query: str) -> Iterator[None]:
+    """Around the running of a user's query, whose faults are the user's."""
     try:
-        cursor = database.execute(query) if database.extract_statements(query) else None
-        if cursor is None:
+        if not database.extract_statements(query):
             raise UserError("the query is empty", "Try: SELECT * FROM candidates")
-        rows = cursor.fetchall() if limit is None else cursor.fetchmany(limit)
-        described = [(column[0], str(column[1])) for column in cursor.description]
+        yield
+    except duckdb.PermissionException as error:
+        fix = "A query can neither read nor write files. `metaharness sql --output FILE` saves its result."
+        raise UserError(str(error).strip(), fix) from None
     except duckdb.Error as error:
-        views = database.execute("SELECT view_name FROM duckdb_views() WHERE NOT internal").fetchall()
+        with database.cursor() as fresh:  # the query may have left a transaction that has failed
+            views = fresh.execute("SELECT view_name FROM duckdb_views() WHERE NOT internal").fetchall()
         names = ", ".join(sorted(name for (name,) in views if not name.startswith("all_")))
         raise UserError(str(error).strip(), f"The archive is read-only. Its views: {names}.") from None
+
+
+def _run(database: duckdb.DuckDBPyConnection, query: str, limit: int | None) -> Table:
+    with explained(database, query):
+        cursor = database.execute(query)
+        rows = cursor.fetchall() if limit is None else cursor.fetchmany(limit)
+        described = [(column[0], str(column[1])) for column in cursor.description]
     return Table(
         [name for name, _ in described],
         [[_value(value, kind) for value, (_, kind) in zip(row, described, strict=True)] for row in rows],

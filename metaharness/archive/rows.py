@@ -96,7 +96,8 @@ def _search_tables(archive: Archive) -> dict[str, Rows]:
     current = archive.study.id if archive.studies else None
     return {
         "studies": [
-            study.model_dump(include={"id", "model", "sandbox", "enforces"}) | {"current": study.id == current}
+            study.model_dump(include={"id", "model", "sandbox", "enforces"})
+            | {"current": study.id == current, "direction": study.scale.direction if study.scale else "max"}
             for study in archive.studies.values()
         ],
         "candidates": [

@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -17,7 +18,6 @@ _BAD_PATH = (errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR, errno.EEXIS
 app = typer.Typer(
     help="Improve the code around a fixed language model, and prove the gain on held-out episodes.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -26,6 +26,23 @@ for _command in (*running.COMMANDS, querying.sql, *reading.COMMANDS, *checking.C
     # A query may begin with a -- comment.
     _settings = {"ignore_unknown_options": _command is querying.sql}
     app.command(_command.__name__.rstrip("_"), context_settings=_settings)(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"metaharness {version('metaharness')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _fail(message: str, status: int) -> None:

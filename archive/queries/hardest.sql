@@ -1,0 +1,19 @@
+-- The search episodes, the hardest first: by the mean score of the candidates that ran them all.
+WITH scale AS (SELECT if(direction = 'min', -1, 1) AS sign FROM studies WHERE current),
+runs AS (
+    SELECT episode, candidate, avg(score) AS score, count(*) FILTER (episodes.status IN ('error', 'timeout')) AS failed
+    FROM episodes JOIN candidates ON candidate = id
+    WHERE split = 'search' AND score IS NOT NULL
+        AND candidates.status = 'evaluated'  -- one that was raced out would weigh on the first episodes alone
+    GROUP BY episode, candidate
+)
+SELECT
+    episode,
+    avg(score) AS mean_score,
+    first(score ORDER BY sign * score DESC, length(candidate), candidate) AS best_score,
+    first(candidate ORDER BY sign * score DESC, length(candidate), candidate) AS best_candidate,
+    count(*) AS candidates,
+    sum(failed)::BIGINT AS failed_runs
+FROM runs, scale
+GROUP BY episode, sign
+ORDER BY sign * round(mean_score, 9), sign * best_score, episode;
