@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from metaharness.archive.store import Archive
 from metaharness.records import Result, Trace
 
 _Put = Callable[[Result, Trace], "asyncio.Future[None]"]
+_GATHERING = 0.04  # seconds from one batch to the next
 
 
 class _Keeper:
@@ -15,6 +16,7 @@ class _Keeper:
         self._archive, self._kept = archive, kept
         self._waiting: list[tuple[Result, Trace, asyncio.Future[None]]] = []
         self._writer: asyncio.Task[None] | None = None
+        self._ending = asyncio.Event()
 
     def put(self, result: Result, trace: Trace) -> "asyncio.Future[None]":
         """The future ends when the result is on disk, or cannot be."""
@@ -35,11 +37,14 @@ class _Keeper:
                 for result, (*_, done) in zip(results, batch, strict=True):
                     self._kept(result)
                     _end(done)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._ending.wait(), _GATHERING)
         finally:
             for *_, done in (*batch, *self._waiting):
                 _end(done)
 
     async def drain(self) -> None:
+        self._ending.set()
         if self._writer:
             await asyncio.shield(self._writer)
 

@@ -33,7 +33,8 @@ def _afresh(seed: int) -> Iterator[Path]:
         try:
             yield scratch
         finally:
-            _move_to(os.environ["HOME"])
+            if not leftovers.is_fork():
+                _move_to(os.environ["HOME"])
 
 
 class _Loaded:

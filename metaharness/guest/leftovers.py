@@ -8,7 +8,7 @@ import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -30,6 +30,10 @@ def mark(job: int) -> None:
     if hasattr(resource, "prlimit"):  # Linux
         with suppress(ValueError, OSError):
             resource.setrlimit(_RLIMIT_LOCKS, (job, job))
+
+
+def is_fork() -> bool:
+    return bool(_forked)
 
 
 @cache
@@ -91,16 +95,19 @@ def _kill(pids: Collection[int]) -> None:
             os.kill(pid, signal.SIGKILL)
 
 
-def clear(job: int, running: Collection[int]) -> None:
-    """End every process of a job that is not `running`, and remove the folder of this one."""
-    killed: set[int] = set()
+def clear(job: int, running: Mapping[int, int]) -> None:
+    """End every process of a job that is not `running`, and remove the folder of this one.
+
+    `running` has each job's first process, which need not be asked whose it is.
+    """
+    passed = set(running.values())
     for _ in range(_ROUNDS * confined()):
-        owners = {pid: job_of(pid) for pid in processes() if pid not in killed}
+        owners = {pid: job_of(pid) for pid in processes() if pid not in passed}
         strays = [pid for pid, owner in owners.items() if owner is not None and owner not in running]
         if not strays:
             break
         _kill(strays)
-        killed.update(strays)
+        passed.update(strays)
     _remove(_folder(job))
 
 

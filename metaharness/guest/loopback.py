@@ -42,23 +42,24 @@ def _accept(listener: socket.socket, host: link.Link) -> None:
 @contextmanager
 def serving() -> Iterator[dict[str, str]]:
     """Gives the variables by which the providers' SDKs, and the libraries around them, find the server."""
-    with _listen() as listener:
-        _ports["now"] = listener.getsockname()[1]
-        _ports.setdefault("first", _ports["now"])
+    listener = _listen()
+    _ports["now"] = listener.getsockname()[1]
+    _ports.setdefault("first", _ports["now"])
+    url = f"http://{_HOST}:{_ports['now']}"
+    try:
         _thread.start_new_thread(_accept, (listener, link.current()))  # a Thread would wait for it to be running
-        url = f"http://{_HOST}:{_ports['now']}"
-        try:
-            yield {
-                "OPENAI_BASE_URL": f"{url}/v1",
-                "OPENAI_API_BASE": f"{url}/v1",
-                "OPENAI_API_KEY": _KEY,
-                "ANTHROPIC_BASE_URL": url,
-                "ANTHROPIC_API_BASE": url,
-                "ANTHROPIC_API_KEY": _KEY,
-                "METAHARNESS_WORLD_URL": f"{url}/world",
-            }
-        finally:
-            with suppress(OSError):
+        yield {
+            "OPENAI_BASE_URL": f"{url}/v1",
+            "OPENAI_API_BASE": f"{url}/v1",
+            "OPENAI_API_KEY": _KEY,
+            "ANTHROPIC_BASE_URL": url,
+            "ANTHROPIC_API_BASE": url,
+            "ANTHROPIC_API_KEY": _KEY,
+            "METAHARNESS_WORLD_URL": f"{url}/world",
+        }
+    finally:
+        if os.getpid() == _WORKER:  # a fork is about to end, and its answer need not wait for this
+            with listener, suppress(OSError):
                 listener.shutdown(socket.SHUT_RDWR)
 
 

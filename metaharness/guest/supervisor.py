@@ -187,7 +187,7 @@ class Supervisor:
             job.pid = pid
         elif status < 0:
             _kill(pid)  # the host closed the job before its child was born
-            leftovers.clear(number, self._jobs)
+            self._clear(number)
         elif job:
             self._end(job, _describe(status & 0xFFFF) if pid else "could not start at the process limit")
 
@@ -248,4 +248,7 @@ class Supervisor:
         os.close(job.output)
         _kill(job.pid)
         if job.forked:
-            leftovers.clear(job.number, self._jobs)
+            self._clear(job.number)
+
+    def _clear(self, number: int) -> None:
+        leftovers.clear(number, {job.number: job.pid for job in self._jobs.values()})

@@ -37,6 +37,7 @@ def serve(control: socket.socket, role: str) -> None:
         job, fork = ORDER.unpack(order)
         if not fork:
             _perform(operations, *descriptors)
+            _stop_printing()
             gc.freeze()  # or a collection in a fork would copy every page of the built harness
             continue
         try:
@@ -81,6 +82,9 @@ def _perform(operations: dict[str, Any], channel: int, printer: int) -> None:
         except BaseException as error:  # noqa: BLE001 - sys.exit() in a harness is a fault like any other
             with suppress(OSError):
                 host.send({"type": "failure", "message": _explain(error), "starved": _starved(error)})
+
+
+def _stop_printing() -> None:
     nothing = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nothing, 1)
     os.dup2(nothing, 2)
