@@ -7,7 +7,7 @@ from math import sqrt
 from statistics import fmean, stdev
 
 from metaharness.archive.store import Archive
-from metaharness.records import Candidate, Json, Result, Trace
+from metaharness.records import Candidate, Json, Result, Trace, as_text
 
 _ALPHA = 0.025  # each end of a 95% interval
 _COSTS: dict[str, Callable[[Result], float | None]] = {
@@ -17,7 +17,20 @@ _COSTS: dict[str, Callable[[Result], float | None]] = {
 }
 _REMARKS = ("log", "output")
 _INCIDENTAL = ("seq", "seconds", "usd", "usage", "retries", "reused")
+_START = 200  # characters of an input or an answer
 _Pair = tuple[Result, Result]
+
+
+def input_of(archive: Archive, run: Result) -> str:
+    """Its start, or the name of an episode that has one."""
+    with archive.layout.trace(run.study, run.candidate, run.split, run.episode, run.trial).open("rb") as file:
+        first = json.loads(file.readline())
+    return as_text(first.get("name") or first.get("input", ""))[:_START]
+
+
+def answer_of(run: Result) -> str:
+    """Its start, or that of its error's last line."""
+    return (run.error.rpartition("\n")[2] or as_text(run.answer))[:_START]
 
 
 def _grouped(pairs: Sequence[_Pair], field: str) -> dict[str, list[_Pair]]:
@@ -68,7 +81,7 @@ def _moved(archive: Archive, pairs: Sequence[_Pair], direction: int) -> list[dic
 
         if (size := round(fmean(map(gain, runs)), 12)) > 0:
             (old,), (new,), (a, b) = *_means([runs], lambda result: result.score), max(runs, key=gain)
-            told = {"answer_a": a.error or a.answer, "answer_b": b.error or b.answer}
+            told = {"input": input_of(archive, a), "answer_a": answer_of(a), "answer_b": answer_of(b)}
             found.append((size, {"episode": episode, "trial": a.trial, "score_a": old, "score_b": new} | told))
     return [row for _, row in sorted(found, key=lambda item: -item[0])]
 

@@ -51,7 +51,7 @@ def _dots(axes: Axes, given: Json) -> None:
             drawn = axes.scatter([d.x for d in own], [d.y for d in own], label=kind, zorder=3, **style | crowded)  # type: ignore[arg-type]
             drawn.set_urls([json.dumps([dot.tip, dot.link]) for dot in own])
     axes.margins(0.06, 0.09)
-    axes.legend(loc="lower left", bbox_to_anchor=(-0.03, 1), ncols=5, handletextpad=0, columnspacing=0.6, borderpad=0)
+    axes.figure.legend(loc="outside upper center", ncols=5, fontsize=10, handletextpad=0, columnspacing=0.5)
 
 
 def _amounts(axes: Axes, label: str, values: Sequence[float]) -> None:

@@ -36,7 +36,7 @@ class Figures:
 
     def intervals(self, look: Row) -> str:
         rows = [[f["id"], f["delta"], f["low"], f["high"], f["verdict"]] for f in look["finalists"]]
-        label = f"Held-out score, less that of {look['incumbent']['id']}"
+        label = f"Difference in score from {look['incumbent']['id']}"
         title = f"Held-out differences with intervals, look {look['look']}"
         return draw("intervals", title, {"rows": rows, "label": label}, 0.85 + 0.45 * len(rows))
 
@@ -48,7 +48,7 @@ class Figures:
         dots.sort(key=lambda dot: (dot.x, -self._sign * dot.y))
         bests = accumulate((dot.y for dot in dots), max if self._sign > 0 else min)
         line = [(dot.x, best) for dot, best in zip(dots, bests, strict=True)]
-        data = {"dots": dots, "line": line, "label": f"{_COSTS[measure]} an episode", "score": self._score}
+        data = {"dots": dots, "line": line, "label": f"{_COSTS[measure]} per episode", "score": self._score}
         return draw("steps", "Score against cost", data)
 
     def against_spend(self) -> str:

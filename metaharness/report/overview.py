@@ -25,6 +25,7 @@ def full_report(archive: Archive, config: Config) -> Row:
     notable = list({candidate.id: candidate for candidate in named if candidate}.values())
     differs = seed and featured and seed != featured
     return report | {
+        "verdict": _verdict(archive),
         "direction": archive.scale.direction,
         "seed": seed and seed.id,
         "featured": featured and featured.id,
@@ -40,6 +41,26 @@ def full_report(archive: Archive, config: Config) -> Row:
             "commands": _commands(archive),
         },
     }
+
+
+def _verdict(archive: Archive) -> str:
+    """In a plain sentence, with no figures."""
+    proven, looks = archive.waiting or archive.promoted, [look for look in archive.looks if look.verdicts]
+    if not looks:
+        return "There is no verdict yet, as no candidate has been tested on held-out episodes."
+    for look in reversed(looks):
+        for verdict in (verdict for verdict in look.verdicts if proven and verdict.candidate == proven.id):
+            name, other = archive.candidates[verdict.candidate].name, archive.candidates[look.incumbent]
+            rival = "the seed" if other == archive.seed else other.name
+            how = f"as good as {rival} and cheaper" if verdict.claim == "no worse" else f"better than {rival}"
+            if verdict.blocked:
+                return f"{name} is promoted by an override: it did better than {rival}, but has memorised episodes."
+            if verdict.verdict == "promoted":
+                ending = "waits for your approval" if archive.waiting else "is promoted"
+                return f"{name} is {how} on held-out episodes, and {ending}."
+    if proven:
+        return f"{proven.name} is promoted."
+    return "Nothing is promoted, so keep the seed."
 
 
 def _grid(archive: Archive, notable: Sequence[Candidate]) -> Row:

@@ -92,7 +92,7 @@ def _tiles(report: Row) -> list[tuple[str, str, str]]:
             found = [("Held-out score", show_score(winner["score"]), f"{show_score(old['score'])} for {old['name']}")]
             if winner["tokens"] or old["tokens"]:
                 found.append(
-                    ("Tokens an episode", f"{winner['tokens']:,.0f}", f"{old['tokens']:,.0f} for {old['name']}")
+                    ("Tokens per episode", f"{winner['tokens']:,.0f}", f"{old['tokens']:,.0f} for {old['name']}")
                 )
             break
     costs = (Cost(**{key: row[key] for key in Cost.model_fields}) for row in report["spend"])

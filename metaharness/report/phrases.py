@@ -1,7 +1,6 @@
 """Differences between candidates in words and cells, the same in a terminal and on a page."""
 
 from metaharness import amounts
-from metaharness.records import as_text
 from metaharness.report.views import Grid, Row, show_score
 
 SELECTED = "Search scores flatter a candidate that was picked for them; only held-out is free of that."
@@ -64,7 +63,7 @@ def outcome(behaviour: Row, against: str) -> str:
     score, tokens, word = behaviour["score"], behaviour["tokens"], finding(behaviour)
     joint = {"the same": "as", "not shown to differ": "from"}.get(word, "than")
     interval = f" (95% interval {text})" if (text := _interval("score", score)) else ""
-    cost = f"; {_amount('tokens', tokens['delta'], signed=True)} tokens an episode" if tokens["delta"] else ""
+    cost = f"; {_amount('tokens', tokens['delta'], signed=True)} tokens per episode" if tokens["delta"] else ""
     return (
         f"{word.capitalize()} {joint} {against} on {extent(behaviour)}: {score['delta']:+.3f}{interval}; "
         f"{len(behaviour['fixed'])} fixed, {len(behaviour['broken'])} broken{cost}."
@@ -75,12 +74,12 @@ def moved_grid(moved: list[Row], a: str, b: str) -> Grid:
     rows = [
         [
             row["episode"] + f" --trial {row['trial']}" * bool(row["trial"]),
-            *(show_score(row[f"score_{side}"]) for side in "ab"),
-            *(one_line(gist(as_text(row[f"answer_{side}"]).rstrip()), 40) for side in "ab"),
+            one_line(row["input"], 60),
+            *(f"{one_line(row[f'answer_{side}'], 30)} ({row[f'score_{side}']:.3g})" for side in "ab"),
         ]
         for row in moved
     ]
-    return ["episode", a, b, f"{a} answered", f"{b} answered"], rows
+    return ["episode", "input", a, b], rows
 
 
 def on_heldout(entry: Row) -> str:

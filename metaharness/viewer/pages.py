@@ -14,7 +14,7 @@ from metaharness.records import Candidate, Json, Result, as_text
 from metaharness.report import views
 from metaharness.report.conversation import parting, turns
 from metaharness.report.lineage import as_tree
-from metaharness.report.phrases import gist, one_line
+from metaharness.report.behaviour import answer_of, input_of
 from metaharness.report.views import Row
 from metaharness.viewer.snapshot import Snapshot
 
@@ -73,6 +73,41 @@ def candidates(visit: Visit) -> Row:
     return {"live": True, "order": order, "orders": _ORDERS, "page": visit.page(rows)}
 
 
+def candidate(self) -> Candidate:
+        return self.archive.find(self.asked["candidate"])
+
+    def page(self, rows: Sequence[Json], size: int = 200) -> Row:
+        start = self.number("start")
+        kept = {name: self.asked[name] for name in ("order", "trial", "path", "name", "trace") if name in self.asked}
+
+        def link(to: int) -> str:
+            return "?" + urlencode(kept | {"start": max(0, to)})
+
+        return {
+            "rows": rows[start : start + size],
+            "count": len(rows),
+            "first": start + 1,
+            "last": min(start + size, len(rows)),
+            "before": link(start - size) if start else "",
+            "after": link(start + size) if start + size < len(rows) else "",
+        }
+
+
+def home(visit: Visit) -> Row:
+    return {"live": True, "sections": visit.snapshot.sections}
+
+
+def candidates(visit: Visit) -> Row:
+    order, tree = visit.asked.get("order", _ORDERS[0]), as_tree(visit.snapshot.candidates)
+    if order == "score" and tree:
+        sign = visit.archive.scale.sign
+        tree.sort(key=lambda entry: (entry[1]["score"] is None, -sign * (entry[1]["score"] or 0)))
+    elif order == "newest":
+        tree.sort(key=lambda entry: -int(entry[1]["id"][1:]))
+    rows = [(stem * (order == "lineage"), row) for stem, row in tree]
+    return {"live": True, "order": order, "orders": _ORDERS, "page": visit.page(rows)}
+
+
 def _input_of(archive: Archive, run: Result) -> str:
     with archive.layout.trace(run.study, run.candidate, run.split, run.episode, run.trial).open("rb") as file:
         first = json.loads(file.readline())
@@ -84,7 +119,7 @@ def candidate(visit: Visit) -> Row:
     runs = [*archive.results(found, "search").values(), *archive.results(found, "train").values()]
     runs.sort(key=lambda run: (run.split == "train", run.status == "ok", archive.scale.sign * (run.score or 0)))
     page = visit.page(runs)
-    page["rows"] = [(r, _input_of(archive, r), one_line(gist(r.error) or as_text(r.answer), 140)) for r in page["rows"]]
+    page["rows"] = [(run, input_of(archive, run), answer_of(run)) for run in page["rows"]]
     return {"live": True, "row": views.details(archive, found, unseal=False), "page": page}
 
 
