@@ -11,12 +11,15 @@ import argparse
 import json
 import random
 import re
+import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from itertools import count, pairwise
 from pathlib import Path
 from statistics import median
+from urllib.request import ProxyHandler, build_opener
 
 import duckdb
 
@@ -40,6 +43,7 @@ kind = "command"
 command = {json.dumps(["sh", "-c", PROPOSE])}
 """
 QUERY = "SELECT candidate, kind, count(*) AS n FROM events GROUP BY ALL ORDER BY n DESC, candidate, kind LIMIT 20"
+PAGES = ("", "candidates", "candidates/best", "compare", "iterations", "sql?q=FROM+candidates+LIMIT+50")
 BARE = "import duckdb, sys; print(duckdb.connect(sys.argv[1], read_only=True).execute(sys.argv[2]).fetchall())"
 
 
@@ -79,6 +83,8 @@ class Measures:
     megabytes: float
     rebuilding: float  # megabytes
     disk: float
+    first_page: float
+    page: float
 
 
 def measure(root: Path, server: Server, candidates: int) -> Measures:
@@ -89,7 +95,28 @@ def measure(root: Path, server: Server, candidates: int) -> Measures:
     judged = [second for second, line in run.lines if re.match(r"c\d+ \S+: score", line)]
     iteration = median(later - earlier for earlier, later in pairwise(judged))
     disk = sum(path.stat().st_blocks for path in root.rglob("*")) / 2048
-    return Measures(iteration, run.seconds - iteration * ITERATIONS, run.megabytes, rebuilt.megabytes, disk)
+    rest = run.seconds - iteration * ITERATIONS
+    return Measures(iteration, rest, run.megabytes, rebuilt.megabytes, disk, *viewing(root))
+
+
+def viewing(root: Path) -> tuple[float, float]:
+    """The seconds from starting the viewer to its first page, and then those of its slowest page."""
+
+    def fetched(address: str) -> float:
+        started = time.monotonic()
+        with build_opener(ProxyHandler({})).open(address) as page:
+            page.read()
+        return time.monotonic() - started
+
+    started, command = time.monotonic(), [METAHARNESS, "view", "--port", "0"]
+    with subprocess.Popen(command, cwd=root, env={"HOME": str(root.parent)}, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout is not None
+            fetched(home := process.stdout.readline().split()[1].decode())
+            first = time.monotonic() - started
+            return first, max(median(fetched(home + page) for _ in range(5)) for page in PAGES)
+        finally:
+            process.terminate()
 
 
 def query(root: Path) -> None:
@@ -116,6 +143,8 @@ def main() -> None:
             ("Peak memory, building the whole database", "rebuilding", "MB", 1.5),
             ("Disk", "disk", "MB", 10),
             ("Opening and publishing, once a command", "rest", "s", None),
+            ("The viewer's start", "first_page", "s", None),
+            ("The viewer's slowest page", "page", "s", 3),
         ):
             large, small = getattr(many, name), getattr(few, name)
             verdict(f"{work}, 1,000 against 100", large / small, f"{large:.4g} and {small:.4g} {unit}", most=most)

@@ -105,7 +105,7 @@ def test_written_pages_hold_no_markup(searched, run):
     assert all("bold" in page and not RAW.search(page) for page in pages)
     assert "<img" not in html and "<b>" not in html
     assert json.loads(data)["frontier"][0]["hypothesis"] == EVIL
-    prose = re.sub(r"(?ms)^(`{4,})diff\n.*?^\1$", "", report) + readme.partition("New beside")[2]
+    prose = re.sub(r"(?ms)^(`{3,})(diff|sh)\n.*?^\1$", "", report) + readme.partition("New beside")[2]
     assert not re.search(r"(?<!\\)(<[^=]|\[|://)", prose) and "\n# `" not in prose
     assert {line.count("|") for line in brief.splitlines() if line.startswith("| c0")} == {8}
 

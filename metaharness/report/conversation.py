@@ -11,7 +11,7 @@ from metaharness.report.diffs import unified
 
 
 class Turn(NamedTuple):
-    """`role` is a message's, `call`, or the kind of an event."""
+    """`role` is a message's, `reply`, `call`, or the kind of an event."""
 
     role: str
     text: str
@@ -55,12 +55,12 @@ def _exchange(event: Json, shown: list[Turn]) -> Iterator[Turn]:
     if request.get("tools"):
         yield Turn("tools", ", ".join(tool["name"] for tool in request["tools"]))
     asked = [turn for said in messages for turn in _message(said["role"], said.get("content", ""), said)]
-    known = {(turn.role, turn.text) for turn in shown} if goes_on else set()
+    known = {(turn.role.replace("reply", "assistant"), turn.text) for turn in shown} if goes_on else set()
     repeats = [(turn.role, turn.text) in known and turn.role != "user" for turn in asked]
     if goes_on and not any(repeats):
         yield Turn("again", f"The last request's first {request['after_messages']} messages")
     yield from (turn for turn, repeated in zip(asked, repeats, strict=True) if not repeated)
-    yield from _message("assistant", event["reply"].get("text", ""), event["reply"], _usage(event))
+    yield from _message("reply", event["reply"].get("text", ""), event["reply"], _usage(event))
 
 
 def _other(event: Json, shown: list[Turn]) -> Iterator[Turn]:
@@ -98,7 +98,7 @@ def turns(trace: Trace, before: Trace | None = None) -> list[Turn]:
 
 def as_lines(shown: list[Turn]) -> str:
     """Without what differs from one run to the next."""
-    headed = ((turn.role if turn.role == "assistant" else f"{turn.role} {turn.note}".strip(), turn) for turn in shown)
+    headed = ((turn.role if turn.role == "reply" else f"{turn.role} {turn.note}".strip(), turn) for turn in shown)
     return "".join(f"{head}:\n" + "".join(f"  {line}\n" for line in turn.text.split("\n")) for head, turn in headed)
 
 

@@ -1,6 +1,5 @@
 """What each of the viewer's pages shows. None has a sealed episode."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,11 +9,11 @@ from urllib.parse import urlencode
 from metaharness.archive.store import Archive
 from metaharness.archive.traces import read_trace
 from metaharness.errors import UserError
-from metaharness.records import Candidate, Json, Result, as_text
+from metaharness.records import Candidate, Json
 from metaharness.report import views
+from metaharness.report.behaviour import answer_of, input_of
 from metaharness.report.conversation import parting, turns
 from metaharness.report.lineage import as_tree
-from metaharness.report.behaviour import answer_of, input_of
 from metaharness.report.views import Row
 from metaharness.viewer.snapshot import Snapshot
 
@@ -71,47 +70,6 @@ def candidates(visit: Visit) -> Row:
         tree.sort(key=lambda entry: -int(entry[1]["id"][1:]))
     rows = [(stem * (order == "lineage"), row) for stem, row in tree]
     return {"live": True, "order": order, "orders": _ORDERS, "page": visit.page(rows)}
-
-
-def candidate(self) -> Candidate:
-        return self.archive.find(self.asked["candidate"])
-
-    def page(self, rows: Sequence[Json], size: int = 200) -> Row:
-        start = self.number("start")
-        kept = {name: self.asked[name] for name in ("order", "trial", "path", "name", "trace") if name in self.asked}
-
-        def link(to: int) -> str:
-            return "?" + urlencode(kept | {"start": max(0, to)})
-
-        return {
-            "rows": rows[start : start + size],
-            "count": len(rows),
-            "first": start + 1,
-            "last": min(start + size, len(rows)),
-            "before": link(start - size) if start else "",
-            "after": link(start + size) if start + size < len(rows) else "",
-        }
-
-
-def home(visit: Visit) -> Row:
-    return {"live": True, "sections": visit.snapshot.sections}
-
-
-def candidates(visit: Visit) -> Row:
-    order, tree = visit.asked.get("order", _ORDERS[0]), as_tree(visit.snapshot.candidates)
-    if order == "score" and tree:
-        sign = visit.archive.scale.sign
-        tree.sort(key=lambda entry: (entry[1]["score"] is None, -sign * (entry[1]["score"] or 0)))
-    elif order == "newest":
-        tree.sort(key=lambda entry: -int(entry[1]["id"][1:]))
-    rows = [(stem * (order == "lineage"), row) for stem, row in tree]
-    return {"live": True, "order": order, "orders": _ORDERS, "page": visit.page(rows)}
-
-
-def _input_of(archive: Archive, run: Result) -> str:
-    with archive.layout.trace(run.study, run.candidate, run.split, run.episode, run.trial).open("rb") as file:
-        first = json.loads(file.readline())
-    return one_line(as_text(first.get("name") or first.get("input", "")), 140)
 
 
 def candidate(visit: Visit) -> Row:

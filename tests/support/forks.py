@@ -26,7 +26,7 @@ PRELOADED = """
     metaharness.operations.doctor metaharness.operations.exchange metaharness.operations.integrity
     metaharness.operations.promotion metaharness.archive.repository metaharness.models.openai
     metaharness.models.anthropic metaharness.sandboxes.docker metaharness.tasks.command metaharness.tasks.labelled
-    metaharness.tasks.duplicates metaharness.report.heldout metaharness.promotion.decision
+    metaharness.tasks.duplicates metaharness.report.overview metaharness.promotion.decision
 """
 
 
