@@ -118,6 +118,10 @@ def test_the_viewer_follows_a_search_and_the_report_stands_alone(project, serve,
         assert files(project) == before
         project.run("report", "--output", "report.html")
         refuse(project, origin)
+        project.submit("later", harness("return 'red'"))
+        (project.state / "archive.duckdb").unlink()
+        for table in ("episodes", "events"):
+            assert ">c003<" in get(origin, f"/sql?q=SELECT+max(candidate)+FROM+{table}")[1]
     read_report(project, chromium)
 
 

@@ -25,7 +25,7 @@ def needs_events(query: str) -> bool:
     return "events" in query.lower() or "query" in query.lower()
 
 
-def _updated(archive: Archive, path: Path, version: str) -> bool:
+def updated(archive: Archive, path: Path, version: str) -> bool:
     """From a copy of the published file, if that is sound and this release's."""
     with suppress(duckdb.Error, RuntimeError):
         with read_only(archive.layout.database) as published:  # which keeps a writer out meanwhile
@@ -47,7 +47,7 @@ def _built(archive: Archive, audience: Audience, *, events: bool = True, version
         with ExitStack() as stack:
             try:
                 path = Path(stack.enter_context(scratch()), archive.layout.database.name)
-                if not (audience == "user" and events and _updated(archive, path, version)):
+                if not (audience == "user" and events and updated(archive, path, version)):
                     build(archive, path, audience, events=events, version=version)
             except (OSError, duckdb.OperationalError, duckdb.FatalException) as error:
                 problem = str(error).partition("\n")[0]
@@ -82,9 +82,9 @@ def restore(layout: Layout) -> bool:
 
 
 @contextmanager
-def for_query(layout: Layout, query: str, audience: Audience, *, repair: bool = True) -> Iterator[Path]:
-    """A database that is up to date, even during a search. Without `repair`, the project's folder is not written."""
-    if audience == "user" and (is_current(layout) or (repair and restore(layout))):
+def for_query(layout: Layout, query: str, audience: Audience) -> Iterator[Path]:
+    """A database that is up to date, even during a search."""
+    if audience == "user" and (is_current(layout) or restore(layout)):
         yield layout.database
         return
     with _built(Archive(layout.root), audience, events=needs_events(query)) as path:

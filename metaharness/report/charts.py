@@ -54,14 +54,18 @@ def _dots(axes: Axes, given: Json) -> None:
     axes.figure.legend(loc="outside upper center", ncols=5, fontsize=10, handletextpad=0, columnspacing=0.5)
 
 
-def _amounts(axes: Axes, label: str, values: Sequence[float]) -> None:
+def _decimal(value: float, _: object) -> str:
+    return f"{value:.10f}".rstrip("0").rstrip(".")
+
+
+def _amounts(axes: Axes, label: str, values: Sequence[float], *, may_be_log: bool) -> None:
     axes.set_xlabel(label)
-    if min(values) > 0 and max(values) > 50 * min(values):
+    if may_be_log and min(values) > 0 and max(values) > 50 * min(values):
         axes.set_xscale("log")
         axes.xaxis.set_minor_formatter(NullFormatter())
     else:
         axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.xaxis.set_major_formatter(EngFormatter(sep="") if max(values) >= 5000 else FuncFormatter("{:g}".format))
+    axes.xaxis.set_major_formatter(EngFormatter(sep="") if max(values) >= 5000 else FuncFormatter(_decimal))
 
 
 def _intervals(axes: Axes, data: Json) -> None:
@@ -81,7 +85,7 @@ def _intervals(axes: Axes, data: Json) -> None:
 
 def _steps(axes: Axes, data: Json) -> None:
     axes.step(*zip(*data["line"], strict=True), where="post", color=_BLUE, linewidth=1.5)
-    _amounts(axes, data["label"], [dot[0] for dot in data["dots"]])
+    _amounts(axes, data["label"], [dot[0] for dot in data["dots"]], may_be_log="may_be_log" in data)
     _dots(axes, data["dots"])
     axes.set_ylabel(data["score"])
 

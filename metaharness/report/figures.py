@@ -43,13 +43,14 @@ class Figures:
     def against_cost(self) -> str:
         if not self._scored:
             return ""
-        measure = next((name for name in _COSTS if any(row[name] for row in self._scored)), "seconds")
+        costs = sorted(_COSTS, key=lambda name: name not in self._report["objectives"])
+        measure = next((name for name in costs if any(row[name] for row in self._scored)), "seconds")
         dots = [self._dot(r, (x := r[measure] or 0), r["score"], f", {_shown(measure, x)}") for r in self._scored]
         dots.sort(key=lambda dot: (dot.x, -self._sign * dot.y))
         bests = accumulate((dot.y for dot in dots), max if self._sign > 0 else min)
         line = [(dot.x, best) for dot, best in zip(dots, bests, strict=True)]
         data = {"dots": dots, "line": line, "label": f"{_COSTS[measure]} per episode", "score": self._score}
-        return draw("steps", "Score against cost", data)
+        return draw("steps", "Score against cost", data | {"may_be_log": True})
 
     def against_spend(self) -> str:
         if not (curve := self._report["curve"]):

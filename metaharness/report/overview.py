@@ -27,6 +27,7 @@ def full_report(archive: Archive, config: Config) -> Row:
     return report | {
         "verdict": _verdict(archive),
         "direction": archive.scale.direction,
+        "objectives": config.search.objectives,
         "seed": seed and seed.id,
         "featured": featured and featured.id,
         "difference": views.difference(archive, seed, featured) if seed and featured and differs else None,

@@ -3,15 +3,15 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 from metaharness import janitor
-from metaharness.archive import database
-from metaharness.archive.layout import Layout
 from metaharness.archive.query import saved_queries
 from metaharness.errors import UserError
 from metaharness.records import Json, as_text
 from metaharness.report.views import Grid, Row
 from metaharness.resources import PACKAGE
+from metaharness.viewer.mirror import Mirror
 
 _ROWS, _SECONDS = 500, 30
 _COLUMNS = """-- Each view and its columns
@@ -31,9 +31,9 @@ def _cells(line: str) -> list[str]:
         return [f"{line} ..."]
 
 
-def _run(layout: Layout, query: str) -> Grid:
+def _run(path: Path, query: str) -> Grid:
     variables = {"PYTHONPATH": ":".join([str(PACKAGE.parent), *filter(None, sys.path)]), "PYTHONUTF8": "1"}
-    with database.for_query(layout, query, "user", repair=False) as path, janitor.scratch() as scratch:
+    with janitor.scratch() as scratch:
         command = [sys.executable, "-m", "metaharness.archive.query", str(path), str(_ROWS + 1)]
         sent = query.encode(errors="replace")
         try:
@@ -48,12 +48,12 @@ def _run(layout: Layout, query: str) -> Grid:
     return headings, rows
 
 
-def sql(layout: Layout, query: str) -> Row:
+def sql(mirror: Mirror, query: str) -> Row:
     shown: Row = {"query": query, "saved": {"views": _COLUMNS} | saved_queries(), "problem": "", "grid": None}
     if not query.strip():
         return shown
     try:
-        headings, rows = _run(layout, query)
+        headings, rows = _run(mirror.for_query(query), query)
     except UserError as error:
         return shown | {"problem": str(error)}
     return shown | {"grid": (headings, rows[:_ROWS]), "is_cut": len(rows) > _ROWS}

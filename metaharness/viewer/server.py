@@ -7,9 +7,11 @@ import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from aiohttp import web
 
+from metaharness import janitor
 from metaharness.errors import MetaharnessError, UserError
 from metaharness.project import Project
 from metaharness.report.pages import render
@@ -17,6 +19,7 @@ from metaharness.report.views import Row
 from metaharness.resources import PACKAGE
 from metaharness.stopping import in_thread
 from metaharness.viewer import pages, querying
+from metaharness.viewer.mirror import Mirror
 from metaharness.viewer.snapshot import Watcher
 
 _USUAL_PORTS = range(8642, 8662)
@@ -46,11 +49,12 @@ _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 class _Viewer:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, scratch: Path) -> None:
         self._project = project
+        self._mirror = Mirror(project.layout, scratch)
         self._watcher = Watcher(project)
         self._reading = asyncio.Lock()  # an archive's caches are for one thread at a time
-        self._querying = asyncio.Semaphore(2)
+        self._querying = asyncio.Lock()
 
     def application(self) -> web.Application:
         application = web.Application(middlewares=[self._guard])
@@ -92,7 +96,7 @@ class _Viewer:
 
     async def _sql(self, request: web.Request) -> web.Response:
         async with self._querying:
-            shown = await in_thread(partial(querying.sql, self._project.layout, request.query.get("q", "")))
+            shown = await in_thread(partial(querying.sql, self._mirror, request.query.get("q", "")))
         return self._html("sql", shown | {"section": "sql"})
 
     async def _version(self, request: web.Request) -> web.Response:
@@ -124,5 +128,5 @@ def _listen(port: int | None) -> socket.socket:
 def serve(project: Project, port: int | None, ready: Callable[[str], None]) -> None:
     """Until it is interrupted. `ready` is told the address."""
     project.layout.check_format()
-    with _listen(port) as listener:
-        asyncio.run(_Viewer(project).run(listener, ready))
+    with _listen(port) as listener, janitor.scratch() as scratch:
+        asyncio.run(_Viewer(project, Path(scratch)).run(listener, ready))
