@@ -1,12 +1,13 @@
 """The docs' examples run, and their tables name what the code has."""
 
 import re
+import shlex
 import tomllib
 from pathlib import Path
 
 import pytest
 from support.docs import PAGES, blocks
-from support.project import Project
+from support.project import Project, tickets
 
 from metaharness import config
 
@@ -58,3 +59,19 @@ def test_links_lead_somewhere():
         for target, anchor in re.findall(r"\]\((?!http)(?:docs/)?([\w.]*)(?:#([\w-]+))?\)", text):
             headings = re.findall(r"^#+ (.*)", PAGES[target or page], re.M)
             assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_quickstart(tmp_path, serve):
+    """With a scripted model in place of the local one."""
+    server, project = serve(lambda asked: asked.prompt.split()[-1], strict=False), Project(tmp_path)
+    project.write_rows("tickets.csv", [{"text": row["text"], "category": row["label"]} for row in tickets(40)])
+    for line in "".join(blocks("quickstart.md", "sh")).splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "cd":
+            project = Project(tmp_path / arguments[0])
+            project.sections = tomllib.loads((project.root / "metaharness.toml").read_text())
+            project.configure(model=server.settings(), sandbox={"kind": "process"})
+        else:
+            project.run(*arguments)
+    assert len(project.json("list")) == 6 and (project.root / "my-harness/harness.py").exists()
+    assert "Candidates by episodes" in (project.root / "report.html").read_text()
