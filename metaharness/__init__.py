@@ -1,18 +1,29 @@
 """Improves the code around a fixed language model, and proves the gain on held-out episodes.
 
-The public Python surface is what `__all__` names. Every submodule is internal.
+The public Python surface is what `__all__` names, and `metaharness.plugins`. Every other submodule is internal.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from metaharness.api.project import Outcome, Project
     from metaharness.errors import MetaharnessError
     from metaharness.exported import load
     from metaharness.records import Episode
 
-__all__ = ["Episode", "MetaharnessError", "load"]
-_HOMES = {"Episode": "records", "MetaharnessError": "errors", "load": "exported"}
+__all__ = ["Episode", "MetaharnessError", "Outcome", "Project", "load"]
+_HOMES = {
+    "Episode": "records",
+    "MetaharnessError": "errors",
+    "Outcome": "api.project",
+    "Project": "api.project",
+    "load": "exported",
+}
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> object:

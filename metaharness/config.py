@@ -15,11 +15,13 @@ from pydantic import (
     ConfigDict,
     Field,
     HttpUrl,
+    JsonValue,
     ValidationError,
     model_validator,
 )
+from pydantic_core import PydanticKnownError
 
-from metaharness import amounts
+from metaharness import amounts, registry
 from metaharness.errors import UserError
 from metaharness.globs import Globs
 from metaharness.names import FILE_NAME as FILE_NAME
@@ -51,6 +53,25 @@ def _patterns(patterns: list[str]) -> list[str]:
     return patterns
 
 
+def _one_of(seam: registry.Seam) -> BeforeValidator:
+    """A built-in name, or that of an installed plug-in, which is not yet loaded."""
+
+    def check(name: object) -> object:
+        if name in registry.BUILT_IN[seam] or name in (choices := registry.choices(seam)):
+            return name
+        raise PydanticKnownError("literal_error", {"expected": ", ".join(f"'{choice}'" for choice in choices)})
+
+    return BeforeValidator(check)
+
+
+def _is_plugin(seam: registry.Seam, name: str, options: dict[str, JsonValue]) -> bool:
+    if options and name in registry.BUILT_IN[seam]:
+        raise ValueError(f"`options` is for a plug-in, and {name} is built in; remove it")
+    return name not in registry.BUILT_IN[seam]
+
+
+# Left out of a dump when empty, so that the hashes of settings without a plug-in stay what they were.
+Options = Annotated[dict[str, JsonValue], Field(exclude_if=lambda options: not options)]
 Command = Annotated[list[str], BeforeValidator(_command)]
 Patterns = Annotated[list[str], AfterValidator(_patterns)]
 _SOURCE_KEYS = {"data", "train", "search", "selection", "heldout"}
@@ -59,10 +80,11 @@ _SCALE_KEYS = {"score_range", "direction", "failure_score"}
 _KEYS_OF_KIND = {
     "classification": _TABLE_KEYS,
     "qa": _TABLE_KEYS,
-    "python": _SCALE_KEYS | {"path", "files"},
+    "python": _TABLE_KEYS | _SCALE_KEYS | {"path", "files"},
     "command": _TABLE_KEYS | _SCALE_KEYS | {"command", "files", "score", "hidden", "exclude"},
     "harbor": _SOURCE_KEYS | _SCALE_KEYS | {"exclude", "network"},
 }
+_PLUGIN_KEYS = _TABLE_KEYS | _SCALE_KEYS | {"files", "options"}
 
 
 def _is_url(text: str) -> bool:
@@ -86,7 +108,7 @@ class Sizes(Section):
 
 
 class TaskConfig(Section):
-    kind: Literal["classification", "qa", "python", "command", "harbor"]
+    kind: Annotated[str, _one_of("task")]
     description: str = ""
     data: str | None = None
     train: str | None = None
@@ -109,10 +131,12 @@ class TaskConfig(Section):
     network: Literal["none", "tests", "task"] = "none"
     split_seed: int = 0
     sizes: Sizes = Sizes()
+    options: Options = {}
 
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
-        if stray := self.model_fields_set - _KEYS_OF_KIND[self.kind] - {"kind", "description", "split_seed", "sizes"}:
+        suitable = _KEYS_OF_KIND.get(self.kind, _PLUGIN_KEYS)
+        if stray := self.model_fields_set - suitable - {"kind", "description", "split_seed", "sizes"}:
             raise ValueError(f"`{min(stray)}` does not apply to a {self.kind} task; remove it")
         if not self.score_range[0] < self.score_range[1]:
             raise ValueError('`score_range` is [lowest, highest]; if lower is better, add direction = "min"')
@@ -122,7 +146,9 @@ class TaskConfig(Section):
             )
         if self.failure_score is not None and (outside := self.scale.outside(self.failure_score)):
             raise ValueError(f"`failure_score` is {outside}")
-        if self.kind == "python":
+        if self.makes_episodes:
+            if stray := self.model_fields_set & _TABLE_KEYS:
+                raise ValueError(f"`{min(stray)}` does not apply to a {self.kind} task with no `data`; remove it")
             return self
         if self.kind == "command" and not self.command:
             raise ValueError('a command task needs its grader; add command = "sh grade.sh"')
@@ -134,6 +160,12 @@ class TaskConfig(Section):
         if not self.data and "sizes" in self.model_fields_set:
             raise ValueError("`sizes` splits one `data` file; remove it")
         return self
+
+    @property
+    def makes_episodes(self) -> bool:
+        """Whether they come from code. A task file or a plug-in may leave that to a table."""
+        is_code = self.kind == "python" or self.kind not in _KEYS_OF_KIND
+        return is_code and not self.model_fields_set & _SOURCE_KEYS
 
     @property
     def scale(self) -> Scale:
@@ -191,7 +223,7 @@ class Price(Section):
 
 
 class ModelConfig(Section):
-    provider: Literal["anthropic", "openai", "local"]
+    provider: Annotated[str, _one_of("model")]
     name: str = Field(min_length=1)
     base_url: str | None = None
     api_key_env: str | None = None
@@ -200,9 +232,12 @@ class ModelConfig(Section):
     retries: int = Field(default=6, ge=0, le=20)
     timeout: Seconds = 600.0
     allow: list[Literal["web_search", "code_execution", "remote_mcp"]] = []
+    options: Options = {}
 
     @model_validator(mode="after")
     def _reachable(self) -> Self:
+        if _is_plugin("model", self.provider, self.options) and self.allow:
+            raise ValueError("a plug-in's model has no tools of the provider's to `allow`; remove it")
         if self.provider == "local" and (self.base_url or self.api_key_env):
             raise ValueError('a local model has no server or key; for a server use provider = "openai"')
         if self.base_url and not _is_url(self.base_url):
@@ -213,7 +248,7 @@ class ModelConfig(Section):
 
 
 class ProposerConfig(Section):
-    kind: Literal["agent", "claude-code", "codex", "command", "tuner"] = "tuner"
+    kind: Annotated[str, _one_of("proposer")] = "tuner"
     command: list[str] = []
     files: list[str] = []
     evidence: Evidence = "traces"
@@ -224,9 +259,11 @@ class ProposerConfig(Section):
     context: Count = Field(default=100_000, ge=12_000)
     timeout: Seconds = 1800.0
     model: ModelConfig | None = None
+    options: Options = {}
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        _is_plugin("proposer", self.kind, self.options)
         if self.kind == "command" and not self.command:
             raise ValueError('a command proposer needs command = ["program", "argument", ...]')
         if self.kind != "command" and (self.command or self.files):
@@ -242,7 +279,7 @@ class ProposerConfig(Section):
 
 
 class SandboxConfig(Section):
-    kind: Literal["auto", "docker", "bubblewrap", "process"] = "auto"
+    kind: Annotated[str, _one_of("sandbox")] = "auto"
     image: str | None = None
     dockerfile: str | None = None
     packages: list[str] = []
@@ -255,9 +292,12 @@ class SandboxConfig(Section):
     output: Size = Field(default=1024**2, ge=1024, le=16 * 1024**2)
     calls: Count = 200
     tokens: Count = 2_000_000
+    options: Options = {}
 
     @model_validator(mode="after")
     def _one_image(self) -> Self:
+        if _is_plugin("sandbox", self.kind, self.options) and self.packages:
+            raise ValueError("`packages` cannot be installed in a plug-in's sandbox; see its own `options`")
         if self.image and self.dockerfile:
             raise ValueError("give `image` or `dockerfile`, but not both")
         if (self.image or self.dockerfile) and self.kind not in ("auto", "docker"):
@@ -379,8 +419,8 @@ class Config(Section):
             raise ValueError('isolation = "fresh" keeps no state; remove one of the two')
         if self.proposer.kind == "tuner" and (self.proposer.parallel > 1 or self.search.overlap):
             raise ValueError("the tuner takes no time, and needs each score first; remove `parallel` and `overlap`")
-        if self.controls.datasets and self.task.kind == "python":
-            raise ValueError("`datasets` under [controls] needs a task that reads `data`, and a python task does not")
+        if self.controls.datasets and self.task.makes_episodes:
+            raise ValueError("`datasets` under [controls] needs a task that reads `data`, and this one does not")
         return self
 
     @property

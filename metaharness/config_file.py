@@ -131,7 +131,11 @@ def _explain(error: ValidationError) -> tuple[str, str, list[str]]:
         choices = re.findall(r"'([^']*)'", first["ctx"]["expected"])
         if not isinstance(first["input"], str):
             return f"`{name}` is not text", suggest("", choices), keys
-        return f"`{name}` = {first['input']!r} is not supported", suggest(first["input"][:100], choices), keys
+        fix = suggest(first["input"][:100], choices)
+        fix += " A plug-in must be installed in the same environment as metaharness." * (
+            keys[-1] in ("kind", "provider")
+        )
+        return f"`{name}` = {first['input']!r} is not supported", fix, keys
     if first["type"] == "model_type":
         return f"`{name}` is a section", f"Write [{name}] with its keys below it.", keys
     return f"`{name}`: {plain_message(first['msg'])}", _FORMS.get(first["type"], ""), keys

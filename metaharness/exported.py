@@ -51,7 +51,9 @@ class LoadedHarness:
     def __init__(self, folder: Path, model: Mapping[str, Any]) -> None:
         self._folder = folder
         self._setup = _read_setup(folder)
-        self._limits = SandboxConfig.model_validate(self._setup["sandbox"])
+        # It runs in no sandbox, so a plug-in's need not be installed.
+        limits = {key: value for key, value in self._setup["sandbox"].items() if key not in ("kind", "options")}
+        self._limits = SandboxConfig.model_validate(limits)
         unstated = self._setup["task"] == "harbor" and "timeout" not in self._setup["sandbox"]
         self._timeout = _HARBOR_SECONDS if unstated else self._limits.timeout
         self._source = read_tree(folder)

@@ -17,7 +17,7 @@ from metaharness.scale import Scale
 Role = Literal["proposer", "smoke", "train", "search", "selection", "heldout"]
 Basis = Literal["mcnemar", "betting", "approximate"]
 Evidence = Literal["traces", "summaries", "scores"]
-Origin = Literal["seed", "submit", "tuner", "agent", "command", "claude-code", "codex"]
+Origin = str  # "seed", "submit", or the kind of a proposer
 EpisodeStatus = Literal["ok", "error", "timeout", "unavailable"]
 CandidateStatus = Literal["pending", "evaluated", "invalid", "duplicate", "raced_out"]
 Trace = list[dict[str, Json]]

@@ -11,7 +11,7 @@ from metaharness.config import FILE_NAME, TaskConfig
 from metaharness.config_file import load_config
 from metaharness.errors import UserError, suggest
 from metaharness.events import Listener, Notice
-from metaharness.records import Split, as_text
+from metaharness.records import Json, Split, as_text
 from metaharness.resources import bundled, template
 from metaharness.seed import SKILL_FOLDERS
 from metaharness.tasks import load_task
@@ -64,12 +64,8 @@ def from_data(
         raise UserError("is not a workbook, and has no sheets", "Leave out --sheet.", where=data)
     table.unify(table.columns)
     source, target = _columns(table, input_column, target_column)
-    targets = [row.get(target) for _, row in table.rows]
-    few = len({as_text(normalise(value)) for value in targets}) <= len(targets) / 2
-    # Many distinct numbers are the answers to sums, not the names of classes.
-    numbers = {as_text(value) for value in targets if as_text(value).replace(",", "").lstrip("-").isdigit()}
-    is_labels = few and not any(isinstance(value, list | dict) for value in targets) and len(numbers) <= 100
-    config = TaskConfig(kind="classification" if is_labels else "qa", data=str(data), input=source, target=target)
+    kind = kind_for([row.get(target) for _, row in table.rows])
+    config = TaskConfig(kind=kind, data=str(data), input=source, target=target)
     if sheet is not None:
         config = config.model_copy(update={"sheet": table.sheet})
     splits = split_episodes(load_task(config, Path(), emit), config, [])
@@ -90,6 +86,14 @@ def from_data(
         write_tree(read_tree(bundled("baselines") / "few_shot"), scratch / "harness")
         (scratch / FILE_NAME).write_text(template("project.toml").render(quoted), encoding="utf-8")
     return Made(config, {split: len(items) for split, items in splits.items.items()})
+
+
+def kind_for(targets: list[Json]) -> str:
+    few = len({as_text(normalise(value)) for value in targets}) <= len(targets) / 2
+    # Many distinct numbers are the answers to sums, not the names of classes.
+    numbers = {as_text(value) for value in targets if as_text(value).replace(",", "").lstrip("-").isdigit()}
+    is_labels = few and not any(isinstance(value, list | dict) for value in targets) and len(numbers) <= 100
+    return "classification" if is_labels else "qa"
 
 
 def _warn_of_odd_labels(table: Table, target: str, emit: Listener) -> None:

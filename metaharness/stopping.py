@@ -1,21 +1,26 @@
 """Ctrl-C and SIGTERM: work is cancelled in good order and, if that takes too long, ended as a kill would end it."""
 
 import asyncio
+import contextvars
 import os
 import signal
 import threading
 from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
 T = TypeVar("T")
 _GRACE_SECONDS = 5
+_HEEDING_SECONDS = 0.1  # a signal that reaches another thread does not end a wait
 _cancellers: list[Callable[[], object]] = []
 
 
 def run_to_end(work: Coroutine[None, None, T]) -> T:
+    if _has_a_loop():
+        return _beside_a_loop(work)
+
     async def main() -> T:
         task = asyncio.current_task()
         assert task is not None
@@ -29,6 +34,46 @@ def run_to_end(work: Coroutine[None, None, T]) -> T:
         return asyncio.run(main())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
+
+
+def _has_a_loop() -> bool:
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop().is_running()
+    return False
+
+
+def _beside_a_loop(work: Coroutine[None, None, T]) -> T:
+    """A notebook's thread has a loop already. Ours gets another thread, and an interrupt of the wait cancels it.
+
+    A second interrupt does not wait for the work to wind down.
+    """
+    stop: Future[None] = Future()
+    ended: Future[T] = Future()
+
+    async def main() -> T:
+        task = asyncio.ensure_future(work)
+        asyncio.wrap_future(stop).add_done_callback(lambda _: task.cancel())
+        return await task
+
+    def run() -> None:
+        try:
+            ended.set_result(asyncio.run(main()))
+        except BaseException as error:  # noqa: BLE001 - handed to the caller
+            ended.set_exception(error)
+
+    def until_ended() -> None:
+        while not ended.done():
+            wait([ended], _HEEDING_SECONDS)
+
+    try:
+        # The context tells a notebook which cell the output belongs to.
+        threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+        until_ended()
+    except BaseException:
+        stop.set_result(None)
+        until_ended()
+        raise
+    return ended.result()
 
 
 @contextmanager

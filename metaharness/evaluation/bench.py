@@ -15,6 +15,7 @@ from metaharness.events import Listener, Notice
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway
 from metaharness.records import Json, Split, Standing, Study, digest
+from metaharness.registry import BUILT_IN
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Task
 from metaharness.tasks.splits import Item, Splits, near_duplicate_notes
@@ -103,10 +104,16 @@ class Bench(Setting):
 
     def _caveats(self) -> list[str]:
         models = {"harness": self.config.model, "proposer": self.config.proposer.model}
-        ceiling = self.config.harness.allow
+        ceiling, proposer, sandbox = self.config.harness.allow, self.config.proposer.kind, self.config.sandbox.kind
         allowed = {
             "Harnesses could ask for the network, which neither the seal nor the budget covers.": ceiling.network,
             "Harnesses could keep state between episodes, and the tests take episodes as independent.": ceiling.state,
+            f"The proposer {proposer} is a plug-in. It ran on the host, where the seal is not enforced.": (
+                proposer not in BUILT_IN["proposer"]
+            ),
+            f"The sandbox {sandbox} is a plug-in, and what it confines is by its own word.": (
+                sandbox not in BUILT_IN["sandbox"]
+            ),
         }
         return [*self.task.caveats, *filter(allowed.get, allowed)] + [
             f"The {who} was allowed {', '.join(model.allow)} at the provider, which the seal does not cover."

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from metaharness.archive.store import Archive, carry_over
 from metaharness.records import Study
+from metaharness.registry import BUILT_IN
 
 
 def _named(part: str, before: Study, now: Study) -> str:
@@ -11,7 +12,7 @@ def _named(part: str, before: Study, now: Study) -> str:
         return f"model (from {before.model or 'none'} to {now.model or 'none'})"
     if part == "sandbox" and before.sandbox != now.sandbox:
         return f"sandbox (from {before.sandbox} to {now.sandbox})"
-    if part == "sandbox":
+    if part == "sandbox" and now.sandbox in BUILT_IN["sandbox"]:
         return f"sandbox's {'image' if now.sandbox == 'docker' else 'Python or packages'}"
     return part
 

@@ -17,6 +17,10 @@ async def open_model(config: ModelConfig, project: Path, emit: Listener) -> Mode
         from metaharness.models.openai import OpenAIModel
 
         return OpenAIModel(config)
+    if config.provider != "local":
+        from metaharness.models.plugged import PluggedModel
+
+        return PluggedModel(config, project, emit)
     from metaharness.models.local import LocalModel
 
     return await in_thread(lambda: LocalModel(config, project, emit))

@@ -109,7 +109,7 @@ class Relay:
         if self._gateway is None:
             raise RefusedRequestError(f"this project has no [{self._section}].", "Add one to metaharness.toml.")
         provider = self._gateway.config.provider
-        spoken = [CHAT] if provider == "local" else [other for other in DIALECTS if other.provider == provider]
+        spoken = [other for other in DIALECTS if other.provider == provider] or [CHAT]
         if dialect not in spoken:
             raise RefusedRequestError(
                 f'the program speaks {dialect.title}, and [{self._section}] has provider = "{provider}".',

@@ -1,11 +1,11 @@
 """`doctor`: whether a search can run, what it could show, and what the budget buys. It spends and stores nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from math import floor
 
-from metaharness import amounts
+from metaharness import amounts, registry
 from metaharness.errors import MetaharnessError
 from metaharness.evaluation.bench import Setting
 from metaharness.models import open_model
@@ -55,9 +55,21 @@ def diagnose(project: Project) -> Diagnosis:
         found.check("cluster", lambda: run_to_end(_cluster(project, setting)))
     found.check("model", lambda: run_to_end(_model(project, setting)))
     found.check("proposer", lambda: run_to_end(_proposer(project, setting)))
+    if plugins := list(_plugins()):
+        found.checks["plug-ins"] = "\n".join(plugins)
     found.check("budget", lambda: _budget(setting))
     found.smallest_gain, found.checks["detectable gain"] = _detectable(setting)
     return found
+
+
+def _plugins() -> Iterator[str]:
+    for seam in registry.GROUPS:
+        for name, entries in registry.installed(seam).items():
+            unusable = (
+                "its name is metaharness's own" if registry.is_taken(seam, name) else "they clash" * (len(entries) > 1)
+            )
+            makers = " and ".join(map(registry.release, entries))
+            yield f"{seam} {name}, from {makers}" + f": cannot be used, as {unusable}" * bool(unusable)
 
 
 def _seed(project: Project, setting: Setting) -> str:

@@ -14,8 +14,10 @@ from metaharness.models.gateway import Gateway, check_priced
 from metaharness.proposers.agent import Agent
 from metaharness.proposers.base import Proposer
 from metaharness.proposers.command import CommandProposer, command_files
+from metaharness.proposers.plugged import PluggedProposer, make_proposer
 from metaharness.proposers.programs import PROGRAMS, ProgramProposer, installed
 from metaharness.proposers.tuner import Tuner
+from metaharness.registry import BUILT_IN
 
 
 class ProposerChoice:
@@ -25,6 +27,7 @@ class ProposerChoice:
         self._files = command_files(config.proposer, project, private)
         self._mind: Model | None = None
         self.model = None if self._kind == "tuner" else config.proposer.model
+        self._plugin = None if self._kind in BUILT_IN["proposer"] else make_proposer(config.proposer, project, emit)
         if self._kind in PROGRAMS:
             self._program(docker=False)
         if self.model and priced:
@@ -63,6 +66,8 @@ class ProposerChoice:
         if self._kind == "tuner":
             return Tuner(self._config.search.seed, self._config.harness.editable)
         gateway = self.gateway(bench)
+        if self._plugin:
+            return PluggedProposer(bench, self._plugin, gateway)
         if self._kind == "command":
             return CommandProposer(bench, self._files, gateway)
         assert gateway is not None

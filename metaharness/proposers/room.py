@@ -24,7 +24,7 @@ from metaharness.sandboxes.files import LIMITS, SentFile, packed, unpacked
 from metaharness.trees import File, Tree, make_folder
 
 T = TypeVar("T")
-_MAX_PROPOSALS = 100
+MAX_PROPOSALS = 100
 _MAX_READS = 20_000
 _Serve = Callable[[Job, Call], Coroutine[None, None, None]]
 
@@ -42,24 +42,32 @@ class _Folder(Record):
     problem: str
 
 
+def new_transcript(path: Path) -> Path:
+    make_folder(path.parent)
+    if path.exists():  # from a command that stopped in this iteration
+        aside = (path.with_suffix(f".stopped-{number}.jsonl") for number in itertools.count(1))
+        path.rename(next(other for other in aside if not other.exists()))
+    return path
+
+
+def record(transcript: Path, event: dict[str, Json]) -> None:
+    with transcript.open("ab") as file:
+        file.write(json.dumps(event, ensure_ascii=False).encode(errors="replace") + b"\n")
+
+
 class Room:
     def __init__(self, bench: Bench, workspace: Workspace, channel: Channel) -> None:
         self._channel = channel
         self._needs_class = not bench.config.harness.command
         self._seed = bench.archive.source(bench.archive.find("seed"))
-        self._path = bench.archive.layout.transcript(workspace.iteration)
+        self._path = new_transcript(bench.archive.layout.transcript(workspace.iteration))
         self.iteration = workspace.iteration
         self.transcript = Transcript()
         self.files_read: dict[str, None] = {}
         self.caller = Caller("proposer", bench.archive.replies("proposer"), workspace.scope)
-        make_folder(self._path.parent)
-        if self._path.exists():  # from a command that stopped in this iteration
-            aside = (self._path.with_suffix(f".stopped-{number}.jsonl") for number in itertools.count(1))
-            self._path.rename(next(path for path in aside if not path.exists()))
 
     def record(self, event: dict[str, Json]) -> None:
-        with self._path.open("ab") as file:
-            file.write(json.dumps(event, ensure_ascii=False).encode(errors="replace") + b"\n")
+        record(self._path, event)
 
     async def ask(
         self,
@@ -109,7 +117,7 @@ class Room:
         return tree, folder.problem[:1000] or fault or refusal
 
     async def proposal_names(self) -> list[str]:
-        return (await self.ask(list[str], "folders", {"path": "proposals"}))[:_MAX_PROPOSALS]
+        return (await self.ask(list[str], "folders", {"path": "proposals"}))[:MAX_PROPOSALS]
 
     async def proposal(self, name: str) -> Proposal:
         return read_proposal(name, *await self.collect(f"proposals/{name}"), needs_class=self._needs_class)

@@ -1,4 +1,4 @@
-"""Where untrusted code runs: docker, bubblewrap or process."""
+"""Where untrusted code runs: docker, bubblewrap, process or a plug-in."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -39,6 +39,10 @@ async def _open(kind: str, config: SandboxConfig, project: Path, private: Collec
         from metaharness.sandboxes.bubblewrap import BubblewrapSandbox
 
         sandbox = await in_thread(lambda: BubblewrapSandbox(config, project, private))
+    elif kind != "process":
+        from metaharness.sandboxes.plugged import PluggedSandbox
+
+        sandbox = await in_thread(lambda: PluggedSandbox(config, project, emit))
     else:
         from metaharness.sandboxes.process import ProcessSandbox
 

@@ -132,7 +132,8 @@ class Search:
 
     async def _iterate(self, number: int, wanted: int, paid: Cost) -> None:
         if (made := await iterate(self._bench, self._proposer, self._mind, number, wanted, paid)) is None:
-            self._ending = "the tuner has tried every setting of the knobs"
+            is_tuner = self._bench.config.proposer.kind == "tuner"
+            self._ending = "the tuner has tried every setting of the knobs" if is_tuner else "the proposer has finished"
             return
         harvest, cost = made
         if isinstance(harvest.failure, BudgetExhaustedError):

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from metaharness.config import TaskConfig
+from metaharness.errors import UserError
 from metaharness.events import Listener
+from metaharness.registry import BUILT_IN
 from metaharness.tasks.base import Task
 
 
@@ -12,10 +14,8 @@ def load_task(
     config: TaskConfig, project: Path, emit: Listener, spared: Callable[[str], bool] = lambda _: False
 ) -> Task:
     """`spared` tells the project's files that are known to be the harness's, and so not the grader's."""
-    if config.kind == "python":
-        from metaharness.tasks.python import PythonTask
-
-        return PythonTask(config, project)
+    if config.kind == "python" or config.kind not in BUILT_IN["task"]:
+        return _from_code(config, project, emit)
     if config.kind == "command":
         from metaharness.tasks.command import CommandTask
 
@@ -27,3 +27,15 @@ def load_task(
     from metaharness.tasks.labelled import LabelledTask
 
     return LabelledTask(config, project, emit)
+
+
+def _from_code(config: TaskConfig, project: Path, emit: Listener) -> Task:
+    from metaharness.tasks.plugged import plugged_source
+    from metaharness.tasks.python import PythonTask
+    from metaharness.tasks.task_file import run_task_file
+
+    own = [project / (config.path or "task.py")] if config.kind == "python" else []
+    for path in (*own, *(project / name for name in config.files)):
+        if not path.is_file():
+            raise UserError("no such file", "Correct `path` or `files` under [task].", where=path)
+    return PythonTask(config, project, emit, run_task_file(own[0]) if own else plugged_source(config, project, emit))

@@ -1,27 +1,27 @@
-"""`python`: the user's own episodes, grader and world, from a file that runs on the host."""
+"""`python`: the user's own episodes, grader and world, from a file or a plug-in that runs on the host."""
 
 import asyncio
 import hashlib
 import inspect
 import math
-import sys
-import traceback
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from copy import deepcopy
 from dataclasses import fields, replace
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
-from types import ModuleType
 from typing import get_args
 
 from metaharness.config import TaskConfig
 from metaharness.errors import HarnessError, InfrastructureError, UserError, suggest
+from metaharness.events import Listener, Notice
 from metaharness.records import SEALED, Episode, Json, Split, as_text, digest, storable
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Attempt, Changes, Grade, RefusedActionError, Task, TaskUnavailableError
+from metaharness.tasks.tables import read_table
+from metaharness.tasks.task_file import Source, line_in, placing_faults
 
 
 class _UserCodeError(Exception):
@@ -64,7 +64,7 @@ class _Attempt(Attempt):
                     future.set_exception(TaskUnavailableError(f"{self._task.path.name} raised {error!r}"))
                 except BaseException as error:  # noqa: BLE001 - handed to the caller
                     future.set_exception(
-                        _UserCodeError(f"{type(error).__name__}: {error}"[:2000], _line(error, self._task.path))
+                        _UserCodeError(f"{type(error).__name__}: {error}"[:2000], line_in(error, self._task.path))
                     )
         if callable(close := getattr(self._world, "close", None)):
             close()
@@ -118,36 +118,30 @@ class _Attempt(Attempt):
 
 
 class PythonTask(Task):
-    def __init__(self, config: TaskConfig, project: Path) -> None:
-        self.path = project / (config.path or "task.py")
-        self.name = self.path.stem
+    def __init__(self, config: TaskConfig, project: Path, emit: Listener, source: Source) -> None:
+        self.path, self.name, self.module = source.path, source.name, source.members
         self.scale = config.scale
-        for path in (self.path, *(project / name for name in config.files)):
-            if not path.is_file():
-                raise UserError("no such file", "Correct `path` or `files` under [task].", where=path)
-        try:
-            self.module, imported = _import(self.path)
+        tables = config.sources(project)
+        with placing_faults(self.path):
             self.has_world = inspect.isclass(getattr(self.module, "World", None))
-            self._check_functions()
-            self.episodes = self._read_episodes()
-        except UserError:
-            raise
-        except (Exception, SystemExit) as error:  # noqa: BLE001 - the user's own code, told with its place
-            raise _placed(error, self.path) from None
-        self.files = sorted({self.path, *imported, *(project / name for name in config.files)})
-        self.grader = digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in self.files])
+            self._check_functions(has_table=bool(tables))
+            self.episodes = list(_from_tables(config, tables, emit)) if tables else self._read_episodes()
+        own = sorted({*source.files, *(project / name for name in config.files)})
+        hashes = [hashlib.sha256(path.read_bytes()).hexdigest() for path in own]
+        self.grader = digest(hashes, source.identity) if source.identity else digest(hashes)
+        self.files = [*tables.values(), *own, *source.hidden]
         members = inspect.getmembers(self.module.World, inspect.isfunction) if self.has_world else []
         self.methods = {name: action for name, action in members if name[0] != "_" and name != "close"}
-        self.description = "\n\n".join(
-            filter(None, [config.description, inspect.getdoc(self.module), self.scale.words])
-        )
+        self.description = "\n\n".join(filter(None, [config.description, source.description, self.scale.words]))
         self.actions = "\n".join(_described(name, action) for name, action in self.methods.items())
         targets = Counter(as_text(episode.target) for episode in self.episodes)
         self._stratified = len(targets) <= len(self.episodes) / 4
 
-    def _check_functions(self) -> None:
+    def _check_functions(self, *, has_table: bool) -> None:
+        if has_table and hasattr(self.module, "episodes"):
+            raise UserError("has `episodes`, and [task] names a table too", "Remove one of them.", where=self.path)
         grading = ["episode", "answer", *(["world"] if self.has_world else [])]
-        for name, parameters in (("episodes", []), ("grade", grading)):
+        for name, parameters in [*[("episodes", list[str]())] * (not has_table), ("grade", grading)]:
             function = getattr(self.module, name, None)
             try:
                 inspect.signature(function).bind(*parameters)  # type: ignore[arg-type]
@@ -209,24 +203,20 @@ def _described(name: str, action: Callable[..., Json]) -> str:
     return f"- `{name}({arguments})` {inspect.getdoc(action) or ''}".strip()
 
 
-def _import(path: Path) -> tuple[ModuleType, list[Path]]:
-    """Run the task file. Also returns the modules beside it that it imported, which are part of the grader."""
-    folder, before = path.resolve().parent, set(sys.modules)
-    module = sys.modules["metaharness_task"] = ModuleType("metaharness_task")
-    module.__file__ = str(path)
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    files = [Path(file) for name in set(sys.modules) - before if (file := vars(sys.modules[name]).get("__file__"))]
-    return module, [file for file in files if file.is_relative_to(folder) and "site-packages" not in file.parts]
-
-
-def _line(error: BaseException, path: Path) -> int | None:
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-    return lines[-1] if lines else getattr(error, "lineno", None)
-
-
-def _placed(error: BaseException, path: Path) -> UserError:
-    line = _line(error, path)
-    problem = f"{type(error).__name__}: {getattr(error, 'msg', error)}"
-    return UserError(problem, "Correct the task file.", where=f"{path}:{line}" if line else path)
+def _from_tables(config: TaskConfig, paths: Mapping[Split | None, Path], emit: Listener) -> Iterator[Episode]:
+    """Values stay as they are read: only the grader knows what they mean."""
+    for split, path in paths.items():
+        table = read_table(path, [config.input, config.target], config.sheet)
+        has_target = "target" in config.model_fields_set or table.has_column(config.target)
+        wanted = {"input": config.input, "target": config.target if has_target else None, "group": config.group}
+        table.unify(wanted.values())
+        columns = {role: table.column(name) for role, name in wanted.items() if name is not None}
+        if columns["input"] == columns.get("target"):
+            raise UserError(f"{columns['input']!r} is both the input and the target", "Name two columns.", where=path)
+        for notice in table.review(columns.values()):
+            emit(Notice(notice))
+        for line, row in table.rows:
+            if empty := [name for name in columns.values() if row.get(name) in (None, "")]:
+                raise UserError(f"{empty[0]!r} is empty", "Fill it in, or delete the row.", where=table.where(line))
+            values = {role: row[name] for role, name in columns.items()}
+            yield Episode(values["input"], values.get("target"), config.group and as_text(values["group"]), split)

@@ -1,0 +1,1 @@
+"""The Python API: what the commands do, for a program or a notebook."""
