@@ -45,7 +45,9 @@ def defined(tmp_path, source):
 
 
 def test_the_manuals_example_and_then_the_command_line(tmp_path, serve, monkeypatch, no_docker):
-    model = serve(lambda asked: asked.prompt.split()[-2] if asked.prompt.count("Text:") > 1 else "red")
+    model = serve(
+        lambda asked: re.findall(r" is (\w+)", asked.prompt)[-1] if str(asked.body).count("ticket") > 1 else "red"
+    )
     script = "".join(blocks("python.md", "python"))
     script = re.sub(r"model = \{.*", f"model = {model.settings()}", script)
     folder = support.Project(tmp_path)

@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 from support.docs import PAGES, blocks
-from support.project import ECHO, PERFECT, Project, harness
+from support.project import ECHO, PERFECT, Project, harness, proposing
 from support.server import KEY
 
 import metaharness
@@ -40,13 +40,18 @@ def install(tmp_path, monkeypatch):
         sys.modules.pop(module, None)
 
 
-def test_the_manuals_plugins(tmp_path, install, bubblewrap, monkeypatch):
+@pytest.fixture
+def acme(install, bubblewrap):
+    """The manual's package."""
     declared = tomllib.loads(DECLARED)["project"]["entry-points"]
     groups = {g.split(".")[1]: {n: v.split(":")[1] for n, v in entries.items()} for g, entries in declared.items()}
-    site = install("acme", "".join(blocks("plugins.md", "python")), **groups)
+    return install("acme", "".join(blocks("plugins.md", "python")), **groups)
+
+
+def test_the_manuals_plugins(tmp_path, install, acme):
     install("unused", "raise SystemExit('imported')", models={"unused": "Nothing"})
     project = Project(tmp_path / "project").configure(**tomllib.loads(NAMED))
-    project.configure(sandbox={"options": {"python": "/usr/bin/python3"}}).write("harness/harness.py", ECHO)
+    project.write("harness/harness.py", ECHO)
     opened = metaharness.Project(project.root)
     assert opened.search(usd=1).promoted == "c001"
     caveats = " ".join(opened.report()["caveats"])
@@ -57,11 +62,50 @@ def test_the_manuals_plugins(tmp_path, install, bubblewrap, monkeypatch):
     with metaharness.load(opened.export("promoted", tmp_path / "out")) as loaded:
         assert loaded.run("20 + 22") == "42"
 
-    (site / "acme.py").write_text((site / "acme.py").read_text() + "# edited\n")
-    monkeypatch.setenv("PYTHONPATH", str(site))
+    assert all(f"`{name}`" in PAGES["plugins.md"] for name in plugins.__all__)
+
+
+@pytest.mark.slow
+def test_the_commands_with_plugins_and_an_edit_to_them(tmp_path, acme, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(acme))
+    project = Project(tmp_path / "project").configure(**tomllib.loads(NAMED))
+    project.write("harness/harness.py", ECHO)
+    project.configure(proposer=proposing(f"propose('p', {PERFECT!r})") | {"options": None})
+    project.run("search", "--candidates", 1, "--no-heldout")
+    assert project.value("SELECT status FROM candidates WHERE name = 'p'") == "evaluated"
+    assert "sandbox jail, from acme 1.0" in project.run("doctor").stdout
+    assert "none differ" in project.run("replay", "seed").stdout and "sound" in project.run("verify").stdout
+    (acme / "acme.py").write_text((acme / "acme.py").read_text() + "# edited\n")
     said = project.run("search", "--candidates", 0, "--no-heldout").stderr
     assert "The grader and the model and the sandbox changed" in said
-    assert all(f"`{name}`" in PAGES["plugins.md"] for name in plugins.__all__)
+
+
+@pytest.mark.slow
+def test_a_model_serves_the_agent_and_a_command_harness(project, install):
+    source = """
+        from metaharness.plugins import Reply
+        class Both:
+            def __init__(self, context): pass
+            async def complete(self, request):
+                last = request.messages[-1]
+                if request.tools and last["role"] == "user":
+                    arguments = {"command": "cp -r archive/candidates/c000/source proposals/p; echo > proposals/p/x"}
+                    return Reply(text="", tool_calls=[{"id": "1", "name": "run", "arguments": arguments}])
+                return Reply(text=(last["content"].split() or ["Done."])[-1], input_tokens=1, output_tokens=1)
+    """
+    install("both", source, models={"both": "Both"})
+    program = """
+        import json, os, sys, urllib.request
+        body = json.dumps({"messages": [{"role": "user", "content": sys.stdin.read()}]}).encode()
+        reply = json.load(urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body))
+        print(reply["choices"][0]["message"]["content"])
+    """
+    project.write("harness/main.py", program)
+    model = {"provider": "both", "name": "m"}
+    project.configure(model=model, proposer={"kind": "agent", "model": model}, harness={"command": "python3 main.py"})
+    opened = metaharness.Project(project.root)
+    opened.search(candidates=1, heldout=False)
+    assert opened.candidates()[["name", "score"]].to_numpy().tolist() == [["seed", 1], ["p", 1]]
 
 
 def test_a_model_goes_through_the_gateway(project, install):

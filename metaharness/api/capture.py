@@ -17,6 +17,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from importlib.util import find_spec
@@ -111,7 +112,7 @@ class _Module:
         for word, value in sorted(used.items()):
             self.bind(word, value)
             if isinstance(value, ModuleType):
-                self._import_parts(value.__name__, {n for inner, _ in _instructions(code) for n in inner.co_names})
+                self._import_parts(word, value.__name__, node)
         self._fix_defaults(name, function, node)
         if isinstance(node, ast.Lambda):
             self.definitions.append(f"{name} = {ast.unparse(node)}")
@@ -119,12 +120,14 @@ class _Module:
             node.name, node.decorator_list = name, []
             self.definitions.append(ast.unparse(node))
 
-    def _import_parts(self, package: str, attributes: set[str]) -> None:
+    def _import_parts(self, name: str, package: str, node: _Definition) -> None:
         """`import xml.dom` binds only `xml`, and `xml.dom` is there because that line once ran."""
-        for attribute in sorted(attributes):
-            if (part := f"{package}.{attribute}") in sys.modules:
-                self.imports.add(f"import {part} as _{part.replace('.', '_')}")
-                self._import_parts(part, attributes)
+        for chain in (ast.unparse(part) for part in ast.walk(node) if isinstance(part, ast.Attribute)):
+            if re.fullmatch(rf"{name}(\.\w+)+", chain):
+                part = package + chain.removeprefix(name)
+                with suppress(ImportError, AttributeError, ValueError):  # it is no module
+                    if find_spec(part):
+                        self.imports.add(f"import {part} as _{part.replace('.', '_')}")
 
     def _fix_defaults(self, name: str, function: FunctionType, node: _Definition) -> None:
         """They are the values of when the function was defined, whatever their names stand for now."""

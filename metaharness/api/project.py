@@ -78,8 +78,8 @@ class Project:
         if target is None and grade is None:
             raise UserError("with no `target`, there is nothing to grade by", "Name a column, or give `grade`.")
         named = {"input": input, "target": target, "group": group}
-        rows = frames.to_rows(data, {role: column for role, column in named.items() if column is not None})
         with _as_our_errors():
+            rows = frames.to_rows(data, {role: c for role, c in named.items() if c is not None or role == "input"})
             grader = None if grade is None else capture.task_file(grade)
             creating.create(_path(folder).resolve(), rows, grader, {} if settings is None else settings)
         return cls(folder, progress=progress)
@@ -214,7 +214,7 @@ class Project:
         with self._reading() as opened, ExitStack() as stack:
             if self._progress:
                 opened.emit = stack.enter_context(
-                    Display("Interrupted. Finished work is saved; the same call goes on.")
+                    Display("Interrupted. Finished work is saved; call it again to go on.")
                 )
             if opened.config.task.kind == "python":
                 stack.enter_context(own_modules(opened.root / (opened.config.task.path or "task.py")))

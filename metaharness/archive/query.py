@@ -31,7 +31,7 @@ OFFLINE: dict[str, Json] = {
 # With no file system it cannot, and the file that is open stays readable.
 _LOCKING_DOWN = """
 USE archive;
-SET enable_progress_bar = false;
+DETACH memory;
 SET enable_external_access = false;
 SET disabled_filesystems = 'LocalFileSystem';
 SET lock_configuration = true;
@@ -53,11 +53,17 @@ class Table:
         return names
 
 
+def hide_progress(database: duckdb.DuckDBPyConnection) -> None:
+    with suppress(duckdb.InvalidInputException):  # in a notebook that cannot draw a bar, even turning it off is refused
+        database.execute("SET enable_progress_bar = false")
+
+
 def read_only(path: Path) -> duckdb.DuckDBPyConnection:
     """Attached, since a process's connections to one path share their settings, and a notebook may have its own."""
     database = duckdb.connect(config=OFFLINE)
     quoted = str(path.absolute()).replace("'", "''")
     try:
+        hide_progress(database)
         return database.execute(f"ATTACH '{quoted}' AS archive (TYPE duckdb, READ_ONLY); {_LOCKING_DOWN}")
     except BaseException:
         database.close()

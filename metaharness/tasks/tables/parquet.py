@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 from duckdb.sqltypes import DOUBLE, VARCHAR, DuckDBPyType
 
+from metaharness.archive.query import hide_progress
 from metaharness.errors import UserError
 from metaharness.records import Json, storable
 from metaharness.tasks.tables.grid import check_names
@@ -34,7 +35,8 @@ def read_parquet(table: Table) -> None:
         link = Path(folder, "table.parquet")
         link.symlink_to(table.path.resolve())
         try:
-            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            hide_progress(database)
+            database.execute("SET TimeZone = 'UTC'")
             _read(table, database, str(link))
         except duckdb.OutOfMemoryException:
             raise UserError("takes more than 2 GB to unpack", "Use a sample of it.", where=table.path) from None
