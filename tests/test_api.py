@@ -44,12 +44,13 @@ def defined(tmp_path, source):
     return scope["grade"]
 
 
-def test_the_manuals_example_and_then_the_command_line(tmp_path, serve, monkeypatch, no_docker):
+def test_the_manuals_example_and_then_the_command_line(tmp_path, serve, monkeypatch):
     model = serve(
         lambda asked: re.findall(r" is (\w+)", asked.prompt)[-1] if str(asked.body).count("ticket") > 1 else "red"
     )
     script = "".join(blocks("python.md", "python"))
     script = re.sub(r"model = \{.*", f"model = {model.settings()}", script)
+    script = script.replace('"model": model', '"model": model, "sandbox": {"kind": "process"}')
     folder = support.Project(tmp_path)
     folder.write_rows("tickets.csv", tickets(40))
     monkeypatch.chdir(tmp_path)

@@ -77,9 +77,9 @@ class Project:
         """
         if target is None and grade is None:
             raise UserError("with no `target`, there is nothing to grade by", "Name a column, or give `grade`.")
-        named = {"input": input, "target": target, "group": group}
+        optional = {role: column for role, column in (("target", target), ("group", group)) if column is not None}
         with _as_our_errors():
-            rows = frames.to_rows(data, {role: c for role, c in named.items() if c is not None or role == "input"})
+            rows = frames.to_rows(data, {"input": input, **optional})
             grader = None if grade is None else capture.task_file(grade)
             creating.create(_path(folder).resolve(), rows, grader, {} if settings is None else settings)
         return cls(folder, progress=progress)
