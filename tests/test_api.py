@@ -135,6 +135,7 @@ def test_a_changed_grader_starts_a_study_and_reaches_no_sandbox(tmp_path):
     assert project.show("seed")["score"] == 0.5 and len(project.sql("FROM studies")) == 2
 
 
+@pytest.mark.slow
 def test_a_task_files_helpers_count_on_every_call(tmp_path):
     files = support.Project(tmp_path).configure(
         task={"kind": "python", "data": "rows.csv"}, sandbox={"kind": "process"}

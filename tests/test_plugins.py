@@ -147,6 +147,7 @@ def test_a_model_goes_through_the_gateway(project, install):
     assert project.rows("SELECT count(DISTINCT id), (SELECT count(score) FROM episodes) FROM studies") == [(2, 0)]
 
 
+@pytest.mark.slow
 def test_a_proposer_pays_for_its_model_and_its_files_are_checked(project, install, serve):
     source = """
         from metaharness.plugins import Proposal
