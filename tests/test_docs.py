@@ -56,7 +56,7 @@ def test_the_tests_that_are_named_exist():
 
 def test_links_lead_somewhere():
     for page, text in PAGES.items():
-        for target, anchor in re.findall(r"\]\((?!http)(?:docs/)?([\w.]*)(?:#([\w-]+))?\)", text):
+        for target, anchor in re.findall(r"\]\((?!http)(?:docs/)?((?:[\w-]+\.md)?)(?:#([\w-]+))?\)", text):
             headings = re.findall(r"^#+ (.*)", PAGES[target or page], re.M)
             assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
