@@ -98,6 +98,18 @@ def show_seconds(total: float) -> str:
     return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
 
 
+def show_score(score: float | None, *, signed: bool = False) -> str:
+    """Three decimals, or as many as a small one needs for two digits."""
+    if score is None:
+        return ""
+    places = 1 - math.floor(math.log10(abs(score))) if 1e-10 < abs(score) < 0.01 else 3
+    return f"{score:{'+' * signed}z.{places}f}"
+
+
+def show_change(change: float | None) -> str:
+    return show_score(change, signed=True)
+
+
 def show_dollars(usd: float | None) -> str:
     if usd is None:
         return "unpriced"

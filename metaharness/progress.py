@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from metaharness import amounts
+from metaharness.amounts import show_score
 from metaharness.events import Activity, Event, Judged, Notice, Spending
 from metaharness.report.phrases import gist, one_line
 from metaharness.report.printing import silence
@@ -82,7 +83,9 @@ class Display:
         if totals is None or totals.score is None:
             return f"{name}: {event.standing.status}: {one_line(gist(event.standing.reason), 160)}"
         faults = [f"{n} {what}" for n, what in ((totals.failed, "failed"), (totals.unavailable, "unavailable")) if n]
-        line = ", ".join([f"{name}: score {totals.score:.3f}", f"{totals.tokens:,.0f} tokens an episode", *faults])
+        line = ", ".join(
+            [f"{name}: score {show_score(totals.score)}", f"{totals.tokens:,.0f} tokens an episode", *faults]
+        )
         return (
             f"{line}  {one_line(event.candidate.hypothesis, 90)}".strip()
             if self._live
@@ -92,10 +95,10 @@ class Display:
     def _doing(self) -> str:
         now = self._activity
         counted = f"{now.label}: {now.done}/{now.total}" if now.total else now.label
-        return counted if now.score is None else f"{counted}, score {now.score:.3f}"
+        return counted if now.score is None else f"{counted}, score {show_score(now.score)}"
 
     def _totals(self) -> str:
-        parts = [] if self._best is None else [f"best {self._best:.3f}"]
+        parts = [] if self._best is None else [f"best {show_score(self._best)}"]
         if spent := self._spending:
             dollars = "" if spent.usd is None else f"{amounts.show_dollars(spent.usd)}, "
             parts.append(f"spent {dollars}{spent.tokens:,} tokens, {amounts.show_seconds(spent.seconds)}")

@@ -266,3 +266,20 @@ def test_creating_again_loses_nothing(tmp_path, project):
     assert path.read_text() == edited
     with pytest.raises(MetaharnessError, match="already exists"):
         create(project.root)
+
+
+def test_a_graders_names_do_not_collide_in_its_file():
+    def clip(value):
+        return max(0, value)
+
+    def within(max):
+        return lambda distance: clip(max - distance)
+
+    near, far = within(1), within(9)
+
+    def grade(answer, target):
+        return near(abs(answer - target)) + far(abs(answer - target))
+
+    written = {}
+    exec(task_file(lambda episode, answer: grade(answer, episode)), written)
+    assert [written["grade"](5, answer) for answer in (5, 8, 50)] == [10, 6, 0]

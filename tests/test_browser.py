@@ -97,7 +97,7 @@ def test_the_viewer_follows_a_search_and_the_report_stands_alone(project, serve,
     """One search serves all of these, as it and the browser are slow to start."""
     server = serve(model, strict=False)
     settings = server.settings(price={"input": 1, "output": 5})
-    settings["base_url"] += f"?api-key={KEY}x"
+    settings["base_url"] += f"?api-key={KEY}x&code=sesame"
     project.write("harness/harness.py", ECHO)
     project.configure(model=settings, proposer={"kind": "agent", "proposals": 2, "model": settings})
     with viewing(project) as origin:
@@ -179,4 +179,4 @@ def read_report(project, chromium):
             assert page.locator("svg.chart").count() == 4 and page.locator(".cells .s4").count() == 20
             settings = page.locator("details pre").text_content()
     assert Config.model_validate(tomllib.loads(settings)).proposer.proposals == 2
-    assert not re.search(f"{KEY}|<script|(src|href)=.(http|/)|ticket \\d", path.read_text())
+    assert not re.search(f"{KEY}|sesame|<script|(src|href)=.(http|/)|ticket \\d", path.read_text())

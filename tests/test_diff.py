@@ -3,6 +3,7 @@
 import pytest
 from support.project import harness
 
+from metaharness.amounts import show_change
 from metaharness.report.behaviour import aligned
 from metaharness.report.conversation import Turn, turns
 from metaharness.report.lineage import as_tree
@@ -95,3 +96,8 @@ def test_the_ids_of_tool_calls_part_no_traces_and_nothing_is_shown_twice():
 def test_a_long_line_of_descent_stays_narrow():
     tree = as_tree([{"id": n, "parents": [n - 1], "score": n} for n in range(2000)])
     assert max(len(stem) for stem, _ in tree) < 40 and (tree[-1][1]["depth"], tree[-1][1]["change"]) == (1999, 1)
+
+
+@pytest.mark.parametrize(("score", "shown"), [(0.6, "+0.600"), (-0.00031, "-0.00031"), (-1e-17, "+0.000")])
+def test_a_small_score_is_not_shown_as_zero(score, shown):
+    assert show_change(score) == shown

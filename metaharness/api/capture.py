@@ -9,6 +9,7 @@ import builtins
 import dis
 import functools
 import inspect
+import itertools
 import linecache
 import math
 import os
@@ -30,6 +31,7 @@ from metaharness.errors import UserError
 _BY_HAND = 'Or write a task file, and set kind = "python" under [task].'
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 _SHORTEST_SECRET = 12
+_TASK_PARTS = ("episodes", "World")
 _CACHED = type(functools.cache(len))
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -58,11 +60,19 @@ class _Module:
         self.imports: set[str] = set()
         self.definitions: list[str] = []
         self._bound: dict[str, object] = {}
+        self._unfinished: set[str] = set()
+
+    def _name_for(self, word: str, value: object) -> str:
+        """The file has one namespace for what were many: modules', closures' and the built-in one."""
+        names = (word if number == 1 else f"{word}_{number}" for number in itertools.count(1))
+        free = (name for name in names if not hasattr(builtins, name) and name not in _TASK_PARTS)
+        name = next(name for name in free if self._bound.get(name, value) is value)
+        if name != word and name in self._unfinished:
+            raise UserError(f"the grader uses two different things called `{word}`", "Rename one of them.")
+        return name
 
     def bind(self, name: str, value: object) -> None:
         if name in self._bound:
-            if self._bound[name] is not value:
-                raise UserError(f"the grader uses two different things called `{name}`", "Rename one of them.")
             return
         self._bound[name] = value
         if isinstance(value, ModuleType):
@@ -88,6 +98,9 @@ class _Module:
 
     def _define(self, name: str, function: FunctionType) -> None:
         code, node = function.__code__, _definition(function)
+        if attributes := sorted(name for name in vars(function) if not name.startswith("__")):
+            raise UserError(f"the grader's `{code.co_name}` has the attribute `{attributes[0]}`", "Make it a variable.")
+        self._unfinished.add(name)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         scope = function.__globals__
         used = {}
@@ -109,16 +122,15 @@ class _Module:
                 used[word] = cell.cell_contents
             except ValueError:
                 raise UserError(f"the grader uses `{word}`, which is not defined", "Define it first.") from None
+        renamed: dict[str, str] = {}
         for word, value in sorted(used.items()):
-            self.bind(word, value)
+            self.bind(known := self._name_for(word, value), value)
+            renamed |= {word: known} if known != word else {}
             if isinstance(value, ModuleType):
                 self._import_parts(word, value.__name__, node)
         self._fix_defaults(name, function, node)
-        if isinstance(node, ast.Lambda):
-            self.definitions.append(f"{name} = {ast.unparse(node)}")
-        else:
-            node.name, node.decorator_list = name, []
-            self.definitions.append(ast.unparse(node))
+        self._unfinished.remove(name)
+        self.definitions.append(_written(name, node, renamed))
 
     def _import_parts(self, name: str, package: str, node: _Definition) -> None:
         """`import xml.dom` binds only `xml`, and `xml.dom` is there because that line once ran."""
@@ -176,6 +188,20 @@ class _Module:
         what = "a class of your own" if isinstance(value, type) else f"a {kind.__name__}"
         fix = "Make it inside the function, or put it in the episodes' targets"
         raise UserError(f"the grader uses `{name}`, and {what} cannot be written to a file", f"{fix}. {_BY_HAND}")
+
+
+def _written(name: str, node: _Definition, renamed: dict[str, str]) -> str:
+    """What it knows by another name than the file does is handed to it by an outer function."""
+    own = "_function" if renamed else name
+    if not isinstance(node, ast.Lambda):
+        node.name, node.decorator_list = own, []
+    definition = ast.parse(f"{own} = " * isinstance(node, ast.Lambda) + ast.unparse(node))
+    if not renamed:
+        return ast.unparse(definition)
+    outer = ast.parse(f"def {name}({', '.join(renamed)}): return {own}").body[0]
+    assert isinstance(outer, ast.FunctionDef)
+    outer.body[:0] = definition.body
+    return f"{ast.unparse(outer)}\n\n{name} = {name}({', '.join(renamed.values())})"
 
 
 def _is_secret(text: str) -> bool:

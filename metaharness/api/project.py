@@ -38,8 +38,9 @@ _MEASURES = ("score", "tokens", "usd", "seconds")
 
 @dataclass(frozen=True)
 class Outcome:
-    """Where a project stands. `summary` is the report's verdict; `best`, on search, and `promoted` are ids."""
+    """Where a project stands. `summary` has the figures behind `verdict`; `best`, on search, and `promoted` are ids."""
 
+    verdict: str
     summary: str
     best: str | None
     promoted: str | None
@@ -253,7 +254,8 @@ def _names(names: Sequence[object]) -> list[str]:
 def _outcome(opened: project.Project) -> Outcome:
     archive = opened.archive()
     best, promoted = (found.id if found else None for found in (archive.best, archive.promoted))
-    return Outcome(heldout.build_report(archive, opened.config)["summary"], best, promoted)
+    report = heldout.build_report(archive, opened.config)
+    return Outcome(report["verdict"], report["summary"], best, promoted)
 
 
 def _listed(rows: list[views.Row]) -> pd.DataFrame:

@@ -38,13 +38,14 @@ Then export ANTHROPIC_API_KEY and run:
 
 
 def _print_outcome(project: "Project") -> None:
+    from metaharness.amounts import show_score
     from metaharness.report.heldout import build_report
     from metaharness.report.printing import say
     from metaharness.report.terminal import print_report
 
     archive = project.archive()
     if best := archive.best:
-        say(f"Best on search: {best.name} ({best.id}), with {archive.totals(best).floor:.3f}.")
+        say(f"Best on search: {best.name} ({best.id}), with {show_score(archive.totals(best).floor)}.")
     print_report(build_report(archive, project.config), brief=True)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from metaharness import amounts
+from metaharness.amounts import show_score
 from metaharness.archive.notes import read_notes
 from metaharness.archive.rows import without_details
 from metaharness.evaluation.bench import Setting
@@ -82,7 +83,7 @@ def _row(setting: Setting, candidate: Candidate) -> dict[str, Json]:
         "id": candidate.id,
         "name": candidate.name,
         "parents": " ".join(candidate.parents),
-        "score": f"{totals.floor:.3f}" if scored else standing.status,
+        "score": show_score(totals.floor) if scored else standing.status,
         "tokens": f"{totals.tokens:.0f}" if scored else "",
         "failed": totals.failed if scored else "",
         "remark": " ".join((reason or candidate.hypothesis).replace("|", "/").split()),

@@ -96,6 +96,7 @@ def behaviour(archive: Archive, a: Candidate, b: Candidate) -> dict[str, Json] |
     return {
         "runs": len(pairs),
         "of": len(study.search_episodes) * study.trials,
+        "by_group": len({len(unit) for unit in units}) > 1,
         "direction": archive.scale.direction,
         "score": _score(archive, units),
         **{name: _cost(units, value) for name, value in _COSTS.items()},

@@ -14,6 +14,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
 
+from metaharness.amounts import show_change
 from metaharness.records import Json
 
 _INK, _FAINT = "#010101", "#8a93a0"  # the first becomes the page's text colour
@@ -73,7 +74,7 @@ def _intervals(axes: Axes, data: Json) -> None:
         colour = {"promoted": _KINDS["promoted"]["color"], "rejected": "#d64545"}.get(verdict, _FAINT)
         axes.plot([low, high], [place, place], color=colour, linewidth=3, solid_capstyle="round")
         axes.plot(delta, place, "o", color=colour, markersize=9)
-        axes.annotate(f"{delta:+.3f}", (delta, place), (0, 8), textcoords="offset points", ha="center")
+        axes.annotate(show_change(delta), (delta, place), (0, 8), textcoords="offset points", ha="center")
     axes.axvline(0, color=_INK, linewidth=1)
     axes.set_yticks(range(len(data["rows"])), [row[0] for row in data["rows"]])
     axes.set(ylim=(len(data["rows"]) - 0.5, -0.8), xlabel=data["label"], xmargin=0.1)

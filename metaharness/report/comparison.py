@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from metaharness import amounts
+from metaharness.amounts import show_score
 from metaharness.archive.store import Archive
 from metaharness.records import Cost
-from metaharness.report.views import Grid, Row, show_score
+from metaharness.report.views import Grid, Row
 
 _STEPS = 4
 

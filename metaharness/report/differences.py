@@ -1,10 +1,11 @@
 """Prints `diff`: behaviour first, then source."""
 
+from metaharness.amounts import show_score
 from metaharness.report import phrases
 from metaharness.report.conversation import Turn, as_lines, parting, turns
 from metaharness.report.printing import console, print_table, say
 from metaharness.report.terminal import print_review
-from metaharness.report.views import Row, show_score
+from metaharness.report.views import Row
 from metaharness.text import safe
 
 _COLOURS = {"+": 32, "-": 31, "@": 36}

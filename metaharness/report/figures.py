@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from metaharness import amounts
+from metaharness.amounts import show_score
 from metaharness.report.charts import Dot, draw
-from metaharness.report.views import Row, show_score
+from metaharness.report.views import Row
 
 _COSTS = {"usd": "Dollars", "tokens": "Tokens", "seconds": "Seconds"}
 

@@ -1,13 +1,15 @@
 """The held-out report: the verdict first, then what a sceptic would ask. Totals only."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from metaharness import amounts
+from metaharness.amounts import show_change, show_score
 from metaharness.archive.store import Archive
 from metaharness.config import Config
 from metaharness.records import Cost, Look
 from metaharness.report.caveats import caveats
-from metaharness.report.views import Grid, Row, changed_files, frontier_rows, label, show_score
+from metaharness.report.verdict import plain_verdict
+from metaharness.report.views import Grid, Row, changed_files, frontier_rows, label, ruling
 
 _TESTS = {"mcnemar": "exact McNemar test", "betting": "betting test", "approximate": "approximate t-test"}
 _FINDINGS = {"promoted": "better", "rejected": "worse", "inconclusive": "not shown to differ"}
@@ -20,6 +22,7 @@ def build_report(archive: Archive, config: Config) -> Row:
     for charge in archive.charges():
         spend[charge.role, charge.model] += charge.cost
     return {
+        "verdict": plain_verdict(archive),
         "summary": _summary(archive, looks),
         "promoted": promoted.id if promoted else None,
         "waiting": archive.waiting and archive.waiting.id,
@@ -60,7 +63,10 @@ def _look(archive: Archive, look: Look) -> Row:
         "rule": look.rule.model_dump(),
         "change": "gain" if archive.scale.sign > 0 else "change",
         "incumbent": entry(look.incumbent),
-        "finalists": [entry(v.candidate) | v.model_dump(exclude={"candidate"}) for v in look.verdicts],
+        "finalists": [
+            entry(v.candidate) | v.model_dump(exclude={"candidate"}) | {"ruling": ruling(look, v)}
+            for v in look.verdicts
+        ],
     }
 
 
@@ -86,8 +92,10 @@ def _summary(archive: Archive, looks: list[Look]) -> str:
     scores = [show_score(look.totals[name].score) for name in (candidate.id, look.incumbent)]
     figures = (
         f"{label(candidate)} scores {scores[0]} against {scores[1]} for {label(archive.candidates[look.incumbent])} on "
-        f"held-out episodes, a difference of {verdict.delta:+.3f} (interval {verdict.low:+.3f} to {verdict.high:+.3f})."
+        f"held-out episodes, a difference of {show_change(verdict.delta)} (interval {_interval(verdict.model_dump())})."
     )
+    if len(set(Counter(look.units.values()).values())) > 1:
+        figures += " The difference gives each group the same weight, and a score each episode."
     how = f" as {verdict.reason}" * (verdict.claim == "no worse" and not verdict.blocked)
     if candidate == promoted:
         return f"Promoted{' by an override' * verdict.blocked}{how}: {figures}"
@@ -106,11 +114,10 @@ def look_grid(look: Row) -> Grid:
     for entry in (*look["finalists"], look["incumbent"]):
         scores = [*(entry[f"{split}_score"] for split in splits), entry["score"]]
         cells = [f"{entry['id']} {entry['name']}", *map(show_score, scores)]
-        cells.append("" if entry["drop"] is None else f"{entry['drop']:+.3f}")
+        cells.append("" if entry["drop"] is None else show_change(entry["drop"]))
         if "verdict" in entry:
-            cells += [f"{entry['delta']:+.3f}", _interval(entry), f"{entry['p']:.2g}"]
-            proven = "runner-up" if entry["id"] != look["winner"] else "proven" if look["waits"] else "promoted"
-            verdict = proven if entry["verdict"] == "promoted" else entry["verdict"]
+            cells += [show_change(entry["delta"]), _interval(entry), f"{entry['p']:.2g}"]
+            verdict = entry["ruling"]
         else:
             cells, verdict = [*cells, "", "", ""], "incumbent"
         rows.append([*cells, f"{entry['tokens']:,.0f}", verdict])
@@ -118,7 +125,7 @@ def look_grid(look: Row) -> Grid:
 
 
 def _interval(entry: Row) -> str:
-    return f"{entry['low']:+.3f} to {entry['high']:+.3f}"
+    return f"{show_change(entry['low'])} to {show_change(entry['high'])}"
 
 
 def look_method(look: Row) -> str:
@@ -146,7 +153,7 @@ def controls_grid(report: Row) -> Grid:
             row["setting"] if row["kind"] == "voting" else f"seed, both on {row['setting']}",
             show_score(row["score"]),
             show_score(row["seed_score"]),
-            f"{row['delta']:+.3f}",
+            show_change(row["delta"]),
             _interval(row),
             f"{row['tokens']:,.0f} / {row['seed_tokens']:,.0f}",
             row["finding"],

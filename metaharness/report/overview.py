@@ -1,13 +1,14 @@
 """The whole report: the held-out verdict, and the course of the search that led to it."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from statistics import fmean
 
 from metaharness.archive.store import Archive
 from metaharness.config import Config
-from metaharness.keys import concealed, project_keys, without_login
+from metaharness.keys import concealed, project_keys
 from metaharness.records import Candidate, Json
 from metaharness.report import views
 from metaharness.report.comparison import curve
@@ -15,6 +16,7 @@ from metaharness.report.heldout import build_report
 from metaharness.report.views import Row
 
 _GRID_ROWS, _GRID_COLUMNS = 25, 120
+_ADDRESS = re.compile(r"""(://)(?:[^/\s]*@)?([^\s?"']*)(?:\?[^\s"']*)?""")  # the groups leave out a login and a query
 
 
 def full_report(archive: Archive, config: Config) -> Row:
@@ -23,45 +25,26 @@ def full_report(archive: Archive, config: Config) -> Row:
     featured = archive.promoted or archive.waiting or archive.best
     named = [seed, featured, *(archive.candidates[f["id"]] for look in report["looks"] for f in look["finalists"])]
     notable = list({candidate.id: candidate for candidate in named if candidate}.values())
-    differs = seed and featured and seed != featured
+    ancestry = archive.lineage(featured)[::-1] if featured else []
+    base = next((ancestor for ancestor in reversed(ancestry[:-1]) if ancestor.origin == "seed"), None)
     return report | {
-        "verdict": _verdict(archive),
         "direction": archive.scale.direction,
         "objectives": config.search.objectives,
         "seed": seed and seed.id,
         "featured": featured and featured.id,
-        "difference": views.difference(archive, seed, featured) if seed and featured and differs else None,
-        "ancestry": [ancestor.id for ancestor in reversed(archive.lineage(featured))] if featured else [],
+        "difference": views.difference(archive, base, featured) if base and featured and featured != seed else None,
+        "ancestry": [ancestor.id for ancestor in ancestry],
         "candidates": views.list_rows(archive, config.search.objectives),
         "curve": [point._asdict() for point in curve(archive)],
         "grid": _grid(archive, notable),
         "findings": list(_findings(archive, [*notable, *(archive.candidates[r["id"]] for r in report["frontier"])])),
+        "unaudited": sum((archive.study.id, c.id) not in archive.audits for c in archive.enrolled()),
         "reproduce": {
             "version": version("metaharness"),
             "settings": concealed(_settings(config), project_keys(config)),
             "commands": _commands(archive),
         },
     }
-
-
-def _verdict(archive: Archive) -> str:
-    """In a plain sentence, with no figures."""
-    proven, looks = archive.waiting or archive.promoted, [look for look in archive.looks if look.verdicts]
-    if not looks:
-        return "There is no verdict yet, as no candidate has been tested on held-out episodes."
-    for look in reversed(looks):
-        for verdict in (verdict for verdict in look.verdicts if proven and verdict.candidate == proven.id):
-            name, other = archive.candidates[verdict.candidate].name, archive.candidates[look.incumbent]
-            rival = "the seed" if other == archive.seed else other.name
-            how = f"as good as {rival} and cheaper" if verdict.claim == "no worse" else f"better than {rival}"
-            if verdict.blocked:
-                return f"{name} is promoted by an override: it did better than {rival}, but has memorised episodes."
-            if verdict.verdict == "promoted":
-                ending = "waits for your approval" if archive.waiting else "is promoted"
-                return f"{name} is {how} on held-out episodes, and {ending}."
-    if proven:
-        return f"{proven.name} is promoted."
-    return "Nothing is promoted, so keep the seed."
 
 
 def _grid(archive: Archive, notable: Sequence[Candidate]) -> Row:
@@ -99,12 +82,14 @@ def _findings(archive: Archive, notable: Sequence[Candidate]) -> Iterator[Row]:
 
 
 def _toml(value: Json, key: str = "") -> str:
+    if key == "options":  # a plug-in's, which may be anything
+        return _toml(dict.fromkeys(value, "..."))
     if isinstance(value, dict):
         pairs = (f"{_key(name)} = {_toml(item, name)}" for name, item in value.items() if item is not None)
         return "{ " + ", ".join(pairs) + " }"
     if isinstance(value, list):
         return "[" + ", ".join(map(_toml, value)) + "]"
-    return json.dumps(without_login(value) if key == "base_url" else value, ensure_ascii=False)
+    return json.dumps(_ADDRESS.sub(r"\1\2", value) if isinstance(value, str) else value, ensure_ascii=False)
 
 
 def _key(name: str) -> str:

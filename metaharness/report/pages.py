@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 
 from metaharness import amounts
+from metaharness.amounts import show_change, show_score
 from metaharness.errors import UserError
 from metaharness.records import Cost, Json
 from metaharness.report import heldout, phrases
-from metaharness.report.views import Grid, Row, show_score
+from metaharness.report.views import Grid, Row
 from metaharness.resources import template
 from metaharness.text import markdown, safe, safe_json
 from metaharness.trees import write_atomically
@@ -34,7 +35,7 @@ def render_report(report: Row, suffix: str) -> str:
 
 
 def render(name: str, /, **values: Json) -> str:
-    page = template(name).render(phrases=phrases, show_score=show_score, dollars=amounts.show_dollars, **values)
+    page = template(name).render(phrases=phrases, show_score=show_score, show_change=show_change, **values)
     return safe(page.replace("\r\n", "\n"))
 
 
@@ -57,6 +58,9 @@ def parts(report: Row) -> Row:
         "patch": "".join(change["patch"] for change in difference["files"]) if difference else "",
         "spend": heldout.spend_grid(report),
         "commands": "".join(f"{command:38} # {purpose}\n" for command, purpose in report["reproduce"]["commands"]),
+        "clean": "The audit found no memorised episodes, and nothing in the runs of the frontier."
+        * (report["unaudited"] < len(rows))
+        + f" Not audited yet: {phrases.counted(report['unaudited'], 'candidate')}." * bool(report["unaudited"]),
         "listed": _LISTED,
     }
 

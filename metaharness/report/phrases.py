@@ -1,7 +1,8 @@
 """Differences between candidates in words and cells, the same in a terminal and on a page."""
 
 from metaharness import amounts
-from metaharness.report.views import Grid, Row, show_score
+from metaharness.amounts import show_change, show_score
+from metaharness.report.views import Grid, Row
 
 SELECTED = "Search scores flatter a candidate that was picked for them; only held-out is free of that."
 
@@ -22,7 +23,9 @@ def counted(count: int, noun: str) -> str:
 
 def _amount(measure: str, value: float, *, signed: bool = False) -> str:
     size = abs(value)
-    digits = {"score": 3, "seconds": 2}.get(measure, int(size < 10 and size != int(size)))
+    if measure == "score":
+        return show_score(value, signed=signed)
+    digits = 2 if measure == "seconds" else int(size < 10 and size != int(size))
     text = amounts.show_dollars(size) if measure == "usd" else f"{size:,.{digits}f}"
     return ("-" if value < 0 else "+" * signed) + text
 
@@ -43,7 +46,7 @@ def measures_grid(behaviour: Row, a: str, b: str) -> Grid:
         for measure in ("score", "tokens", "usd", "seconds")
         if (found := behaviour[measure]) and (measure == "score" or found["a"] or found["b"])
     ]
-    return ["per episode", a, b, "difference", "95% interval"], rows
+    return ["per group" if behaviour["by_group"] else "per episode", a, b, "difference", "95% interval"], rows
 
 
 def finding(behaviour: Row) -> str:
@@ -56,7 +59,8 @@ def finding(behaviour: Row) -> str:
 
 def extent(behaviour: Row) -> str:
     runs, whole = behaviour["runs"], behaviour["of"]
-    return counted(runs, "search run") if runs == whole else f"the {runs:,} of {whole:,} search runs that both have"
+    text = counted(runs, "search run") if runs == whole else f"the {runs:,} of {whole:,} search runs that both have"
+    return text + ", with each group weighing the same" * bool(behaviour["by_group"])
 
 
 def outcome(behaviour: Row, against: str) -> str:
@@ -65,7 +69,7 @@ def outcome(behaviour: Row, against: str) -> str:
     interval = f" (95% interval {text})" if (text := _interval("score", score)) else ""
     cost = f"; {_amount('tokens', tokens['delta'], signed=True)} tokens per episode" if tokens["delta"] else ""
     return (
-        f"{word.capitalize()} {joint} {against} on {extent(behaviour)}: {score['delta']:+.3f}{interval}; "
+        f"{word.capitalize()} {joint} {against} on {extent(behaviour)}: {show_change(score['delta'])}{interval}; "
         f"{len(behaviour['fixed'])} fixed, {len(behaviour['broken'])} broken{cost}."
     )
 
@@ -82,25 +86,27 @@ def moved_grid(moved: list[Row], a: str, b: str) -> Grid:
     return ["episode", "input", a, b], rows
 
 
+def _change(entry: Row) -> str:
+    return f"{show_change(entry['delta'])} ({_interval('score', entry)})"
+
+
 def on_heldout(entry: Row) -> str:
     text = f"look {entry['look']}: score {show_score(entry['score'])}"
     if "verdict" not in entry:
         return f"{text}, as the incumbent"
-    return text + ", {delta:+.3f} ({low:+.3f} to {high:+.3f}) on {incumbent}: {verdict}".format(**entry)
+    return f"{text}, {_change(entry)} on {entry['incumbent']}: {entry['ruling']}"
 
 
 def between(entry: Row) -> str:
-    return (
-        "On held-out, look {look}: {candidate} differs from {incumbent} by {delta:+.3f} ({low:+.3f} to {high:+.3f}): "
-        "{verdict}."
-    ).format(**entry)
+    text = "On held-out, look {look}: {candidate} differs from {incumbent} by {0}: {ruling}."
+    return text.format(_change(entry), **entry)
 
 
 def measures(row: Row) -> str:
     if row["score"] is None:
         return str(row["status"])
     cost = f", {amounts.show_dollars(row['usd'])}" if row["usd"] != 0 else ""
-    return f"score {row['score']:.3f}; per episode {row['tokens']:,.0f} tokens{cost}, {row['seconds']:.2f}s"
+    return f"score {show_score(row['score'])}; per episode {row['tokens']:,.0f} tokens{cost}, {row['seconds']:.2f}s"
 
 
 def standing(row: Row) -> str:

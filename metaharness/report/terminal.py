@@ -4,13 +4,14 @@ import sys
 from collections.abc import Iterable
 
 from metaharness import amounts
+from metaharness.amounts import show_change, show_score
 from metaharness.models.transcript import Transcript
 from metaharness.records import Json, Trace, as_text
 from metaharness.report.heldout import controls_grid, look_grid, look_method, look_reasons, spend_grid
 from metaharness.report.lineage import as_tree
 from metaharness.report.phrases import gist, measures, on_heldout, one_line, outcomes, standing
 from metaharness.report.printing import console, print_facts, print_table, say
-from metaharness.report.views import Row, show_score
+from metaharness.report.views import Row
 
 
 def print_candidates(rows: list[Row]) -> None:
@@ -38,7 +39,7 @@ def print_tree(rows: list[Row]) -> None:
     tree = [(f"{stem.translate(plain)}{row['id']} {row['name']}", row) for stem, row in as_tree(rows)]
     width = max((len(name) for name, _ in tree), default=0)
     for name, row in tree:
-        change = "" if row["change"] is None else f"{row['change']:+.3f}"
+        change = show_change(row["change"])
         line = f"{name:{width}}  {standing(row):9}  {show_score(row['score']):>6}  {change:>6}  "
         line += f"(also from {' '.join(row['parents'][1:])}) " * (len(row["parents"]) > 1)
         room = min(110, console().width - len(line))
@@ -131,7 +132,8 @@ def print_controls(report: Row) -> None:
 
 
 def print_report(report: Row, *, brief: bool = False) -> None:
-    say(report["summary"], "bold")
+    say(report["verdict"], "bold") if not brief else None
+    say(report["summary"], "bold" * brief)
     for look in report["looks"][: 1 if brief else None]:
         say()
         headings, rows = look_grid(look)

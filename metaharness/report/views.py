@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from metaharness.archive.store import Archive, carry_over
 from metaharness.audit.review import review
 from metaharness.errors import UserError
-from metaharness.records import SEALED, Candidate, Json, Result, Split
+from metaharness.records import SEALED, Candidate, Json, Look, Result, Split, Verdict
 from metaharness.report.behaviour import aligned, behaviour
 from metaharness.report.diffs import unified
 from metaharness.search.frontier import frontier
@@ -17,10 +17,6 @@ Grid = tuple[list[str], list[list[str]]]  # a table's headings and cells
 
 def label(candidate: Candidate) -> str:
     return f"{candidate.name} ({candidate.id})"
-
-
-def show_score(score: float | None) -> str:
-    return "" if score is None else f"{score:.3f}"
 
 
 def reviews(archive: Archive, candidate: Candidate) -> dict[str, dict[str, list[str]]]:
@@ -66,6 +62,16 @@ def frontier_rows(archive: Archive, objectives: Sequence[str]) -> list[Row]:
     return [_row(archive, candidate) | {"frontier": True} for candidate in front]
 
 
+def ruling(look: Look, verdict: Verdict) -> str:
+    """Several may pass the test, and only the winner is promoted."""
+    passed = "runner-up" if verdict.candidate != look.winner else "proven" if look.waits else "promoted"
+    return passed if verdict.verdict == "promoted" else verdict.verdict
+
+
+def _judged(look: Look, verdict: Verdict) -> Row:
+    return verdict.model_dump() | {"ruling": ruling(look, verdict)}
+
+
 def details(archive: Archive, candidate: Candidate, *, unseal: bool) -> Row:
     splits: list[Split] = ["search", *SEALED] if unseal else ["search"]
     shown = {"split", "episode", "trial", "status", "score", "answer", "error"}
@@ -81,7 +87,7 @@ def details(archive: Archive, candidate: Candidate, *, unseal: bool) -> Row:
         ],
         "heldout": [
             {"look": look.number, "incumbent": look.incumbent, "score": look.totals[candidate.id].score}
-            | next((v.model_dump(exclude={"candidate"}) for v in look.verdicts if v.candidate == candidate.id), {})
+            | next((_judged(look, v) for v in look.verdicts if v.candidate == candidate.id), {})
             for look in archive.looks
             if candidate.id in look.totals
         ],
@@ -116,7 +122,7 @@ def difference(archive: Archive, a: Candidate, b: Candidate) -> Row:
         "b": _row(archive, b),
         "behaviour": behaviour(archive, a, b),
         "heldout": [
-            {"look": look.number, "incumbent": look.incumbent} | verdict.model_dump()
+            {"look": look.number, "incumbent": look.incumbent} | _judged(look, verdict)
             for look in archive.looks
             for verdict in look.verdicts
             if {look.incumbent, verdict.candidate} == {a.id, b.id}

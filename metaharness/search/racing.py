@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
+from metaharness.amounts import show_score
 from metaharness.evaluation.bench import Setting
 from metaharness.promotion.guards import broken_guards
 from metaharness.records import Candidate, Result
@@ -81,7 +82,7 @@ class Race:
         for rival in self._rivals:
             if is_beaten(ours, theirs := self._prefix(rival, count), self._objectives, self._archive.scale.sign):
                 mine, other = (fmean(result.score or 0 for result in side) for side in (ours, theirs))
-                scores = f"{mine:.3f} against {other:.3f} for {rival.id} ({rival.name})"
+                scores = f"{show_score(mine)} against {show_score(other)} for {rival.id} ({rival.name})"
                 return f"stopped after {count} of {len(self._order)} runs, at {scores}"
         return ""
 

@@ -2,12 +2,16 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from metaharness.archive import lock
 from metaharness.archive.query import version_of
 from metaharness.archive.store import Archive
+from metaharness.config import FILE_NAME, Config
+from metaharness.config_file import load_config
+from metaharness.errors import UserError
 from metaharness.project import Project
 from metaharness.records import digest
 from metaharness.report.overview import full_report
@@ -29,11 +33,18 @@ class Snapshot:
     sections: str
 
 
+def _settings(project: Project) -> Config:
+    """The last that could be read, while the file is being edited."""
+    with suppress(UserError):
+        project.config = load_config(project.root / FILE_NAME)
+    return project.config
+
+
 def _taken(project: Project, version: str, last: Snapshot | None) -> Snapshot:
     archive = last.archive.reopened() if last else project.archive()
     if not archive.studies:
         return Snapshot(version, archive, [], "")
-    report = full_report(archive, project.config)
+    report = full_report(archive, _settings(project))
     return Snapshot(version, archive, report["candidates"], render("pages/sections.html", **drawn(report, links=True)))
 
 
@@ -52,7 +63,8 @@ class Watcher:
 
     async def latest(self) -> Snapshot:
         layout = self._project.layout
-        version = digest(version_of(layout), sorted(path.name for path in layout.root.glob("sealed/unsealings/*")))
+        others = self._project.root / FILE_NAME, layout.root / "sealed/unsealings"
+        version = digest(version_of(layout), [path.stat().st_mtime_ns for path in others if path.exists()])
         is_due = time.monotonic() >= self._rested or not self.state
         if self._taking is None and (self._last is None or (self._last.version != version and is_due)):
             self._taking = asyncio.ensure_future(self._take(version))
