@@ -1,0 +1,121 @@
+"""Puts a text to the model, in a prompt that fits, and reads the answer from its reply."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import re
+import sys
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Literal, NamedTuple
+
+# When the model reasons before it answers. "questions" is on tasks that have no labels.
+THINK: Literal["never", "questions", "always"] = "questions"
+
+
+class Example(NamedTuple):
+    text: str
+    answer: str
+
+    def __str__(self) -> str:
+        return f"Text: {self.text}\nAnswer: {self.answer}"
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def example_of(shown: Any, target: Any) -> Example:
+    """Of several accepted answers, one is enough to show."""
+    return Example(text_of(shown), text_of(target[0] if isinstance(target, list) and target else target))
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold())
+
+
+def mentions(text: str, label: str) -> bool:
+    return bool(words(label)) and f" {' '.join(words(label))} " in f" {' '.join(words(text))} "
+
+
+def within(room: int, items: Sequence[Any]) -> list[Any]:
+    """The first items, as far as they fit in `room` characters."""
+    return list(items[: sum(size <= room for size in accumulate(len(str(item)) for item in items))])
+
+
+class Asker:
+    def __init__(self, ctx: Any) -> None:
+        self.ctx = ctx
+        self.labels: list[str] = ctx.labels
+        self.train = [example_of(example.input, example.target) for example in ctx.train]
+        self.thinks = THINK == "always" or (THINK == "questions" and not self.labels)
+        self.max_tokens = 1024 if self.thinks else max(map(len, self.labels), default=180) // 3 + 8
+
+    def ask(
+        self, text: str, known: Sequence[Example] = (), shown: Sequence[Example] = (), notes: Sequence[str] = ()
+    ) -> str:
+        """The model's reply. While the prompt is refused, its longest parts are cut to half.
+
+        `known` is the same in every episode, and comes first so that it can be cached. Then come `notes`, `shown`
+        and the text. In each list, what matters most is first.
+        """
+        labels, room = self.labels, sys.maxsize
+        while True:
+            parts = [within(room, part) for part in (labels, known, shown, notes)]
+            clipped = text if len(text) <= room else f"{text[: room // 2]} ... {text[-room // 2 :]}"
+            try:
+                return self.send(clipped, *parts)
+            except self.ctx.ModelError:
+                room = min(room, max(len(text), *(len("".join(map(str, part))) for part in parts))) // 2
+                if room < 50:
+                    raise
+            if len("".join(labels)) > room:
+                answers, used = {example.answer for example in shown}, set(words(text))
+                labels = sorted(labels, key=lambda label: (label not in answers, -len(used & set(words(label)))))
+
+    def send(
+        self, text: str, labels: list[str], known: Sequence[Example], shown: Sequence[Example], notes: Sequence[str]
+    ) -> str:
+        system = ["Classify the text." if self.labels else "Answer the question, in as few words as will do."]
+        if labels:
+            system.append(f"The labels are: {', '.join(labels)}.")
+        if known:
+            system += ["Examples:", *map(str, known)]
+        wanted = "label" if self.labels else "answer"
+        if self.thinks:  # a model that seems to have answered at once in earlier turns does so again
+            system.append(f"Think it through briefly. End with a line of the form 'Answer: <the {wanted} only>'.")
+            turns = ["\n\n".join([*map(str, reversed(shown)), f"Text: {text}"])]
+        else:
+            system.append(f"Reply with the {wanted} only.")
+            turns = [*(turn for example in reversed(shown) for turn in example), text]
+        if notes:
+            turns[0] = "\n".join([*notes, "", turns[0]])
+        messages = [{"role": "assistant" if i % 2 else "user", "content": turn} for i, turn in enumerate(turns)]
+        return self.call(messages, "\n\n".join(system), self.max_tokens)
+
+    def call(self, prompt: Any, system: str, max_tokens: int) -> str:
+        reply = self.ctx.model(prompt, system=system, max_tokens=max_tokens)
+        if reply.stop_reason == "length" and not reply.text:  # a reasoning model spent it all out of sight
+            reply = self.ctx.model(prompt, system=system, max_tokens=8192)
+        return str(reply.text).strip()
+
+    def read(self, reply: str, otherwise: str | None = None) -> str:
+        """The answer in a reply. If that names no label: `otherwise`, or else the label that is spelt most like it."""
+        if reply in self.labels:
+            return reply
+        *reasoning, said = re.split(r"(?i)\b(?:answer|label)\**:\**", reply)
+        lines = said.strip().splitlines() or [""]
+        line = lines[-1 if self.thinks and not reasoning else 0].strip()
+        bare = line.strip("*` ") or line
+        if not self.labels:
+            return bare or otherwise or ""
+        exact = [label for label in self.labels if label.casefold() in (line.casefold(), bare.casefold())]
+        named = exact or [label for label in self.labels if mentions(line, label)]
+        named = named or [label for label in self.labels if mentions(said, label)]
+        if named:
+            return max(named, key=len)
+        spelt = " ".join(words(line))
+        return otherwise or max(
+            self.labels, key=lambda label: difflib.SequenceMatcher(None, spelt, " ".join(words(label))).ratio()
+        )
