@@ -53,6 +53,16 @@ def _patterns(patterns: list[str]) -> list[str]:
     return patterns
 
 
+def _folders(value: object) -> object:
+    """Checked here, as a union's own errors would speak of one of its forms only."""
+    names = value if isinstance(value, list) else [value]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError('should be a folder in quotes, or several as ["first", "second"]')
+    if len({Path(str(name)) for name in names}) < len(names):
+        raise ValueError("names a folder twice")
+    return value
+
+
 def _one_of(seam: registry.Seam) -> BeforeValidator:
     """A built-in name, or that of an installed plug-in, which is not yet loaded."""
 
@@ -195,7 +205,7 @@ class Needs(Section):
 
 
 class HarnessConfig(Section):
-    path: str = "harness"
+    path: Annotated[str | list[str], BeforeValidator(_folders)] = "harness"
     command: Command = []
     placement: Literal["sandbox", "world"] = "sandbox"
     editable: Annotated[Patterns, Field(min_length=1)] | None = None
@@ -211,6 +221,10 @@ class HarnessConfig(Section):
         if "command" in self.model_fields_set and not self.command:
             raise ValueError('`command` is empty; write command = ["program", "argument", ...]')
         return self
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path] if isinstance(self.path, str) else self.path
 
 
 class Price(Section):

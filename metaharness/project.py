@@ -36,15 +36,16 @@ from metaharness.sandboxes.cluster import on_cluster
 from metaharness.search.carrying import carry, worth_carrying
 from metaharness.search.final import judge_frontier, judge_named
 from metaharness.search.forecast import refuse_hopeless_budget
-from metaharness.search.intake import UNFINISHED, admit, as_draft, enrol_seed, judge, judge_seed, twin_of
+from metaharness.search.intake import UNFINISHED, admit, as_draft, judge, twin_of
 from metaharness.search.loop import Search
 from metaharness.search.meter import keep_time
-from metaharness.seed import SeedFolder
+from metaharness.search.seeding import enrol_seeds, judge_seeds
+from metaharness.seed import Seed, SeedFolder, SeedFolders
 from metaharness.stopping import run_to_end
 from metaharness.tasks import load_task
 from metaharness.tasks.base import Task
 from metaharness.tasks.splits import split_episodes
-from metaharness.trees import Tree, read_tree
+from metaharness.trees import read_tree
 
 
 class Project:
@@ -54,7 +55,7 @@ class Project:
         self.root = root = project_root(folder)
         self.config = load_config(root / FILE_NAME)
         self.layout = Layout(root / FOLDER)
-        self.seed_folder = SeedFolder(self.config.harness, root)
+        self.seed_folders = SeedFolders(self.config.harness, root)
         self.emit = emit
 
     def archive(self) -> Archive:
@@ -62,11 +63,11 @@ class Project:
 
     def search(self, limits: BudgetConfig, *, heldout: bool = True) -> None:
         task, settings = self.task(), self.config.proposer
-        seed = self.seed(task)
+        seeds = self.seeds(task)
         choice = ProposerChoice(self.config, self.root, task.files, self.emit, priced=limits.usd is not None)
-        if settings.kind == "tuner" and limits.candidates != 0 and not self._has_knobs(seed):
+        if settings.kind == "tuner" and limits.candidates != 0 and not self._has_knobs(seeds):
             fix = "Declare one, such as SHOTS: Literal[0, 3, 5] = 0, or choose another `kind` under [proposer]."
-            raise UserError("has no knobs for the tuner to turn", fix, where=self.root / self.config.harness.path)
+            raise UserError("has no knobs for the tuner to turn", fix, where=self.root / self.config.harness.paths[0])
         if limits.only_usd and all(Prices(model).free for model in (self.config.model, choice.model) if model):
             self.emit(Notice(f"Nothing here costs money, so the search ends after {DEFAULT_CANDIDATES} candidates."))
             limits = limits.model_copy(update={"candidates": DEFAULT_CANDIDATES})
@@ -77,7 +78,7 @@ class Project:
                 proposer = await choice.open(stack)
                 opening = self.bench("search", task, limits, foreign_code=settings.kind != "tuner")
                 bench = await stack.enter_async_context(opening)
-                ending = await Search(bench, proposer(bench), choice.gateway(bench)).run(seed)
+                ending = await Search(bench, proposer(bench), choice.gateway(bench)).run(seeds)
                 self.emit(Notice(f"The search has ended: {ending}."))
                 if not heldout:
                     self.emit(Notice("`metaharness heldout` runs the held-out stage when you want it."))
@@ -91,9 +92,10 @@ class Project:
 
     def submit(self, folder: Path, name: str | None, parents: Sequence[str], hypothesis: str | None) -> Candidate:
         task = self.task()
-        seed = self.seed(task)
+        seeds = self.seeds(task)
         needs_class = not self.config.harness.command
-        files = seed if folder.resolve() == self.seed_folder.path else read_tree(folder, task.files)
+        own = {place.path: seed.tree for place, seed in zip(self.seed_folders, seeds, strict=True)}
+        files = own.get(folder.resolve()) or read_tree(folder, task.files)
         proposal = read_proposal(name or folder.resolve().name, files, needs_class=needs_class)
         if proposal.problem:
             content = "harness.py" if needs_class else "the whole harness"
@@ -105,7 +107,7 @@ class Project:
 
         async def work() -> Candidate:
             async with self.bench("submit", task, self.limits(), foreign_code=True) as bench:
-                await judge_seed(bench, seed)
+                await judge_seeds(bench, seeds)
                 stated = replace(proposal, parents=lineage, hypothesis=hypothesis or proposal.hypothesis)
                 draft = as_draft(bench, stated, "submit")
                 candidate = twin_of(bench.archive, draft.tree)
@@ -122,11 +124,11 @@ class Project:
         archive.find("seed")
         named = [archive.find(name) for name in names]
         task = self.task()
-        seed = self.seed(task)
+        seeds = self.seeds(task)
 
         async def work() -> None:
             async with self.bench("heldout", task, self.limits()) as bench:
-                await judge_seed(bench, seed)
+                await judge_seeds(bench, seeds)
                 await (judge_named(bench, named) if named else judge_frontier(bench))
 
         run_to_end(work())
@@ -137,29 +139,28 @@ class Project:
             raise UserError("the archive is empty", "Run `metaharness search` first.", where=self.layout.root)
         named = [archive.find(name) for name in names]
         task = self.task()
-        seed = self.seed(task)
+        seeds = self.seeds(task)
 
         async def work() -> None:
             async with self.bench("reevaluate", task, self.limits()) as bench:
                 objectives = self.config.search.objectives
                 chosen = named or worth_carrying(bench.archive, objectives, everything=everything)
-                await judge_seed(bench, seed)
+                await judge_seeds(bench, seeds)
                 await carry(bench, [*chosen, *bench.archive.enrolled("pending")])
 
         run_to_end(work())
 
     def workspace(self, folder: Path) -> None:
         """Spends nothing and, once there is an archive, only reads it."""
-        seed_folder = self.seed_folder
-        inside = folder.resolve().is_relative_to(seed_folder.path)
-        if inside and (not seed_folder.holds_project or self.root.is_relative_to(folder.resolve())):
+        around = [place for place in self.seed_folders if folder.resolve().is_relative_to(place.path)]
+        if any(not place.holds_project or self.root.is_relative_to(folder.resolve()) for place in around):
             raise UserError("is inside the seed, and would become a part of it", "Name another folder.", where=folder)
         task = self.task()
 
         async def begin() -> None:
-            seed = self.seed(task)
+            seeds = self.seeds(task)
             async with self.bench("workspace", task, self.limits()) as bench:
-                enrol_seed(bench, seed)
+                enrol_seeds(bench, seeds)
             self.emit(Notice("The seed has no traces yet. `metaharness search --candidates 0` evaluates it."))
 
         archive = self.archive()
@@ -168,7 +169,7 @@ class Project:
         setting = self.setting(task, self.limits())
         with janitor.scratch() as scratch:
             write_workspace(prepare_workspace(setting, len(archive.iterations) + 1, 1, by_hand=Path(scratch)), folder)
-        seed_folder.keep_out(folder)
+        self.seed_folders.keep_out(folder)
 
     def sql(self, query: str, *, unseal: bool = False) -> Table:
         with self.queryable(query, unseal=unseal) as path:
@@ -185,26 +186,30 @@ class Project:
         return self.config.budget.overridden(flags)
 
     def task(self) -> Task:
-        task = load_task(self.config.task, self.root, self.emit, self.seed_folder.claims)
+        task = load_task(self.config.task, self.root, self.emit, self.seed_folders.claims)
         task.files = [*task.files, *(self.root / name for name in self.config.controls.datasets)]
         return task
 
-    def seed(self, task: Task) -> Tree:
-        harness = self.config.harness
-        seed = read_proposal("seed", self.seed_folder.read(task.files), needs_class=not harness.command)
-        if seed.problem:
+    def seeds(self, task: Task) -> list[Seed]:
+        return [self._seed(folder, task) for folder in self.seed_folders]
+
+    def _seed(self, folder: SeedFolder, task: Task) -> Seed:
+        harness, seed = self.config.harness, self.seed_folders.read(folder, task.files)
+        checked = read_proposal("seed", seed.tree, needs_class=not harness.command)
+        if checked.problem:
             fix = "Correct `path` under [harness]" + (
                 "." if harness.command else ", or give the `command` that starts it."
             )
-            raise UserError(seed.problem.partition(";")[0], fix, where=self.root / harness.path)
-        refuse_keys(seed.tree, self.config, self.root / harness.path)
-        return seed.tree
+            raise UserError(checked.problem.partition(";")[0], fix, where=self.root / folder.written)
+        refuse_keys(checked.tree, self.config, self.root / folder.written)
+        return replace(seed, tree=checked.tree)
 
-    def _has_knobs(self, seed: Tree) -> bool:
+    def _has_knobs(self, seeds: list[Seed]) -> bool:
         archive = self.archive()
         others = archive.enrolled("evaluated") if archive.studies else []
         return any(
-            find_knobs(tree, self.config.harness.editable) for tree in chain([seed], map(archive.source, others))
+            find_knobs(tree, self.config.harness.editable)
+            for tree in chain((seed.tree for seed in seeds), map(archive.source, others))
         )
 
     def setting(self, task: Task, limits: BudgetConfig) -> Setting:
@@ -240,7 +245,8 @@ class Project:
             stack.enter_context(locked(self.layout, command))
             setting = self.setting(task, limits)
             gateway = Gateway(config.model, model, setting.budget, emit) if config.model and model else None
-            bench = Bench(**vars(setting), sandbox=sandbox, gateway=gateway, emit=emit, links=self.seed_folder.links)
+            links = {folder.written: folder.links for folder in self.seed_folders}
+            bench = Bench(**vars(setting), sandbox=sandbox, gateway=gateway, emit=emit, links=links)
             for notice in bench.splits.notices:
                 emit(Notice(notice))
             bench.enter_study()

@@ -5,6 +5,7 @@ import json
 import math
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from operator import not_
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -95,7 +96,7 @@ class Study(Record):
     """`id` hashes `parts`: all that can change a score, apart from the harness and the episode.
 
     `caveats` are what a reader of its report must know about how it was scored. Before format 3 there is no `scale`,
-    and `score_range` says it all.
+    and `score_range` says it all. Where there are several `seeds`, `seed` is the best of them on search.
     """
 
     type: Literal["study"] = "study"
@@ -109,6 +110,7 @@ class Study(Record):
     trials: int
     search_episodes: list[str]
     seed: str | None = None
+    seeds: list[str] = Field(default=[], exclude_if=not_)
     caveats: list[str] = []
     selection_episodes: list[str] = []
     heldout_runs: str = ""  # as a look's `episodes`
@@ -127,6 +129,8 @@ class Draft(Record):
 
 
 class Candidate(Stamped):
+    """`folder` is where a seed came from, if it is one of several."""
+
     type: Literal["candidate"] = "candidate"
     id: str
     name: str
@@ -136,6 +140,7 @@ class Candidate(Stamped):
     parents: list[str]
     hypothesis: str
     iteration: int | None = None
+    folder: str = Field(default="", exclude_if=not_)
 
 
 class Standing(Record):

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -31,18 +32,34 @@ class Made:
     sizes: dict[Split, int]
 
 
-def from_example(folder: Path, name: str) -> None:
+def _baselines(names: Sequence[str]) -> list[Path]:
+    known = {path.parent.name: path.parent for path in bundled("baselines").glob("*/harness.py")}
+    if unknown := [name for name in names if name not in known]:
+        raise UserError(f"there is no baseline {unknown[0]!r}", suggest(unknown[0], sorted(known)))
+    return [known[name] for name in dict.fromkeys(names)]
+
+
+def _copy_seeds(seeds: Sequence[Path], project: Path) -> str:
+    """Returns the value of `path`, as TOML."""
+    places = ["harness"] if len(seeds) == 1 else [f"seeds/{seed.name}" for seed in seeds]
+    for seed, place in zip(seeds, places, strict=True):
+        write_tree(read_tree(seed), project / place)
+    return json.dumps(places[0] if len(places) == 1 else places)
+
+
+def from_example(folder: Path, name: str, baselines: Sequence[str] = ()) -> None:
     examples = {path.parent.name: path.parent for path in bundled("tasks").glob(f"*/{FILE_NAME}")}
     if name not in examples:
         raise UserError(f"there is no example {name!r}", suggest(name, sorted(examples)))
     example = examples[name]
-    seed = load_config(example / FILE_NAME).harness.path  # examples share the seeds in baselines/
+    own = load_config(example / FILE_NAME).harness  # examples share the seeds in baselines/
+    seeds = _baselines(baselines) or [example / path for path in own.paths]
     with staged(folder) as scratch:
         write_tree(read_tree(example), scratch)
-        write_tree(read_tree(example / seed), scratch / "harness")
+        path = _copy_seeds(seeds, scratch)
         for other in _OTHER_SEEDS.get(name, ()):
             write_tree(read_tree(bundled("baselines") / other), scratch / other)
-        (scratch / FILE_NAME).write_text((example / FILE_NAME).read_text().replace(f'"{seed}"', '"harness"'))
+        (scratch / FILE_NAME).write_text((example / FILE_NAME).read_text().replace(json.dumps(own.path), path))
 
 
 def add_skill(folder: Path) -> list[Path]:
@@ -57,8 +74,15 @@ def add_skill(folder: Path) -> list[Path]:
 
 
 def from_data(
-    folder: Path, data: Path, input_column: str | None, target_column: str | None, sheet: str | None, emit: Listener
+    folder: Path,
+    data: Path,
+    input_column: str | None,
+    target_column: str | None,
+    sheet: str | None,
+    emit: Listener,
+    baselines: Sequence[str] = (),
 ) -> Made:
+    seeds = _baselines(baselines or ["few_shot"])
     table = read_table(data, [*filter(None, (input_column, target_column)), *_INPUT_NAMES, *_TARGET_NAMES], sheet)
     if sheet is not None and table.sheet is None:
         raise UserError("is not a workbook, and has no sheets", "Leave out --sheet.", where=data)
@@ -75,7 +99,7 @@ def from_data(
 
     inside = data.resolve().is_relative_to(folder.resolve())
     name = data.resolve().relative_to(folder.resolve()).as_posix() if inside else data.name
-    name = f"data-{name}" if name in ("harness", FILE_NAME) and not inside else name
+    name = f"data-{name}" if name in ("harness", "seeds", FILE_NAME) and not inside else name
     values = {"kind": config.kind, "data": name, "input": source, "target": target}
     quoted = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
     if config.sheet is not None:
@@ -83,7 +107,7 @@ def from_data(
     with staged(folder) as scratch:
         if not inside:
             shutil.copyfile(data, scratch / name)
-        write_tree(read_tree(bundled("baselines") / "few_shot"), scratch / "harness")
+        quoted["path"] = _copy_seeds(seeds, scratch)
         (scratch / FILE_NAME).write_text(template("project.toml").render(quoted), encoding="utf-8")
     return Made(config, {split: len(items) for split, items in splits.items.items()})
 

@@ -1,7 +1,8 @@
-"""The user's own harness folder: which of its files make the seed, and which of those a proposal may change."""
+"""The user's own harness folders: which of their files make a seed, and which of those a proposal may change."""
 
 import os
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 from metaharness.config import HarnessConfig
@@ -13,11 +14,21 @@ SKILL_FOLDERS = (".claude/skills/metaharness", ".agents/skills/metaharness")
 _OUTPUTS = ".metaharness/outputs"
 
 
+@dataclass(frozen=True)
+class Seed:
+    """The only seed of a project is named `seed`, and its `folder` is empty."""
+
+    name: str
+    folder: str
+    tree: Tree
+
+
 class SeedFolder:
-    def __init__(self, config: HarnessConfig, project: Path) -> None:
+    def __init__(self, config: HarnessConfig, project: Path, written: str) -> None:
         self._config = config
         self._project = project
-        self.path = (project / config.path).resolve()
+        self.written = written
+        self.path = (project / written).resolve()
         self.links: dict[str, str] = {}  # as `read` found them, with their targets
 
     def claims(self, name: str) -> bool:
@@ -54,6 +65,29 @@ class SeedFolder:
             name = os.path.relpath(output, self._project)
             write_atomically(self._project / _OUTPUTS / ".gitignore", b"*\n")
             write_atomically(self._project / _OUTPUTS / digest(name), os.fsencode(name))
+
+
+class SeedFolders(list[SeedFolder]):
+    def __init__(self, config: HarnessConfig, project: Path) -> None:
+        super().__init__(SeedFolder(config, project, written) for written in config.paths)
+
+    def claims(self, name: str) -> bool:
+        return any(folder.claims(name) for folder in self)
+
+    def keep_out(self, output: Path) -> None:
+        for folder in self:
+            folder.keep_out(output)
+
+    def named(self, written: str) -> SeedFolder:
+        return next((folder for folder in self if folder.written == written), self[0])
+
+    def read(self, folder: SeedFolder, private: Collection[Path]) -> Seed:
+        """A seed that lies inside another is no part of it."""
+        tree = folder.read([*private, *(other.path for other in self if folder.path in other.path.parents)])
+        if len(self) == 1:
+            return Seed("seed", "", tree)
+        is_unique = sum(other.path.name == folder.path.name for other in self) == 1
+        return Seed(folder.path.name if is_unique else folder.written, folder.written, tree)
 
 
 def _under(folder: str, tree: Tree) -> Tree:

@@ -199,7 +199,7 @@ class Project:
             report = overview.full_report(opened.archive(), opened.config)
             if output is not None:
                 pages.write_report(report, _path(output))
-                opened.seed_folder.keep_out(_path(output))
+                opened.seed_folders.keep_out(_path(output))
             return report
 
     def export(self, candidate: str, folder: str | os.PathLike[str]) -> Path:

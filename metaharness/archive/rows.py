@@ -101,7 +101,7 @@ def _search_tables(archive: Archive) -> dict[str, Rows]:
             for study in archive.studies.values()
         ],
         "candidates": [
-            archive.candidates[identifier].model_dump(exclude={"type", "tree", "at"})
+            archive.candidates[identifier].model_dump(exclude={"type", "tree", "at", "folder"})
             | standing.model_dump(include={"study", "status", "reason"})
             | {"created": archive.candidates[identifier].at.replace(tzinfo=None)}
             for (_, identifier), standing in archive.standings.items()

@@ -239,9 +239,21 @@ class Archive:
         return self.candidates.get(self.study.seed or "")
 
     @property
+    def seeds(self) -> list[Candidate]:
+        return [self.candidates[name] for name in self.study.seeds or filter(None, [self.study.seed])]
+
+    def seed_files(self) -> Tree:
+        """Those of every seed. Where they differ, `seed` has its way."""
+        seeds = sorted(self.seeds, key=lambda seed: seed.id == self.study.seed)
+        return {name: file for seed in seeds for name, file in self.source(seed).items()}
+
+    @property
     def best(self) -> Candidate | None:
-        """The highest search score; of equals, the one that uses the fewest tokens, then the oldest."""
-        totals = {candidate.id: self.totals(candidate) for candidate in self.enrolled("evaluated")}
+        return self.best_of(self.enrolled("evaluated"))
+
+    def best_of(self, candidates: Sequence[Candidate]) -> Candidate | None:
+        """The highest search score; of equals, the one that uses the fewest tokens, then the first."""
+        totals = {candidate.id: self.totals(candidate) for candidate in candidates}
         name = max(totals, key=lambda key: (self.merit(totals[key]), -totals[key].tokens), default="")
         return self.candidates.get(name)
 
@@ -323,9 +335,14 @@ class Archive:
         for entry in entries:
             self._fold(entry)
 
-    def add_candidate(self, draft: Draft, standing: tuple[CandidateStatus, str], iteration: int | None) -> Candidate:
+    def add_candidate(
+        self, draft: Draft, standing: tuple[CandidateStatus, str], iteration: int | None, folder: str = ""
+    ) -> Candidate:
         identifier = f"c{len(self.candidates):03}"
-        name = "seed" if draft.origin == "seed" else self._free_name(draft.name)
+        former_seeds = [
+            c for c in self.candidates.values() if c.origin == draft.origin == "seed" and c.folder == folder
+        ]
+        name = "seed" if draft.origin == "seed" and not folder else self._free_name(draft.name, former_seeds)
         message = f"{identifier} {name}\n\n{draft.hypothesis}".strip() + "\n"
         parents = [self.candidates[parent].commit_sha for parent in draft.parents]
         candidate = Candidate(
@@ -337,19 +354,28 @@ class Archive:
             parents=draft.parents,
             hypothesis=draft.hypothesis,
             iteration=iteration,
+            folder=folder,
         )
         self.repository.point(f"heads/candidate/{identifier}", candidate.commit_sha)
-        former_seeds = [c for c in self.candidates.values() if c.name == name]
         self.record(  # the candidate last: if its line is torn, its draft is admitted again
-            *(former.model_copy(update={"name": f"seed-{former.id}"}) for former in former_seeds),
+            *(
+                former.model_copy(update={"name": f"{name}-{former.id}"})
+                for former in former_seeds
+                if former.name == name
+            ),
             Standing(study=self.study.id, candidate=identifier, status=standing[0], reason=standing[1]),
             candidate,
         )
         return candidate
 
-    def _free_name(self, wanted: str) -> str:
+    def name_seed(self, seed: Candidate, name: str, folder: str) -> Candidate:
+        """For the one that was called `seed`, once it is one of several."""
+        self.record(seed := seed.model_copy(update={"name": self._free_name(name), "folder": folder}))
+        return seed
+
+    def _free_name(self, wanted: str, yielding: Sequence[Candidate] = ()) -> str:
         base = re.sub(r"[^\w.=+-]+", "-", wanted).strip("-.")[:60] or "unnamed"
-        taken = {"seed", "best", "promoted", *(candidate.name for candidate in self.candidates.values())}
+        taken = {"seed", "best", "promoted", *(c.name for c in self.candidates.values() if c not in yielding)}
         name, number = base, 1
         while name in taken or re.fullmatch(r"c\d{3,}", name):
             number += 1

@@ -127,7 +127,7 @@ def _write(query: str, path: Path, *, unseal: bool) -> None:
             with unfinished.open("w", encoding="utf-8", newline="") as file:
                 file.writelines(_csv(table, str) if suffix == ".csv" else [_json(table)])
             count = len(table.rows)
-        project.seed_folder.keep_out(path)
+        project.seed_folders.keep_out(path)
     print(safe(f"Wrote {count:,} row{'s' * (count != 1)} to {path}."))
 
 

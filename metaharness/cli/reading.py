@@ -160,7 +160,7 @@ def report(
     project = open_project()
     if output:
         pages.write_report(overview.full_report(project.archive(), project.config), output)
-        project.seed_folder.keep_out(output)
+        project.seed_folders.keep_out(output)
         printing.say(f"Wrote {output}.")
     else:
         terminal.print_report(heldout.build_report(project.archive(), project.config))

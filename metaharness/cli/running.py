@@ -79,6 +79,9 @@ def init(
     target: Annotated[str | None, Option(metavar="COL", help="The column with the right answer.")] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet, if a workbook has several.")] = None,
     example: Annotated[str | None, Option(metavar="NAME", help="A bundled example: diagnosis, terminal.")] = None,
+    baseline: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A bundled harness as a seed, such as few_shot; repeatable.")
+    ] = None,
     skill: Annotated[
         bool, Option("--skill", help="Write a SKILL.md, with which your coding agent can do the rest.")
     ] = False,
@@ -88,16 +91,16 @@ def init(
     from metaharness.cli.progress import Progress
     from metaharness.report.printing import say
 
-    if skill and not (example or data or input or target or sheet):
+    if skill and not (example or data or input or target or sheet or baseline):
         _add_skill(folder or Path())
         return
     if folder is None:
         raise UserError("init needs a folder", "Try: metaharness init DIR --data tickets.csv")
     if example and not (data or input or target or sheet):
-        scaffold.from_example(folder, example)
+        scaffold.from_example(folder, example, baseline or ())
     elif data and not example:
         with Progress() as progress:
-            made = scaffold.from_data(folder, data, input, target, sheet, progress)
+            made = scaffold.from_data(folder, data, input, target, sheet, progress, baseline or ())
         say(
             f"A {made.task.kind} task from {made.task.input!r} to {made.task.target!r}: {made.sizes['train']:,} train, "
             f"{made.sizes['search']:,} search and {made.sizes['heldout']:,} held-out episodes."

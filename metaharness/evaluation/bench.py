@@ -14,7 +14,7 @@ from metaharness.evaluation.setup import describe_setup
 from metaharness.events import Listener, Notice
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway
-from metaharness.records import Json, Split, Standing, Study, digest
+from metaharness.records import Candidate, Json, Split, Standing, Study, digest
 from metaharness.registry import BUILT_IN
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Task
@@ -60,7 +60,12 @@ class Bench(Setting):
     sandbox: Sandbox
     gateway: Gateway | None
     emit: Listener
-    links: dict[str, str] = field(default_factory=dict)  # in the seed's folder, with their targets
+    links: dict[str, dict[str, str]] = field(default_factory=dict)  # by seed's folder, with their targets
+
+    def links_of(self, candidate: Candidate) -> dict[str, str]:
+        """In the folder of the seed that it grew from."""
+        folder = next((c.folder for c in self.archive.lineage(candidate) if c.origin == "seed"), "")
+        return self.links.get(folder, next(iter(self.links.values()), {}))
 
     @property
     def unconfined(self) -> bool:
@@ -99,6 +104,7 @@ class Bench(Setting):
             heldout_runs=self.heldout_runs,
             near_duplicates=known.near_duplicates if known and not self.splits.placements else None,
             seed=known.seed if known else None,
+            seeds=known.seeds if known else [],
             caveats=list(dict.fromkeys([*(known.caveats if known else []), *self._caveats()])),
         )
 

@@ -34,7 +34,7 @@ def missing(bench: Bench, candidate: Candidate, split: Split) -> list[Run]:
 def _is_users_own(bench: Bench, candidate: Candidate) -> bool:
     parents = (bench.archive.candidates[parent] for parent in candidate.parents)
     tuned = candidate.origin == "tuner" and all(_is_users_own(bench, parent) for parent in parents)
-    return tuned or candidate.origin == "seed" or candidate.id == bench.archive.study.seed
+    return tuned or candidate.origin == "seed" or candidate in bench.archive.seeds
 
 
 class Racing(Protocol):

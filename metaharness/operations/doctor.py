@@ -73,9 +73,10 @@ def _plugins() -> Iterator[str]:
 
 
 def _seed(project: Project, setting: Setting) -> str:
-    seed = project.seed(setting.task)
-    secret_values(granted(seed, project.config).secrets)
-    return f"{len(seed)} files"
+    seeds = project.seeds(setting.task)
+    for seed in seeds:
+        secret_values(granted(seed.tree, project.config).secrets)
+    return "\n".join(f"{seed.name}: " * bool(seed.folder) + f"{len(seed.tree)} files" for seed in seeds)
 
 
 async def _sandbox(project: Project, setting: Setting) -> str:
@@ -115,7 +116,8 @@ def _budget(setting: Setting) -> str:
     totals = archive.totals(seed) if seed and archive.status(seed) == "evaluated" else None
     each = {"episodes": 1.0} | ({"usd": totals.usd or 0, "tokens": totals.tokens} if totals else {})
     room = {
-        limit: (budget.left(limit, "search") / cost - closing) / search - (totals is None)
+        limit: (budget.left(limit, "search") / cost - closing) / search
+        - (totals is None) * len(setting.config.harness.paths)
         for limit, cost in each.items()
         if cost and getattr(budget.limits, limit) is not None
     }

@@ -29,7 +29,7 @@ def export(project: Project, name: str, folder: Path) -> Candidate:
     archive = archive.as_of(candidate)
     with staged(folder) as scratch:
         write_tree(bundle(archive, candidate, project.config, _setup(project, archive)), scratch)
-    project.seed_folder.keep_out(folder)
+    project.seed_folders.keep_out(folder)
     return candidate
 
 
@@ -46,7 +46,9 @@ def patch_of(project: Project, name: str) -> bytes:
     seed = origin_of(archive, candidate)
     if seed.tree == candidate.tree:
         raise UserError(f"{candidate.name} has the seed's own files, so there is no patch", "Name another candidate.")
-    return write_patch(archive.source(seed), archive.source(candidate), project.seed_folder.path, project.root)
+    return write_patch(
+        archive.source(seed), archive.source(candidate), project.seed_folders.named(seed.folder).path, project.root
+    )
 
 
 def save_patch(project: Project, name: str, path: Path) -> Path:
@@ -55,8 +57,9 @@ def save_patch(project: Project, name: str, path: Path) -> Path:
     if path.exists() and not (path.is_file() and path.read_bytes().startswith(b"diff --git ")):
         raise UserError("already exists, and is not a patch", "Name a new file.", where=path)
     write_atomically(path, patch)
-    project.seed_folder.keep_out(path)
-    return top_of(project.seed_folder.path, project.root)
+    project.seed_folders.keep_out(path)
+    archive = project.archive()
+    return top_of(project.seed_folders.named(origin_of(archive, archive.find(name)).folder).path, project.root)
 
 
 def import_(project: Project, paths: Sequence[Path], name: str | None, *, skip_heldout: bool) -> tuple[Import, bool]:
@@ -79,7 +82,7 @@ def import_(project: Project, paths: Sequence[Path], name: str | None, *, skip_h
     finally:
         # Among the seed's files, they would reach a proposer unchecked.
         for path in {transcript.path for transcript in transcripts}:
-            project.seed_folder.keep_out(path)
+            project.seed_folders.keep_out(path)
     if len(clean) < len(transcripts):
         project.emit(Notice(f"Left out {len(transcripts) - len(clean):,} transcripts that contain held-out inputs."))
     return added

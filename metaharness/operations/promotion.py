@@ -40,7 +40,7 @@ def _on_dataset(project: Project, bench: Bench, name: str) -> Bench:
     """Split as the project's own data is. What a proposer could see there is not held out here."""
     sources = dict.fromkeys(("train", "search", "selection", "heldout")) | {"data": name}
     config: Config = bench.config.model_copy(update={"task": bench.config.task.model_copy(update=sources)})
-    task = load_task(config.task, project.root, project.emit, project.seed_folder.claims)
+    task = load_task(config.task, project.root, project.emit, project.seed_folders.claims)
     seen = {input_key(item.episode) for item in bench.splits.items["train"] + bench.splits.items["search"]}
     splits = split_episodes(task, config.task, [], lambda episode: input_key(episode) in seen)
     return replace(bench, config=config, task=task, splits=splits)

@@ -138,7 +138,7 @@ class PluggedProposer:
     def _read(self, proposal: Proposal) -> base.Proposal:
         archive = self._bench.archive
         parents = [proposal.parents] if isinstance(proposal.parents, str) else list(map(str, proposal.parents or ()))
-        seed = archive.source(archive.find("seed"))
+        seed = archive.seed_files()
         tree, problem = _tree(proposal.files, seed)
         tree, refusal = portable(tree, seed)
         needs_class = not self._bench.config.harness.command

@@ -59,7 +59,7 @@ class Room:
     def __init__(self, bench: Bench, workspace: Workspace, channel: Channel) -> None:
         self._channel = channel
         self._needs_class = not bench.config.harness.command
-        self._seed = bench.archive.source(bench.archive.find("seed"))
+        self._seed = bench.archive.seed_files()
         self._path = new_transcript(bench.archive.layout.transcript(workspace.iteration))
         self.iteration = workspace.iteration
         self.transcript = Transcript()

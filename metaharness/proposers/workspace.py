@@ -26,7 +26,7 @@ def prepare_workspace(setting: Setting, iteration: int, wanted: int, *, by_hand:
     notes = read_notes(archive)
     candidates = archive.enrolled()
     best = sorted(archive.enrolled("evaluated"), key=lambda candidate: -archive.merit(archive.totals(candidate)))
-    shown = {candidate.id for candidate in (*best[:_BEST_SHOWN], *candidates[-_LATEST_SHOWN:], archive.find("seed"))}
+    shown = {candidate.id for candidate in (*best[:_BEST_SHOWN], *candidates[-_LATEST_SHOWN:], *archive.seeds)}
     brief = template("BRIEF.md").render(
         task=setting.task,
         config=config,

@@ -24,6 +24,10 @@ def caveats(archive: Archive, looks: list[Look]) -> Iterator[str]:
         if unsealings and unsealings[0].at < candidate.at:
             yield f"{label(candidate)} was made after held-out was unsealed, so the seal does not cover it."
     seed, promoted = archive.seed, archive.promoted
+    if seed and study.seeds:
+        yield f"The seed is {label(seed)}, the best on search of {len(study.seeds)} seeds."
+        if waiting := [label(other) for other in archive.seeds if archive.status(other) != "evaluated"]:
+            yield f"These seeds have no score yet, and may be better: {', '.join(waiting)}."
     met = {name for look in looks for name in (look.incumbent, *look.finalists)}
     if seed and promoted and seed.id not in met:
         yield (

@@ -15,11 +15,14 @@ def plain_verdict(archive: Archive) -> str:
     proven, looks = archive.waiting or archive.promoted, [look for look in archive.looks if look.verdicts]
     if not looks:
         return _untested(archive)
+    seed = f"the best seed, {archive.find('seed').name}" if archive.study.seeds else "the seed"
     if proven is None:
-        return "Nothing is promoted, so keep the seed."
+        return f"Nothing is promoted, so keep {seed}."
     for look in reversed(looks):
         other = archive.candidates[look.incumbent]
-        rival = "the seed" if other == archive.seed else "an earlier seed" if other.origin == "seed" else other.name
+        is_former = other.origin == "seed" and other not in archive.seeds
+        rival = "the seed" if other == archive.seed else "an earlier seed" if is_former else other.name
+        rival = f"the best seed ({other.name})" if other == archive.seed and archive.study.seeds else rival
         for verdict in (verdict for verdict in look.verdicts if verdict.candidate == proven.id):
             if verdict.blocked:
                 return f"{proven.name} is promoted by an override: it beat {rival}, but has memorised episodes."

@@ -89,7 +89,7 @@ class Forecast:
 def refuse_hopeless_budget(setting: Setting) -> None:
     limits, search, heldout = setting.budget.limits, len(setting.runs("search")), len(setting.runs("heldout"))
     heldout += len(setting.runs("selection"))
-    least = 2 * (search + heldout)
+    least = (len(setting.config.harness.paths) + 1) * search + 2 * heldout
     if (
         limits.episodes is not None
         and limits.episodes < least

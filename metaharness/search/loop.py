@@ -14,10 +14,11 @@ from metaharness.proposers.base import Proposer
 from metaharness.proposers.evidence import write_summaries
 from metaharness.records import Candidate, Cost, Draft
 from metaharness.search.forecast import Forecast
-from metaharness.search.intake import admit, judge, judge_seed
+from metaharness.search.intake import admit, judge
 from metaharness.search.iterations import free_numbers, iterate
+from metaharness.search.seeding import judge_seeds
 from metaharness.search.streaks import Streaks
-from metaharness.trees import Tree
+from metaharness.seed import Seed
 
 
 class Search:
@@ -38,10 +39,10 @@ class Search:
         self._is_early = False  # whether the last round started with drafts still waiting
         self._ending = ""  # why no further round starts
 
-    async def run(self, seed: Tree) -> str:
+    async def run(self, seeds: list[Seed]) -> str:
         """Returns why the search ended."""
         try:
-            await judge_seed(self._bench, seed)
+            await judge_seeds(self._bench, seeds)
             self._warn_of_small_budget()
             await self._finish_unfinished()
         except BudgetExhaustedError as stop:
@@ -101,7 +102,7 @@ class Search:
     async def _finish_unfinished(self) -> None:
         for candidate in self._archive.enrolled("pending", "evaluated"):
             unfinished = self._archive.status(candidate) == "pending" or self._archive.totals(candidate).unavailable
-            if unfinished and candidate != self._archive.seed:
+            if unfinished and candidate not in self._archive.seeds:
                 await self._evaluate(candidate)
 
     async def _evaluate(self, candidate: Candidate) -> None:
