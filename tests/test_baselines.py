@@ -1,4 +1,4 @@
-"""The table baselines, with a scripted model that has a limited context."""
+"""The table baselines, with a scripted model that has a limited context. test_comparison.py runs them in a sandbox."""
 
 import ast
 import importlib.util
