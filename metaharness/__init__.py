@@ -10,13 +10,15 @@ if TYPE_CHECKING:
     from metaharness.api.project import Outcome, Project
     from metaharness.errors import MetaharnessError
     from metaharness.exported import load
+    from metaharness.playback import Playback
     from metaharness.records import Episode
 
-__all__ = ["Episode", "MetaharnessError", "Outcome", "Project", "load"]
+__all__ = ["Episode", "MetaharnessError", "Outcome", "Playback", "Project", "load"]
 _HOMES = {
     "Episode": "records",
     "MetaharnessError": "errors",
     "Outcome": "api.project",
+    "Playback": "playback",
     "Project": "api.project",
     "load": "exported",
 }

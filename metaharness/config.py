@@ -90,7 +90,7 @@ _SCALE_KEYS = {"score_range", "direction", "failure_score"}
 _KEYS_OF_KIND = {
     "classification": _TABLE_KEYS,
     "qa": _TABLE_KEYS,
-    "python": _TABLE_KEYS | _SCALE_KEYS | {"path", "files"},
+    "python": _TABLE_KEYS | _SCALE_KEYS | {"path", "files", "seeds"},
     "command": _TABLE_KEYS | _SCALE_KEYS | {"command", "files", "score", "hidden", "exclude"},
     "harbor": _SOURCE_KEYS | _SCALE_KEYS | {"exclude", "network"},
 }
@@ -130,6 +130,7 @@ class TaskConfig(Section):
     target: str = "target"
     group: str | None = None
     path: str | None = None
+    seeds: str | None = None
     files: list[str] = []
     score_range: list[Annotated[float, AllowInfNan()]] = Field(default=[0.0, 1.0], min_length=2, max_length=2)
     direction: Literal["max", "min"] = "max"
@@ -156,6 +157,8 @@ class TaskConfig(Section):
             )
         if self.failure_score is not None and (outside := self.scale.outside(self.failure_score)):
             raise ValueError(f"`failure_score` is {outside}")
+        if self.seeds is not None and (not self.makes_episodes or self.sizes.train):
+            raise ValueError("with `seeds` there is no table and no train split, which would show the seeds")
         if self.makes_episodes:
             if stray := self.model_fields_set & _TABLE_KEYS:
                 raise ValueError(f"`{min(stray)}` does not apply to a {self.kind} task with no `data`; remove it")

@@ -199,7 +199,10 @@ class Audit(Record):
 
 
 class Result(Record):
-    """From format 3, `trace` hashes its trace's file, and `seal` hashes the rest with the seal of the line before."""
+    """From format 3, `trace` hashes its trace's file, and `seal` hashes the rest with the seal of the line before.
+
+    From format 4, `playback` hashes its playback, if it has one.
+    """
 
     study: str
     candidate: str
@@ -218,6 +221,7 @@ class Result(Record):
     seconds: float = 0.0
     findings: list[Finding] = []
     trace: str = ""
+    playback: str = ""
     seal: str = ""
 
 

@@ -17,13 +17,14 @@ from metaharness.resources import bundled, template
 from metaharness.seed import SKILL_FOLDERS
 from metaharness.tasks import load_task
 from metaharness.tasks.base import normalise
+from metaharness.tasks.seeds import fresh_seeds, read_seeds
 from metaharness.tasks.splits import split_episodes
 from metaharness.tasks.tables import Table, read_table
 from metaharness.trees import read_tree, staged, write_atomically, write_tree
 
 _INPUT_NAMES = ("input", "text", "question", "prompt", "query", "message", "sentence", "problem", "title")
 _TARGET_NAMES = ("target", "label", "answer", "category", "class", "intent", "output", "expected")
-_OTHER_SEEDS = {"terminal": ("skilled_shell",)}
+_OTHER_BASELINES = "baselines.txt"  # in an example, the names of those that are copied beside its seed
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,17 @@ def from_example(folder: Path, name: str, baselines: Sequence[str] = ()) -> None
     if name not in examples:
         raise UserError(f"there is no example {name!r}", suggest(name, sorted(examples)))
     example = examples[name]
-    own = load_config(example / FILE_NAME).harness  # examples share the seeds in baselines/
+    config, files = load_config(example / FILE_NAME), read_tree(example)
+    own = config.harness  # examples share the seeds in baselines/
     seeds = _baselines(baselines) or [example / path for path in own.paths]
+    others = files.pop(_OTHER_BASELINES).data.decode().split() if _OTHER_BASELINES in files else []
     with staged(folder) as scratch:
-        write_tree(read_tree(example), scratch)
+        write_tree(files, scratch)
+        if config.task.seeds:  # published ones are no secret
+            count = len(read_seeds(example / config.task.seeds, lambda _: None))
+            (scratch / config.task.seeds).write_text(fresh_seeds(count))
         path = _copy_seeds(seeds, scratch)
-        for other in _OTHER_SEEDS.get(name, ()):
+        for other in others:
             write_tree(read_tree(bundled("baselines") / other), scratch / other)
         (scratch / FILE_NAME).write_text((example / FILE_NAME).read_text().replace(json.dumps(own.path), path))
 

@@ -2,12 +2,11 @@
 
 import http.client
 import re
-import signal
 import tomllib
-from contextlib import contextmanager
 from urllib.parse import quote, urlsplit
 
 import pytest
+from support.browser import browsing, sound, viewing
 from support.project import ECHO, harness
 from support.server import KEY, Say
 
@@ -42,43 +41,6 @@ def model(asked):
     return (
         agent(asked) if asked.turns[0][0] == "system" else asked.prompt.split()[-1] if "Think" in asked.prompt else EVIL
     )
-
-
-@contextmanager
-def viewing(project):
-    with project.start("view", "--port", 0) as process:
-        try:
-            yield re.search(r"http://\S+(?=/)", process.stdout.readline())[0]
-        finally:
-            process.send_signal(signal.SIGINT)
-            errors = process.communicate(timeout=20)[1]
-    assert "Traceback" not in errors, errors
-
-
-@contextmanager
-def browsing(chromium, origin, width=1200):
-    """A page that may log no error, run no script of a trace's, and ask nothing of anyone else."""
-    page, faults = chromium.new_page(viewport={"width": width, "height": 800}), []
-
-    def vet(route):
-        is_ours = route.request.url.startswith(origin)
-        faults.extend([] if is_ours else [route.request.url])
-        return route.continue_() if is_ours else route.abort()
-
-    page.route("**/*", vet)
-    page.on("console", lambda message: faults.append(message.text) if message.type in ("error", "warning") else None)
-    page.on("pageerror", faults.append)
-    yield page
-    page.close()
-    assert faults == []
-
-
-def sound(page):
-    """Its text, once it is known to have run nothing and to fit the window."""
-    page.wait_for_load_state()
-    assert page.evaluate("[window.ran, document.documentElement.scrollWidth > innerWidth]") == [None, False], page.url
-    assert page.locator("main img, main script").count() == 0
-    return page.inner_text("main")
 
 
 def get(origin, path, method="GET", **headers):

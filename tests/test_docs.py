@@ -6,16 +6,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from support.docs import PAGES, blocks
+from support.docs import PAGES, blocks, write_files
 from support.project import Project, tickets
 
 from metaharness import config
-
-
-def write_files(project, page):
-    for block in blocks(page, "python"):
-        if name := re.match(r"# (\S+\.py)\n", block):
-            project.write(name[1], block)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")])

@@ -44,7 +44,7 @@ def run_tables(results: list[Result], audience: Audience) -> dict[str, Rows]:
     told = audience != "scores"
     return {
         "episodes": [
-            result.model_dump(exclude={"tree", "metrics", "cost", "findings", "trace", "seal"})
+            result.model_dump(exclude={"tree", "metrics", "cost", "findings", "trace", "playback", "seal"})
             | result.cost.model_dump()
             | {
                 "answer": as_text(result.answer) if told and result.answer is not None else None,

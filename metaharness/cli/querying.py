@@ -117,6 +117,7 @@ def _write(query: str, path: Path, *, unseal: bool) -> None:
         raise UserError("is not a format that sql writes", "End the name in .parquet, .csv or .json.", where=path)
     task = project.config.task
     ours = [project.layout.root, *task.sources(project.root).values(), *(project.root / name for name in task.files)]
+    ours += [project.root / task.seeds] if task.seeds else []
     if any(path.resolve().is_relative_to(place.resolve()) for place in ours):
         raise UserError("belongs to the task or the archive", "Name another file.", where=path)
     with project.queryable(query, unseal=unseal) as database, replacing(path) as unfinished:

@@ -109,6 +109,7 @@ def trace(
     episode: Annotated[str, Argument(metavar="EPISODE", help="An episode's id, or its start.")],
     trial: Annotated[int, Option(metavar="N")] = 0,
     form: Annotated[TraceForm, Option("--format")] = TraceForm.table,
+    playback: Annotated[bool, Option("--playback", help="Print the world's own record, as JSON lines.")] = False,
     unseal: Unseal = False,
 ) -> None:
     """Show what a candidate did on one episode."""
@@ -116,7 +117,11 @@ def trace(
 
     archive, candidate = _find(name, unsealing=f"trace {name} {episode}" if unseal else None)
     run = views.find_run(archive, candidate, episode, trial, unseal=unseal)
-    if form == TraceForm.atif:
+    if playback:
+        from metaharness.archive.playbacks import read_playback
+
+        print(read_playback(archive.layout, run).decode(), end="")
+    elif form == TraceForm.atif:
         from metaharness.exchange.atif import write_atif
 
         print_json(write_atif(archive.trace(run), run, candidate, archive.study.model))

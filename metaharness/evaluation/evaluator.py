@@ -1,5 +1,6 @@
 """Runs a candidate's missing episodes and archives each as it ends."""
 
+import asyncio
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -7,6 +8,7 @@ from typing import Protocol
 
 from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.keeper import keeping
+from metaharness.archive.playbacks import with_playback
 from metaharness.audit.reaching import in_trace
 from metaharness.errors import BudgetExhaustedError, HarnessError, UnavailableError, UserError
 from metaharness.evaluation.bench import Bench, Run
@@ -121,7 +123,10 @@ class Evaluation:
 
     async def _prepare(self, runner: Runner) -> None:
         def keep(lesson: Outcome) -> None:
-            self._bench.archive.add_result(self._result(lesson, "train"), lesson.events)
+            result, archive = self._result(lesson, "train"), self._bench.archive
+            if lesson.playback:
+                result = with_playback(archive.layout, result, lesson.playback)
+            archive.add_result(result, lesson.events)
 
         await runner.prepare(self._bench.splits.items["train"], "train", keep)
         if runner.snapshot is not None and not self._snapshot.exists():
@@ -162,7 +167,10 @@ class Evaluation:
                 try:
                     async with self._pacer.turn():
                         outcome = await runner.run(*run)
-                    saving.append(put(self._result(outcome, self._split), outcome.events))
+                    result, layout = self._result(outcome, self._split), self._bench.archive.layout
+                    if outcome.playback:
+                        result = await asyncio.to_thread(with_playback, layout, result, outcome.playback)
+                    saving.append(put(result, outcome.events))
                     if outcome.status == "unavailable":
                         unavailable.append(run)
                     await self._outages.observe(outcome)

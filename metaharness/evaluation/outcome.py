@@ -34,6 +34,10 @@ class Outcome:
         return sum(self.costs.values(), Cost())
 
     @property
+    def playback(self) -> bytes:
+        return self.grade.playback if self.grade else b""
+
+    @property
     def events(self) -> Trace:
         """The whole trace: what happened, between the input and the grade."""
         if self.item is None:

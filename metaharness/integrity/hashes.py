@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
+from metaharness.archive.playbacks import read_playback
 from metaharness.archive.query import is_current, run_query
 from metaharness.archive.rows import shown_keys
 from metaharness.archive.store import Archive
@@ -32,6 +33,11 @@ def check_results(archive: Archive, counts: Counter[str]) -> Iterator[str]:
         counts["results without hashes"] += not result.seal
         if fault := _trace_fault(archive, result):
             yield f"{named(result)}: {fault}"
+        if result.playback:
+            try:
+                read_playback(archive.layout, result)
+            except UserError:
+                yield f"{named(result)}: its playback is missing or was changed"
 
 
 def _trace_fault(archive: Archive, result: Result) -> str:

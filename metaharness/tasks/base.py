@@ -40,12 +40,13 @@ class Changes:
 
 @dataclass(frozen=True)
 class Grade:
-    """`details` goes into the trace, and to a harness that learns."""
+    """`details` goes into the trace, and to a harness that learns. `playback` goes to neither."""
 
     score: float
     metrics: dict[str, float] = field(default_factory=dict)
     details: dict[str, Json] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    playback: bytes = b""
 
 
 class GradingError(HarnessError):

@@ -17,9 +17,11 @@ from typing import get_args
 from metaharness.config import TaskConfig
 from metaharness.errors import HarnessError, InfrastructureError, UserError, suggest
 from metaharness.events import Listener, Notice
+from metaharness.playback import Playback
 from metaharness.records import SEALED, Episode, Json, Split, as_text, digest, storable
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Attempt, Changes, Grade, RefusedActionError, Task, TaskUnavailableError
+from metaharness.tasks.seeds import read_seeds
 from metaharness.tasks.tables import read_table
 from metaharness.tasks.task_file import Source, line_in, placing_faults
 
@@ -121,15 +123,18 @@ class PythonTask(Task):
     def __init__(self, config: TaskConfig, project: Path, emit: Listener, source: Source) -> None:
         self.path, self.name, self.module = source.path, source.name, source.members
         self.scale = config.scale
-        tables = config.sources(project)
+        tables, seeds = config.sources(project), [] if config.seeds is None else [project / config.seeds]
         with placing_faults(self.path):
             self.has_world = inspect.isclass(getattr(self.module, "World", None))
-            self._check_functions(has_table=bool(tables))
-            self.episodes = list(_from_tables(config, tables, emit)) if tables else self._read_episodes()
+            self._check_functions(has_table=bool(tables or seeds))
+            if seeds:
+                self.episodes = self._seeded(read_seeds(seeds[0], emit))
+            else:
+                self.episodes = list(_from_tables(config, tables, emit)) if tables else self._read_episodes()
         own = sorted({*source.files, *(project / name for name in config.files)})
         hashes = [hashlib.sha256(path.read_bytes()).hexdigest() for path in own]
         self.grader = digest(hashes, source.identity) if source.identity else digest(hashes)
-        self.files = [*tables.values(), *own, *source.hidden]
+        self.files = [*tables.values(), *seeds, *own, *source.hidden]
         members = inspect.getmembers(self.module.World, inspect.isfunction) if self.has_world else []
         self.methods = {name: action for name, action in members if name[0] != "_" and name != "close"}
         self.description = "\n\n".join(filter(None, [config.description, source.description, self.scale.words]))
@@ -139,7 +144,8 @@ class PythonTask(Task):
 
     def _check_functions(self, *, has_table: bool) -> None:
         if has_table and hasattr(self.module, "episodes"):
-            raise UserError("has `episodes`, and [task] names a table too", "Remove one of them.", where=self.path)
+            problem = "has `episodes`, and [task] names a table or seeds too"
+            raise UserError(problem, "Remove one of them.", where=self.path)
         grading = ["episode", "answer", *(["world"] if self.has_world else [])]
         for name, parameters in [*[("episodes", list[str]())] * (not has_table), ("grade", grading)]:
             function = getattr(self.module, name, None)
@@ -151,6 +157,12 @@ class PythonTask(Task):
                 fix = f"Define it as: def {name}({', '.join(parameters)})"
                 fix += ". It gets `world` only if there is a class World." * (name == "grade" and not self.has_world)
                 raise UserError(f"has no suitable function `{name}`", fix, where=self.path)
+
+    def _seeded(self, seeds: list[str]) -> list[Episode]:
+        if not self.has_world:
+            raise UserError("has no class World to make from the seeds", "Define one.", where=self.path)
+        shared = _plain(getattr(self.module, "INPUT", None))
+        return [Episode(shared, seed) for seed in seeds]
 
     def _read_episodes(self) -> list[Episode]:
         items = self.module.episodes()
@@ -176,6 +188,9 @@ class PythonTask(Task):
 
     def read_grade(self, value: Json) -> Grade:
         values = dict(value) if isinstance(value, Mapping) else {"score": value}
+        playback = bytes(values.pop("playback")) if isinstance(values.get("playback"), Playback) else b""
+        if any(isinstance(item, Playback) for item in values.values()):
+            raise UserError("grade() returned a Playback under another key", 'Name it "playback".', where=self.path)
         values = {str(name): item.tolist() if hasattr(item, "tolist") else item for name, item in values.items()}
         numbers = {name: float(item) for name, item in values.items() if isinstance(item, int | float)}
         if "score" not in numbers:
@@ -189,7 +204,7 @@ class PythonTask(Task):
                 f"grade() returned {outside}", "Set score_range = [lowest, highest] under [task].", where=self.path
             )
         details = {name: item for name, item in values.items() if not isinstance(item, int | float)}
-        return Grade(score, numbers, _plain(details))
+        return Grade(score, numbers, _plain(details), playback=playback)
 
     def stratum(self, episode: Episode) -> str:
         return as_text(episode.target) if self._stratified else ""

@@ -87,7 +87,8 @@ def _targets(config: TaskConfig, total: int) -> dict[Split, int]:
 
     sizes = config.sizes
     selection = count(sizes.selection, 0)
-    if config.kind in ("command", "harbor"):  # their episodes are few and dear, and seldom serve as examples
+    # These episodes are few and dear, and seldom serve as examples.
+    if config.kind in ("command", "harbor") or config.seeds:
         spare = total - selection - count(sizes.train, 0)
         heldout = count(sizes.heldout, min(200, max(0, spare - count(sizes.search, spare // 2))))
         search = count(sizes.search, min(100, max(0, spare - heldout)))
@@ -97,7 +98,8 @@ def _targets(config: TaskConfig, total: int) -> dict[Split, int]:
     if heldout + search + selection > total:
         problem = f"`sizes` asks for {search} search and {heldout + selection} held-out episodes, and there are {total}"
         raise UserError(problem, "Lower `sizes` under [task], or add episodes.")
-    return {"heldout": heldout, "search": search, "selection": selection, "train": count(sizes.train, total)}
+    train = 0 if config.seeds else count(sizes.train, total)
+    return {"heldout": heldout, "search": search, "selection": selection, "train": train}
 
 
 def _interleaved(units: list[_Unit], task: Task, seed: int) -> list[_Unit]:

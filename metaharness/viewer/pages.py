@@ -1,11 +1,13 @@
 """What each of the viewer's pages shows. None has a sealed episode."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
+from metaharness.archive.playbacks import read_playback
 from metaharness.archive.store import Archive
 from metaharness.archive.traces import read_trace
 from metaharness.errors import UserError
@@ -96,6 +98,13 @@ def trace(visit: Visit) -> Row:
     rivals = [c.id for c in others if c and c != found and (run.episode, run.trial) in archive.results(c, run.split)]
     page = visit.page(turns(archive.trace(run)))
     return {"row": found, "result": run, "name": run.episode, "rivals": list(dict.fromkeys(rivals)), "page": page}
+
+
+def playback(visit: Visit) -> Row:
+    archive, found = visit.archive, visit.candidate()
+    run = views.find_run(archive, found, visit.asked["episode"], visit.number("trial"), unseal=False)
+    head, *frames = (json.loads(line) | {"data": None} for line in read_playback(archive.layout, run).splitlines())
+    return {"row": found, "result": run, "playback": json.dumps(head | {"frames": frames})}
 
 
 def imported(visit: Visit) -> Row:

@@ -39,6 +39,7 @@ _PAGES: list[tuple[str, str, str, Callable[[pages.Visit], Row]]] = [  # address,
     ("/candidates", "candidates", "candidates", pages.candidates),
     ("/candidates/{candidate}", "candidates", "candidate", pages.candidate),
     ("/candidates/{candidate}/{episode}", "candidates", "trace", pages.trace),
+    ("/candidates/{candidate}/{episode}/playback", "candidates", "playback", pages.playback),
     ("/source/{candidate}", "candidates", "source", pages.source),
     ("/compare", "compare", "compare", pages.compare),
     ("/iterations", "iterations", "iterations", pages.iterations),
@@ -60,7 +61,11 @@ class _Viewer:
         application = web.Application(middlewares=[self._guard])
         for address, section, name, content in _PAGES:
             application.router.add_get(address, partial(self._page, section, name, content))
-        for address, handler in (("/sql", self._sql), ("/version", self._version), ("/live.js", self._script)):
+        for address, handler in (
+            ("/sql", self._sql),
+            ("/version", self._version),
+            ("/{script:(?:live|playback)[.]js}", self._script),
+        ):
             application.router.add_get(address, handler)
         return application
 
@@ -103,7 +108,8 @@ class _Viewer:
         return web.json_response({"version": (await self._watcher.latest()).version, "state": self._watcher.state})
 
     async def _script(self, request: web.Request) -> web.Response:
-        return web.Response(text=(PACKAGE / "templates/pages/live.js").read_text(), content_type="text/javascript")
+        script = PACKAGE / "templates/pages" / request.match_info["script"]
+        return web.Response(text=script.read_text(), content_type="text/javascript")
 
     async def run(self, listener: socket.socket, ready: Callable[[str], None]) -> None:
         runner = web.AppRunner(self.application(), access_log=None, max_line_size=_LONGEST_ADDRESS)

@@ -9,3 +9,9 @@ PAGES = {path.name: path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.S)
+
+
+def write_files(project, page):
+    for block in blocks(page, "python"):
+        if name := re.match(r"# (\S+\.py)\n", block):
+            project.write(name[1], block)
