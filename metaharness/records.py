@@ -15,7 +15,7 @@ from metaharness.names import Json as Json
 from metaharness.names import Split as Split
 from metaharness.scale import Scale
 
-Role = Literal["proposer", "smoke", "train", "search", "selection", "heldout"]
+Role = Literal["proposer", "smoke", "train", "search", "selection", "heldout", "run"]
 Basis = Literal["mcnemar", "betting", "approximate"]
 Evidence = Literal["traces", "summaries", "scores"]
 Origin = str  # "seed", "submit", or the kind of a proposer

@@ -72,7 +72,10 @@ def bounded_json(text: str) -> Json:
 
 
 class Job:
+    """If it is `endless`, the limit on what it sends is for what is still unread."""
+
     def __init__(self, number: int, streams: Streams) -> None:
+        self.endless = False
         self._number = number
         self._streams = streams
         self._frames: asyncio.Queue[Frame] = asyncio.Queue()
@@ -88,7 +91,7 @@ class Job:
 
     def excuse(self, size: int) -> None:
         """Bytes that a model call was paid for, which the limits on calls and tokens bound already."""
-        if self._received <= MAX_PAYLOAD:
+        if self._received <= MAX_PAYLOAD and not self.endless:
             self._received -= size
 
     def reply(self, call: Call, **fields: Json) -> None:
@@ -102,6 +105,8 @@ class Job:
         """The next message, or bytes that the job printed."""
         await asyncio.sleep(0)  # a job that floods its queue must not starve the others, or its own clock
         frame = await self._frames.get()
+        if self.endless and self._received <= MAX_PAYLOAD:
+            self._received -= len(frame.payload) + _FRAME_OVERHEAD
         if frame.kind == Kind.OUTPUT:
             return frame.payload
         if frame.kind != Kind.MESSAGE:
