@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from metaharness.exported import load
     from metaharness.playback import Playback
     from metaharness.records import Episode
+    from metaharness.sandboxes.container import Container
 
-__all__ = ["Episode", "MetaharnessError", "Outcome", "Playback", "Project", "load"]
+__all__ = ["Container", "Episode", "MetaharnessError", "Outcome", "Playback", "Project", "load"]
 _HOMES = {
+    "Container": "sandboxes.container",
     "Episode": "records",
     "MetaharnessError": "errors",
     "Outcome": "api.project",

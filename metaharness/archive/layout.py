@@ -46,6 +46,10 @@ class Layout:
     def notes(self) -> Path:
         return self.root / "proposer/notes"
 
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
     def transcript(self, iteration: int) -> Path:
         return self.root / f"proposer/transcripts/{iteration:03}.jsonl"
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from metaharness.cli import checking, querying, reading, running
+from metaharness.cli import checking, open_run, querying, reading, running
 from metaharness.errors import MetaharnessError
 
 _BAD_PATH = (errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.EROFS)
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (*running.COMMANDS, querying.sql, *reading.COMMANDS, *checking.COMMANDS):
+for _command in (*running.COMMANDS, open_run.run, querying.sql, *reading.COMMANDS, *checking.COMMANDS):
     # A query may begin with a -- comment.
     _settings = {"ignore_unknown_options": _command is querying.sql}
     app.command(_command.__name__.rstrip("_"), context_settings=_settings)(_command)

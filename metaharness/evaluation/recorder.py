@@ -34,6 +34,8 @@ class Recorder:
     The time limit is the caller's patience.
     """
 
+    endless = False
+
     def __init__(
         self, limits: SandboxConfig, gateway: Gateway | None, caller: Caller, attempt: Attempt | None = None
     ) -> None:
@@ -71,6 +73,7 @@ class Recorder:
 
     async def _perform(self, channel: Channel, operation: str, fork: bool, arguments: dict[str, Json]) -> Json:
         with channel.job(operation, arguments, fork=fork) as job:
+            job.endless = self.endless
             async with task_group() as group:
                 running = {group.create_task(self.clock.watch())}
                 while not isinstance(message := await job.receive(), Done | Failure):
@@ -112,15 +115,18 @@ class Recorder:
         else:
             self._room -= len(json.dumps(message.fields)) + len('{"kind": "log", "seq": 0, "fields": }')
             if self._room >= 0:
-                self.trace.append({"kind": "log", "fields": message.fields})
+                self._add({"kind": "log", "fields": message.fields})
         if self._room < 0:
             self._output(f"\n[output and logs beyond {self._limits.output:,} bytes were dropped]")
+
+    def _add(self, event: dict[str, Json]) -> None:
+        self.trace.append(event)
 
     def _output(self, text: str) -> None:
         if self.trace and self.trace[-1]["kind"] == "output":
             self.trace[-1]["text"] += text
         else:
-            self.trace.append({"kind": "output", "text": text})
+            self._add({"kind": "output", "text": text})
 
     async def _serve(self, job: Job, call: Call) -> None:
         """A refusal goes back to the harness. Any other error ends the episode, so it cannot be swallowed."""
@@ -142,23 +148,30 @@ class Recorder:
         if (self.calls if self._attempt else len(self._refusals)) > self._limits.calls:
             raise HarnessError(f"went over the limit of {self._limits.calls} model calls in an episode")
         try:
-            with self.clock.paused():
+            with self._asking(shown):
                 yield
-        except (RefusedRequestError, UnavailableError, TooSlowError, asyncio.CancelledError) as error:
-            self._refusals.append(str(error))
-            self.trace.append({"kind": "model", "request": shown(), "error": str(error) or "abandoned"})
-            if isinstance(error, TooSlowError):
-                self.clock.charge(self.clock.limit)
-                self.clock.check()
+        except TooSlowError:
+            self.clock.charge(self.clock.limit)
+            self.clock.check()
             raise
         self.clock.check()
         if self._attempt and self.cost.tokens > self._limits.tokens:
             raise HarnessError(f"went over the limit of {self._limits.tokens:,} tokens in an episode")
 
+    @contextmanager
+    def _asking(self, shown: Callable[[], Json]) -> Iterator[None]:
+        try:
+            with self.clock.paused():
+                yield
+        except (RefusedRequestError, UnavailableError, TooSlowError, asyncio.CancelledError) as error:
+            self._refusals.append(str(error))
+            self._add({"kind": "model", "request": shown(), "error": str(error) or "abandoned"})
+            raise
+
     def _count(self, exchange: Exchange) -> None:
         self.clock.charge(exchange.waited)
         self._reused_seconds += exchange.waited * exchange.reused
-        self.trace.append(exchange.event())
+        self._add(exchange.event())
         self.cost += exchange.cost
         self.costs[exchange.key] = exchange.cost
 
@@ -171,7 +184,7 @@ class Recorder:
         return exchange.reply.model_dump(include={"text", "tool_calls", "stop_reason"})
 
     async def _pass_on(self, job: Job, call: Call) -> Answer:
-        self._relayed.add(asyncio.current_task())
+        self._relayed = {task for task in self._relayed if task and not task.done()} | {asyncio.current_task()}
         visit = Visit(call.arguments)
         if answer := self._relay.lookup(visit):
             return answer
@@ -192,9 +205,9 @@ class Recorder:
         try:
             result = await self._attempt.act(name, arguments)
         except (RefusedActionError, asyncio.CancelledError) as error:
-            self.trace.append(event | {"error": str(error) or "abandoned"})
+            self._add(event | {"error": str(error) or "abandoned"})
             raise
-        self.trace.append(event | {"result": result})
+        self._add(event | {"result": result})
         return result
 
 

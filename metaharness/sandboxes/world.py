@@ -7,14 +7,14 @@ import socket
 import tarfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
-from docker.types import LogConfig
+from docker.types import DriverConfig, LogConfig, Mount, Ulimit
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from metaharness import janitor
@@ -32,6 +32,17 @@ _SHELL = ["sh", "-c", 'command -v bash >/dev/null && exec bash -c "$1"; exec sh 
 _OWN_START = 'read -r line < /proc/$$/stat; set -- ${line##*) }; echo "${20}"'
 _HOSTS = "/etc/hosts"
 _LARGEST_READ = 1024**2
+# The engine's own list, and a folder that root could fill under version 1 of control groups.
+_READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", "/sys/fs/cgroup"]
+
+
+@dataclass(frozen=True)
+class Disk:
+    """The one folder that can be written. It is in memory, so its size holds on any storage driver."""
+
+    path: str
+    size: int
+    entries: int
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,7 @@ class WorldSpec:
     workdir: str | None = None
     variables: dict[str, str] = field(default_factory=dict)
     network: bool = False
+    disk: Disk | None = None
 
 
 @dataclass(frozen=True)
@@ -101,7 +113,10 @@ class World:
             cpu_period=100_000,
             cpu_quota=round(spec.cpus * 100_000) if spec.cpus else None,
             log_config=LogConfig(type="none"),
+            **(self._only(spec.disk) if spec.disk else {}),
         )
+        if spec.disk:
+            limits["ReadonlyPaths"] = _READ_ONLY
         self.container = api.create_container(
             spec.image,
             command=_IDLE,
@@ -121,6 +136,20 @@ class World:
         api.start(self.container)
         for path, archive in archives:
             api.put_archive(self.container, path or config["WorkingDir"] or "/", archive)
+
+    def _only(self, disk: Disk) -> dict[str, Any]:
+        """A volume, as the engine cannot copy from or to a plain tmpfs. Root could write to the usual /dev."""
+        options = f"size={disk.size},nr_inodes={disk.entries},mode=755,noatime,nosuid,nodev"
+        driver = DriverConfig("local", {"type": "tmpfs", "device": "tmpfs", "o": options})
+        volumes = self._api.inspect_image(self._spec.image)["Config"].get("Volumes") or {}
+        return {
+            "read_only": True,
+            "mounts": [Mount(disk.path, None, type="volume", no_copy=True, driver_config=driver)],
+            "tmpfs": {"/dev": "ro,dev,mode=755"} | {path: "ro" for path in volumes if path != disk.path},
+            "ipc_mode": "none",
+            "security_opt": ["no-new-privileges"],
+            "ulimits": [Ulimit(name="core", soft=0, hard=0)],
+        }
 
     def _attach(self) -> None:
         former = self._attached
@@ -179,8 +208,25 @@ class World:
         with self._engine(changed=False):
             await in_thread(connect)
 
-    async def put(self, archive: bytes) -> None:
-        await self._call(lambda: self._api.put_archive(self.container, "/", archive))
+    async def put(self, archive: bytes, path: str = "/") -> None:
+        await self._call(lambda: self._api.put_archive(self.container, path, archive))
+
+    async def get(self, path: str, limit: int) -> bytes | None:
+        """A folder's content as a tar, or None if that is larger than `limit`."""
+
+        def get() -> bytes | None:
+            archive = bytearray()
+            with closing(self._api.get_archive(self.container, f"{path}/.")[0]) as chunks:
+                for chunk in chunks:
+                    archive += chunk
+                    if len(archive) > limit:
+                        return None
+            # A world that has stopped has lost what was in memory, and the engine then copies an empty folder.
+            if not self._api.inspect_container(self.container)["State"]["Running"]:
+                raise DiedError("the world's container has stopped")
+            return bytes(archive)
+
+        return await self._call(get)
 
     async def changes(self) -> dict[str, str]:
         """Each path that differs from the image, as `modified`, `added` or `deleted`."""

@@ -20,10 +20,14 @@ from metaharness.events import Listener, Notice
 from metaharness.playback import Playback
 from metaharness.records import SEALED, Episode, Json, Split, as_text, digest, storable
 from metaharness.sandboxes.base import Sandbox
+from metaharness.sandboxes.lending import LENT, Lent
+from metaharness.stopping import in_thread
 from metaharness.tasks.base import Attempt, Changes, Grade, RefusedActionError, Task, TaskUnavailableError
 from metaharness.tasks.seeds import read_seeds
 from metaharness.tasks.tables import read_table
 from metaharness.tasks.task_file import Source, line_in, placing_faults
+
+_CLOSING_SECONDS = 3  # for a world to save itself, or remove its containers; Ctrl-C waits little longer
 
 
 class _UserCodeError(Exception):
@@ -45,9 +49,11 @@ def _plain(value: Json) -> Json:
 class _Attempt(Attempt):
     """A world and its grader get one thread, so that they can neither stall the search nor outlive it."""
 
-    def __init__(self, task: "PythonTask", episode: Episode, patience: float) -> None:
+    def __init__(self, task: "PythonTask", episode: Episode, sandbox: Sandbox, run_folder: Path | None) -> None:
         self._task = task
-        self._patience = patience
+        self._patience = sandbox.config.setup_timeout
+        self._lent = Lent(sandbox.identity if sandbox.name == "docker" else None)
+        self._run_folder = run_folder
         self._episode = deepcopy(episode)
         self._world: object = None
         self._work: SimpleQueue[tuple[Callable[[], Json], Future[Json]] | None] = SimpleQueue()
@@ -55,6 +61,7 @@ class _Attempt(Attempt):
         self._thread.start()
 
     def _serve(self) -> None:
+        LENT.set(self._lent)
         while work := self._work.get():
             function, future = work
             if future.set_running_or_notify_cancel():
@@ -68,8 +75,9 @@ class _Attempt(Attempt):
                     future.set_exception(
                         _UserCodeError(f"{type(error).__name__}: {error}"[:2000], line_in(error, self._task.path))
                     )
-        if callable(close := getattr(self._world, "close", None)):
-            close()
+        with self._lent.closing:
+            if callable(close := getattr(self._world, "close", None)):
+                close()
 
     async def _call(self, function: Callable[[], Json]) -> Json:
         future: Future[Json] = Future()
@@ -79,7 +87,9 @@ class _Attempt(Attempt):
     async def _open_world(self) -> None:
         def build() -> None:
             if self._world is None:
-                self._world = self._task.module.World(self._episode)
+                kind = self._task.module.World
+                keeps = self._run_folder and "run_folder" in inspect.signature(kind).parameters
+                self._world = kind(self._episode, run_folder=self._run_folder) if keeps else kind(self._episode)
 
         if not self._task.has_world or self._world is not None:
             return
@@ -115,7 +125,9 @@ class _Attempt(Attempt):
 
     async def close(self) -> None:
         self._work.put(None)
-        if self._world is not None:
+        if self._run_folder or self._lent.containers:
+            await in_thread(lambda: self._thread.join(_CLOSING_SECONDS))
+        elif self._world is not None:
             self._thread.join(0.05)  # most worlds close at once; the last one should not be cut off at exit
 
 
@@ -209,8 +221,8 @@ class PythonTask(Task):
     def stratum(self, episode: Episode) -> str:
         return as_text(episode.target) if self._stratified else ""
 
-    def attempt(self, episode: Episode, sandbox: Sandbox) -> _Attempt:
-        return _Attempt(self, episode, sandbox.config.setup_timeout)
+    def attempt(self, episode: Episode, sandbox: Sandbox, run_folder: Path | None = None) -> _Attempt:
+        return _Attempt(self, episode, sandbox, run_folder)
 
 
 def _described(name: str, action: Callable[..., Json]) -> str:

@@ -18,7 +18,7 @@ from metaharness.report.pages import render
 from metaharness.report.views import Row
 from metaharness.resources import PACKAGE
 from metaharness.stopping import in_thread
-from metaharness.viewer import pages, querying
+from metaharness.viewer import pages, querying, runs
 from metaharness.viewer.mirror import Mirror
 from metaharness.viewer.snapshot import Watcher
 
@@ -45,6 +45,9 @@ _PAGES: list[tuple[str, str, str, Callable[[pages.Visit], Row]]] = [  # address,
     ("/iterations", "iterations", "iterations", pages.iterations),
     ("/iterations/{number}", "iterations", "iteration", pages.iteration),
     ("/imported", "iterations", "trace", pages.imported),
+    ("/runs", "runs", "runs", runs.listing),
+    ("/runs/{run}", "runs", "run", runs.trace),
+    ("/runs/{run}/playback", "runs", "playback", runs.playback),
 ]
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -88,7 +91,9 @@ class _Viewer:
 
     def _html(self, name: str, values: Row, status: int = 200) -> web.Response:
         frame = {"project": self._project.root.name, "state": self._watcher.state, "section": None, "live": False}
-        page = render(f"pages/{name}.html", **frame | {"version": ""} | values)
+        page = render(
+            f"pages/{name}.html", **frame | {"version": "", "has_runs": self._project.layout.runs.exists()} | values
+        )
         return web.Response(status=status, text=page, content_type="text/html")
 
     async def _page(
