@@ -7,7 +7,6 @@ It needs Docker or bubblewrap.
 """
 
 import argparse
-import json
 import shutil
 import subprocess
 import sys
@@ -64,8 +63,7 @@ def print_heldout(project: metaharness.Project) -> None:
 def print_exchanges(project: metaharness.Project) -> None:
     events = project.sql("SELECT kind, data FROM events WHERE split = 'heldout' AND kind <> 'action'", unseal=True)
     counts = Counter[str]()
-    for kind, text in zip(events["kind"], events["data"], strict=True):
-        data = json.loads(text)
+    for kind, data in zip(events["kind"], events["data"], strict=True):
         fields = data.get("fields", {})
         if kind == "model":
             counts["model: refused" if "error" in data else "model: replies"] += 1
@@ -91,7 +89,11 @@ def main() -> None:
     project = example(options.folder, options.sandbox, f"search = 2, heldout = {options.worlds}")
     (options.folder / "nothing").mkdir(exist_ok=True)
     (options.folder / "nothing/harness.py").write_text(NOTHING)
-    project.heldout(*(project.submit(options.folder / name, name=name) for name in ("nothing", "forager_mind")))
+    project.search(candidates=0, heldout=False)  # the seed, and whatever was interrupted
+    for name in ("nothing", "forager_mind"):
+        if name not in project.candidates()["name"].tolist():
+            project.submit(options.folder / name, name=name)
+    project.heldout("nothing", "forager_mind")
     print_heldout(project)
     print_exchanges(project)
 

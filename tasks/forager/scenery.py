@@ -7,14 +7,15 @@ from metaharness import Playback
 
 COLUMNS = 61
 GLYPHS = {"berry": "•", "apple": "●", "melon": "◉"}
-LEGEND = {
+LEGEND = {  # the order picks the viewer's colours
     "@": "the forager",
-    **{glyph: name for name, glyph in GLYPHS.items()},
-    "▓": "ground in sight",
-    "░": "ground out of sight",
-    "█": "wall",
+    GLYPHS["melon"]: "melon",
     "☼": "the sun",
+    GLYPHS["apple"]: "apple",
+    GLYPHS["berry"]: "berry",
     "*": "frost, and stars",
+    "█": "wall",
+    "▓": "ground in sight",
 }
 HILLS = "   _.-^-._      _.--._  _.-^^-._        __     _.^._     "
 STARS = "   *          *      *            *    *         *         * "
