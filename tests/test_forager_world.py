@@ -8,6 +8,7 @@ from statistics import fmean
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.docs import blocks
 
 from metaharness import Episode
 from metaharness.tasks.task_file import own_modules, run_task_file
@@ -182,6 +183,7 @@ def test_running_starves_the_muscle_of_oxygen_until_it_must_rest():
         body = world.body()
     assert body["muscle"]["oxygen"] == 0 and body["muscle"]["stress"] > 0.5 and body["muscle"]["health"] < 1
     assert body["brain"]["stress"] == 0 and world.walk("right")["result"] == "too tired to move"
+    world.meadow.body.add_nutrients(3000)
     world.rest(5)
     assert world.walk("right")["ok"]
 
@@ -224,3 +226,10 @@ def test_time_runs_out():
     for name, arguments in ACTIONS:
         with pytest.raises(ValueError, match="no ticks left"):
             getattr(world, name)(**arguments)
+
+
+def test_the_manual_shows_what_is_seen():
+    world = born()
+    world.meadow.ground = [meadow.Food("apple-1", "apple", 66, 50)]
+    assert blocks("forager.md", "text") == [world.look("map") + "\n"]
+    assert json.loads(blocks("forager.md", "json")[0]) == world.look("json")
