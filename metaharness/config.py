@@ -53,6 +53,22 @@ def _patterns(patterns: list[str]) -> list[str]:
     return patterns
 
 
+def _regex(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    return pattern
+
+
+def _tolerance(value: object) -> object:
+    if isinstance(value, str) and re.fullmatch(r"\d{1,9}(\.\d{1,20})?%", value):
+        return value
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e300:
+        raise ValueError('is not a distance such as 0.01, or a share of the target such as "1%"')
+    return float(value)
+
+
 def _folders(value: object) -> object:
     """Checked here, as a union's own errors would speak of one of its forms only."""
     names = value if isinstance(value, list) else [value]
@@ -87,9 +103,10 @@ Patterns = Annotated[list[str], AfterValidator(_patterns)]
 _SOURCE_KEYS = {"data", "train", "search", "selection", "heldout"}
 _TABLE_KEYS = _SOURCE_KEYS | {"sheet", "input", "target", "group"}
 _SCALE_KEYS = {"score_range", "direction", "failure_score"}
+_GRADER_OF_KEY = {"pattern": "regex", "tolerance": "numeric", "judge": "judge", "rubric": "judge"}
 _KEYS_OF_KIND = {
-    "classification": _TABLE_KEYS,
-    "qa": _TABLE_KEYS,
+    "classification": _TABLE_KEYS | {"datasets"},
+    "qa": _TABLE_KEYS | {"datasets", "grader", "corpus", *_GRADER_OF_KEY},
     "python": _TABLE_KEYS | _SCALE_KEYS | {"path", "files", "seeds"},
     "command": _TABLE_KEYS | _SCALE_KEYS | {"command", "files", "score", "hidden", "exclude"},
     "harbor": _SOURCE_KEYS | _SCALE_KEYS | {"exclude", "network"},
@@ -108,6 +125,40 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
 
+class Price(Section):
+    """USD per million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class ModelConfig(Section):
+    provider: Annotated[str, _one_of("model")]
+    name: str = Field(min_length=1)
+    base_url: str | None = None
+    api_key_env: str | None = None
+    price: Price | None = None
+    max_tokens: Count = Field(default=16_000, ge=1)
+    retries: int = Field(default=6, ge=0, le=20)
+    timeout: Seconds = 600.0
+    allow: list[Literal["web_search", "code_execution", "remote_mcp"]] = []
+    options: Options = {}
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if _is_plugin("model", self.provider, self.options) and self.allow:
+            raise ValueError("a plug-in's model has no tools of the provider's to `allow`; remove it")
+        if self.provider == "local" and (self.base_url or self.api_key_env):
+            raise ValueError('a local model has no server or key; for a server use provider = "openai"')
+        if self.base_url and not _is_url(self.base_url):
+            raise ValueError("`base_url` is not an address such as http://127.0.0.1:8080/v1")
+        if self.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", self.api_key_env):
+            raise ValueError("`api_key_env` is the name of an environment variable, not the key itself")
+        return self
+
+
 class Sizes(Section):
     """Episodes per split, as counts or as shares of the data."""
 
@@ -115,6 +166,24 @@ class Sizes(Section):
     search: Share | None = None
     selection: Share | None = None
     heldout: Share | None = None
+
+
+class DatasetConfig(Section):
+    """What it leaves out, it takes from [task]."""
+
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$")
+    transfer: bool = False
+    description: str = ""
+    data: str | None = None
+    train: str | None = None
+    search: str | None = None
+    selection: str | None = None
+    heldout: str | None = None
+    sheet: str | None = None
+    input: str | None = None
+    target: str | None = None
+    group: str | None = None
+    sizes: Sizes | None = None
 
 
 class TaskConfig(Section):
@@ -129,6 +198,13 @@ class TaskConfig(Section):
     input: str = "input"
     target: str = "target"
     group: str | None = None
+    grader: Literal["exact", "contains", "regex", "numeric", "f1", "json", "math", "judge"] = "exact"
+    pattern: Annotated[str, Field(min_length=1), AfterValidator(_regex)] | None = None
+    tolerance: Annotated[float | str, BeforeValidator(_tolerance)] = 0.0
+    judge: ModelConfig | None = None
+    rubric: str = ""
+    corpus: str | None = None
+    datasets: list[DatasetConfig] = []
     path: str | None = None
     seeds: str | None = None
     files: list[str] = []
@@ -149,6 +225,11 @@ class TaskConfig(Section):
         suitable = _KEYS_OF_KIND.get(self.kind, _PLUGIN_KEYS)
         if stray := self.model_fields_set - suitable - {"kind", "description", "split_seed", "sizes"}:
             raise ValueError(f"`{min(stray)}` does not apply to a {self.kind} task; remove it")
+        for key, grader in _GRADER_OF_KEY.items():
+            if key in self.model_fields_set and self.grader != grader:
+                raise ValueError(f'`{key}` needs grader = "{grader}"')
+        if self.grader == "judge" and (self.judge is None or self.judge.allow):
+            raise ValueError("a judge needs a [task.judge] section with `provider` and `name`, and takes no `allow`")
         if not self.score_range[0] < self.score_range[1]:
             raise ValueError('`score_range` is [lowest, highest]; if lower is better, add direction = "min"')
         if math.isinf(self.score_range[self.direction == "min"]) != (self.failure_score is not None):
@@ -163,6 +244,8 @@ class TaskConfig(Section):
             if stray := self.model_fields_set & _TABLE_KEYS:
                 raise ValueError(f"`{min(stray)}` does not apply to a {self.kind} task with no `data`; remove it")
             return self
+        if self.datasets:
+            return self._datasets_are_whole()
         if self.kind == "command" and not self.command:
             raise ValueError('a command task needs its grader; add command = "sh grade.sh"')
         if self.data and (self.train or self.search or self.selection or self.heldout):
@@ -173,6 +256,26 @@ class TaskConfig(Section):
         if not self.data and "sizes" in self.model_fields_set:
             raise ValueError("`sizes` splits one `data` file; remove it")
         return self
+
+    def _datasets_are_whole(self) -> Self:
+        if stray := self.model_fields_set & {"corpus", *_SOURCE_KEYS}:
+            raise ValueError(f"`{min(stray)}` under [task] does not go with `datasets`; remove it")
+        if len({dataset.name.lower() for dataset in self.datasets}) < len(self.datasets):
+            raise ValueError("two datasets have the same `name`")
+        if all(dataset.transfer for dataset in self.datasets):
+            raise ValueError("every dataset is for `transfer`, so there is none to search on")
+        for dataset in self.datasets:
+            try:
+                self.narrowed(dataset)
+            except ValidationError as error:
+                raise ValueError(f"in the dataset {dataset.name}, {plain_message(error.errors()[0]['msg'])}") from None
+        return self
+
+    def narrowed(self, dataset: DatasetConfig) -> "TaskConfig":
+        """This task, were that its only dataset."""
+        shared = self.model_dump(exclude_unset=True, exclude={"datasets"} if dataset.data else {"datasets", "sizes"})
+        own = dataset.model_dump(exclude_unset=True, exclude={"name", "transfer", "description"})
+        return TaskConfig.model_validate(shared | own)
 
     @property
     def makes_episodes(self) -> bool:
@@ -228,40 +331,6 @@ class HarnessConfig(Section):
     @property
     def paths(self) -> list[str]:
         return [self.path] if isinstance(self.path, str) else self.path
-
-
-class Price(Section):
-    """USD per million tokens."""
-
-    input: Dollars
-    output: Dollars
-    cache_read: Dollars | None = None
-    cache_write: Dollars | None = None
-
-
-class ModelConfig(Section):
-    provider: Annotated[str, _one_of("model")]
-    name: str = Field(min_length=1)
-    base_url: str | None = None
-    api_key_env: str | None = None
-    price: Price | None = None
-    max_tokens: Count = Field(default=16_000, ge=1)
-    retries: int = Field(default=6, ge=0, le=20)
-    timeout: Seconds = 600.0
-    allow: list[Literal["web_search", "code_execution", "remote_mcp"]] = []
-    options: Options = {}
-
-    @model_validator(mode="after")
-    def _reachable(self) -> Self:
-        if _is_plugin("model", self.provider, self.options) and self.allow:
-            raise ValueError("a plug-in's model has no tools of the provider's to `allow`; remove it")
-        if self.provider == "local" and (self.base_url or self.api_key_env):
-            raise ValueError('a local model has no server or key; for a server use provider = "openai"')
-        if self.base_url and not _is_url(self.base_url):
-            raise ValueError("`base_url` is not an address such as http://127.0.0.1:8080/v1")
-        if self.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", self.api_key_env):
-            raise ValueError("`api_key_env` is the name of an environment variable, not the key itself")
-        return self
 
 
 class ProposerConfig(Section):
@@ -428,17 +497,20 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        models = [model for model in (self.model, self.proposer.model, *self.controls.models) if model]
-        keys = {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", *(model.api_key_env for model in models)}
+        keys = {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", *(model.api_key_env for model in self.models)}
         if handed := keys.intersection(self.harness.allow.secrets):
             raise ValueError(f"{handed.pop()} is a model's key, and no harness may have it; remove it from `secrets`")
         if self.harness.allow.state and self.sandbox.isolation == "fresh":
             raise ValueError('isolation = "fresh" keeps no state; remove one of the two')
         if self.proposer.kind == "tuner" and (self.proposer.parallel > 1 or self.search.overlap):
             raise ValueError("the tuner takes no time, and needs each score first; remove `parallel` and `overlap`")
-        if self.controls.datasets and self.task.makes_episodes:
+        if self.controls.datasets and (self.task.makes_episodes or self.task.datasets):
             raise ValueError("`datasets` under [controls] needs a task that reads `data`, and this one does not")
         return self
+
+    @property
+    def models(self) -> list[ModelConfig]:
+        return [model for model in (self.model, self.proposer.model, self.task.judge, *self.controls.models) if model]
 
     @property
     def isolated(self) -> bool:

@@ -52,9 +52,9 @@ def load_config(path: Path) -> Config:
     if config.harness.placement == "world" and config.task.kind != "harbor":
         where = f"{path}:{_line_of(['harness', 'placement'], text)}"
         raise UserError("only a harbor task has a container to be placed in", "Remove `placement`.", where=where)
-    for model in (config.model, config.proposer.model, *config.controls.models):
+    for model in config.models:
         # Some keys would pass for a variable's name, which later messages repeat.
-        name = model.api_key_env if model else None
+        name = model.api_key_env
         if name and re.search(r"[^\W_]{24}", name) and name not in os.environ:
             problem = "`api_key_env` looks like a key, and no variable has that name"
             raise UserError(problem, "Export the key in a variable, and give that variable's name.", where=path)

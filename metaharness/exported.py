@@ -48,9 +48,9 @@ class _Use(Attempt):
 class LoadedHarness:
     """Made by `load`. It lives in a child process, as it did in the search, and threads may call `run` at once."""
 
-    def __init__(self, folder: Path, model: Mapping[str, Any]) -> None:
-        self._folder = folder
-        self._setup = _read_setup(folder)
+    def __init__(self, folder: Path, model: Mapping[str, Any], dataset: str | None = None) -> None:
+        self._folder, self._dataset = folder, dataset
+        self._setup = _read_setup(folder, dataset)
         # It runs in no sandbox, so a plug-in's need not be installed.
         limits = {key: value for key, value in self._setup["sandbox"].items() if key not in ("kind", "options")}
         self._limits = SandboxConfig.model_validate(limits)
@@ -143,7 +143,10 @@ class LoadedHarness:
     async def _build(self) -> Channel:
         command, train, saved = (
             self._setup["command"],
-            *(self._folder / BUNDLE / n for n in ("train.jsonl", "snapshot")),
+            *(
+                self._folder / BUNDLE / n
+                for n in ("train.jsonl", f"snapshot-{self._dataset}" if self._dataset else "snapshot")
+            ),
         )
         if not train.is_file():
             raise UserError(
@@ -151,7 +154,12 @@ class LoadedHarness:
             )
         launch = Launch("command" if command else "harness", self._source)
         channel = await self._process.enter_async_context(connect(Host(self._limits), launch))
-        arguments = {"train": list(map(json.loads, train.read_bytes().splitlines())), "labels": self._setup["labels"]}
+        examples = (
+            e for e in map(json.loads, train.read_bytes().splitlines()) if e.pop("dataset", None) == self._dataset
+        )
+        arguments = {"train": list(examples), "labels": self._setup["labels"]}
+        if (corpus := train.with_name("corpus.jsonl")).is_file():
+            arguments["corpus"] = list(map(json.loads, corpus.read_bytes().splitlines()))
         state = str(self._folder / BUNDLE / "state") if declared(self._source).state else None
         arguments["granted"] = {"secrets": {}, "state": state}  # it has the user's own environment
         if command:
@@ -173,7 +181,7 @@ class LoadedHarness:
         return await recorder.perform(channel, "run", fork=True, **arguments)
 
 
-def _read_setup(folder: Path) -> dict[str, Json]:
+def _read_setup(folder: Path, dataset: str | None) -> dict[str, Json]:
     path = folder / BUNDLE / "provenance.json"
     if not path.is_file():
         raise UserError("is not an exported harness", "Make one with: metaharness export promoted DIR", where=folder)
@@ -181,16 +189,24 @@ def _read_setup(folder: Path) -> dict[str, Json]:
         provenance = json.loads(path.read_bytes())
         if provenance["format"] > FORMAT:
             raise UserError("was written by a later release", "Upgrade metaharness.", where=path)
-        return {key: provenance["setup"][key] for key in ("task", "labels", "command", "model", "sandbox")}
+        setup = {key: provenance["setup"][key] for key in ("task", "labels", "command", "model", "sandbox")}
+        labels = provenance["setup"].get("datasets", {None: setup["labels"]})
+        if dataset not in labels:
+            fix = "Leave out `dataset`." if None in labels else f"Give `dataset`, as one of: {', '.join(labels)}."
+            raise UserError(f"has no dataset {dataset!r}" if dataset else "has several datasets", fix, where=folder)
+        return setup | {"labels": labels[dataset]}
     except (ValueError, LookupError, TypeError):
         raise UserError("is damaged", "Export the harness again.", where=path) from None
 
 
-def load(folder: str | PathLike[str], *, model: Mapping[str, Any] | None = None) -> LoadedHarness:
+def load(
+    folder: str | PathLike[str], *, model: Mapping[str, Any] | None = None, dataset: str | None = None
+) -> LoadedHarness:
     """Start the harness that `metaharness export` wrote to `folder`. It runs with your rights, in no sandbox.
 
     It calls the model that it was searched with. `model` overrides keys of that, as under [model].
+    If it was searched on several datasets, `dataset` says whose labels, examples and memory it has.
     """
     if not isinstance(model or {}, Mapping):
         raise UserError("`model` is not a dict", f'Write model={{"name": {model!r}}}.')
-    return LoadedHarness(Path(folder).resolve(), model or {})
+    return LoadedHarness(Path(folder).resolve(), model or {}, dataset)

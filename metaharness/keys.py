@@ -44,7 +44,7 @@ def model_keys(models: Iterable[ModelConfig | None]) -> dict[str, str]:
 
 
 def project_keys(config: Config) -> dict[str, str]:
-    return model_keys([config.model, config.proposer.model, *config.controls.models])
+    return model_keys(config.models)
 
 
 def concealed(value: Json, secrets: Mapping[str, str]) -> Json:

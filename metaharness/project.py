@@ -26,6 +26,7 @@ from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway, check_priced
 from metaharness.models.prices import Prices
 from metaharness.needs import secret_values
+from metaharness.promotion.transfer import judge_transfer
 from metaharness.proposers.base import MANIFEST, read_proposal
 from metaharness.proposers.choice import ProposerChoice
 from metaharness.proposers.knobs import find_knobs
@@ -68,7 +69,9 @@ class Project:
         if settings.kind == "tuner" and limits.candidates != 0 and not self._has_knobs(seeds):
             fix = "Declare one, such as SHOTS: Literal[0, 3, 5] = 0, or choose another `kind` under [proposer]."
             raise UserError("has no knobs for the tuner to turn", fix, where=self.root / self.config.harness.paths[0])
-        if limits.only_usd and all(Prices(model).free for model in (self.config.model, choice.model) if model):
+        if limits.only_usd and all(
+            Prices(model).free for model in (self.config.model, choice.model, self.config.task.judge) if model
+        ):
             self.emit(Notice(f"Nothing here costs money, so the search ends after {DEFAULT_CANDIDATES} candidates."))
             limits = limits.model_copy(update={"candidates": DEFAULT_CANDIDATES})
         refuse_hopeless_budget(self.setting(task, limits))
@@ -85,6 +88,7 @@ class Project:
                 elif bench.archive.status(bench.archive.find("seed")) == "evaluated":
                     try:
                         await judge_frontier(bench)
+                        await judge_transfer(bench)
                     except BudgetExhaustedError as error:
                         self.emit(Notice(f"Held-out is not finished: {error.problem}. {error.fix}"))
 
@@ -130,6 +134,7 @@ class Project:
             async with self.bench("heldout", task, self.limits()) as bench:
                 await judge_seeds(bench, seeds)
                 await (judge_named(bench, named) if named else judge_frontier(bench))
+                await judge_transfer(bench)
 
         run_to_end(work())
 
@@ -222,16 +227,18 @@ class Project:
         self, command: str, task: Task, limits: BudgetConfig, *, foreign_code: bool = False
     ) -> AsyncIterator[Bench]:
         config, emit = self.config, self.emit
-        if config.model and limits.usd is not None:
-            check_priced(config.model, "model")
+        wanted = {name: model for name, model in (("model", config.model), ("task.judge", config.task.judge)) if model}
+        for section, settings in wanted.items() if limits.usd is not None else ():
+            check_priced(settings, section)
         secret_values(config.harness.allow.secrets)
         refuse_second_writer(self.layout)
         if not self.layout.root.exists():
             split_episodes(task, config.task, [])
         async with AsyncExitStack() as stack:
-            model = await open_model(config.model, self.root, emit) if config.model else None
-            if model:
-                stack.push_async_callback(model.close)
+            models = {}
+            for section, settings in wanted.items():
+                models[section] = await open_model(settings, self.root, emit)
+                stack.push_async_callback(models[section].close)
             sandbox = await open_sandbox(config.sandbox, self.root, task.files, emit)
             if foreign_code and config.sandbox.kind == "auto" and sandbox.name == "process":
                 raise UserError(
@@ -244,9 +251,10 @@ class Project:
             await task.prepare(sandbox, emit)
             stack.enter_context(locked(self.layout, command))
             setting = self.setting(task, limits)
-            gateway = Gateway(config.model, model, setting.budget, emit) if config.model and model else None
+            gateways = {name: Gateway(wanted[name], model, setting.budget, emit) for name, model in models.items()}
+            gateway, judging = gateways.get("model"), gateways.get("task.judge")
             links = {folder.written: folder.links for folder in self.seed_folders}
-            bench = Bench(**vars(setting), sandbox=sandbox, gateway=gateway, emit=emit, links=links)
+            bench = Bench(**vars(setting), sandbox=sandbox, gateway=gateway, judge=judging, emit=emit, links=links)
             for notice in bench.splits.notices:
                 emit(Notice(notice))
             bench.enter_study()

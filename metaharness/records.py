@@ -230,7 +230,7 @@ class Charge(Record):
 
     type: Literal["charge"] = "charge"
     id: int
-    role: Role
+    role: Role | Literal["judge"]
     model: str
     cost: Cost
     settled: bool
@@ -263,6 +263,7 @@ class Totals(Record):
     usd: float | None
     seconds: float
     metrics: dict[str, float]
+    datasets: dict[str, float] = Field(default={}, exclude_if=not_)  # the score on each, if there are several
 
 
 class Rule(Record):

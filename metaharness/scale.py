@@ -1,12 +1,16 @@
 """What a task's scores can be, and which way is better."""
 
+from operator import not_
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Scale(BaseModel):
-    """An end that is None is open. `failure` is the score of an episode with no answer. This is a stored record."""
+    """An end that is None is open. `failure` is the score of an episode with no answer. This is a stored record.
+
+    With `by_dataset`, a candidate's score is the mean of its scores on each dataset, whatever their sizes.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -14,6 +18,7 @@ class Scale(BaseModel):
     high: float | None = 1.0
     direction: Literal["max", "min"] = "max"
     failure: float = 0.0
+    by_dataset: bool = Field(default=False, exclude_if=not_)
 
     @property
     def sign(self) -> int:

@@ -144,7 +144,8 @@ def _user_tables(archive: Archive) -> dict[str, Rows]:
             for control in {control.key: control for control in archive.controls.read()}.values()
         ],
         "selection_totals": [
-            totals.model_dump(exclude={"floor", "metrics"}) | {"study": view.study.id, "candidate": candidate.id}
+            totals.model_dump(exclude={"floor", "metrics", "datasets"})
+            | {"study": view.study.id, "candidate": candidate.id}
             for view in map(archive.within, archive.studies.values())
             for candidate in (view.enrolled() if view.study.selection_episodes else [])
             # A part of the runs would give away single scores, as they come in.
@@ -152,7 +153,7 @@ def _user_tables(archive: Archive) -> dict[str, Rows]:
             == len(view.study.selection_episodes) * view.study.trials
         ],
         "heldout_totals": [
-            totals.model_dump(exclude={"floor", "metrics"})
+            totals.model_dump(exclude={"floor", "metrics", "datasets"})
             | {"study": look.study, "look": look.number, "candidate": candidate}
             for look in looks
             for candidate, totals in look.totals.items()

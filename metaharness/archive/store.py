@@ -165,7 +165,7 @@ class Archive:
         study = self.study
         key, revision = (study.id, candidate.id, split), self.all_results.revision((study.id, candidate.tree, split))
         if (kept := self._totals.get(key)) is None or kept[0] != revision or kept[1] is not study:
-            totals = total(list(self.results(candidate, split).values()), self.scale.failure)
+            totals = total(list(self.results(candidate, split).values()), self.scale)
             kept = self._totals[key] = revision, study, totals
         return kept[2]
 
@@ -185,6 +185,10 @@ class Archive:
 
     def setup_cost(self, candidate: Candidate) -> Cost:
         return sum((result.cost for result in self.results(candidate, "train").values()), Cost())
+
+    def snapshot(self, candidate: Candidate, dataset: str) -> Path:
+        """Of what it learned. A task's only dataset has no name here."""
+        return self.layout.snapshot(self.study.id, f"{candidate.tree}-{dataset}" if dataset else candidate.tree)
 
     def trace(self, result: Result) -> Trace:
         path = self.layout.trace(result.study, result.candidate, result.split, result.episode, result.trial)

@@ -20,9 +20,9 @@ _MOST = 5
 
 
 def private_names(task: Task, config: Config) -> list[str]:
-    """Of what no harness has reason to open. It is given the train examples anyway."""
-    train = Path(config.task.train or "").name
-    return sorted({FILE_NAME, ".metaharness", *(path.name for path in task.files)} - {train})
+    """Of what no harness has reason to open. It is given the train examples and a corpus anyway."""
+    given = {Path(name or "").name for name in (config.task.train, config.task.corpus)}
+    return sorted({FILE_NAME, ".metaharness", *(path.name for path in task.files)} - given)
 
 
 def in_source(source: Tree, private: Collection[str], *, network: bool) -> Iterator[Finding]:

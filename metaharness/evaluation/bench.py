@@ -1,8 +1,10 @@
 """Everything that an evaluation runs against, and the study that it defines."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 from metaharness.archive import imports
 from metaharness.archive.evidence import publish_evidence
@@ -14,15 +16,20 @@ from metaharness.evaluation.setup import describe_setup
 from metaharness.events import Listener, Notice
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway
-from metaharness.records import Candidate, Json, Split, Standing, Study, digest
+from metaharness.records import Candidate, Json, Result, Split, Standing, Study, digest
 from metaharness.registry import BUILT_IN
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Task
+from metaharness.tasks.corpus import cleaned, cleaning_notes, exposure
 from metaharness.tasks.splits import Item, Splits, near_duplicate_notes
 from metaharness.trees import make_folder, open_to_all, write_atomically
 
 CATCHING_UP = "had a score before a change, and is to be run in full"
 Run = tuple[Item, int]  # an episode and a trial
+
+
+def _lines(examples: list[dict[str, Json]]) -> bytes:
+    return "".join(json.dumps(example, ensure_ascii=False) + "\n" for example in examples).encode()
 
 
 @dataclass(frozen=True)
@@ -43,8 +50,24 @@ class Setting:
         return digest([(item.id, trial) for item, trial in self.runs("heldout")])
 
     @cached_property
+    def parts(self) -> dict[str, Self]:
+        """This for each dataset that is searched. A task's only dataset has no name here."""
+        found = self.splits.parts.items()
+        return {name: replace(self, task=self.task.datasets[name], splits=part) for name, part in found} or {"": self}
+
+    @property
+    def dataset_labels(self) -> dict[str, list[str]]:
+        return {name: part.labels for name, part in self.parts.items() if name}
+
+    @cached_property
     def train(self) -> list[dict[str, Json]]:
+        if self.splits.parts:
+            return [example | {"dataset": name} for name, part in self.parts.items() for example in part.train]
         return [{"input": item.episode.input, "target": item.episode.target} for item in self.splits.items["train"]]
+
+    @cached_property
+    def corpus(self) -> list[dict[str, Json]]:
+        return [{"input": entry.input, "target": entry.target} for entry in cleaned(self.task, self.splits)]
 
     @cached_property
     def labels(self) -> list[str]:
@@ -60,6 +83,7 @@ class Bench(Setting):
     sandbox: Sandbox
     gateway: Gateway | None
     emit: Listener
+    judge: Gateway | None = None
     links: dict[str, dict[str, str]] = field(default_factory=dict)  # by seed's folder, with their targets
 
     def links_of(self, candidate: Candidate) -> dict[str, str]:
@@ -88,8 +112,16 @@ class Bench(Setting):
             parts["harness's command"] = digest(harness.command, harness.placement)
         if harness.allow.network or harness.allow.secrets or harness.allow.state:
             parts["harness's allowance"] = digest(harness.allow.model_dump(exclude={"packages"}))
+        if self.splits.parts:
+            parts["datasets"] = digest(self.dataset_labels)
+        if self.corpus:
+            parts["corpus"] = digest(self.corpus)
         if allowed:
             parts["provider's tools"] = digest(allowed)
+        if judge := self.judge:
+            parts["judge"] = digest(
+                judge.model.identity, judge.config.model_dump(include={"max_tokens"}, exclude_unset=True)
+            )
         known = self.archive.studies.get(digest(parts))
         return Study(
             id=digest(parts),
@@ -112,6 +144,9 @@ class Bench(Setting):
         models = {"harness": self.config.model, "proposer": self.config.proposer.model}
         ceiling, proposer, sandbox = self.config.harness.allow, self.config.proposer.kind, self.config.sandbox.kind
         allowed = {
+            "A model judged the answers, and a search can find ways to please it. Read some of the winner's.": bool(
+                self.judge
+            ),
             "Harnesses could ask for the network, which neither the seal nor the budget covers.": ceiling.network,
             "Harnesses could keep state between episodes, and the tests take episodes as independent.": ceiling.state,
             f"The proposer {proposer} is a plug-in. It ran on the host, where the seal is not enforced.": (
@@ -121,11 +156,21 @@ class Bench(Setting):
                 sandbox not in BUILT_IN["sandbox"]
             ),
         }
+        seen = {result.dataset for result in self._first_results()} & self.splits.transfer.keys()
+        allowed |= {
+            f"{name} was searched on before it was held back, so its result is no transfer.": True for name in seen
+        }
         return [*self.task.caveats, *filter(allowed.get, allowed)] + [
             f"The {who} was allowed {', '.join(model.allow)} at the provider, which the seal does not cover."
             for who, model in models.items()
             if model and model.allow
         ]
+
+    def _first_results(self) -> Iterator[Result]:
+        """The search runs of each study's seed, which say what its datasets were."""
+        for study in self.archive.studies.values() if self.splits.transfer else ():
+            if seed := (view := self.archive.within(study)).seed:
+                yield from view.results(seed, "search").values()
 
     def enter_study(self) -> None:
         """Put the splits and the study on record, before anything can be exposed or scored."""
@@ -145,8 +190,12 @@ class Bench(Setting):
         evidence = archive.layout.evidence(study.id)
         if not (evidence / "train.jsonl").exists():
             make_folder(evidence / "candidates")
-            lines = "".join(json.dumps(example, ensure_ascii=False) + "\n" for example in self.train)
-            write_atomically(evidence / "train.jsonl", lines.encode())
+            for notice in cleaning_notes(self.task, len(self.corpus)):
+                self.emit(Notice(notice))
+            if self.corpus:
+                archive.splits.append(*exposure((entry["input"] for entry in self.corpus), archive.splits.read()))
+                write_atomically(evidence / "corpus.jsonl", _lines(self.corpus))
+            write_atomically(evidence / "train.jsonl", _lines(self.train))
         for candidate in archive.enrolled():
             unfinished = len(archive.results(candidate, "search")) < len(self.runs("search"))
             if archive.status(candidate) == "evaluated" and unfinished:  # episodes or trials were added
@@ -156,5 +205,6 @@ class Bench(Setting):
         imports.publish(archive.layout, archive.imports, study.id)
         open_to_all(evidence)
         setup = describe_setup(self.config, archive.layout.root.parent, self.labels)
+        setup |= {"datasets": self.dataset_labels} if self.splits.parts else {}
         write_atomically(archive.layout.setup(study.id), json.dumps(setup).encode())
         archive.update_promoted_branch()

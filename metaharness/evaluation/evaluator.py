@@ -15,11 +15,11 @@ from metaharness.evaluation.bench import Bench, Run
 from metaharness.evaluation.concurrency import Pacer, task_group
 from metaharness.evaluation.outage import OutageWatch
 from metaharness.evaluation.outcome import Outcome
-from metaharness.evaluation.runner import SMOKE_EPISODES, Runner
+from metaharness.evaluation.runner import SMOKE_EPISODES
+from metaharness.evaluation.runners import Runners
 from metaharness.events import Activity
 from metaharness.needs import granted
 from metaharness.records import SEALED, Candidate, CandidateStatus, Result, Split, Standing
-from metaharness.trees import write_atomically
 
 NEEDS_ISOLATION = (
     'Install Docker or bubblewrap. To run such code with no isolation, set kind = "process" under [sandbox].'
@@ -56,7 +56,6 @@ class Evaluation:
         self._candidate = candidate
         self._split = split
         self._progressed = progressed
-        self._snapshot = bench.archive.layout.snapshot(bench.archive.study.id, candidate.tree)
         found = bench.archive.results(candidate, split)
         self._scores = {key: result.score for key, result in found.items() if result.score is not None}
         self._sum = sum(self._scores.values())
@@ -65,11 +64,11 @@ class Evaluation:
         self._pacer = Pacer(bench.config.search.concurrency)
         self._outages = OutageWatch(bench, split)
 
-    def runner(self) -> Runner:
-        saved = self._snapshot.read_text() if self._snapshot.exists() else None
+    def runner(self) -> Runners:
         archive = self._bench.archive
+        snapshots = {dataset: archive.snapshot(self._candidate, dataset) for dataset in self._bench.parts}
         anew = archive.status(self._candidate) == "invalid"  # a seed, whose user may have mended the model's server
-        return Runner(self._bench, archive.source(self._candidate), self._split, saved, anew=anew)
+        return Runners(self._bench, archive.source(self._candidate), self._split, snapshots, anew=anew)
 
     async def on_search(self, race: Racing | None = None) -> Standing:
         """Check the candidate cheaply and, if it passes, run the rest. The smoke episodes' results count."""
@@ -80,7 +79,7 @@ class Evaluation:
             self._bench.auditor.audit(self._candidate)
             publish_evidence(self._bench.archive, self._candidate)
 
-    async def _check_and_run(self, runner: Runner, race: Racing | None) -> Standing:
+    async def _check_and_run(self, runner: Runners, race: Racing | None) -> Standing:
         bench, candidate = self._bench, self._candidate
         before = bench.archive.standing(candidate)
         bench.emit(Activity(f"{candidate.id} {candidate.name}: loading"))
@@ -121,16 +120,14 @@ class Evaluation:
         keyed = (((item.id, trial), (item, trial)) for item, trial in runs)
         return [run for key, run in keyed if key not in self._scores and not (untried and key in self._missed)]
 
-    async def _prepare(self, runner: Runner) -> None:
-        def keep(lesson: Outcome) -> None:
-            result, archive = self._result(lesson, "train"), self._bench.archive
+    async def _prepare(self, runner: Runners) -> None:
+        def keep(dataset: str, lesson: Outcome) -> None:
+            result, archive = self._result(lesson, "train", dataset), self._bench.archive
             if lesson.playback:
                 result = with_playback(archive.layout, result, lesson.playback)
             archive.add_result(result, lesson.events)
 
-        await runner.prepare(self._bench.splits.items["train"], "train", keep)
-        if runner.snapshot is not None and not self._snapshot.exists():
-            write_atomically(self._snapshot, runner.snapshot.encode())
+        await runner.prepare("train", keep)
 
     def _stand(self, status: CandidateStatus, reason: str, start: float = 0.0, pace: float = 0.0) -> Standing:
         archive = self._bench.archive
@@ -148,7 +145,7 @@ class Evaluation:
                     await self._prepare(runner)
                 await self._run_all(runner, runs)
 
-    async def _run_all(self, runner: Runner, runs: Sequence[Run]) -> None:
+    async def _run_all(self, runner: Runners, runs: Sequence[Run]) -> None:
         """What is unavailable gets two more tries, after the others: the last, once the way is known to be clear."""
         self._report()
         unavailable = await self._run_once(runner, await self._run_once(runner, runs))
@@ -156,7 +153,7 @@ class Evaluation:
             await self._outages.check()
             await self._run_once(runner, unavailable)
 
-    async def _run_once(self, runner: Runner, runs: Sequence[Run]) -> list[Run]:
+    async def _run_once(self, runner: Runners, runs: Sequence[Run]) -> list[Run]:
         queue, unavailable = deque(runs), list[Run]()
         exhausted: list[BudgetExhaustedError] = []
 
@@ -186,16 +183,16 @@ class Evaluation:
             raise exhausted[0]
         return unavailable
 
-    def _result(self, outcome: Outcome, split: Split) -> Result:
+    def _result(self, outcome: Outcome, split: Split, dataset: str = "") -> Result:
         bench, item, grade = self._bench, outcome.item, outcome.grade
         attempts = in_trace(outcome.trace, item and item.episode.input, network=bench.config.harness.allow.network)
         return Result(
             study=bench.archive.study.id,
             candidate=self._candidate.id,
             tree=self._candidate.tree,
-            dataset=bench.task.name,
+            dataset=dataset or (item and item.dataset) or bench.task.name,
             split=split,
-            episode=item.id if item else "setup",
+            episode=item.id if item else f"setup_{dataset}" if dataset else "setup",
             group_id=item.unit if item else "setup",
             trial=outcome.trial,
             status=outcome.status,

@@ -45,6 +45,9 @@ class OutageWatch:
                     patience = max(_LEAST_PATIENCE, min(_MOST_PATIENCE, bench.config.sandbox.timeout))
                     with suppress(RefusedRequestError, TooSlowError):
                         await bench.gateway.call(PROBE, Caller(self._split, patience=patience))
+                if bench.judge:
+                    with suppress(RefusedRequestError, TooSlowError):
+                        await bench.judge.call(PROBE, Caller(self._split, patience=_MOST_PATIENCE, judging=True))
         except UnavailableError as error:
             raise _outage(error.problem, bench) from error
         self._streak = 0

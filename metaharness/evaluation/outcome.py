@@ -44,7 +44,8 @@ class Outcome:
             return self.trace
         episode = self.item.episode
         name = {"name": episode.name} if isinstance(episode, Case) and episode.name else {}
-        events = [{"kind": "input", "input": episode.input, **name}, *self.trace]
+        dataset = {"dataset": self.item.dataset} if self.item.dataset else {}
+        events = [{"kind": "input", "input": episode.input, **name, **dataset}, *self.trace]
         if self.grade:
             extras = self.grade.details | ({"metrics": self.grade.metrics} if self.grade.metrics else {})
             extras |= {"findings": [f.model_dump() for f in self.grade.findings]} if self.grade.findings else {}

@@ -13,6 +13,7 @@ from metaharness.config import Needs
 from metaharness.errors import HarnessError, UnavailableError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.clock import TimedOutError
+from metaharness.evaluation.judge import judged
 from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.placed import run_in_world
 from metaharness.evaluation.pool import Pool
@@ -206,10 +207,11 @@ class Runner:
         }
         how = {"command": command, "keep": self._limits.output} if command else {"saved": self.snapshot, "watch": watch}
         how["granted"] = {"secrets": secret_values(self.needs.secrets), "state": "state" if self.needs.state else None}
+        given: dict[str, Json] = {"train": bench.train, "labels": bench.labels, "corpus": bench.corpus}
         started = time.monotonic()
         async with connect(bench.sandbox, launch) as channel:
             recorder = recorder or self._recorder(self._role, "build")
-            built = await recorder.perform(channel, "build", train=bench.train, labels=bench.labels, **how)
+            built = await recorder.perform(channel, "build", **given, **how)
             self.build_seconds = time.monotonic() - started
             yield channel, built == {"learns": True}
 
@@ -266,7 +268,10 @@ class Runner:
             if len(json.dumps(answer)) > self._limits.output:
                 raise HarnessError(f"the answer is larger than {self._limits.output:,} bytes")
             outcome.answered(answer, recorder.changes)
-            outcome.grade = await attempt.grade(answer, recorder.changes)
+            if judge := self._bench.judge:
+                outcome.grade = await judged(self._bench, judge, role, outcome.item, answer)
+            else:
+                outcome.grade = await attempt.grade(answer, recorder.changes)
         finally:
             await attempt.close()
 

@@ -53,7 +53,9 @@ def bundle(archive: Archive, candidate: Candidate, config: Config, setup: dict[s
     }
     kept = {
         "train.jsonl": layout.evidence(study.id) / "train.jsonl",
-        "snapshot": layout.snapshot(study.id, candidate.tree),
+        "corpus.jsonl": layout.evidence(study.id) / "corpus.jsonl",
+        "snapshot": archive.snapshot(candidate, ""),
+        **{f"snapshot-{dataset}": archive.snapshot(candidate, dataset) for dataset in setup.get("datasets", ())},
     }
     files |= {name: File(path.read_bytes()) for name, path in kept.items() if path.exists()}
     return source | {f"{BUNDLE}/{name}": file for name, file in files.items()}

@@ -30,7 +30,8 @@ def already_imported(archive: Archive, task: Task) -> Callable[[Episode], bool]:
 def without_heldout(transcripts: Sequence[Transcript], task: Task, splits: Splits, *, skip: bool) -> list[Transcript]:
     """The message names files and counts only: it is read by people and agents who write harnesses."""
     keys = {split: {input_key(item.episode) for item in items} for split, items in splits.items.items()}
-    sealed = (keys["heldout"] | keys["selection"]) - keys["search"] - keys["train"]
+    held_back = {input_key(episode) for name in splits.transfer for episode in task.datasets[name].episodes}
+    sealed = (keys["heldout"] | keys["selection"] | held_back) - keys["search"] - keys["train"]
     quotations = Quotations(task.episodes)
     tainted = [bool(quotations.quoted(transcript.trace) & sealed) for transcript in transcripts]
     clean = [transcript for transcript, bad in zip(transcripts, tainted, strict=True) if not bad]

@@ -26,17 +26,25 @@ class _Loaded:
     variables: dict[str, str]
 
     def build(
-        self, command: list[str], keep: int, train: list[dict[str, Any]], labels: list[str], granted: dict[str, Any]
+        self,
+        command: list[str],
+        keep: int,
+        train: list[dict[str, Any]],
+        labels: list[str],
+        granted: dict[str, Any],
+        corpus: Collection[dict[str, Any]] = (),
     ) -> dict[str, bool]:
         files.receive_grants(**granted)
         source = Path(os.environ["METAHARNESS_SOURCE"])
         folder = Path(tempfile.mkdtemp(prefix="given-"))
         (folder / "train.jsonl").write_text("".join(json.dumps(example) + "\n" for example in train))
+        (folder / "corpus.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in corpus))
         (folder / "labels.json").write_text(json.dumps(labels))
         self.command, self.keep = command, keep
         self.own = {path.relative_to(source).as_posix() for path in files.walk(source)}
         self.variables = {
             "METAHARNESS_TRAIN_FILE": str(folder / "train.jsonl"),
+            "METAHARNESS_CORPUS_FILE": str(folder / "corpus.jsonl"),
             "METAHARNESS_LABELS_FILE": str(folder / "labels.json"),
         }
         return {"learns": False}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import random
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -27,9 +28,10 @@ class Context:
     ModelError = link.ModelError
     WorldError = link.WorldError
 
-    def __init__(self, train: list[dict[str, Any]], labels: list[str]) -> None:
+    def __init__(self, train: list[dict[str, Any]], labels: list[str], corpus: Iterable[dict[str, Any]] = ()) -> None:
         self.train = [Fields(example) for example in train]
         self.labels = labels
+        self.corpus = [Fields(entry) for entry in corpus]
 
     def model(
         self,

@@ -6,7 +6,7 @@ import os
 import random
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -49,6 +49,7 @@ class _Loaded:
         saved: str | None,
         granted: dict[str, Any],
         watch: dict[str, Any] | None,
+        corpus: Iterable[dict[str, Any]] = (),
     ) -> dict[str, bool]:
         files.receive_grants(**granted)
         if watch:
@@ -57,7 +58,7 @@ class _Loaded:
         sys.path.insert(0, source)
         os.chdir(source)  # so that a harness can open its own files by name while it is built
         random.seed(0)
-        self.context = Context(train, labels)
+        self.context = Context(train, labels, corpus)
         with loopback.serving_this_process():
             module = import_module("harness")
             if not callable(getattr(module, "Harness", None)):

@@ -66,8 +66,9 @@ def _shared_state() -> list[tuple[str, str | None, dict[str, Any]]]:
 
 def save(harness: Any, context: Context) -> str:
     buffer = io.BytesIO()
+    fields = {name: value for name, value in vars(context).items() if name != "corpus"}  # each build is given that
     try:
-        _Saver(buffer).dump((harness, vars(context), _shared_state()))
+        _Saver(buffer).dump((harness, fields, _shared_state()))
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
         raise RefusedError(
             f"what the harness learned cannot be saved: {error}. "

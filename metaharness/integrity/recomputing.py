@@ -22,9 +22,11 @@ _TELLING = 3  # words; a model can say fewer by chance
 
 
 def can_regrade(setting: Setting) -> bool:
-    """A world is gone once its episode ends, and another grader would give other scores."""
+    """A world is gone once its episode ends, a judge must be paid, and another grader would give other scores."""
     task = setting.task
-    return not task.has_world and setting.archive.study.parts["grader"] == digest(task.grader, task.scale.identity)
+    return not (task.has_world or setting.config.task.judge) and setting.archive.study.parts["grader"] == digest(
+        task.grader, task.scale.identity
+    )
 
 
 async def regrade(setting: Setting, sandbox: Sandbox, counts: Counter[str]) -> list[str]:

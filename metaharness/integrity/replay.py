@@ -119,6 +119,10 @@ def _first_difference(result: Result, recorded: Trace, replayed: Trace) -> Diffe
     return Difference(result.episode, result.trial, event["seq"], event["kind"], *parting)
 
 
+def _until_answer(trace: Trace) -> Trace:
+    return trace[: next((index for index, event in enumerate(trace, 1) if event["kind"] == "answer"), None)]
+
+
 async def replay(bench: Bench, candidate: Candidate, episode: str) -> tuple[int, list[Difference]]:
     """How many search runs were replayed, and how they differ. A timeout or an outage cannot be played again."""
     archive, items = bench.archive, {item.id: item for item in bench.splits.items["search"]}
@@ -136,6 +140,8 @@ async def replay(bench: Bench, candidate: Candidate, episode: str) -> tuple[int,
             recorded = archive.trace(result)
             _tape.set(tape := _Tape([event for event in recorded if event["kind"] == "model"]))
             events = (await runner.run(items[result.episode], result.trial)).events
+            if bench.config.task.judge:  # it is not asked again, so what follows the answer is not compared
+                recorded, events = _until_answer(recorded), _until_answer(events)
             ending = next((index for index, event in enumerate(events) if event["kind"] == "error"), len(events))
             found.append(_first_difference(result, recorded, events[:ending] + tape.unrecorded + events[ending:]))
             bench.emit(Activity(f"replaying {candidate.name}", len(found), len(wanted)))

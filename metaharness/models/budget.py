@@ -57,6 +57,7 @@ class Budget:
         self._unsettled: dict[int, Charge] = {}  # of earlier commands
         # The last call of a stage needs room for its worst case, however little it comes to.
         self.headroom = Amounts()
+        self._judged = Amounts()  # with a call as an episode
         self._spent = self._on_record(archive.spend) + Amounts(episodes=archive.all_results.scored)
         self._ticked = time.monotonic()
         self._in_flight: dict[int, Amounts] = {}
@@ -71,6 +72,7 @@ class Budget:
                 self._unsettled.pop(entry.id, None)
                 usd, tokens = usd + (entry.cost.usd or 0), tokens + entry.cost.tokens
                 self.unpriced |= entry.cost.usd is None
+                self._note_judging(entry, entry.cost)
             else:
                 self._unsettled[entry.id], self._next_id = entry, max(self._next_id, entry.id + 1)
                 self._note_size(entry)
@@ -103,12 +105,12 @@ class Budget:
         if limit := self.short_of(need, role):
             raise BudgetExhaustedError(limit, kept_back=role not in SEALED and getattr(self.kept, limit) > 0)
 
-    async def reserve(self, role: Role, model: str, worst: Cost) -> Charge:
+    async def reserve(self, role: Role, model: str, worst: Cost, *, judging: bool = False) -> Charge:
         """Journal a call's worst case, waiting for calls in flight to settle if only they are in the way."""
         while self._in_flight and self.short_of(Amounts.of(worst), role):
             await self._settlement.wait()
         self.require(Amounts.of(worst), role)
-        charge = Charge(id=self._next_id, role=role, model=model, cost=worst, settled=False)
+        charge = Charge(id=self._next_id, role="judge" if judging else role, model=model, cost=worst, settled=False)
         self._journal.write(charge)
         self._next_id += 1
         self._in_flight[charge.id] = Amounts.of(worst)
@@ -123,9 +125,18 @@ class Budget:
         return charge
 
     def _note_size(self, reservation: Charge) -> None:
-        if reservation.role == "search":
+        if reservation.role in ("search", "judge"):
             size = Amounts.of(reservation.cost)
             self.headroom = Amounts(max(self.headroom.usd, size.usd), max(self.headroom.tokens, size.tokens))
+
+    def _note_judging(self, charge: Charge, cost: Cost) -> None:
+        if charge.role == "judge" and cost.tokens:
+            self._judged += Amounts.of(cost) + Amounts(episodes=1)
+
+    @property
+    def judging(self) -> Amounts:
+        """What it has cost to judge an answer, on average."""
+        return Amounts(self._judged.usd, self._judged.tokens) * (1 / (self._judged.episodes or 1))
 
     def settle(self, reservation: Charge, cost: Cost | None) -> None:
         """`cost` is None where we cannot know what was billed; then the worst case stands."""
@@ -139,6 +150,7 @@ class Budget:
     def _correct(self, reservation: Charge, cost: Cost) -> None:
         # With the next reservation or tick, it is synced too. Until then a power cut leaves the worst case.
         self._journal.write(reservation.model_copy(update={"cost": cost, "settled": True}))
+        self._note_judging(reservation, cost)
         self._spent += Amounts.of(cost) + Amounts.of(reservation.cost) * -1
 
     def reuse(self, charge: int | None, cost: Cost) -> None:

@@ -40,6 +40,7 @@ class Caller:
     `patience` is the longest that an attempt may take. `unbroken` holds a stream back to its end, so that it can be
     retried unseen. `anew` asks the model again, whatever is kept. `hindered` are the tasks whose calls met a fault.
     `skipped` is how far reused replies have put the caller's own time ahead of real time.
+    A caller that is `judging` draws on what its `role` may spend, and is on record as the judge.
     """
 
     role: Role
@@ -49,6 +50,7 @@ class Caller:
     patience: float = math.inf
     unbroken: bool = False
     anew: bool = False
+    judging: bool = False
     thread: Thread = field(default_factory=Thread)
     hindered: set[asyncio.Task[Json] | None] = field(default_factory=set)
     backed_off: float = 0.0

@@ -192,13 +192,15 @@ class Gateway:
         return await self._retrier.answers(Caller(role, patience=60))
 
     async def _probe(self, caller: Caller) -> None:
-        prober = Caller(caller.role, patience=caller.patience)
+        prober = Caller(caller.role, patience=caller.patience, judging=caller.judging)
         await self._metered(self._order(PROBE, prober), prober, "")
 
     async def _metered(self, order: Order, caller: Caller, key: str) -> Receipt:
         """The reply is kept before it is settled: after a kill in between, its reuse settles it."""
         budget = self._budget
-        reservation = await budget.reserve(caller.role, self.config.name, order.worst) if budget else None
+        reservation = (
+            await budget.reserve(caller.role, self.config.name, order.worst, judging=caller.judging) if budget else None
+        )
         cost: Cost | None = Cost()
         try:
             work = _delivered(await self._queueing.queue(order.request)) if self._queueing else order.attempt()

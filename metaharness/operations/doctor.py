@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from math import floor
+from statistics import fmean, harmonic_mean
 
 from metaharness import amounts, registry
+from metaharness.config import ModelConfig
 from metaharness.errors import MetaharnessError
 from metaharness.evaluation.bench import Setting
 from metaharness.models import open_model
@@ -20,6 +22,7 @@ from metaharness.sandboxes import open_sandbox
 from metaharness.sandboxes.cluster import on_cluster
 from metaharness.search.forecast import refuse_hopeless_budget
 from metaharness.stopping import run_to_end
+from metaharness.tasks.corpus import cleaning_notes
 from metaharness.tasks.duplicates import near_duplicates
 from metaharness.tasks.splits import near_duplicate_notes
 
@@ -48,12 +51,15 @@ def diagnose(project: Project) -> Diagnosis:
     setting, found = project.setting(project.task(), project.limits()), Diagnosis()
     sizes = [f"{len(items):,} {split}" for split, items in sorted(setting.splits.items.items()) if items]
     notes = [*setting.splits.notices, *near_duplicate_notes(near_duplicates(setting.splits))]
+    notes += cleaning_notes(setting.task, len(setting.corpus))
     found.checks["episodes"] = "\n".join([", ".join(sizes).replace("heldout", "held-out"), *notes])
     found.check("seed", lambda: _seed(project, setting))
     found.check("sandbox", lambda: run_to_end(_sandbox(project, setting)))
     if project.config.search.executor == "ray" and "sandbox" not in found.failures:
         found.check("cluster", lambda: run_to_end(_cluster(project, setting)))
-    found.check("model", lambda: run_to_end(_model(project, setting)))
+    found.check("model", lambda: run_to_end(_model(project, setting, project.config.model, "model")))
+    if judge := project.config.task.judge:
+        found.check("judge", lambda: run_to_end(_model(project, setting, judge, "task.judge")))
     found.check("proposer", lambda: run_to_end(_proposer(project, setting)))
     if plugins := list(_plugins()):
         found.checks["plug-ins"] = "\n".join(plugins)
@@ -90,11 +96,11 @@ async def _cluster(project: Project, setting: Setting) -> str:
     return (await on_cluster(local, project.root, setting.task.files, lambda event: None)).describe()
 
 
-async def _model(project: Project, setting: Setting) -> str:
-    if (config := project.config.model) is None:
+async def _model(project: Project, setting: Setting, config: ModelConfig | None, section: str) -> str:
+    if config is None:
         return "none"
     if setting.budget.limits.usd is not None:
-        check_priced(config, "model")
+        check_priced(config, section)
     await (await open_model(config, project.root, project.emit)).close()
     return f"{config.name} " + ("loads" if config.provider == "local" else "is set up; no call was made to it")
 
@@ -114,6 +120,11 @@ def _budget(setting: Setting) -> str:
     text = f"Each candidate takes {search:,} runs, and the held-out stage up to {closing:,}."
     seed = archive.seed if archive.studies else None
     totals = archive.totals(seed) if seed and archive.status(seed) == "evaluated" else None
+    if totals:
+        judging = budget.judging
+        totals = totals.model_copy(
+            update={"usd": (totals.usd or 0) + judging.usd, "tokens": totals.tokens + judging.tokens}
+        )
     each = {"episodes": 1.0} | ({"usd": totals.usd or 0, "tokens": totals.tokens} if totals else {})
     room = {
         limit: (budget.left(limit, "search") / cost - closing) / search
@@ -149,6 +160,8 @@ def _detectable(setting: Setting) -> tuple[float | None, str]:
             _DISAGREEMENT * scale.span**2,
             "scores are pass or fail, and two harnesses differ on a third",
         )
+    if len(set(sizes := [len(part.items["heldout"]) for part in setting.splits.parts.values()])) > 1:
+        basis, variance = "betting", variance * fmean(sizes) / harmonic_mean(sizes)  # the small ones weigh more
     basis = basis if scale.span else "approximate"
     span = scale.span or 10 * variance**0.5 or 1
     alpha = alpha_of(len(archive.all_looks) + 1, finalists, config.promotion.rule)

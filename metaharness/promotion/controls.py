@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from metaharness.archive.totals import total
+from metaharness.archive.totals import total, weights
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import Evaluation
 from metaharness.models.gateway import Gateway
@@ -44,15 +44,17 @@ def _record(
 ) -> Control:
     units, scale, candidate = defaultdict(list), bench.task.scale, pairs[0][0].candidate
     for ours, theirs in pairs:
-        units[ours.group_id].append((ours.score, theirs.score))
+        units[ours.group_id].append((ours, theirs))
+    scores = [[(ours.score, theirs.score) for ours, theirs in unit] for unit in units.values()]
+    shares = weights([[ours for ours, _ in unit] for unit in units.values()], scale)
     control = Control(
         study=bench.archive.study.id,
         key=digest(bench.archive.study.id, candidate, kind, kind != "voting" and setting, bench.heldout_runs),
         kind=kind,
         setting=setting,
-        verdict=statistics.compare(candidate, list(units.values()), scale, _ALPHA),
-        ours=total([ours for ours, _ in pairs], scale.failure),
-        theirs=total([theirs for _, theirs in pairs], scale.failure),
+        verdict=statistics.compare(candidate, scores, scale, _ALPHA, weights=shares),
+        ours=total([ours for ours, _ in pairs], scale),
+        theirs=total([theirs for _, theirs in pairs], scale),
         note=note,
     )
     bench.archive.controls.append(control)
@@ -70,9 +72,9 @@ def _vote(samples: Sequence[Result]) -> Result:
 
 async def voting(bench: Bench, winner: Candidate) -> Control:
     """The seed gets no less than the winner's cost, and an odd number of samples."""
-    seed, failure = bench.archive.find("seed"), bench.task.scale.failure
+    seed, scale = bench.archive.find("seed"), bench.task.scale
     ours, once = await _run(bench, winner), await _run(bench, seed)
-    dear, cheap = total(ours, failure), total(once, failure)
+    dear, cheap = total(ours, scale), total(once, scale)
     ratio = dear.usd / cheap.usd if dear.usd and cheap.usd else dear.tokens / cheap.tokens if cheap.tokens else 0
     count = min(math.ceil(ratio - 1e-9) | 1, _MOST_SAMPLES)
     if count == 1 or bench.gateway is None:
@@ -82,9 +84,10 @@ async def voting(bench: Bench, winner: Candidate) -> Control:
     sampling = replace(
         bench, gateway=Gateway(bench.gateway.config, bench.gateway.model, bench.budget, bench.emit, heat)
     )
-    sampling, layout = _aside(sampling, f"voting at {heat}", count), bench.archive.layout
-    if (learned := layout.snapshot(bench.archive.study.id, seed.tree)).exists():
-        write_atomically(layout.snapshot(sampling.archive.study.id, seed.tree), learned.read_bytes())
+    sampling = _aside(sampling, f"voting at {heat}", count)
+    for dataset in bench.parts:
+        if (learned := bench.archive.snapshot(seed, dataset)).exists():
+            write_atomically(sampling.archive.snapshot(seed, dataset), learned.read_bytes())
     samples = defaultdict(list)
     for result in await _run(sampling, seed):
         samples[result.episode].append(result)

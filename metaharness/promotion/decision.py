@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from math import ceil, sqrt
 
-from metaharness.archive.totals import total
+from metaharness.archive.totals import total, weights
 from metaharness.promotion import statistics
 from metaharness.promotion.guards import broken_guards, is_thrifty
 from metaharness.records import Look, Result, Rule, Totals, Verdict
@@ -21,7 +21,7 @@ def alpha_of(number: int, finalists: int, rule: Rule) -> float:
 
 def decide(look: Look, results: Mapping[str, Sequence[Result]], scale: Scale, memorised: Mapping[str, str]) -> Look:
     """`results` has the same runs, in the same order, for the incumbent and for each finalist."""
-    totals = {identifier: total(found, scale.failure) for identifier, found in results.items()}
+    totals = {identifier: total(found, scale) for identifier, found in results.items()}
     verdicts = []
     for finalist in look.finalists:
         units = defaultdict(list)
@@ -44,7 +44,8 @@ def decide(look: Look, results: Mapping[str, Sequence[Result]], scale: Scale, me
 def _judge(look: Look, finalist: str, pairs: _Pairs, scale: Scale, ours: Totals, theirs: Totals) -> Verdict:
     rule, units = look.rule, [[(a.score, b.score) for a, b in unit] for unit in pairs]
     alpha = alpha_of(look.number, len(look.finalists), rule)
-    verdict = statistics.compare(finalist, units, scale, alpha, rule.margin)
+    shares = weights([[a for a, _ in unit] for unit in pairs], scale)
+    verdict = statistics.compare(finalist, units, scale, alpha, rule.margin, shares)
 
     def ruled(word: str, reason: str, **more: object) -> Verdict:
         return verdict.model_copy(update={"verdict": word, "reason": reason, "claim": None, **more})
@@ -65,7 +66,7 @@ def _judge(look: Look, finalist: str, pairs: _Pairs, scale: Scale, ours: Totals,
         return ruled("rejected", "it is worse")
 
     span, gain = scale.span or 1, scale.sign * verdict.delta
-    variance = statistics.spread(units) / span**2
+    variance = statistics.spread(units, shares) / span**2
     by_margin = thrifty and verdict.claim is None and gain > -(rule.margin or 0)
     effect = max(
         abs(gain + (rule.margin or 0) * by_margin) / span, _LEAST_EFFECT * (1 if scale.span else sqrt(variance) or 1)

@@ -18,6 +18,7 @@ _GOOD_STAKES = 2.5  # about so many of them lie near the best one
 
 # One independent unit's scores, as (candidate, incumbent) for each episode and trial. None is unavailable.
 Unit = Sequence[tuple[float | None, float | None]]
+Weights = Sequence[Sequence[float]] | None  # of each unit's runs, where datasets are to weigh the same
 
 
 @dataclass(frozen=True)
@@ -94,16 +95,39 @@ def basis_of(units: Sequence[Unit], scale: Scale) -> Basis:
     return "mcnemar" if binary else "betting"
 
 
-def compare(candidate: str, units: Sequence[Unit], scale: Scale, alpha: float, margin: float | None = None) -> Verdict:
+def _seen(units: Sequence[Unit], weights: Weights) -> list[tuple[float, float]]:
+    """Each unit's mean difference on the runs that have both scores, and its weight."""
+    found = []
+    for place, unit in enumerate(units):
+        shares = weights[place] if weights else [1.0] * len(unit)
+        runs = [(a - b, share) for (a, b), share in zip(unit, shares, strict=True) if a is not None and b is not None]
+        if runs:
+            found.append((fmean([gap for gap, _ in runs], [share for _, share in runs]), sum(shares) if weights else 1))
+    return found or [(0.0, 1.0)]
+
+
+def compare(
+    candidate: str,
+    units: Sequence[Unit],
+    scale: Scale,
+    alpha: float,
+    margin: float | None = None,
+    weights: Weights = None,
+) -> Verdict:
     """The verdict by scores alone. `claim` is "no worse" where only that is shown, by `margin`.
 
-    Each end of the interval takes the unavailable episodes in the way least kind to its claim.
+    Each end of the interval takes the unavailable episodes in the way least kind to its claim. Weighted
+    differences do not share one mean, and the bet holds for the mean of their means, by the inequality of means.
     """
     basis, span = basis_of(units, scale), scale.span or 1
+    if weights:
+        basis, span = "betting" if scale.span else basis, span * max(map(sum, weights))
     worst, best = scale.failure, scale.failure if scale.best is None else scale.best
 
     def gains(ours: float, theirs: float) -> list[float]:
         pairs = ([(ours if a is None else a) - (theirs if b is None else b) for a, b in unit] for unit in units)
+        if weights:
+            return [scale.sign * float(np.dot(*both)) / span for both in zip(pairs, weights, strict=True)]
         return [scale.sign * fmean(unit) / span for unit in pairs]
 
     better = _TESTS[basis](gains(worst, best), alpha)
@@ -111,14 +135,14 @@ def compare(candidate: str, units: Sequence[Unit], scale: Scale, alpha: float, m
     least = better.low
     if margin is not None and basis == "mcnemar" and better.p > alpha:  # Tango's bound is not exact
         least = min(least, _betting(gains(worst, best), alpha).low)
-    seen = [fmean(both) for unit in units if (both := [a - b for a, b in unit if a is not None and b is not None])]
+    seen = _seen(units, weights)
     low, high = sorted((scale.sign * least * span + 0.0, -scale.sign * worse.low * span + 0.0))
     within = margin is not None and least * span > -margin
     return Verdict(
         candidate=candidate,
         verdict="promoted" if better.p <= alpha else "rejected" if worse.p <= alpha else "inconclusive",
         claim="better" if better.p <= alpha else "no worse" if within else None,
-        delta=fmean(seen or [0.0]),
+        delta=fmean([gap for gap, _ in seen], [weight for _, weight in seen]),
         low=low,
         high=high,
         p=better.p,
@@ -133,10 +157,9 @@ def is_cheaper(costs: Sequence[tuple[float, float]], alpha: float) -> bool:
     return _betting([(b - a) / (a + b) if a + b else 0.0 for a, b in costs], alpha).p <= alpha
 
 
-def spread(units: Sequence[Unit]) -> float:
+def spread(units: Sequence[Unit], weights: Weights = None) -> float:
     """The variance of a unit's difference."""
-    seen = [fmean(both) for unit in units if (both := [a - b for a, b in unit if a is not None and b is not None])]
-    return pvariance(seen) if seen else 0.0
+    return pvariance([gap * weight for gap, weight in _seen(units, weights)])
 
 
 def units_needed(effect: float, variance: float, basis: Basis, alpha: float) -> int:

@@ -25,7 +25,9 @@ def publish_reduced(setting: Setting, folder: Path) -> None:
     """Built from the records, so that nothing is there unless it is named here."""
     archive = setting.archive
     make_folder(folder / "candidates")
-    write_atomically(folder / "train.jsonl", (archive.layout.evidence(archive.study.id) / "train.jsonl").read_bytes())
+    for given in (archive.layout.evidence(archive.study.id) / name for name in ("train.jsonl", "corpus.jsonl")):
+        if given.exists():
+            write_atomically(folder / given.name, given.read_bytes())
     for candidate in archive.enrolled():
         place, scores = folder / "candidates" / candidate.id, scores_of(archive, candidate)
         scores["by_episode"] = {Path(name).stem: score for name, score in scores.pop("by_trace").items()}

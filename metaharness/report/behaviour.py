@@ -7,6 +7,7 @@ from math import sqrt
 from statistics import fmean, stdev
 
 from metaharness.archive.store import Archive
+from metaharness.archive.totals import weights
 from metaharness.records import Candidate, Json, Result, Trace, as_text
 
 _ALPHA = 0.025  # each end of a 95% interval
@@ -48,10 +49,16 @@ def _score(archive: Archive, units: Sequence[Sequence[_Pair]]) -> dict[str, Json
     """With the test that held-out uses."""
     from metaharness.promotion.statistics import compare
 
+    shares = weights([[a for a, _ in unit] for unit in units], archive.scale)
     old, new = map(fmean, _means(units, lambda result: result.score))
+    if shares:
+        pairs, flat = [pair for unit in units for pair in unit], [share for unit in shares for share in unit]
+        old, new = (fmean([pair[side].score or 0 for pair in pairs], flat) for side in (0, 1))
     found: dict[str, Json] = {"a": old, "b": new, "delta": new - old, "low": None, "high": None}
     if len(units) > 1:
-        verdict = compare("", [[(b.score, a.score) for a, b in unit] for unit in units], archive.scale, _ALPHA)
+        verdict = compare(
+            "", [[(b.score, a.score) for a, b in unit] for unit in units], archive.scale, _ALPHA, weights=shares
+        )
         found |= {"low": verdict.low, "high": verdict.high}
     return found
 

@@ -21,14 +21,17 @@ def build_report(archive: Archive, config: Config) -> Row:
     spend: dict[tuple[str, str], Cost] = defaultdict(Cost)
     for charge in archive.charges():
         spend[charge.role, charge.model] += charge.cost
+    controls = _controls(archive)
+    tried = {control["setting"] for control in controls if control["kind"] == "dataset"}
+    untried = [part.name for part in config.task.datasets if looks and part.transfer and part.name not in tried]
     return {
         "verdict": plain_verdict(archive),
         "summary": _summary(archive, looks),
         "promoted": promoted.id if promoted else None,
         "waiting": archive.waiting and archive.waiting.id,
         "looks": [_look(archive, look) for look in reversed(looks)],
-        "caveats": list(caveats(archive, looks)),
-        "controls": _controls(archive),
+        "caveats": [*caveats(archive, looks), *(f"There is no result for transfer to {name} yet." for name in untried)],
+        "controls": controls,
         "frontier": frontier_rows(archive, config.search.objectives),
         "spend": [{"role": role, "model": model, **cost.model_dump()} for (role, model), cost in sorted(spend.items())],
         "changes": changed_files(archive, archive.seed, promoted) if promoted and archive.seed else [],
@@ -96,6 +99,8 @@ def _summary(archive: Archive, looks: list[Look]) -> str:
     )
     if len(set(Counter(look.units.values()).values())) > 1:
         figures += " The difference gives each group the same weight, and a score each episode."
+    if archive.scale.by_dataset:
+        figures += " Each dataset has the same weight."
     how = f" as {verdict.reason}" * (verdict.claim == "no worse" and not verdict.blocked)
     if candidate == promoted:
         return f"Promoted{' by an override' * verdict.blocked}{how}: {figures}"
@@ -122,6 +127,19 @@ def look_grid(look: Row) -> Grid:
             cells, verdict = [*cells, "", "", ""], "incumbent"
         rows.append([*cells, f"{entry['tokens']:,.0f}", verdict])
     return ["candidate", *splits, "held-out", "drop", look["change"], "interval", "p", "tokens", "verdict"], rows
+
+
+def datasets_grid(look: Row) -> Grid:
+    names = list(look["incumbent"].get("datasets", ()))
+    rows = [
+        [
+            f"{entry['id']} {entry['name']}",
+            *(show_score(entry.get("datasets", {}).get(name)) for name in names),
+            show_score(entry["score"]),
+        ]
+        for entry in (*look["finalists"], look["incumbent"])
+    ]
+    return ["held-out", *names, "mean"], rows
 
 
 def _interval(entry: Row) -> str:

@@ -50,6 +50,7 @@ def parts(report: Row) -> Row:
     return {
         "report": report,
         "looks": [(k, heldout.look_grid(k), heldout.look_method(k), heldout.look_reasons(k)) for k in report["looks"]],
+        "datasets_grid": heldout.datasets_grid,
         "controls": heldout.controls_grid(report),
         "frontier": heldout.frontier_grid(report),
         "gains": _gains(report, rows),

@@ -7,7 +7,7 @@ from metaharness import amounts
 from metaharness.amounts import show_change, show_score
 from metaharness.models.transcript import Transcript
 from metaharness.records import Json, Trace, as_text
-from metaharness.report.heldout import controls_grid, look_grid, look_method, look_reasons, spend_grid
+from metaharness.report.heldout import controls_grid, datasets_grid, look_grid, look_method, look_reasons, spend_grid
 from metaharness.report.lineage import as_tree
 from metaharness.report.phrases import gist, measures, on_heldout, one_line, outcomes, standing
 from metaharness.report.printing import console, print_facts, print_table, say
@@ -19,17 +19,22 @@ def print_candidates(rows: list[Row]) -> None:
         say("There are no candidates yet. Run `metaharness search`.")
         return
     metrics = list(dict.fromkeys(name for row in rows for name in row["metrics"]))[:6]
+    datasets = sorted({name for row in rows for name in row.get("datasets", ())})
     priced = any(row["usd"] for row in rows)
     cells = []
     for row in rows:
         scored = row["score"] is not None
         cells.append(
-            [row["id"], row["name"], standing(row), show_score(row["score"]), f"{row['tokens']:,.0f}" if scored else ""]
+            [row["id"], row["name"], standing(row), show_score(row["score"])]
+            + [show_score(row["datasets"].get(name)) if scored else "" for name in datasets]
+            + [f"{row['tokens']:,.0f}" if scored else ""]
             + [amounts.show_dollars(row["usd"]) if scored else ""] * priced
             + [f"{row['metrics'][name]:.4g}" if scored and name in row["metrics"] else "" for name in metrics]
             + [" ".join(row["parents"]), one_line(gist(row["reason"]) or row["hypothesis"], 110)]
         )
-    print_table(["id", "name", "status", "score", "tokens", *["usd"] * priced, *metrics, "parents", "note"], cells)
+    print_table(
+        ["id", "name", "status", "score", *datasets, "tokens", *["usd"] * priced, *metrics, "parents", "note"], cells
+    )
 
 
 def print_tree(rows: list[Row]) -> None:
@@ -55,6 +60,7 @@ def print_details(row: Row, *, episodes: bool) -> None:
         ("outcome", "\n".join(outcomes(row))),
         *(("held-out", on_heldout(entry)) for entry in row["heldout"]),
         ("search", measures(row)),
+        ("datasets", ", ".join(f"{name} {show_score(score)}" for name, score in row.get("datasets", {}).items())),
         ("episodes", f"{row['episodes']} run, {row['failed']} failed, {row['unavailable']} unavailable"),
         ("metrics", ", ".join(f"{name} {value:.4g}" for name, value in row["metrics"].items())),
         ("set-up", f"{setup:,} tokens, {amounts.show_dollars(row['setup']['usd'])}" if setup else ""),
@@ -144,6 +150,12 @@ def print_report(report: Row, *, brief: bool = False) -> None:
             )
         print_table(headings, rows)
         say("\n" + "\n".join([*look_reasons(look), look_method(look)]))
+        if "datasets" in look["incumbent"]:
+            say("\nBy dataset:", "bold")
+            print_table(*datasets_grid(look))
+    if transfer := [control for control in report["controls"] if control["kind"] == "dataset" and brief]:
+        say("\nOn other datasets:", "bold")
+        print_controls({"controls": transfer})
     if report["controls"] and not brief:
         say("\nControls:", "bold")
         print_controls(report)

@@ -38,6 +38,7 @@ def _row(archive: Archive, candidate: Candidate) -> Row:
     measured = totals.model_dump(exclude={"floor"})
     if standing is None or standing.status != "evaluated":
         measured |= dict.fromkeys(("score", "tokens", "usd", "seconds"))
+        measured.pop("datasets", None)
     return {
         **candidate.model_dump(include={"id", "name"}),
         "status": standing.status if standing else "set aside",

@@ -20,7 +20,7 @@ def per_episode(bench: Bench, candidate: Candidate) -> Amounts:
     totals, standing = bench.archive.totals(candidate), bench.archive.standing(candidate)
     lanes = min(bench.config.search.concurrency, bench.gateway.model.slots if bench.gateway else 1024)
     pace = max(standing.pace if standing else 0, totals.seconds / lanes)  # the cache may have set the pace
-    return Amounts(usd=totals.usd or 0, tokens=totals.tokens, episodes=1, time=pace)
+    return Amounts(usd=totals.usd or 0, tokens=totals.tokens, episodes=1, time=pace) + bench.budget.judging
 
 
 def _cost(bench: Bench, like: Candidate, runs: int, margin: float = 1) -> Amounts:
@@ -28,6 +28,17 @@ def _cost(bench: Bench, like: Candidate, runs: int, margin: float = 1) -> Amount
     standing, each = bench.archive.standing(like), per_episode(bench, like) * margin
     start = (standing.start if standing else 0) * margin + _CLOSING_SECONDS
     return Amounts(each.usd * runs, each.tokens * runs, runs, each.time * runs + start) if runs else Amounts()
+
+
+def _transfer(bench: Bench, like: Candidate) -> Amounts:
+    """Of teaching a candidate like this one the datasets that are held back, and running it on them."""
+    if not (held := [splits.items for splits in bench.splits.transfer.values()]):
+        return Amounts()
+    runs = sum(len(items["heldout"]) for items in held) * bench.config.search.trials
+    lessons = bench.archive.results(like, "train").values()
+    learning = Amounts.of(bench.archive.setup_cost(like)) + Amounts(0, 0, len(lessons), sum(r.seconds for r in lessons))
+    share = sum(len(items["train"]) for items in held) / (len(bench.splits.items["train"]) or 1)
+    return _cost(bench, like, runs, _MARGIN) + learning * share * _MARGIN
 
 
 def affordable(bench: Bench, candidates: Sequence[Candidate]) -> tuple[list[Candidate], str | None]:
@@ -78,6 +89,7 @@ class Forecast:
         contenders = [*self._finalists, _cost(bench, like, len(bench.runs("heldout")), _MARGIN)]
         listed, search = [*self._listed, _cost(bench, like, len(bench.runs("selection")), _MARGIN)], bench.config.search
         stages = _dearest(contenders, search.finalists) + _dearest(listed, search.shortlist)
+        stages += _transfer(bench, like) + _transfer(bench, bench.archive.find("seed"))
         bench.budget.kept = self._incumbent + stages + bench.budget.headroom
 
     def candidates_left(self) -> tuple[float, str]:
@@ -89,6 +101,9 @@ class Forecast:
 def refuse_hopeless_budget(setting: Setting) -> None:
     limits, search, heldout = setting.budget.limits, len(setting.runs("search")), len(setting.runs("heldout"))
     heldout += len(setting.runs("selection"))
+    heldout += (
+        sum(len(part.items["heldout"]) for part in setting.splits.transfer.values()) * setting.config.search.trials
+    )
     least = (len(setting.config.harness.paths) + 1) * search + 2 * heldout
     if (
         limits.episodes is not None

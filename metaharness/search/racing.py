@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
 from metaharness.amounts import show_score
+from metaharness.archive.totals import total
 from metaharness.evaluation.bench import Setting
 from metaharness.promotion.guards import broken_guards
 from metaharness.records import Candidate, Result
@@ -33,7 +34,7 @@ def _reach(ours: Sequence[Result], theirs: Sequence[Result], value: Callable[[Re
     return round(mean + _Z * math.sqrt(squares / (len(units) * (len(units) - 1))), 12)
 
 
-def _measure(objective: str, sign: int) -> Callable[[Result], float | None]:
+def _measure(objective: str, sign: int, weights: Mapping[str, float]) -> Callable[[Result], float | None]:
     """Higher is better."""
     direction, _, metric = objective.partition(":")
     sign = sign if objective == "score" else 1 if direction == "max" else -1
@@ -41,20 +42,28 @@ def _measure(objective: str, sign: int) -> Callable[[Result], float | None]:
     def value(result: Result) -> float | None:
         own = {"score": result.score, "seconds": result.seconds, "tokens": result.cost.tokens, "usd": result.cost.usd}
         found = result.metrics.get(metric) if metric else own[objective]
-        return None if found is None else sign * found
+        weight = weights[result.dataset] if weights and objective == "score" else 1
+        return None if found is None else sign * found * weight
 
     return value
 
 
-def is_beaten(ours: Sequence[Result], theirs: Sequence[Result], objectives: Sequence[str], sign: int) -> bool:
+def is_beaten(
+    ours: Sequence[Result],
+    theirs: Sequence[Result],
+    objectives: Sequence[str],
+    sign: int,
+    weights: Mapping[str, float] = {},
+) -> bool:
     """Whether we are clearly behind on score, or else on the first objective, and may lead on none.
 
     A tie so far is evidence of a tie only in cost, and a run that is unavailable is no evidence at all.
+    `weights` are those of a score on each dataset.
     """
     if any(result.score is None for result in (*ours, *theirs)):
         return False
     first, *others = sorted(objectives, key=lambda objective: objective != "score")
-    reach = ((name, _reach(ours, theirs, _measure(name, sign))) for name in (first, *others))
+    reach = ((name, _reach(ours, theirs, _measure(name, sign, weights))) for name in (first, *others))
     return next(reach)[1] < 0 and all(lead < 0 or (lead == 0 and name in ("tokens", "usd")) for name, lead in reach)
 
 
@@ -66,6 +75,7 @@ class Race:
         self._archive, self._candidate = archive, candidate
         self._order = [(item.id, trial) for item, trial in setting.runs("search")]
         self._objectives = objectives_of(config)
+        self._weights = {name: 1 / len(part.items["search"]) for name, part in setting.splits.parts.items()}
         rule, bar = config.promotion.rule, archive.totals(archive.find("seed"))
         promotable = [
             other
@@ -80,8 +90,10 @@ class Race:
         """Why the candidate stops after its first `count` runs, if it does."""
         ours = self._prefix(self._candidate, count)
         for rival in self._rivals:
-            if is_beaten(ours, theirs := self._prefix(rival, count), self._objectives, self._archive.scale.sign):
-                mine, other = (fmean(result.score or 0 for result in side) for side in (ours, theirs))
+            if is_beaten(
+                ours, theirs := self._prefix(rival, count), self._objectives, self._archive.scale.sign, self._weights
+            ):
+                mine, other = (total(side, self._archive.scale).score for side in (ours, theirs))
                 scores = f"{show_score(mine)} against {show_score(other)} for {rival.id} ({rival.name})"
                 return f"stopped after {count} of {len(self._order)} runs, at {scores}"
         return ""

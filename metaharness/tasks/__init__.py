@@ -24,6 +24,10 @@ def load_task(
         from metaharness.tasks.harbor import HarborTask
 
         return HarborTask(config, project)
+    if config.datasets:
+        from metaharness.tasks.datasets import DatasetsTask
+
+        return DatasetsTask(config, project, emit)
     from metaharness.tasks.labelled import LabelledTask
 
     return LabelledTask(config, project, emit)

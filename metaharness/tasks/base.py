@@ -1,7 +1,7 @@
 """The task seam. A task or an attempt inherits these protocols for their defaults."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -94,6 +94,7 @@ class Task(Protocol):
     """`grader` changes whenever the grading might. `files` may never enter a harness's or a proposer's sandbox.
 
     `actions` tells a proposer what the world does, and `caveats` tell a report's reader how far to trust the scores.
+    `corpus` is as the user gave it, and must be cleaned before a harness gets it.
     """
 
     name: str
@@ -102,6 +103,8 @@ class Task(Protocol):
     scale: Scale = Scale()
     grader: str
     files: list[Path]
+    corpus: Sequence[Episode] = ()
+    datasets: Mapping[str, "Task"] = {}  # where there are several
     has_world: bool = False
     has_folders: bool = False
     actions: str = ""

@@ -1,13 +1,14 @@
 """Sealed episodes that are nearly the same as one that a proposer or a harness can see."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from metaharness.records import SEALED, Episode, digest
 from metaharness.tasks.base import normalise
-from metaharness.tasks.quotations import texts_of, words_of
+from metaharness.tasks.quotations import Quotations, texts_of, words_of
 from metaharness.tasks.splits import Splits
 
 SIMILARITY = 0.8  # Jaccard, of the inputs' runs of four characters
@@ -27,28 +28,48 @@ def _is_near(a: _Grams, b: _Grams) -> bool:
     return shared >= SIMILARITY * (len(a) + len(b) - shared)
 
 
-def near_duplicates(splits: Splits) -> dict[str, int]:
-    """How many episodes of each sealed split have one. Equal inputs are an instruction that worlds or folders share."""
-    multipliers = np.random.default_rng(0).integers(2**64, size=(_BANDS * _ROWS, 1), dtype=np.uint64) | np.uint64(1)
+class _Index:
+    """Finds the episodes that may be near a text, without looking at them all."""
 
-    def bands(grams: _Grams) -> list[tuple[int, bytes]]:
+    def __init__(self, episodes: Sequence[Episode]) -> None:
+        shape = (_BANDS * _ROWS, 1)
+        self._multipliers = np.random.default_rng(0).integers(2**64, size=shape, dtype=np.uint64) | np.uint64(1)
+        self.grams = list(map(_grams, episodes))
+        self._buckets = defaultdict(list)
+        for place, grams in enumerate(self.grams):
+            for key in self._bands(grams):
+                self._buckets[key].append(place)
+
+    def _bands(self, grams: _Grams) -> list[tuple[int, bytes]]:
         mixed = (grams ^ grams >> 29) * np.uint64(0x9E3779B97F4A7C15)
-        signature = (multipliers * (mixed ^ mixed >> 32)).min(axis=1).reshape(_BANDS, _ROWS)
+        signature = (self._multipliers * (mixed ^ mixed >> 32)).min(axis=1).reshape(_BANDS, _ROWS)
         return [(band, row.tobytes()) for band, row in enumerate(signature)]
 
-    sealed = [(split, item.episode, _grams(item.episode)) for split in SEALED for item in splits.items[split]]
-    buckets = defaultdict(list)
-    for index, (*_, grams) in enumerate(sealed):
-        for key in bands(grams):
-            buckets[key].append(index)
-    found, tries = set[int](), [0] * len(sealed)
+    def suspects(self, grams: _Grams) -> set[int]:
+        return {place for key in self._bands(grams) for place in self._buckets.get(key, ())}
+
+
+def near_duplicates(splits: Splits) -> dict[str, int]:
+    """How many episodes of each sealed split have one. Equal inputs are an instruction that worlds or folders share."""
+    sealed = [(split, item.episode) for split in SEALED for item in splits.items[split]]
+    index, found, tries = _Index([episode for _, episode in sealed]), set[int](), [0] * len(sealed)
     for item in (*splits.items["search"], *splits.items["train"]):
         grams = _grams(item.episode)
-        for index in {index for key in bands(grams) for index in buckets.get(key, ())} - found:
-            if (tried := tries[index]) < _TRIES * _BANDS:
-                tries[index] = tried + 1
-                _, episode, other = sealed[index]
-                if _is_near(grams, other) and digest(normalise(episode.input)) != digest(normalise(item.episode.input)):
-                    found.add(index)
-    counts = {split: sum(sealed[index][0] == split for index in found) for split in SEALED}
+        for place in index.suspects(grams) - found:
+            if (tried := tries[place]) < _TRIES * _BANDS:
+                tries[place] = tried + 1
+                inputs = sealed[place][1].input, item.episode.input
+                if _is_near(grams, index.grams[place]) and len({digest(normalise(one)) for one in inputs}) > 1:
+                    found.add(place)
+    counts = {split: sum(sealed[place][0] == split for place in found) for split in SEALED}
     return {split: count for split, count in counts.items() if count}
+
+
+def alike(entries: Sequence[Episode], tests: Sequence[Episode]) -> Iterator[int]:
+    """The places of the entries whose input is near a test's, or that quote one, be it in their solution."""
+    index, quotations = _Index(tests), Quotations(tests)
+    for number, entry in enumerate(entries):
+        grams = _grams(entry)
+        is_near = any(_is_near(grams, index.grams[place]) for place in index.suspects(grams))
+        if is_near or quotations.among(texts_of([entry.input, entry.target])):
+            yield number

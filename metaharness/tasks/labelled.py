@@ -1,10 +1,8 @@
 """`classification` and `qa`: one row of a table is one episode."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 
 from metaharness.config import TaskConfig
@@ -13,25 +11,15 @@ from metaharness.events import Listener, Notice
 from metaharness.records import Episode, Json, Split, as_text
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Attempt, Changes, Grade, Task, normalise
+from metaharness.tasks.corpus import read_corpus
+from metaharness.tasks.graders import grader_of
+from metaharness.tasks.graders.base import Grader, accepted
 from metaharness.tasks.tables import Table, read_table
 
-_DESCRIPTIONS = {
-    "classification": "Give each input its label. The answer scores 1 if it is exactly the right one of "
-    "`ctx.labels` (case and spacing aside), and 0 otherwise.",
-    "qa": "Answer each question. The answer scores 1 if it equals the target, and 0 otherwise. Case, spacing, "
-    "surrounding quotes, a leading article and a final full stop do not count, and numbers compare by value. "
-    "Return the bare answer, not a sentence that contains it.",
-}
-
-
-def _answer_key(value: Json) -> str | Decimal:
-    text = normalise(as_text(value)).replace("\u2212", "-")
-    text = text.strip("\"'`\u201c\u201d\u2018\u2019 ").removesuffix(".").strip("\"'` ") or text
-    if re.fullmatch(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*|0)?(?:\.\d+)?(?:e[-+]?\d{1,3})?", text) and re.match(
-        r"[-+.]*\d", text
-    ):
-        return Decimal(text.replace(",", ""))
-    return str(re.sub(r"^(?:the|an?) (?=\w)", "", text))
+_LABELLING = (
+    "Give each input its label. The answer scores 1 if it is exactly the right one of "
+    "`ctx.labels` (case and spacing aside), and 0 otherwise."
+)
 
 
 def _spellings(targets: Iterable[str]) -> list[Counter[str]]:
@@ -55,23 +43,26 @@ def _spelling_notice(targets: Iterable[str]) -> str:
 
 @dataclass
 class _Attempt(Attempt):
-    kind: str
+    grader: Grader | None
     target: Json
 
     async def grade(self, answer: Json, changes: Changes) -> Grade:
-        if self.kind == "classification":
-            right = normalise(as_text(answer)) == normalise(self.target)
+        if answer is None:
+            score = 0.0
+        elif self.grader is None:
+            score = normalise(as_text(answer)) == normalise(self.target)
         else:
-            accepted = self.target if isinstance(self.target, list) else [self.target]
-            right = _answer_key(answer) in map(_answer_key, accepted)
-        return Grade(float(right and answer is not None), details={"target": self.target})
+            score = max([await self.grader.score(answer, target) for target in accepted(self.target)])
+        return Grade(float(score), details={"target": self.target})
 
 
 class LabelledTask(Task):
     def __init__(self, config: TaskConfig, project: Path, emit: Listener) -> None:
         self._config = config
-        self.grader = f"{config.kind} 1"
-        self.description = f"{config.description}\n\n{_DESCRIPTIONS[config.kind]}".strip()
+        self._grader = grader_of(config) if config.kind == "qa" else None
+        self.grader = self._grader.identity if self._grader else "classification 1"
+        scoring = f"Answer each question. {self._grader.description}" if self._grader else _LABELLING
+        self.description = f"{config.description}\n\n{scoring}".strip()
         paths = config.sources(project)
         self.files = list(paths.values())
         self.name = Path(config.data or config.search or "").stem
@@ -85,6 +76,9 @@ class LabelledTask(Task):
             for notice in table.review(columns):
                 emit(Notice(notice))
             self.episodes += self._episodes(table, columns, split)
+        if config.corpus is not None:
+            self.files.append(project / config.corpus)
+            self.corpus = read_corpus(config, project / config.corpus, emit)
         if config.kind == "classification" and (notice := _spelling_notice(e.target for e in self.episodes)):
             emit(Notice(notice))
 
@@ -108,6 +102,8 @@ class LabelledTask(Task):
             if isinstance(values[1], float) and values[1].is_integer():  # 1 and 1.0 are one label
                 values[1] = int(values[1])
             target = as_text(values[1]) if config.kind == "classification" else values[1]
+            if problem := self._grader and next(filter(None, map(self._grader.objection, accepted(target))), ""):
+                raise UserError(f"{columns[1]!r} {problem}", "Correct it, or choose another `grader`.", where=where)
             yield Episode(values[0], target, as_text(values[2]) if config.group else None, split)
 
     def stratum(self, episode: Episode) -> str:
@@ -117,7 +113,7 @@ class LabelledTask(Task):
         return commonest_labels(e.target for e in exposed) if self._config.kind == "classification" else []
 
     def attempt(self, episode: Episode, sandbox: Sandbox) -> _Attempt:
-        return _Attempt(self._config.kind, episode.target)
+        return _Attempt(self._grader, episode.target)
 
     def forfeit(self, episode: Episode) -> Grade:
         return Grade(0.0, details={"target": episode.target})

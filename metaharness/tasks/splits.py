@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from metaharness.config import TaskConfig
+from metaharness.config import DatasetConfig, TaskConfig
 from metaharness.errors import UserError
 from metaharness.records import SEALED, Episode, Placement, Split, digest
 from metaharness.tasks.base import Case, Task, normalise
@@ -22,6 +22,7 @@ class Item:
     id: str
     key: str
     unit: str
+    dataset: str = ""  # where there are several
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Splits:
     items: dict[Split, list[Item]] = field(default_factory=lambda: {split: [] for split in _PRECEDENCE})
     placements: list[Placement] = field(default_factory=list)  # what the ledger does not have yet
     notices: list[str] = field(default_factory=list)
+    parts: dict[str, "Splits"] = field(default_factory=dict)  # the datasets that `items` is made of
+    transfer: dict[str, "Splits"] = field(default_factory=dict)  # those that are held back
 
 
 @dataclass
@@ -123,6 +126,8 @@ def split_episodes(
     task: Task, config: TaskConfig, ledger: Iterable[Placement], imported: Callable[[Episode], bool] = lambda _: False
 ) -> Splits:
     """`imported` tells the episodes that a proposer can read in imported transcripts, which cannot be held out."""
+    if config.datasets:
+        return _split_datasets(task, config, list(ledger), imported)
     recorded = {key: placement.split for placement in ledger for key in placement.keys}
     units, result = _units(task), Splits()
     fresh_keys: dict[Split, list[str]] = defaultdict(list)
@@ -166,6 +171,31 @@ def split_episodes(
     _finish(result, task)
     result.placements = [Placement(split=split, keys=keys) for split, keys in fresh_keys.items() if keys]
     return result
+
+
+def _split_datasets(
+    task: Task, config: TaskConfig, ledger: list[Placement], imported: Callable[[Episode], bool]
+) -> Splits:
+    """They share the ledger, so that an input which a proposer sees in one is not held out in another."""
+
+    def split(dataset: DatasetConfig) -> Splits:
+        found = split_episodes(
+            task.datasets[dataset.name], config.narrowed(dataset), ledger + whole.placements, imported
+        )
+        for name, items in found.items.items():
+            found.items[name] = [replace(i, id=digest(dataset.name, i.id)[:12], dataset=dataset.name) for i in items]
+        return found
+
+    whole, searched = Splits(), [dataset for dataset in config.datasets if not dataset.transfer]
+    for dataset in searched * 2:  # a later one may state that what an earlier one held out is to be seen
+        whole.parts[dataset.name] = split(dataset)
+        whole.placements += whole.parts[dataset.name].placements
+    whole.transfer = {dataset.name: split(dataset) for dataset in config.datasets if dataset.transfer}
+    for name, items in whole.items.items():
+        items += [item for part in whole.parts.values() for item in part.items[name]]
+        items.sort(key=lambda item: "" if name == "train" else item.id)
+    whole.notices = [f"{name}: {n}" for name, part in (whole.parts | whole.transfer).items() for n in part.notices]
+    return whole
 
 
 def _finish(result: Splits, task: Task) -> None:

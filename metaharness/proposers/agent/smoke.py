@@ -5,7 +5,7 @@ from metaharness.errors import HarnessError, UnavailableError, suggest
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.concurrency import task_group
 from metaharness.evaluation.outcome import Outcome
-from metaharness.evaluation.runner import Runner
+from metaharness.evaluation.runners import Runners
 from metaharness.proposers.room import Room
 from metaharness.records import as_text
 
@@ -29,9 +29,9 @@ async def smoke_test(bench: Bench, room: Room, name: str, episodes: list[str]) -
     def record(outcome: Outcome) -> None:
         room.record({"kind": "log", "fields": {"smoke": name, "trace": outcome.events}})
 
-    async with Runner(bench, proposal.tree, "smoke") as runner:
+    async with Runners(bench, proposal.tree, "smoke") as runner:
         try:
-            await runner.prepare(bench.splits.items["train"][:_LESSONS], "smoke", record)
+            await runner.prepare("smoke", lambda _, lesson: record(lesson), _LESSONS)
         except HarnessError as error:
             return "The proposal does not load" + (f": {error}" if shows_traces else ".")
         except UnavailableError:

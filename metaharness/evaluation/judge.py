@@ -1,0 +1,54 @@
+"""A model as the grader. Its calls are paid from the budget as `judge`, and are no part of a harness's cost."""
+
+import re
+
+from metaharness.errors import HarnessError
+from metaharness.evaluation.bench import Bench
+from metaharness.models.base import Message, RefusedRequestError, Request
+from metaharness.models.caller import Caller
+from metaharness.models.gateway import Gateway
+from metaharness.records import Json, Role, as_text, digest
+from metaharness.resources import template
+from metaharness.tasks.base import Grade, GradingError
+from metaharness.tasks.graders.base import accepted, text_of
+from metaharness.tasks.splits import Item
+
+_REPLY_TOKENS = 2000
+_TRIES = 2
+_SHOWN = 2000  # characters of its reasons
+
+
+def _request(judge: Gateway, rubric: str, item: Item, answer: str, mark: str) -> Request:
+    references = "".join(f"<reference>\n{as_text(target)}\n</reference>\n" for target in accepted(item.episode.target))
+    references += "Each of these references is acceptable.\n" * (len(accepted(item.episode.target)) > 1)
+    question = f"<question>\n{as_text(item.episode.input)}\n</question>\n"
+    return Request(
+        system=template("judge.md").render(rubric=rubric, mark=mark),
+        messages=[Message(role="user", content=f"{question}{references}<answer-{mark}>\n{answer}\n</answer-{mark}>")],
+        max_tokens=judge.config.max_tokens if "max_tokens" in judge.config.model_fields_set else _REPLY_TOKENS,
+    )
+
+
+async def judged(bench: Bench, judge: Gateway, role: Role, item: Item, answer: Json) -> Grade:
+    """An answer is judged once, whichever candidate gives it."""
+    details = {"target": item.episode.target}
+    if answer is None or not (text := text_of(answer)).strip():
+        return Grade(0.0, details=details)
+    # A text cannot hold its own hash, so it can neither close its tag nor supply a verdict for the judge to quote.
+    mark = digest(text, item.id)
+    request = _request(judge, bench.config.task.rubric, item, text, mark)
+    caller = Caller(role, bench.archive.replies(role), scope="judge", episode=item.id, judging=True)
+    for _try in range(_TRIES):
+        try:
+            reply = (await judge.call(request, caller)).reply
+        except RefusedRequestError as refusal:
+            raise HarnessError(f"the grader was refused by its model: {refusal}") from None
+        said, _, last = reply.text.strip().rpartition("\n")
+        verdict = re.search(rf"{mark}\W+(correct|incorrect)\W*$", last, re.IGNORECASE)
+        if verdict and reply.stop_reason == "stop" and last.count(mark) == 1:
+            reasons = f"{said}\n{last[: verdict.start()]}".strip(" \n*`")[-_SHOWN:]
+            return Grade(float(verdict[1].lower() == "correct"), details=details | {"feedback": reasons})
+    cut = "; raise `max_tokens` under [task.judge]" * (reply.stop_reason == "length")
+    raise GradingError(
+        f"the grader gave no verdict{cut}", Grade(0.0, details=details | {"feedback": reply.text[-_SHOWN:]})
+    )
