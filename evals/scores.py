@@ -1,6 +1,7 @@
 """The rows of a comparison's tables, read from its projects. No held-out episode is unsealed for them."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from statistics import NormalDist, fmean, median, stdev
 from typing import Any
@@ -9,19 +10,29 @@ from scipy.special import stdtrit
 
 from metaharness import Project
 from metaharness.amounts import show_change, show_dollars, show_score
+from metaharness.archive.layout import FOLDER
+from metaharness.archive.store import Archive
 from metaharness.scale import Scale
 
 Row = dict[str, Any]
 _Z = NormalDist().inv_cdf(0.975)
 
 
-def wilson(score: float, units: int, scale: Scale) -> list[float] | None:
+def wilson(score: float, units: float, scale: Scale) -> list[float] | None:
     """A 95% interval. Scores between the ends of the range vary less than binary ones, so for them it is cautious."""
     if scale.low is None or scale.span is None:
         return None
     share, slack = (score - scale.low) / scale.span, _Z**2 / units
     half = math.sqrt(slack * share * (1 - share) + slack**2 / 4)
     return [scale.low + scale.span * (share + slack / 2 + side * half) / (1 + slack) for side in (-1, 1)]
+
+
+def effective_size(runs: Sequence[tuple[str, str]]) -> float:
+    """How many independent episodes these runs are worth. Each is (dataset, unit), and datasets weigh the same."""
+    sizes, weights = Counter(dataset for dataset, _ in runs), defaultdict[str, float](float)
+    for dataset, unit in runs:
+        weights[unit] += 1 / (len(sizes) * sizes[dataset])
+    return 1 / sum(weight**2 for weight in weights.values())
 
 
 def student(values: Sequence[float]) -> list[float] | None:
@@ -45,6 +56,12 @@ def total(*parts: tuple[int, Row]) -> Row:
     }
 
 
+def _heldout_units(project: Project, candidate: str) -> float:
+    archive = Archive(project.folder / FOLDER)
+    runs = archive.results(archive.find(candidate), "heldout").values()
+    return effective_size([(run.dataset, run.group_id) for run in runs])
+
+
 def harness_row(project: Project, report: Row, candidate: str, scale: Scale) -> Row:
     """What is not measured yet is left out."""
     shown = project.show(candidate)
@@ -53,7 +70,7 @@ def harness_row(project: Project, report: Row, candidate: str, scale: Scale) -> 
     for look in report["looks"]:  # the latest first
         for entry in (look["incumbent"], *look["finalists"]):
             if entry["id"] == shown["id"] and entry["score"] is not None:
-                interval = wilson(entry["score"], look["finalists"][0]["n"], scale)
+                interval = wilson(entry["score"], _heldout_units(project, shown["id"]), scale)
                 row |= {"heldout": entry["score"], "interval": interval, "tokens": entry["tokens"]}
                 gain = (
                     {"gain": entry["delta"], "gain_interval": [entry["low"], entry["high"]]} if "delta" in entry else {}

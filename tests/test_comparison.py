@@ -96,3 +96,8 @@ def test_intervals_are_wilsons(right):
     expected = binomtest(right, 120).proportion_ci(method="wilson")
     scale = Scale(low=0, high=1, direction="max", failure=0)
     assert scores.wilson(right / 120, 120, scale) == pytest.approx(list(expected), abs=1e-9)
+
+
+def test_trials_and_uneven_datasets_do_not_narrow_an_interval():
+    assert scores.effective_size([("a", str(n)) for n in range(10)] * 3) == pytest.approx(10)
+    assert scores.effective_size([("a" if n < 10 else "b", str(n)) for n in range(100)]) == pytest.approx(36)

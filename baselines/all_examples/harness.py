@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
-from asking import Asker, text_of, within  # type: ignore[import-not-found]
-from spreading import spread  # type: ignore[import-not-found]
+from asking import Asker, text_of, within
+from spreading import spread
 
 CHARACTERS: Literal[8_000, 60_000, 500_000, 4_000_000] = 4_000_000  # the most, however large the context is
 TURNS: Literal[0, 2, 4, 8] = 4  # so many examples are turns of the conversation, which shows the form of a reply
@@ -25,5 +25,5 @@ class Harness:
                 self.known = self.known[: len(self.known) * 9 // 10]
         ctx.log(examples=len(self.shown) + len(self.known), of=len(asker.train))
 
-    def run(self, episode: Any) -> Any:
+    def run(self, episode: Any) -> str:
         return self.asker.read(self.asker.ask(text_of(episode.input), known=self.known, shown=self.shown))

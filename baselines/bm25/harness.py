@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
-from asking import Asker, text_of  # type: ignore[import-not-found]
-from retrieval import Index  # type: ignore[import-not-found]
+from asking import Asker, text_of
+from retrieval import Index
 
 SHOTS: Literal[1, 3, 5, 8, 16, 32] = 5
 
@@ -13,7 +13,7 @@ class Harness:
         self.asker = Asker(ctx)
         self.index = Index([example.text for example in self.asker.train])
 
-    def run(self, episode: Any) -> Any:
+    def run(self, episode: Any) -> str:
         text = text_of(episode.input)
         similar = [self.asker.train[position] for position in self.index.ranked(text)[:SHOTS]]
         return self.asker.read(self.asker.ask(text, shown=similar))

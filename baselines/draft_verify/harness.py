@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
-from asking import Asker, text_of  # type: ignore[import-not-found]
-from retrieval import Index  # type: ignore[import-not-found]
+from asking import Asker, text_of
+from retrieval import Index
 
 SHOTS: Literal[3, 5, 8, 16] = 5
 CONFIRMING: Literal[1, 3, 5] = 3
@@ -20,7 +20,7 @@ class Harness:
         self.asker = Asker(ctx)
         self.index = Index([example.text for example in self.asker.train])
 
-    def run(self, episode: Any) -> Any:
+    def run(self, episode: Any) -> str:
         asker, text = self.asker, text_of(episode.input)
         similar = [asker.train[position] for position in self.index.ranked(text)]
         draft = asker.read(asker.ask(text, shown=similar[:SHOTS]))

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
-from asking import Asker, text_of  # type: ignore[import-not-found]
-from spreading import spread  # type: ignore[import-not-found]
+from asking import Asker, text_of
+from spreading import spread
 
 SHOTS: Literal[4, 8, 16, 32, 64, 128] = 32
 TURNS: Literal[0, 2, 4, 8] = 4  # so many of them are turns of the conversation, which shows the form of a reply
@@ -15,6 +15,6 @@ class Harness:
         self.asker = Asker(ctx)
         self.shots = spread(self.asker.train, DRAW)[:SHOTS]
 
-    def run(self, episode: Any) -> Any:
+    def run(self, episode: Any) -> str:
         reply = self.asker.ask(text_of(episode.input), known=self.shots[TURNS:], shown=self.shots[:TURNS])
         return self.asker.read(reply)

@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from asking import Asker, Example, example_of, mentions, text_of  # type: ignore[import-not-found]
-from retrieval import Index  # type: ignore[import-not-found]
+from asking import Asker, Example, example_of, mentions, text_of
+from retrieval import Index
 
 SHOWN: Literal[4, 8, 16, 64, 500] = 8  # the lessons most like the input; 500 shows the whole playbook
 KEPT: Literal[50, 200, 500] = 500
@@ -51,7 +51,7 @@ class Harness:
     def relevant(self, text: str) -> list[Lesson]:
         return [self.lessons[position] for position in self.index.ranked(text)[:SHOWN]]
 
-    def run(self, episode: Any) -> Any:
+    def run(self, episode: Any) -> str:
         text = text_of(episode.input)
         lessons = self.relevant(text)
         cases = list(dict.fromkeys(lesson.case for lesson in lessons if CASES))
