@@ -99,10 +99,14 @@ class _OpenRecorder(Recorder):
 class OpenRun(Runner):
     """`sink` gets each event, with the time and without secrets."""
 
-    def __init__(self, bench: Bench, candidate: Candidate, sink: Sink) -> None:
-        learned = Evaluation(bench, candidate, "search").runner().snapshot
-        super().__init__(bench, bench.archive.source(candidate), "run", learned)
+    def __init__(self, bench: Bench, candidate: Candidate, item: Item, sink: Sink) -> None:
+        Evaluation(bench, candidate, "search")  # refuses a proposer's code where there is no sandbox
+        dataset = item.dataset if bench.splits.parts else ""
+        snapshot = bench.archive.snapshot(candidate, dataset)
+        learned = snapshot.read_text() if snapshot.exists() else None
+        super().__init__(bench.parts[dataset], bench.archive.source(candidate), "run", learned)
         self._candidate = candidate
+        self._item = item
         self._sink = sink
         # Or the supervisor would stop passing output on for good. The recorder limits it.
         bench.sandbox.config = bench.sandbox.config.model_copy(update={"output": sys.maxsize})
@@ -110,8 +114,9 @@ class OpenRun(Runner):
     def _tell(self, event: dict[str, Json]) -> None:
         self._sink(concealed(event, self._secrets) | {"at": datetime.now(UTC).isoformat(timespec="milliseconds")})
 
-    async def play(self, item: Item, folder: Path, calls: float) -> None:
+    async def play(self, folder: Path, calls: float) -> None:
         """Until the harness answers. `folder` is its world's to keep."""
+        item = self._item
         self._tell({"kind": "input", "input": item.episode.input, "episode": item.id, "candidate": self._candidate.id})
         try:
             self._tell({"kind": "answer", "answer": await self._until_answered(item, folder, calls)})

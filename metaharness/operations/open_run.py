@@ -51,13 +51,13 @@ def run(project: Project, order: Order, watch: Sink) -> str:
                 trace.add(event)
                 watch(event)
 
-            async with OpenRun(bench, candidate, add) as runner:
+            async with OpenRun(bench, candidate, item, add) as runner:
                 trace, place = TraceWriter(folder), folder.path.relative_to(project.root)
                 bench.emit(Notice(f"{'Going on with' if trace.count else 'Starting'} the run in {place}/."))
                 bench.emit(Activity(f"{candidate.id} {candidate.name}: running"))
                 try:
                     async with bench.budget.deadline("run"):
-                        await runner.play(item, folder.world, math.inf if order.calls is None else order.calls)
+                        await runner.play(folder.world, math.inf if order.calls is None else order.calls)
                 except EnoughCallsError:
                     return "Stopped at --calls. The same command goes on."
                 except BudgetExhaustedError as error:
