@@ -109,7 +109,7 @@ def test_no_container_or_volume_outlives_a_kill_and_the_files_do(documented):
 @pytest.mark.slow
 def test_a_dead_engine_is_unavailable_even_if_the_harness_swallows_it(documented, image, serve, monkeypatch):
     engine = Engine()
-    server = serve(lambda asked: engine.die() or "dead")
+    server = serve(lambda asked: (len(server.asked) == 1 and engine.die()) or "ok")
     monkeypatch.setenv("DOCKER_HOST", engine.address)
     documented.write(
         "task.py", (documented.root / "task.py").read_text().replace("Container(", f"Container({image!r}, ")
@@ -118,5 +118,9 @@ def test_a_dead_engine_is_unavailable_even_if_the_harness_swallows_it(documented
     documented.write("harness/harness.py", harness(act, "self.ctx.model('x')", f"try: {act}", "except Exception: pass"))
     documented.configure(model=server.settings(), sandbox={"kind": "process", "image": None}, search={"concurrency": 1})
     assert "Docker" in documented.run("search", "--candidates", 0, status=1).stderr
-    engine.close()
     assert documented.rows("SELECT DISTINCT status, score FROM episodes") == [("unavailable", None)]
+    engine.up = True
+    with documented.start("search", "--candidates", 0) as again:  # which also clears what the first had to leave
+        assert again.wait() == 0
+    engine.close()
+    assert documented.rows("SELECT DISTINCT status, score FROM episodes") == [("ok", 1)]
