@@ -115,6 +115,29 @@ def test_a_search_on_several_datasets(several, serve, tmp_path):
         assert loaded.run("a cue1") == "down"
 
 
+@pytest.mark.slow
+def test_the_budget_keeps_transfer_back(several, serve):
+    script = f"propose('learner', {LEARNER!r} + f'# {{len(seen)}}')"
+    several.configure(
+        model=serve(lambda asked: "noted").settings(), proposer=proposing(script), search={"finalists": 1}
+    )
+    assert "the episodes budget allows no more" in several.run("search", "--episodes", 160).stderr
+    assert several.rows("SELECT setting, score FROM controls") == [("distant", 1)]
+
+
+@pytest.mark.slow
+def test_a_race_goes_by_the_mean_of_the_datasets(project):
+    project.write_rows("small.csv", rows("small", 24, ["red", "red"]))
+    project.write_rows("large.csv", rows("large", 84, ["up", "down"]))
+    sized = {"small": 20, "large": 80}
+    datasets = [{"name": n, "data": f"{n}.csv", "sizes": {"search": size, "heldout": 4}} for n, size in sized.items()]
+    project.write("harness/harness.py", harness("return 'up' if 'cue0' in episode.input else 'down'"))
+    on_small = harness("return 'red' if 'small' in episode.input else 'up'")  # wrong more often, and better
+    script = f"propose('small', {on_small!r}); propose('none', {harness('return 0')!r})"
+    configured(project, datasets).configure(proposer=proposing(script)).run("search", "--candidates", 2, "--no-heldout")
+    assert {row["name"]: row["score"] for row in project.json("list")} == {"seed": 0.5, "small": 0.75, "none": None}
+
+
 def test_an_input_that_is_seen_in_one_dataset_is_held_out_in_no_other(project):
     project.write_rows("one.csv", rows("same", 16, ["red", "blue"]))
     project.write_rows("seen.csv", rows("same", 5, ["up", "down"]))

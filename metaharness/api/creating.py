@@ -112,6 +112,7 @@ def _try_out(files: dict[str, bytes], folder: Path) -> None:
         try:
             task = load_config(scratch / FILE_NAME).task
             task = task.model_copy(update={"files": [str(folder / file) for file in task.files]})
+            task = task.model_copy(update={"corpus": task.corpus and str(folder / task.corpus)})
             if task.kind in ("classification", "qa", "python"):
                 with own_modules(scratch / _GRADER):
                     split_episodes(load_task(task, scratch, lambda event: None), task, [])
