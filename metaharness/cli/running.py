@@ -78,7 +78,9 @@ def init(
     input: Annotated[str | None, Option(metavar="COL", help="The column that the harness is given.")] = None,
     target: Annotated[str | None, Option(metavar="COL", help="The column with the right answer.")] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet, if a workbook has several.")] = None,
-    example: Annotated[str | None, Option(metavar="NAME", help="A bundled example: diagnosis, math, terminal.")] = None,
+    example: Annotated[
+        str | None, Option(metavar="NAME", help="One of alife, diagnosis, forager, math, palimpsest and terminal.")
+    ] = None,
     baseline: Annotated[
         list[str] | None, Option(metavar="NAME", help="A bundled harness as a seed, such as few_shot; repeatable.")
     ] = None,
