@@ -56,6 +56,14 @@ def score(name, answer, target, **more):
         ("math", {}, "x^2 + 3x + 2", ["#### (x+1)(x+2)"], ["#### x^2 + 3x + 3", "2"]),
         ("math", {}, "5", ["#### Step 2: add\nThe answer is 5.", "#### 5\n####"], ["#### Step 5: add\nIt is 6."]),
         ("math", {}, "1,000", ["The answer is 1000.", "#### 1000 apples", "10^3"], ["1", "0"]),
+        ("math", {}, "18", ["#### 18 dollars\nThat is 9 eggs at 2 each.", "#### 1. Add them\nIt is 18."], []),
+        ("math", {}, "2", [], ["#### 18 dollars\nThat is 9 eggs at 2 each.", "#### 2. Add them\nIt is 18."]),
+        ("math", {}, "1e5", ["#### 100000"], ["#### 1", "5"]),
+        ("math", {}, 1e-05, ["0.00001", "The answer is 0.00001."], ["0", "0.0000101"]),
+        ("math", {}, "2e-1", ["-1 + 2e", "0.2"], []),
+        ("math", {}, "Yes", ["Since 3 > 2.\n#### yes", r"So $\boxed{\text{Yes}}$.", "The answer is yes."], ["#### No"]),
+        ("math", {}, "no", ["No."], ["on"]),
+        ("math", {}, "xy", ["yx"], []),
     ],
 )
 def test_right_and_wrong(name, more, target, right, wrong):

@@ -63,7 +63,27 @@ def _marked(text: str) -> str:
     """The line after the last ####, unless that is a heading in Markdown; or else the whole text."""
     _, mark, rest = text.rstrip("# \n").rpartition("####")
     line, _, more = rest.strip().partition("\n")
-    return line if mark and not (more and _has_prose(line)) and r"\boxed" not in more else text
+    is_result = re.match(r"[*\s]*(?!\d+[.)]\s)(?:\\?\$|-?\.?\d)", line)  # "1. Add them" is a heading
+    is_heading = more and _has_prose(line) and not is_result
+    return line if mark and not is_heading and r"\boxed" not in more else text
+
+
+def _bare(text: str) -> str:
+    """The result with nothing round it, as far as that can be told without parsing."""
+    text = _marked(text.strip())
+    text = last_match(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}", text) or re.split(r"(?i)answer(?: is:?|:)", text)[-1]
+    return " ".join(re.sub(r"\\text\w*\{([^{}]*)\}", r"\1", text).split()).strip("$*. ")
+
+
+def _is_words(text: str) -> bool:
+    """Letters with no vowel, such as xy, are a product."""
+    return len(text) > 1 and text.replace(" ", "").isalpha() and bool(re.search(r"(?i)[aeiou]", text))
+
+
+def _with_power(text: str) -> str:
+    """A result such as 1e5 in LaTeX, where e is otherwise Euler's number."""
+    found = re.fullmatch(r"([-+]?\d*\.?\d+)[eE]([-+]?\d{1,3})", _bare(text))
+    return rf"{found[1]} \times 10^{{{int(found[2])}}}" if found else text
 
 
 def _mathematics() -> Callable[[str, str], bool]:
@@ -83,7 +103,10 @@ def _mathematics() -> Callable[[str, str], bool]:
         return formula if len(formula) > 1 else [*parse(text, **options), text]
 
     def are_equal(target: str, answer: str) -> bool:
-        return bool(answer.strip() and verify(result_of(target), result_of(answer), timeout_seconds=None))
+        if _is_words(wanted := _bare(target)) and _is_words(given := _bare(answer)):
+            return wanted.casefold() == given.casefold()
+        readings = dict.fromkeys([(target, answer), (_with_power(target), _with_power(answer))])
+        return bool(answer.strip()) and any(verify(*map(result_of, pair), timeout_seconds=None) for pair in readings)
 
     options = {"parsing_timeout": None}
     for pair in _WARM_UP:  # so that no fork has to load the rest of SymPy
