@@ -3,6 +3,7 @@
 import codecs
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 from importlib.metadata import version
@@ -145,6 +146,21 @@ def test_a_file_is_replaced_whole_or_not_at_all(searched):
 )
 def test_bad_arguments(searched, arguments, message):
     assert message in searched.run("sql", *arguments, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"task": {"data": None, "datasets": [{"name": "a", "search": "tickets.csv", "heldout": "more.csv"}]}},
+        {"task": {"kind": "qa", "corpus": "more.csv"}},
+        {"controls": {"datasets": ["more.csv"]}},
+    ],
+)
+def test_no_data_is_overwritten(project, searched, sections):
+    data = project.configure(**sections).write("more.csv", "text,label\na,b\n")
+    shutil.copytree(searched.state, project.state)
+    assert "belongs to the task" in project.run("sql", "SELECT 1", "-o", "more.csv", status=2).stderr
+    assert data.read_text() == "text,label\na,b\n"
 
 
 def test_a_query_reaches_no_file_even_beside_the_database(searched, tmp_path):
