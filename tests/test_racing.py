@@ -44,6 +44,17 @@ def test_who_is_beaten(ours, theirs, objectives, sign, beaten):
     assert is_beaten(ours, theirs, objectives, sign) is beaten
 
 
+def test_a_check_waits_for_enough_of_every_dataset():
+    def order(*small, group=str):
+        return [("small", group(n)) if n in small else ("large", str(n)) for n in range(100)]
+
+    assert checkpoints(100, order(*range(0, 100, 2))) == checkpoints(100)
+    assert checkpoints(100, order(*range(4, 100, 5))) == [50, 60, 70, 80, 90]
+    assert checkpoints(100, order(*range(0, 100, 2), group=lambda n: str(n // 8))) == [80, 90]
+    assert checkpoints(100, order(3, 70)) == [80, 90]
+    assert checkpoints(100, order(3, 95)) == []
+
+
 def test_the_simulation_drives_the_rule():
     assert checkpoints(100) == list(range(20, 100, 10)) and checkpoints(24) == []
     used = sum(racing.simulate(["score"], seed)["runs"] for seed in range(5))

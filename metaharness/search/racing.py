@@ -16,9 +16,15 @@ _Z = 1.8  # standard errors; evals/racing.py measures what this saves and what i
 _FIRST, _LEAST_STEP, _LEAST_UNITS = 20, 10, 10
 
 
-def checkpoints(runs: int) -> list[int]:
-    step = max(_LEAST_STEP, runs // 10)
-    return [count for count in range(step, runs - step // 2, step) if count >= _FIRST]
+def checkpoints(runs: int, units: Sequence[tuple[str, str]] = ()) -> list[int]:
+    """`units` has each run's dataset and unit, in order. A check waits until it has enough of every dataset."""
+    step, first = max(_LEAST_STEP, runs // 10), _FIRST
+    seen: dict[str, set[str]] = defaultdict(set)
+    for count, (dataset, unit) in enumerate(units, 1):
+        if len(seen[dataset]) < _LEAST_UNITS and unit not in seen[dataset]:
+            seen[dataset].add(unit)
+            first = max(first, count)
+    return [count for count in range(step, runs - step // 2, step) if count >= first]
 
 
 def _reach(ours: Sequence[Result], theirs: Sequence[Result], value: Callable[[Result], float | None]) -> float:
@@ -84,7 +90,8 @@ class Race:
             and not (rule.guards and broken_guards(rule, archive.totals(other), bar))
         ]
         self._rivals = frontier(archive, self._objectives, promotable)
-        self.checkpoints = checkpoints(len(self._order)) if self._rivals else []
+        units = [(item.dataset, item.unit) for item, _ in setting.runs("search")] if len(self._weights) > 1 else []
+        self.checkpoints = checkpoints(len(self._order), units) if self._rivals else []
 
     def verdict(self, count: int) -> str:
         """Why the candidate stops after its first `count` runs, if it does."""
