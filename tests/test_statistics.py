@@ -85,3 +85,9 @@ def test_the_smallest_detectable_gain_is_detected_four_times_in_five(basis):
     found = [compare("c", [[tuple(pair)] * trials for pair in run], Scale(), 0.025 / 3) for run in runs]
     assert {verdict.basis for verdict in found} == {basis}
     assert 0.73 <= np.mean([verdict.verdict == "promoted" for verdict in found]) <= 0.9
+
+
+@pytest.mark.parametrize("pair", [(1, 0), (0, 1)])
+def test_a_weighted_interval_stays_in_the_range(pair):
+    found = compare("c", [[pair]] * 20, Scale(), 0.025, weights=[[10 / 6]] * 6 + [[10 / 14]] * 14)
+    assert -1 <= found.low < found.high <= 1 and found.delta in (found.low, found.high)

@@ -137,6 +137,8 @@ def compare(
         least = min(least, _betting(gains(worst, best), alpha).low)
     seen = _seen(units, weights)
     low, high = sorted((scale.sign * least * span + 0.0, -scale.sign * worse.low * span + 0.0))
+    if weights and scale.span:  # a weighted difference has a wider range than their mean
+        low, high = max(low, -scale.span), min(high, scale.span)
     within = margin is not None and least * span > -margin
     return Verdict(
         candidate=candidate,
