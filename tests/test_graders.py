@@ -29,12 +29,20 @@ def score(name, answer, target, **more):
         ("exact", {}, "The Nile", [' "nile." '], ["It is the Nile"]),
         ("contains", {}, "New York", ["In NEW  york, I think."], ["New Yorker", "York"]),
         ("contains", {}, 5, ["It is 5.", "5", "4-5"], ["15", "2.5", "5,000", "it is -5"]),
+        ("contains", {}, 5, ["(a)-5", "4\u20135"], ["x=-5", "**-5**", "x = \u22125"]),
         ("contains", {}, "東京", ["首都は東京です"], ["京都"]),
         ("regex", {}, r"(?i)^yes\b", ["Yes, it is"], ["eyes", "yesterday"]),
         ("regex", {}, "^$", [""], ["a"]),
         ("regex", {"pattern": r"Answer: (\w+)"}, "B", ["Answer: A? No. Answer: b"], ["B", "Answer: B Answer: C"]),
         ("numeric", {}, "1,250", ["2 of them cost $1250.00.", 1250, "1.25e3", "2500/2"], ["1250 or 3", "-1250", "no"]),
         ("numeric", {}, -0.5, ["\u22120.5", "-1/2", "x = -.5", "-$0.50"], ["1-0.5", "-1/0"]),
+        ("numeric", {}, 5, ["4\u20135", "5 m²", "5 m^2", r"5 \text{m}^{2}", "5 s⁻¹"], ["x = \u20135", "5²", "2^5"]),
+        ("numeric", {}, 102, [], ["10²"]),
+        ("numeric", {}, 1000, [r"\boxed{1{,}000}"], []),
+        ("f1", {}, "3.14", ["3.14."], ["14.3", "-3.14"]),
+        ("f1", {}, "1000 USA", ["1,000 U.S.A.", "$1000, u.s.a"], ["-1000"]),
+        ("f1", {}, "0", ["(0)"], ["7"]),
+        ("json", {}, {"a": 1}, ['Use {x}. {"a":1}', '{"a":1}\nDone {ok} {}'], ['{"b": {"a":1}, ', '{"a":1} {"a":2}']),
         ("numeric", {"tolerance": 0.01}, 3.14, ["3.15", "3.13"], ["3.1501"]),
         ("numeric", {"tolerance": "5%"}, -200, ["-210"], ["-211", "200"]),
         (
@@ -80,7 +88,8 @@ def test_partial_credit():
 def test_hostile_text(name):
     target = {"a": 1} if name == "json" else "7"
     texts = ["9" * 99_999, "1," * 49_999, "1e999/" + "9" * 9000, '{"a":' * 16_000 + "}", "a" + "\u0301\u0316" * 49_000]
-    assert [score(name, text, target) for text in texts] == [0] * 5
+    texts += ["{" * 99_999, "9" * 99_998 + "a", "1" + ",111" * 24_000 + "a", "a." * 49_000 + "ab", "²" * 99_999]
+    assert [score(name, text, target) for text in texts] == [0] * 10
     with pytest.raises(HarnessError, match="up to 100,000 characters"):
         score(name, "7 " * 50_001, target)
 
@@ -195,3 +204,21 @@ def test_a_judge_s_outage_scores_nothing(quiz, serve):
     judge.script = verdict
     quiz.run("search", "--candidates", 0)
     assert quiz.rows("SELECT status, count(*) FROM episodes GROUP BY 1") == [("ok", 6)]
+
+
+@pytest.mark.parametrize(("fault", "status", "words"), [("", 1, "empty reply"), ("Hm.", 2, "no verdict")])
+def test_a_reply_with_no_verdict_is_not_reused(quiz, serve, fault, status, words):
+    judge = serve(lambda asked: fault)
+    judged_by(quiz, judge).configure(task={"sizes": {"search": 2, "heldout": 2}})
+    assert words in quiz.run("search", "--candidates", 0, status=status).stderr
+    assert quiz.rows("SELECT DISTINCT status FROM episodes") == [("error" if fault else "unavailable",)]
+    judge.script = verdict
+    quiz.run("search", "--candidates", 0)
+    assert quiz.rows("SELECT status FROM episodes WHERE split = 'search'") == [("ok",)] * 2
+
+
+@pytest.mark.slow
+def test_a_verdict_at_the_second_try_is_kept(quiz, serve):
+    judge = serve(lambda asked: verdict(asked) if sum(a.prompt == asked.prompt for a in judge.asked) > 1 else "")
+    judged_by(quiz, judge).submit("alike", harness("return str(episode.input)"))
+    assert len(judge.asked) == 12 and quiz.rows("SELECT DISTINCT status FROM episodes") == [("ok",)]

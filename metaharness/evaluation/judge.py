@@ -9,7 +9,7 @@ from metaharness.models.caller import Caller
 from metaharness.models.gateway import Gateway
 from metaharness.records import Json, Role, as_text, digest
 from metaharness.resources import template
-from metaharness.tasks.base import Grade, GradingError
+from metaharness.tasks.base import Grade, GradingError, TaskUnavailableError
 from metaharness.tasks.graders.base import accepted, text_of
 from metaharness.tasks.splits import Item
 
@@ -37,17 +37,22 @@ async def judged(bench: Bench, judge: Gateway, role: Role, item: Item, answer: J
     # A text cannot hold its own hash, so it can neither close its tag nor supply a verdict for the judge to quote.
     mark = digest(text, item.id)
     request = _request(judge, bench.config.task.rubric, item, text, mark)
-    caller = Caller(role, bench.archive.replies(role), scope="judge", episode=item.id, judging=True)
+    replies = bench.archive.replies(role)
     for _try in range(_TRIES):
+        caller = Caller(role, replies, scope="judge", episode=item.id, judging=True)  # a new one has the same key
         try:
-            reply = (await judge.call(request, caller)).reply
+            exchange = await judge.call(request, caller)
         except RefusedRequestError as refusal:
             raise HarnessError(f"the grader was refused by its model: {refusal}") from None
+        reply = exchange.reply
         said, _, last = reply.text.strip().rpartition("\n")
         verdict = re.search(rf"{mark}\W+(correct|incorrect)\W*$", last, re.IGNORECASE)
         if verdict and reply.stop_reason == "stop" and last.count(mark) == 1:
             reasons = f"{said}\n{last[: verdict.start()]}".strip(" \n*`")[-_SHOWN:]
             return Grade(float(verdict[1].lower() == "correct"), details=details | {"feedback": reasons})
+        replies.put(exchange.key, "")  # so that it is asked again
+    if not reply.text.strip() and reply.stop_reason not in ("length", "refusal"):
+        raise TaskUnavailableError("the grader's model sent an empty reply")
     cut = "; raise `max_tokens` under [task.judge]" * (reply.stop_reason == "length")
     raise GradingError(
         f"the grader gave no verdict{cut}", Grade(0.0, details=details | {"feedback": reply.text[-_SHOWN:]})

@@ -13,7 +13,13 @@ from metaharness.tasks.graders.base import Grader, text_of
 from metaharness.tasks.quotations import words_of
 
 _DECIMAL = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:e[-+]?\d{1,3}(?!\d))?"
-_NUMBER = re.compile(rf"((?<![\w)])-)?[$\u00a3\u20ac]?({_DECIMAL})(?:/([1-9]\d*))?")
+_MINUS = r"(?<![\w)])-"  # after a word or a number it is a hyphen
+_SIGNED = rf"({_MINUS})?[$\u00a3\u20ac]?"
+_POWER = r"\^\{?-?\d+\}?"
+_NUMBER = re.compile(rf"{_SIGNED}({_DECIMAL})(?:/([1-9]\d*))?({_POWER})?")
+_NUMERAL = re.compile(rf"(?<!\w){_SIGNED}({_DECIMAL})(?!\w)")
+_SUPERSCRIPT = re.compile(r"\u207b?[\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
+_BRACES = 100  # at which an object is looked for
 _ARTICLES = ("a", "an", "the")
 
 
@@ -25,6 +31,11 @@ def answer_key(value: Json) -> str | Decimal:
     ):
         return Decimal(text.replace(",", ""))
     return str(re.sub(r"^(?:the|an?) (?=\w)", "", text))
+
+
+def _plain(text: str) -> str:
+    """With one kind of minus, and LaTeX's comma in a number as any other."""
+    return str(normalise(text)).replace("\u2212", "-").replace("\u2013", "-").replace("{,}", ",")
 
 
 class Exact(Grader):
@@ -43,10 +54,10 @@ class Contains(Grader):
     description = "The answer scores 1 if the target is in it as whole words, case and spacing aside, and 0 otherwise."
 
     async def score(self, answer: Json, target: Json) -> float:
-        wanted, text = normalise(as_text(target)), normalise(text_of(answer))
+        wanted, text = _plain(as_text(target)), _plain(text_of(answer))
         # Scripts with no spaces between words have no edges to respect; 5 is not in 2.5, 5,000 or -5.
         before = (
-            r"(?<![a-z\u00c0-\u052f\d])" * _is_spaced(wanted[0]) + r"(?<!\d[.,])(?<!^-)(?<! -)" * wanted[0].isdigit()
+            r"(?<![a-z\u00c0-\u052f\d])" * _is_spaced(wanted[0]) + rf"(?<!\d[.,])(?<!{_MINUS})" * wanted[0].isdigit()
         )
         after = r"(?![a-z\u00c0-\u052f\d])" * _is_spaced(wanted[-1]) + r"(?![.,]\d)" * wanted[-1].isdigit()
         return bool(re.search(before + re.escape(wanted) + after, text))
@@ -59,10 +70,14 @@ def _is_spaced(character: str) -> bool:
     return character.isalnum() and character < "\u0530"
 
 
-def _numbers(text: str) -> list[Decimal]:
-    found = _NUMBER.findall(normalise(text).replace("\u2212", "-"))
-    numbers = [(Decimal(sign + digits.replace(",", "")), under) for sign, digits, under in found[-2:]]
-    return [number / Decimal(under) if under else number for number, under in numbers]
+def _numbers(text: str) -> list[Decimal | None]:
+    """The last two. A power is None, as it is not worked out, and the exponent of a unit is no number."""
+    text = re.sub(rf"(?<=[^\W\d]|\}}){_POWER}", "", _plain(_SUPERSCRIPT.sub(r"^\g<0>", text)))
+    numbers: list[Decimal | None] = []
+    for sign, digits, under, power in _NUMBER.findall(text)[-2:]:
+        number = Decimal(sign + digits.replace(",", ""))
+        numbers.append(None if power else number / Decimal(under) if under else number)
+    return numbers
 
 
 class Numeric(Grader):
@@ -72,16 +87,22 @@ class Numeric(Grader):
         return f"The answer scores 1 if the last number in it {how} the target, and 0 otherwise."
 
     def objection(self, target: Json) -> str:
-        return "" if len(_numbers(as_text(target))) == 1 else "is not one number"
+        found = _numbers(as_text(target))
+        return "" if len(found) == 1 and None not in found else "is not one number"
 
     async def score(self, answer: Json, target: Json) -> float:
         (wanted,), given = _numbers(as_text(target)), self.config.tolerance
+        assert wanted is not None
         reach = abs(wanted) * Decimal(given[:-1]) / 100 if isinstance(given, str) else Decimal(str(given))
-        return any(abs(found - wanted) <= reach for found in _numbers(text_of(answer))[-1:])
+        return any(found is not None and abs(found - wanted) <= reach for found in _numbers(text_of(answer))[-1:])
 
 
 def _tokens(text: str) -> Counter[str]:
-    words = words_of(text)
+    """A number is one word, with its sign, and so are initials. While the rest is split, 0 stands for each number."""
+    text = re.sub(r"\b[a-z](?:\.[a-z])+\b", lambda initials: initials[0].replace(".", ""), _plain(text))
+    numbers = [sign + digits.replace(",", "") for sign, digits in _NUMERAL.findall(text)]
+    others = Counter(words_of(_NUMERAL.sub("0", text))) - Counter({"0": len(numbers)})
+    words = [*numbers, *others.elements()]
     return Counter([word for word in words if word not in _ARTICLES] or words)
 
 
@@ -99,12 +120,23 @@ class F1(Grader):
         return 2 * (given & wanted).total() / (given.total() + wanted.total())
 
 
+def _last_object(text: str) -> Json:
+    found, end = None, 0
+    for _ in range(_BRACES):
+        if (start := text.find("{", end)) < 0:
+            break
+        try:
+            value, end = json.JSONDecoder().raw_decode(text, start)
+            found = value or found
+        except json.JSONDecodeError as error:
+            end = max(error.pos, start + 1)
+    return found
+
+
 def _object(value: Json) -> dict[str, Json]:
-    """The object that it is, or that its text holds between the first brace and the last."""
+    """The object that it is, or the last with fields that its text holds."""
     with suppress(ValueError, RecursionError):
-        value = storable(
-            json.loads(value[value.index("{") : value.rindex("}") + 1]) if isinstance(value, str) else value
-        )
+        value = storable(_last_object(value) if isinstance(value, str) else value)
         return value if isinstance(value, dict) else {}
     return {}
 
