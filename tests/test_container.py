@@ -41,11 +41,14 @@ def test_only_the_disk_can_be_written_and_it_is_kept(image, tmp_path):
     keep = tmp_path / "disk.tar"
     with closing(Container(image, root=True, disk="8KB", keep=keep)) as box:
         assert box.run(f"echo law > /world/law; {WRITABLE}")["stdout"].split() == ["/world", "/world/home"]
+        box.run("ln -s ../../usr/bin/env out; ln -s ../law inside")
         sparse = box.run("cat > big; python3 -c 'import os; os.truncate(\"big\", 2**40)'", stdin="hello")
         assert "not saved" in sparse["stderr"]
     with closing(Container(image, disk="8KB", keep=keep)) as box:
         ran = box.run(f"rm x; echo mine > /world/law; {WRITABLE}; echo $UID")
         assert ran["stdout"].split() == ["/world/home", "1000"]
+        links = """python3 -c 'import os; print(*map(os.readlink, ["out", "inside"]))'"""
+        assert box.run(links)["stdout"].split() == ["/usr/bin/env", "../law"]
         assert box.files() == {"/world/law": b"law\n", "/world/x": b"", "/world/home/x": b""}
     with pytest.raises(ValueError, match="closed"):
         box.run("true")

@@ -101,6 +101,8 @@ def sensing_early(frame):
         (lambda frame: frame.update(sent=dict(reversed(frame["sent"].items()))), "out of order"),
         (sending({CHANNEL["toxin"]: -0.0}), "encode-equivalence"),
         (lambda frame: frame.update(tick=3), "out of sequence"),
+        (lambda frame: frame.update({"sent again": {"x": 3}}), "not in the world's form"),
+        (lambda frame: frame.update(action={"do": "goto", "x": 3}), "not one that a body has"),
         (lambda frame: frame.pop("signals"), "not in the world's form"),
     ],
 )
@@ -114,11 +116,16 @@ def test_each_check_finds_its_kind_of_leak(lines, tamper, fault):
 def test_a_key_given_twice_hides_nothing(lines):
     twice = lines[1].replace('"sent": {', f'"sent": {{"{CHANNEL["toxin"]}": 0.123, ')
     assert run(f"{lines[0]}\n{twice}").returncode == 1
+    assert run(f'{lines[0]}\n{lines[1][:-1]}, "data": 1}}').returncode == 1
 
 
 def test_the_trace_must_agree_with_the_record(lines):
     frames = frames_of(lines, 4)
-    events = [{"kind": "action", "name": "act", "result": dict(frame["sent"])} for frame in frames[1:]]
+    events = [
+        {"kind": "action", "name": "act", "arguments": {"action": frame["action"]}, "result": dict(frame["sent"])}
+        for frame in frames[1:]
+    ]
+    assert [tick for tick, _ in verify.check_trace([events[0] | {"arguments": {}}, *events[1:]], frames)] == [1]
     assert list(verify.check_trace(events, frames)) == []
     assert [tick for tick, _ in verify.check_trace(events[:2], frames)] == [3]
     events[1]["result"]["28"] = 0.123

@@ -98,3 +98,25 @@ def test_sizes_are_met_and_each_label_gets_its_share(counts, seed):
     for items in splits.items.values():
         found = Counter(item.episode.target for item in items)
         assert all(abs(found[label] - count * len(items) / total) < 3 for label, count in enumerate(counts))
+
+
+def test_rewording_the_instruction_moves_no_world():
+    def homes(splits):
+        return {item.episode.target: name for name, items in splits.items.items() for item in items}
+
+    first = split([Episode("Stay fed.", n) for n in range(40)], world=True)
+    reworded = split([Episode("Never overeat.", n) for n in range(40)], first.placements, world=True)
+    assert homes(reworded) == homes(first)
+
+
+def test_equal_groups_of_two_datasets_are_not_one_group():
+    def task(name):
+        episodes = [Episode(f"{name} {n}", "x", str(n // 3)) for n in range(300)]
+        return SimpleNamespace(episodes=episodes, has_world=False, files=[Path("d")], stratum=lambda e: "")
+
+    datasets = [{"name": name, "data": name} for name in "ab"]
+    config = TaskConfig.model_validate({"kind": "qa", "datasets": datasets, "sizes": {"search": 30, "heldout": 60}})
+    tasks = {name: task(name) for name in "ab"}
+    tasks["a"].episodes = tasks["a"].episodes[::3]
+    parts = split_episodes(SimpleNamespace(datasets=tasks, files=[Path("d")]), config, []).parts
+    assert [len(parts["b"].items[name]) for name in ("search", "heldout")] == [30, 60]

@@ -98,4 +98,6 @@ def _narrow(bench: Bench, order: Order) -> list[str]:
     unlimited = all(limit is None for limit in (limits.usd, limits.tokens, limits.time, order.calls))
     if unlimited and bench.gateway and not bench.gateway.prices.free:
         bench.emit(Notice("Nothing limits what this run spends. Ctrl-C stops it, and --usd sets a limit."))
+    elif not caps and order.calls is None and not unlimited:
+        bench.emit(Notice("This run may use all of the project's budget, and keeps none back for held-out."))
     return list(caps)

@@ -3,9 +3,10 @@
 import asyncio
 import io
 import math
+import posixpath
 import tarfile
 from collections.abc import Coroutine
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,7 +29,8 @@ _LONG_LINK = 128  # from this length, a link takes one
 _TAR_OVERHEAD = 8192  # for an entry with the longest of names
 _PROCESSES = 128
 _KEPT_OUTPUT = 64 * 1024
-_SPARSE = "the files are sparse, and their lengths add up to more than the disk holds"
+_TRIES = 5
+_UNCOPIED = "the files keep changing while they are read, or are sparse and longer than the disk"
 
 
 class Container:
@@ -79,7 +81,7 @@ class Container:
             spec = WorldSpec(found, room + size, _PROCESSES, cpus, "/", variables, network, self._disk)
             self._world = World(client, spec)
             undo.callback(lambda: self._wait(self._world.remove()))
-            self._wait(self._world.start((_FOLDER, self._saved)))
+            self._wait(self._world.start((_FOLDER, _with_links_anchored(self._saved))))
             self._undo = undo.pop_all()
         if lent:
             lent.closing.callback(self.close)
@@ -100,13 +102,13 @@ class Container:
             raise ValueError("a command and its input must be text, and a command has no null character")
         line = ["sh", "-c", f'cd "$HOME" 2>/dev/null || cd {_FOLDER}; unset OLDPWD; exec "$@"', "sh", *shell(command)]
         ran = self._wait(self._world.run(line, timeout=timeout, keep=_KEPT_OUTPUT, user=self._user, stdin=stdin))
-        unsaved = f"\n[not saved: {_SPARSE}]" if self._keep and self._copy() is None else ""
+        unsaved = f"\n[not saved: {_UNCOPIED}]" if self._keep and self._copy() is None else ""
         return {"stdout": ran.out.text, "stderr": ran.err.text + unsaved, "return_code": ran.status}
 
     def files(self) -> dict[str, bytes]:
         """Each plain file under /world, by its full path. They are read from outside: nothing runs in the world."""
         if (archive := self._copy()) is None:
-            raise ValueError(_SPARSE)
+            raise ValueError(_UNCOPIED)
         found = {}
         with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
             for member in tar:
@@ -117,14 +119,19 @@ class Container:
 
     def _copy(self) -> bytes | None:
         """A copy that could not be put back never takes the place of one that can."""
-        disk = self._disk
-        archive = self._wait(self._world.get(_FOLDER, disk.size + _TAR_OVERHEAD * disk.entries))
-        if archive is None or _weight(archive) > disk.size:
-            return None
-        if self._keep and archive != self._saved:
+        archive = self._whole_archive()
+        if archive and self._keep and archive != self._saved:
             write_atomically(self._keep, archive)
             self._saved = archive
         return archive
+
+    def _whole_archive(self) -> bytes | None:
+        disk = self._disk
+        for _ in range(_TRIES):
+            archive = self._wait(self._world.get(_FOLDER, disk.size + _TAR_OVERHEAD * disk.entries))
+            with suppress(tarfile.TarError):  # it is cut short where a process shrinks the file that is being read
+                return None if archive is None or _weight(archive) > disk.size else archive
+        return None
 
     def close(self) -> None:
         """Remove it, with its processes. One that a `World` made is also removed when its episode ends."""
@@ -145,6 +152,19 @@ def _weight(archive: bytes) -> int:
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         links = sum(member.issym() and len(member.linkname) >= _LONG_LINK for member in tar)
         return _PAGE * (links + sum(math.ceil(member.size / _PAGE) for member in tar if member.isfile()))
+
+
+def _with_links_anchored(archive: bytes) -> bytes:
+    """The engine refuses to unpack a link that climbs out of the folder, but takes the same target as a full path."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=io.BytesIO(archive)) as old, tarfile.open(fileobj=buffer, mode="w") as new:
+        for member in old:
+            folder = posixpath.dirname(member.name) or "."
+            if member.issym() and posixpath.normpath(f"{folder}/{member.linkname}").split("/")[0] == "..":
+                member.linkname = posixpath.normpath(posixpath.join(_FOLDER, folder, member.linkname))
+                member.pax_headers = {key: value for key, value in member.pax_headers.items() if key != "linkpath"}
+            new.addfile(member, old.extractfile(member) if member.isfile() else None)
+    return buffer.getvalue()
 
 
 def _empty() -> bytes:

@@ -47,24 +47,25 @@ def _identifier(episode: Episode) -> str:
     return digest(episode.input, episode.target, episode.group, *more)[:12]
 
 
-def _keys(task: Task, episode: Episode, one_input: bool) -> list[str]:
+def _keys(task: Task, episode: Episode, one_input: bool, dataset: str) -> list[str]:
     """What ties an episode to others and to the ledger. The first is its own."""
     if isinstance(episode, Case) and episode.name:  # a folder stays in its split if it is edited, or else renamed
         return [digest(normalise(episode.input), episode.shown), digest("folder", episode.name)]
-    keys = [] if one_input else [digest(normalise(episode.input))]
+    # A world stays in its split if the instruction is reworded. That key sorts last, so it names and orders no unit.
+    keys = [f"world-{digest(episode.target)}"] if one_input else [digest(normalise(episode.input))]
     if task.has_world:
         keys.insert(0, digest(normalise(episode.input), episode.target))
-    return keys if episode.group is None else [*keys, digest("group", normalise(episode.group))]
+    return keys if episode.group is None else [*keys, digest(f"group{dataset}", normalise(episode.group))]
 
 
-def _units(task: Task) -> list[_Unit]:
+def _units(task: Task, dataset: str) -> list[_Unit]:
     # Where all worlds have the same input it is an instruction, and the target is what tells them apart.
     one_input = task.has_world and len({digest(normalise(episode.input)) for episode in task.episodes}) == 1
     distinct = {(_identifier(episode), episode.split): episode for episode in task.episodes}
     tied = [
         (Item(episode, identifier, keys[0], keys[0]), keys)
         for (identifier, _), episode in sorted(distinct.items(), key=lambda pair: pair[0][0])
-        for keys in [_keys(task, episode, one_input)]
+        for keys in [_keys(task, episode, one_input, dataset)]
     ]
     parents: dict[str, str] = {}
 
@@ -123,13 +124,17 @@ def _first(splits: Iterable[Split | None]) -> Split | None:
 
 
 def split_episodes(
-    task: Task, config: TaskConfig, ledger: Iterable[Placement], imported: Callable[[Episode], bool] = lambda _: False
+    task: Task,
+    config: TaskConfig,
+    ledger: Iterable[Placement],
+    imported: Callable[[Episode], bool] = lambda _: False,
+    dataset: str = "",
 ) -> Splits:
     """`imported` tells the episodes that a proposer can read in imported transcripts, which cannot be held out."""
     if config.datasets:
         return _split_datasets(task, config, list(ledger), imported)
     recorded = {key: placement.split for placement in ledger for key in placement.keys}
-    units, result = _units(task), Splits()
+    units, result = _units(task, dataset), Splits()
     fresh_keys: dict[Split, list[str]] = defaultdict(list)
 
     def place(unit: _Unit, split: Split, items: list[Item]) -> None:
@@ -180,7 +185,7 @@ def _split_datasets(
 
     def split(dataset: DatasetConfig) -> Splits:
         found = split_episodes(
-            task.datasets[dataset.name], config.narrowed(dataset), ledger + whole.placements, imported
+            task.datasets[dataset.name], config.narrowed(dataset), ledger + whole.placements, imported, dataset.name
         )
         for name, items in found.items.items():
             found.items[name] = [replace(i, id=digest(dataset.name, i.id)[:12], dataset=dataset.name) for i in items]

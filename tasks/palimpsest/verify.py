@@ -38,6 +38,12 @@ WORLD_WORDS = {word for name in [*ORGANS, *ORGAN_OF] for word in name.split("_")
     *("layer", "material", "hidden", "region", "cell", "topology", "organ", "sense", "sensor"),
     *("seed", "reward", "score", "fitness"),
 }
+ACTIONS = [
+    *({"do": "step", "turn": turn} for turn in range(4)),
+    *({"do": verb} for verb in ("rest", "dig", "pulse")),
+    *({"do": "grow", "bud": bud} for bud in range(2)),
+]
+FIELDS = ["tick", "action", "senses", "signals", "sent"]
 
 
 class Key:
@@ -58,6 +64,10 @@ class Key:
             weighted = share * Fraction(50 + self.hashed("bend", signal) % 151, 100)
             share = weighted / (weighted + 1 - share)
         return float(share)
+
+
+def canonical(action: Any) -> str:
+    return json.dumps(action, sort_keys=True)
 
 
 def structure(sent: Any, key: Key) -> Iterator[str]:
@@ -108,6 +118,10 @@ def check_frames(frames: list[Any], key: Key) -> Iterator[tuple[int, str]]:
         try:
             if frame["tick"] != tick or (earlier and earlier["sent"] == {}):
                 yield tick, "record: the frame is out of sequence"
+            if list(frame) != FIELDS:
+                yield tick, "record: the frame is not in the world's form"
+            if canonical(frame["action"]) not in (map(canonical, ACTIONS) if tick else ["null"]):
+                yield tick, "record: the action is not one that a body has"
             yield from ((tick, f"structure: {fault}") for fault in structure(frame["sent"], key))
             yield from ((tick, f"token scan: {fault}") for fault in token_scan(frame["sent"]))
             yield from ((tick, f"morphology provenance: {fault}") for fault in provenance(frame, earlier, key))
@@ -126,6 +140,12 @@ def check_trace(events: list[Any], frames: list[Any]) -> Iterator[tuple[int, str
             tick = min(tick + (event["name"] == "act"), len(frames) - 1)
             if json.dumps(event["result"]) != json.dumps(frames[tick]["sent"]):
                 yield tick, "trace: the harness got something other than the recorded observation"
+            elif (
+                event["name"] == "act"
+                and frames[tick]["sent"]
+                and event["arguments"] != {"action": frames[tick]["action"]}
+            ):
+                yield tick, "trace: the harness asked for something other than the recorded action"
     if tick < len(frames) - 1:
         yield tick + 1, "trace: it ends before this frame"
 
@@ -146,7 +166,8 @@ def main() -> int:
     try:
         raw = options.playback.read_bytes() if options.playback else sys.stdin.buffer.read()
         lines = raw.decode(json.detect_encoding(raw)).split("\n")
-        record = [json.loads(line, object_pairs_hook=without_repeats)["data"] for line in lines if line.strip()]
+        parsed = [json.loads(line, object_pairs_hook=without_repeats) for line in lines if line.strip()]
+        record = [None if "data again" in line else line["data"] for line in parsed]
         if len(record) < 2:
             raise ValueError("it has no frames")
         head, *frames = record
