@@ -190,6 +190,13 @@ class Project:
     def limits(self, **flags: str | None) -> BudgetConfig:
         return self.config.budget.overridden(flags)
 
+    def data_paths(self) -> list[Path]:
+        """The files and folders that the project file names as data, resolved. No output may replace one."""
+        task = self.config.task
+        names = [*task.files, task.seeds, task.corpus, *self.config.controls.datasets]
+        tables = (part.sources(self.root).values() for part in (task, *map(task.narrowed, task.datasets)))
+        return [path.resolve() for path in chain((self.root / name for name in names if name), *tables)]
+
     def task(self) -> Task:
         task = load_task(self.config.task, self.root, self.emit, self.seed_folders.claims)
         task.files = [*task.files, *(self.root / name for name in self.config.controls.datasets)]

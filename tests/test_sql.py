@@ -160,6 +160,7 @@ def test_no_data_is_overwritten(project, searched, sections):
     data = project.configure(**sections).write("more.csv", "text,label\na,b\n")
     shutil.copytree(searched.state, project.state)
     assert "belongs to the task" in project.run("sql", "SELECT 1", "-o", "more.csv", status=2).stderr
+    assert "belongs to the task" in project.run("report", "-o", "more.csv", status=2).stderr
     assert data.read_text() == "text,label\na,b\n"
 
 

@@ -198,7 +198,7 @@ class Project:
         with self._reading() as opened:
             report = overview.full_report(opened.archive(), opened.config)
             if output is not None:
-                pages.write_report(report, _path(output))
+                pages.write_report(report, _path(output), opened.data_paths())
                 opened.seed_folders.keep_out(_path(output))
             return report
 

@@ -115,12 +115,7 @@ def _write(query: str, path: Path, *, unseal: bool) -> None:
         raise UserError("cannot be a file", "Name a file in a folder.", where=path)
     if suffix not in (".parquet", ".csv", ".json"):
         raise UserError("is not a format that sql writes", "End the name in .parquet, .csv or .json.", where=path)
-    task = project.config.task
-    names = [*task.files, task.seeds, task.corpus, *project.config.controls.datasets]
-    ours = [project.layout.root, *(project.root / name for name in names if name)]
-    for part in (task, *map(task.narrowed, task.datasets)):
-        ours += part.sources(project.root).values()
-    if any(path.resolve().is_relative_to(place.resolve()) for place in ours):
+    if any(map(path.resolve().is_relative_to, (project.layout.root.resolve(), *project.data_paths()))):
         raise UserError("belongs to the task or the archive", "Name another file.", where=path)
     with project.queryable(query, unseal=unseal) as database, replacing(path) as unfinished:
         if suffix == ".parquet":

@@ -164,7 +164,7 @@ def report(
 
     project = open_project()
     if output:
-        pages.write_report(overview.full_report(project.archive(), project.config), output)
+        pages.write_report(overview.full_report(project.archive(), project.config), output, project.data_paths())
         project.seed_folders.keep_out(output)
         printing.say(f"Wrote {output}.")
     else:

@@ -38,7 +38,7 @@ class OutageWatch:
         """Raises if there is an outage. Both probes sit out a short one."""
         bench = self._bench
         if isinstance(cause, TaskUnavailableError):
-            raise _outage("the task's own code fails" if self._split in SEALED else cause.problem, bench)
+            raise _outage("the task's grader or world fails" if self._split in SEALED else cause.problem, bench)
         try:
             async with connect(bench.sandbox, Launch("harness")):
                 if bench.gateway:

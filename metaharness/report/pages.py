@@ -17,8 +17,10 @@ from metaharness.trees import write_atomically
 _LISTED = 20  # rows of a table that can have hundreds
 
 
-def write_report(report: Row, path: Path) -> None:
+def write_report(report: Row, path: Path, data: list[Path]) -> None:
     suffix = path.suffix.lower()
+    if path.resolve() in data:
+        raise UserError("belongs to the task", "Name another file.", where=path)
     if path.is_dir() or path.parent.is_file():
         raise UserError("cannot be a file", "Name a file in a folder.", where=path)
     if suffix not in (".html", ".md", ".json"):
