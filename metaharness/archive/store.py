@@ -298,7 +298,10 @@ class Archive:
                 raise UserError(problem, f"Name it by its id. To score it again: {carry_over(former[-1])}")
             if found is None:
                 step = "heldout" if name == "promoted" else "search"
-                raise UserError(f"there is no {name} candidate yet", f"Run `metaharness {step}`, or name one.")
+                fix = f"Run `metaharness {step}`, or name one."
+                if name == "promoted" and self.looks:
+                    fix = "`metaharness report` says why. Name a candidate, or use `best` for the best on search."
+                raise UserError(f"there is no {name} candidate yet", fix)
             return found
         known = {candidate.name: candidate for candidate in self.candidates.values()} | self.candidates
         if name not in known:
