@@ -1,6 +1,6 @@
 """The figures in docs/math.md: the three math baselines on a sample of GSM8K, with the local model.
 
-python evals/gsm8k.py DIR --data GSM8K [--problems 80]
+python evals/gsm8k.py DIR --data GSM8K [--problems 40]
 
 GSM8K is a folder with its train.jsonl and test.jsonl. The same command resumes.
 """
@@ -53,7 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--problems", type=int, default=80)
+    parser.add_argument("--problems", type=int, default=40)
     options = parser.parse_args()
     files = {name: json.dumps(str((options.data / f"{name}.jsonl").resolve())) for name in ("train", "test")}
     seeds = json.dumps([str(bundled("baselines") / name) for name in BASELINES])
