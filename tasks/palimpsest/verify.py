@@ -171,6 +171,8 @@ def main() -> int:
         if len(record) < 2:
             raise ValueError("it has no frames")
         head, *frames = record
+        if head is None:
+            raise ValueError("its first line gives `data` twice")
         faults = list(check_frames(frames, Key(head["seed"], head["scrambled"])))
         if options.trace:
             faults += check_trace(json.loads(options.trace.read_bytes()), frames)
