@@ -53,3 +53,15 @@ def without_variables(prefix: str) -> Iterator[None]:
         yield
     finally:
         os.environ.update(hidden)
+
+
+@contextmanager
+def default_variable(name: str, value: str) -> Iterator[None]:
+    """Set a variable that a library reads as it loads, without leaving it in the caller's environment."""
+    missing = name not in os.environ
+    os.environ.setdefault(name, value)
+    try:
+        yield
+    finally:
+        if missing:
+            del os.environ[name]

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import textwrap
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -54,6 +55,13 @@ def clean_environment(tmp_path_factory, pytestconfig):
         OMP_WAIT_POLICY="passive",  # the local model's threads would spin on the cores that other tests need
         TEST_KEY=KEY,
     )
+
+
+@pytest.fixture(autouse=True)
+def same_environment(clean_environment):
+    """A variable that a library leaves behind would keep all later commands from being forked."""
+    with patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,22 +1,20 @@
 """candidates.git. Objects are written directly, so no git program, hook or user setting takes part."""
 
 import hashlib
-import os
 from collections.abc import Iterable
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-from metaharness.resources import without_variables
+from metaharness.resources import default_variable, without_variables
 from metaharness.text import safe
 from metaharness.trees import File, Tree, write_atomically
 
 # Otherwise GitPython refuses to be imported on a machine that has no git program.
-os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
-
-from git import Actor, Commit, Repo
-from git.objects.fun import traverse_tree_recursive, tree_entries_from_data, tree_to_stream
-from gitdb import GitDB, IStream
+with default_variable("GIT_PYTHON_REFRESH", "quiet"):
+    from git import Actor, Commit, Repo
+    from git.objects.fun import traverse_tree_recursive, tree_entries_from_data, tree_to_stream
+    from gitdb import GitDB, IStream
 
 _AUTHOR = Actor("metaharness", "metaharness@localhost")
 _FOLDER, _PLAIN, _EXECUTABLE = 0o40000, 0o100644, 0o100755
