@@ -114,10 +114,14 @@ def test_losses_are_never_scored(project, cluster, serve, bubblewrap):
         return colour(asked)
 
     model = cluster.inside(lambda: serve(script))
-    project.write("harness/harness.py", f"{ASKING}\n    def learn(self, episode, answer, feedback):\n        pass\n")
+    # No prompt comes twice, or the kept reply would answer it and the next blow would hit another episode.
+    asking = ASKING.replace("' ' + episode.input", "uuid.uuid4().hex + ' ' + episode.input")
+    learning = "    def learn(self, episode, answer, feedback):\n        pass\n"
+    project.write("harness/harness.py", f"import uuid\n{asking}\n{learning}")
     driven = on_ray(project, cluster, sandbox=bubblewrap | {"timeout": 4}, model=model.settings())
     done = search(driven.configure(search={"concurrency": 1}))
-    assert done.stderr.count("was lost") == 4 and len({asked.prompt for asked in model.asked[26:30]}) == 1
+    assert done.stderr.count("was lost") == 4
+    assert len({asked.prompt.partition(" ")[2] for asked in model.asked[26:30]}) == 1
     assert statuses(project) == {"ok": 20}
 
     # A node goes silent, so its episode runs out of time before the loss is known. Another joins meanwhile.
