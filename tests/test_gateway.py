@@ -5,17 +5,20 @@ import socket
 import time
 
 import pytest
+from support.proxy import RefusingProxy
 from support.server import KEY, Fail, Say
 
 from metaharness.archive.store import Archive
 from metaharness.config import BudgetConfig, ModelConfig
-from metaharness.errors import BudgetExhaustedError, UnavailableError, UserError
+from metaharness.errors import BudgetExhaustedError, MetaharnessError, UnavailableError, UserError
 from metaharness.models import open_model
 from metaharness.models.base import Message, RefusedRequestError, RejectedError, Request, Tool, Usage
 from metaharness.models.budget import Budget
 from metaharness.models.caller import Caller
+from metaharness.models.dialects import CHAT, MESSAGES
 from metaharness.models.gateway import Gateway
 from metaharness.models.prices import Prices
+from metaharness.models.streams import Sink
 
 both = pytest.mark.parametrize("dialect", ["anthropic", "openai"])
 PRICE = {"input": 2, "output": 10}
@@ -161,6 +164,22 @@ def test_a_proxy_a_login_and_a_query_in_the_address(use, serve, monkeypatch):
     assert use(server.settings()).reply.text == "by proxy"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     assert use(server.settings()).reply.text == "[key]"
+
+
+@both
+def test_a_proxy_is_not_told_the_key_of_an_https_server(use, dialect, monkeypatch):
+    def call_as_a_program_does(gateway):
+        return gateway.model.forward({"openai": CHAT, "anthropic": MESSAGES}[dialect], {}, {}, Sink(None))
+
+    settings = {"provider": dialect, "name": "m", "base_url": "https://127.0.0.1:1/v1", "api_key_env": "TEST_KEY"}
+    with RefusingProxy() as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", proxy.address)
+        with pytest.raises(MetaharnessError):
+            use(settings | {"retries": 0})
+        with pytest.raises(MetaharnessError):
+            use(settings, call_as_a_program_does)
+    assert len(proxy.heard) >= 2
+    assert all(request.startswith("CONNECT 127.0.0.1:1 ") and KEY not in request for request in proxy.heard)
 
 
 @pytest.mark.parametrize("limit", [{"usd": 0.02}, {"tokens": 6000}])

@@ -16,10 +16,11 @@ class Endpoint:
     def __init__(self, url: str, headers: Mapping[str, object], connections: int) -> None:
         address = urlsplit(url)
         self._address = address._replace(netloc=address.netloc.rpartition("@")[2], path=address.path.rstrip("/"))
-        sent = {name.lower(): value for name, value in headers.items() if isinstance(value, str)}
+        # These go with each request. As the session's defaults, aiohttp would also send them to a proxy, on CONNECT.
+        self._headers = {name.lower(): value for name, value in headers.items() if isinstance(value, str)}
         if address.username is not None:
             login = f"{unquote(address.username)}:{unquote(address.password or '')}"
-            sent["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+            self._headers["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
         proxies = {} if proxy_bypass(self._address.netloc) else getproxies()
         proxy = proxies.get(address.scheme) or proxies.get("all")
         if address.scheme == "https":
@@ -27,7 +28,6 @@ class Endpoint:
 
             trusted = httpx2.create_ssl_context()
         self._session = aiohttp.ClientSession(
-            headers=sent,
             proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
             connector=aiohttp.TCPConnector(
                 limit=connections, keepalive_timeout=_IDLE_SECONDS, ssl=trusted if address.scheme == "https" else True
@@ -40,7 +40,8 @@ class Endpoint:
         self, path: str, data: bytes, headers: Mapping[str, str]
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         url = self._address._replace(path=self._address.path + path).geturl()
-        return self._session.post(url, data=data, headers=headers)
+        sent = self._headers | {name.lower(): value for name, value in headers.items()}
+        return self._session.post(url, data=data, headers=sent)
 
     async def close(self) -> None:
         await self._session.close()
