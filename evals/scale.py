@@ -64,7 +64,7 @@ def _fill(project: Project, candidates: int) -> None:
             draft = Draft(name=f"copy-{number}", tree=tree, origin="command", parents=[seed.id], hypothesis="A copy.")
             made = Iteration(number=number, study=standing.study, proposer="command", drafts=[draft], files_read=[])
             archive.record(made)
-            candidate = archive.add_candidate(draft, ("evaluated", ""), number)
+            candidate = archive.add_candidate(draft, "evaluated", "", number)
             skill, tokens = chance.gauss(0.55, 0.1), chance.randrange(5, 500)
             copies = []
             for result, trace in runs:

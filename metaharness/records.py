@@ -21,6 +21,15 @@ Evidence = Literal["traces", "summaries", "scores"]
 Origin = str  # "seed", "submit", or the kind of a proposer
 EpisodeStatus = Literal["ok", "error", "timeout", "unavailable"]
 CandidateStatus = Literal["pending", "evaluated", "invalid", "duplicate", "raced_out"]
+StandingCause = Literal[
+    "catching_up",  # pending: it had a score before a change, so it is not raced
+    "unavailable",  # pending: an outage kept it from being built or run
+    "not_admitted",  # invalid: its files are malformed, out of bounds, or need what the project does not allow
+    "does_not_load",  # invalid
+    "failed_smoke",  # invalid: it gave no answer on any smoke episode
+    "grader_failed",  # invalid: the grader gave no score for its answers on the smoke episodes
+]
+VerdictCause = Literal["cheaper", "worse", "guard", "memorised", "unavailable", "too_few_episodes"]
 Trace = list[dict[str, Json]]
 _MAX_DEPTH = 64
 
@@ -144,12 +153,16 @@ class Candidate(Stamped):
 
 
 class Standing(Record):
-    """Where a candidate stands in one study. `start` is wall seconds to build it, `pace` to run an episode."""
+    """Where a candidate stands in one study. `start` is wall seconds to build it, `pace` to run an episode.
+
+    `reason` is for people, and `cause` is for code. There is no cause where the status says it all.
+    """
 
     type: Literal["standing"] = "standing"
     study: str
     candidate: str
     status: CandidateStatus
+    cause: StandingCause | None = None
     reason: str = ""
     start: float = 0.0
     pace: float = 0.0
@@ -277,7 +290,10 @@ class Rule(Record):
 
 
 class Verdict(Record):
-    """`claim` is what it was promoted as. It is `blocked` if memorising alone stood in the way."""
+    """`claim` is what it was promoted as. It is `blocked` if memorising alone stood in the way.
+
+    `reason` is for people, and `cause` is for code. A finalist that is simply better has neither.
+    """
 
     candidate: str
     verdict: Literal["promoted", "rejected", "inconclusive"]
@@ -289,6 +305,7 @@ class Verdict(Record):
     alpha: float
     basis: Basis
     claim: Literal["better", "no worse"] | None = None
+    cause: VerdictCause | None = None
     reason: str = ""
     needed: int | None = None
     blocked: bool = False

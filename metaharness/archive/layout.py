@@ -8,7 +8,7 @@ from metaharness.errors import UserError
 from metaharness.names import FILE_NAME, SEALED, Split
 
 FOLDER = ".metaharness"
-FORMAT = 4
+FORMAT = 5
 
 
 def project_root(folder: Path) -> Path:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from metaharness.archive.results import Key
 from metaharness.archive.store import Archive
-from metaharness.records import SEALED, Json, Result, as_text
+from metaharness.records import SEALED, Json, Result, Standing, as_text
 
 # A proposer gets the search side, or of that the scores alone. A user also gets sealed totals, or the episodes too.
 Audience = Literal["scores", "proposer", "user", "unsealed"]
@@ -22,16 +22,21 @@ def shown_keys(archive: Archive, audience: Audience) -> list[Key]:
     ]
 
 
-def without_details(reason: str) -> str:
-    """An error's own words come from a trace, and a harness can put an episode in them."""
-    return reason.partition(":")[0] if reason.startswith(("does not load", "failed all")) else reason
+def without_details(standing: Standing) -> str:
+    """Its reason, less an error's own words: those come from a trace, and a harness can put an episode in them."""
+    if standing.cause == "does_not_load":
+        return "does not load"
+    if standing.cause in ("failed_smoke", "grader_failed"):
+        return "failed all smoke episodes"
+    return standing.reason
 
 
 def tables(archive: Archive, audience: Audience) -> dict[str, Rows]:
     """Those that do not grow with each run."""
     found = _search_tables(archive)
     if audience == "scores":
-        found["candidates"] = [row | {"reason": without_details(row["reason"])} for row in found["candidates"]]
+        for row in found["candidates"]:
+            row["reason"] = without_details(archive.standings[row["study"], row["id"]])
         found["findings"] = [row | {"detail": None} for row in found["findings"]]
         found["imports"] = []
     if audience in ("user", "unsealed"):
@@ -125,7 +130,7 @@ def _user_tables(archive: Archive) -> dict[str, Rows]:
     return {
         "spend": _spend(archive),
         "promotions": [
-            verdict.model_dump(exclude={"blocked"})
+            verdict.model_dump(exclude={"blocked", "cause"})
             | {"study": look.study, "look": look.number, "incumbent": look.incumbent}
             | {"winner": verdict.candidate == look.winner, "reuse": look.reuse}
             for look in looks

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from metaharness.archive.journal import Journal
 from metaharness.archive.layout import Layout
+from metaharness.archive.migration import upgraded_look, upgraded_standing
 from metaharness.archive.replies import Replies
 from metaharness.archive.results import ResultIndex, Results
 from metaharness.archive.totals import total
@@ -37,6 +38,7 @@ from metaharness.records import (
     Role,
     Split,
     Standing,
+    StandingCause,
     Study,
     Tick,
     Totals,
@@ -89,7 +91,7 @@ class Archive:
         self.standings = {key: standing for key, standing in self.standings.items() if key[1] in self.candidates}
         self.audits = {(audit.study, audit.candidate): audit for audit in self._audits.read()}
         self.activations = self._activations.read()
-        self.all_looks = {look.number: look for look in self._seal.read()}
+        self.all_looks = {look.number: upgraded_look(look) for look in self._seal.read()}
 
     def _fold(self, entry: _Entry) -> None:
         match entry:
@@ -99,7 +101,7 @@ class Archive:
             case Candidate():
                 self.candidates[entry.id] = entry
             case Standing():
-                self.standings[entry.study, entry.candidate] = entry
+                self.standings[entry.study, entry.candidate] = upgraded_standing(entry)
             case Iteration():
                 self.iterations.append(entry)
             case Import():
@@ -342,8 +344,15 @@ class Archive:
         for entry in entries:
             self._fold(entry)
 
+    def catch_up(self, candidate: Candidate) -> None:
+        """Mark a candidate that had a score before a change as one to run in full, with no racing."""
+        reason = "had a score before a change, and is to be run in full"
+        self.record(
+            Standing(study=self.study.id, candidate=candidate.id, status="pending", cause="catching_up", reason=reason)
+        )
+
     def add_candidate(
-        self, draft: Draft, standing: tuple[CandidateStatus, str], iteration: int | None, folder: str = ""
+        self, draft: Draft, status: CandidateStatus, reason: str, iteration: int | None, folder: str = ""
     ) -> Candidate:
         identifier = f"c{len(self.candidates):03}"
         former_seeds = [
@@ -364,13 +373,14 @@ class Archive:
             folder=folder,
         )
         self.repository.point(f"heads/candidate/{identifier}", candidate.commit_sha)
+        cause: StandingCause | None = "not_admitted" if status == "invalid" else None
         self.record(  # the candidate last: if its line is torn, its draft is admitted again
             *(
                 former.model_copy(update={"name": f"{name}-{former.id}"})
                 for former in former_seeds
                 if former.name == name
             ),
-            Standing(study=self.study.id, candidate=identifier, status=standing[0], reason=standing[1]),
+            Standing(study=self.study.id, candidate=identifier, status=status, cause=cause, reason=reason),
             candidate,
         )
         return candidate

@@ -16,7 +16,7 @@ from metaharness.evaluation.setup import describe_setup
 from metaharness.events import Listener, Notice
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway
-from metaharness.records import Candidate, Json, Result, Split, Standing, Study, digest
+from metaharness.records import Candidate, Json, Result, Split, Study, digest
 from metaharness.registry import BUILT_IN
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Task
@@ -24,7 +24,6 @@ from metaharness.tasks.corpus import cleaned, cleaning_notes, exposure
 from metaharness.tasks.splits import Item, Splits, near_duplicate_notes
 from metaharness.trees import make_folder, open_to_all, write_atomically
 
-CATCHING_UP = "had a score before a change, and is to be run in full"
 Run = tuple[Item, int]  # an episode and a trial
 
 
@@ -199,7 +198,7 @@ class Bench(Setting):
         for candidate in archive.enrolled():
             unfinished = len(archive.results(candidate, "search")) < len(self.runs("search"))
             if archive.status(candidate) == "evaluated" and unfinished:  # episodes or trials were added
-                archive.record(Standing(study=study.id, candidate=candidate.id, status="pending", reason=CATCHING_UP))
+                archive.catch_up(candidate)
             self.auditor.audit(candidate)
             publish_evidence(archive, candidate)
         imports.publish(archive.layout, archive.imports, study.id)

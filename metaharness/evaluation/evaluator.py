@@ -19,7 +19,7 @@ from metaharness.evaluation.runner import SMOKE_EPISODES
 from metaharness.evaluation.runners import Runners
 from metaharness.events import Activity
 from metaharness.needs import granted
-from metaharness.records import SEALED, Candidate, CandidateStatus, Result, Split, Standing
+from metaharness.records import SEALED, Candidate, CandidateStatus, Result, Split, Standing, StandingCause
 
 NEEDS_ISOLATION = (
     'Install Docker or bubblewrap. To run such code with no isolation, set kind = "process" under [sandbox].'
@@ -86,14 +86,14 @@ class Evaluation:
         try:
             granted(bench.archive.source(candidate), bench.config)
         except HarnessError as error:
-            return self._stand("invalid", str(error))
+            return self._stand("invalid", "not_admitted", str(error))
         try:
             await self._prepare(runner)
         except HarnessError as error:
-            return self._stand("invalid", f"does not load: {error}")
+            return self._stand("invalid", "does_not_load", f"does not load: {error}")
         except UnavailableError as error:
             await self._outages.check(error)
-            return self._stand("pending", f"could not be built: {error.problem}")
+            return self._stand("pending", "unavailable", f"could not be built: {error.problem}")
 
         smoke = bench.runs("search")[:SMOKE_EPISODES]
         again = before is not None and before.status == "invalid"
@@ -102,19 +102,20 @@ class Evaluation:
         tried = [results[item.id, trial] for item, trial in smoke]
         if all(result.status != "ok" for result in tried):
             if missed := next((result for result in tried if result.score is None), None):
-                return self._stand("pending", f"could not be run: {missed.error}")
-            return self._stand("invalid", f"failed all {len(tried)} smoke episodes: {tried[0].error}")
+                return self._stand("pending", "unavailable", f"could not be run: {missed.error}")
+            has_answered = any(event["kind"] == "answer" for event in bench.archive.trace(tried[0]))
+            cause: StandingCause = "grader_failed" if has_answered else "failed_smoke"
+            return self._stand("invalid", cause, f"failed all {len(tried)} smoke episodes: {tried[0].error}")
 
         rest, started = missing(bench, candidate, "search"), time.monotonic()
         for count in race.checkpoints if race else ():
             await self._run_all(runner, self._unscored(bench.runs("search")[:count], untried=True))
             if race and (reason := race.verdict(count)):
-                return self._stand("raced_out", reason, runner.build_seconds)
+                return self._stand("raced_out", None, reason, runner.build_seconds)
         await self._run_all(runner, self._unscored(rest))
         pace = (time.monotonic() - started) / len(rest) if len(rest) * 2 >= self._total else 0.0
-        return self._stand(
-            "evaluated", before.reason if before and before.status == "evaluated" else "", runner.build_seconds, pace
-        )
+        remark = before.reason if before and before.status == "evaluated" else ""
+        return self._stand("evaluated", None, remark, runner.build_seconds, pace)
 
     def _unscored(self, runs: Sequence[Run], *, untried: bool = False) -> list[Run]:
         keyed = (((item.id, trial), (item, trial)) for item, trial in runs)
@@ -129,10 +130,18 @@ class Evaluation:
 
         await runner.prepare("train", keep)
 
-    def _stand(self, status: CandidateStatus, reason: str, start: float = 0.0, pace: float = 0.0) -> Standing:
+    def _stand(
+        self, status: CandidateStatus, cause: StandingCause | None, reason: str, start: float = 0.0, pace: float = 0.0
+    ) -> Standing:
         archive = self._bench.archive
         standing = Standing(
-            study=archive.study.id, candidate=self._candidate.id, status=status, reason=reason, start=start, pace=pace
+            study=archive.study.id,
+            candidate=self._candidate.id,
+            status=status,
+            cause=cause,
+            reason=reason,
+            start=start,
+            pace=pace,
         )
         archive.record(standing)
         return standing

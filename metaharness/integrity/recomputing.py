@@ -106,7 +106,7 @@ def _check_look(archive: Archive, look: Look, counts: Counter[str]) -> Iterator[
 
 def _figures(look: Look, verdict: Verdict) -> list[Json]:
     totals = [look.totals[name].model_dump() for name in (verdict.candidate, look.incumbent) if name in look.totals]
-    return list(_leaves([look.winner, verdict.model_dump(exclude={"reason", "claim", "needed"}), totals]))
+    return list(_leaves([look.winner, verdict.model_dump(exclude={"cause", "reason", "claim", "needed"}), totals]))
 
 
 def _leaves(value: Json) -> Iterator[Json]:

@@ -7,7 +7,7 @@ from math import ceil, sqrt
 from metaharness.archive.totals import total, weights
 from metaharness.promotion import statistics
 from metaharness.promotion.guards import broken_guards, is_thrifty
-from metaharness.records import Look, Result, Rule, Totals, Verdict
+from metaharness.records import Look, Result, Rule, Totals, Verdict, VerdictCause
 from metaharness.scale import Scale
 
 _LEAST_EFFECT = 0.02  # of the range; no number of episodes settles a difference of nothing
@@ -30,7 +30,9 @@ def decide(look: Look, results: Mapping[str, Sequence[Result]], scale: Scale, me
         verdict = _judge(look, finalist, list(units.values()), scale, totals[finalist], totals[look.incumbent])
         if verdict.verdict == "promoted" and memorised.get(finalist):
             reason = f"its gain held, but it has memorised episodes: {memorised[finalist]}"
-            verdict = verdict.model_copy(update={"verdict": "rejected", "reason": reason, "blocked": True})
+            verdict = verdict.model_copy(
+                update={"verdict": "rejected", "cause": "memorised", "reason": reason, "blocked": True}
+            )
         verdicts.append(verdict)
 
     def rank(verdict: Verdict) -> tuple[bool, float, float]:
@@ -47,23 +49,25 @@ def _judge(look: Look, finalist: str, pairs: _Pairs, scale: Scale, ours: Totals,
     shares = weights([[a for a, _ in unit] for unit in pairs], scale)
     verdict = statistics.compare(finalist, units, scale, alpha, rule.margin, shares)
 
-    def ruled(word: str, reason: str, **more: object) -> Verdict:
-        return verdict.model_copy(update={"verdict": word, "reason": reason, "claim": None, **more})
+    def ruled(word: str, cause: VerdictCause, reason: str, **more: object) -> Verdict:
+        return verdict.model_copy(update={"verdict": word, "cause": cause, "reason": reason, "claim": None, **more})
 
     lacking = sum(None in pair for unit in units for pair in unit)
     # With no bound on a score, there is no worst case to put in a missing one's place.
     if lacking > ours.episodes * (rule.max_unavailable if scale.span else 0):
-        return ruled("inconclusive", f"{lacking} of {ours.episodes} runs were unavailable, which is too many")
+        return ruled(
+            "inconclusive", "unavailable", f"{lacking} of {ours.episodes} runs were unavailable, which is too many"
+        )
     if broken := broken_guards(rule, ours, theirs):
-        return ruled("rejected", f"it breaks a guard: {broken}")
+        return ruled("rejected", "guard", f"it breaks a guard: {broken}")
     if verdict.claim == "better":
         return verdict
     thrifty = is_thrifty(rule, ours, theirs)
     if verdict.claim == "no worse" and thrifty and statistics.is_cheaper(_costs(pairs, rule), alpha):
         reason = f"no worse within {rule.margin:g}, and cheaper in {rule.cost}"
-        return ruled("promoted", reason, claim="no worse")
+        return ruled("promoted", "cheaper", reason, claim="no worse")
     if verdict.verdict == "rejected":
-        return ruled("rejected", "it is worse")
+        return ruled("rejected", "worse", "it is worse")
 
     span, gain = scale.span or 1, scale.sign * verdict.delta
     variance = statistics.spread(units, shares) / span**2
@@ -81,7 +85,8 @@ def _judge(look: Look, finalist: str, pairs: _Pairs, scale: Scale, ours: Totals,
     episodes = ceil(needed * len({a.episode for unit in pairs for a, _ in unit}) / len(units))
     grouped = f", in {needed:,} groups," * (episodes != needed)
     what = "that it is within the margin" if by_margin else f"a difference of {effect * span:.3g}"
-    return ruled("inconclusive", f"about {episodes:,} held-out episodes{grouped} would settle {what}", needed=episodes)
+    reason = f"about {episodes:,} held-out episodes{grouped} would settle {what}"
+    return ruled("inconclusive", "too_few_episodes", reason, needed=episodes)
 
 
 def _costs(pairs: _Pairs, rule: Rule) -> list[tuple[float, float]]:

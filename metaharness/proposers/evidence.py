@@ -31,7 +31,8 @@ def publish_reduced(setting: Setting, folder: Path) -> None:
     for candidate in archive.enrolled():
         place, scores = folder / "candidates" / candidate.id, scores_of(archive, candidate)
         scores["by_episode"] = {Path(name).stem: score for name, score in scores.pop("by_trace").items()}
-        scores |= {"reason": without_details(scores["reason"]), "findings": [f["kind"] for f in scores["findings"]]}
+        standing = archive.standings[archive.study.id, candidate.id]
+        scores |= {"reason": without_details(standing), "findings": [f["kind"] for f in scores["findings"]]}
         data = json.dumps(scores, indent=1, ensure_ascii=False).encode()
         if not (place / "scores.json").exists():
             shutil.rmtree(place, ignore_errors=True)

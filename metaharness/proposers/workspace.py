@@ -74,10 +74,11 @@ def _row(setting: Setting, candidate: Candidate) -> dict[str, Json]:
     standing, totals = setting.archive.standing(candidate), setting.archive.totals(candidate)
     assert standing is not None
     scored = standing.status == "evaluated"
-    told = standing.reason if setting.config.proposer.evidence == "traces" else without_details(standing.reason)
+    told = standing.reason if setting.config.proposer.evidence == "traces" else without_details(standing)
     found = setting.archive.findings(candidate, sealed=False)
-    lines = told.splitlines()
-    reason = f"{lines[0].partition(':')[0]}: {lines[-1]}" if len(lines) > 1 else told
+    reason = told
+    if len(told.splitlines()) > 1 and told != without_details(standing):  # a traceback's last line says the most
+        reason = f"{without_details(standing)}: {told.splitlines()[-1]}"
     if any(finding.kind.startswith("memorised") for finding in found):
         reason = "CANNOT BE PROMOTED: it has memorised search episodes, and so has any copy of it"
     return {

@@ -109,8 +109,9 @@ def _summary(archive: Archive, looks: list[Look]) -> str:
         stays = f"{label(waiting)} is proven{how}, and waits for `metaharness promote`"
     if verdict.verdict == "promoted":
         return f"{stays}: {figures}" if waiting else f"{stays}, though the last look had a winner: {figures}"
-    worse = verdict.reason in ("", "it is worse")
-    finding = "not shown to be better" if verdict.verdict == "inconclusive" else "worse" if worse else "rejected"
+    finding = "worse" if verdict.cause == "worse" else "rejected"
+    if verdict.verdict == "inconclusive":
+        finding = "not shown to be better"
     return f"{stays}. The best finalist is {finding}: {figures}"
 
 

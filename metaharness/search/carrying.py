@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
-from metaharness.evaluation.bench import CATCHING_UP, Bench
+from metaharness.evaluation.bench import Bench
 from metaharness.events import Notice
-from metaharness.records import Candidate, Standing
+from metaharness.records import Candidate
 from metaharness.search.frontier import frontier
 from metaharness.search.intake import UNFINISHED, judge, trespass, twin_of
 
@@ -33,9 +33,7 @@ async def carry(bench: Bench, candidates: Sequence[Candidate]) -> None:
         elif problem := trespass(bench, candidate.tree):
             bench.emit(Notice(f"{candidate.name} is left out, as it {problem}."))
         else:
-            archive.record(
-                Standing(study=archive.study.id, candidate=candidate.id, status="pending", reason=CATCHING_UP)
-            )
+            archive.catch_up(candidate)
             publish_evidence(archive, candidate)
     for candidate in candidates:
         if archive.status(candidate) in UNFINISHED:

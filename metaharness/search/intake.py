@@ -5,7 +5,7 @@ from functools import partial
 
 from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
-from metaharness.evaluation.bench import CATCHING_UP, Bench
+from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import Evaluation
 from metaharness.events import Judged, Notice
 from metaharness.proposers.base import Proposal
@@ -67,7 +67,7 @@ def admit(bench: Bench, draft: Draft, iteration: int | None = None, *, folder: s
         status, reason = "invalid", problem
     elif twin := twin_of(archive, draft.tree):
         status, reason = "duplicate", f"has the same files as {twin.id} ({twin.name})"
-    candidate = archive.add_candidate(draft, (status, reason), iteration, folder)
+    candidate = archive.add_candidate(draft, status, reason, iteration, folder)
     if status != "pending":
         bench.auditor.audit(candidate)
     publish_evidence(archive, candidate)
@@ -81,7 +81,7 @@ async def judge(bench: Bench, candidate: Candidate, *, racing: bool = False) -> 
     forecast = Forecast(bench)
     forecast.keep_back(candidate)
     standing = bench.archive.standing(candidate)
-    is_new = standing and standing.status == "pending" and standing.reason != CATCHING_UP
+    is_new = standing and standing.status == "pending" and standing.cause != "catching_up"
     race = Race(bench, candidate) if racing and is_new and candidate.iteration is not None else None
     await evaluate(bench, candidate, partial(forecast.keep_back, candidate), race)
 

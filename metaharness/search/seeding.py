@@ -1,6 +1,5 @@
 """The user's own harnesses as candidates. The best of them on search is `seed`, and the first incumbent."""
 
-import re
 from collections.abc import Sequence
 
 from metaharness.archive.evidence import publish_evidence
@@ -77,7 +76,7 @@ def _check(bench: Bench, seed: Seed, candidate: Candidate) -> None:
     if standing and standing.status == "invalid":
         task, own = bench.config.task, seed.folder or bench.config.harness.paths[0]
         grader = (task.path or "task.py") if task.kind == "python" else FILE_NAME
-        blamed = grader if re.search("episodes: the (grader|tests) ", standing.reason) else own
+        blamed = grader if standing.cause == "grader_failed" else own
         fix = f"Correct it{', or take it out of `path`' * bool(seed.folder)}, then run the same command again."
         raise UserError(f"the {_title(seed)} {standing.reason}", fix, where=bench.archive.layout.root.parent / blamed)
 
