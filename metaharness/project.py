@@ -1,7 +1,7 @@
 """A project: its file, task, seed and archive, and the commands that search. Nothing here prints."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -180,12 +180,30 @@ class Project:
         with self.queryable(query, unseal=unseal) as path:
             return run_query(path, query)
 
-    def queryable(self, query: str, *, unseal: bool) -> AbstractContextManager[Path]:
-        """A database that is up to date, and has all that the query needs."""
+    @contextmanager
+    def queryable(self, query: str, *, unseal: bool) -> Iterator[Path]:
+        """A database that is up to date, and has all that the query needs.
+
+        An unsealing is recorded once the block succeeds, or fails with an error that tells of held-out episodes.
+        """
         self.layout.check_format()
+        try:
+            with database.for_query(self.layout, query, "unsealed" if unseal else "user") as path:
+                yield path
+        except UserError as error:
+            if unseal and error.problem != self._sealed_failure(query):
+                self.archive().unseal(f"sql {query}")
+            raise
         if unseal:
             self.archive().unseal(f"sql {query}")
-        return database.for_query(self.layout, query, "unsealed" if unseal else "user")
+
+    def _sealed_failure(self, query: str) -> str | None:
+        """How a query fails without the held-out episodes. An error that is the same with them shows nothing."""
+        try:
+            self.sql(query)
+        except UserError as error:
+            return error.problem
+        return None
 
     def limits(self, **flags: str | None) -> BudgetConfig:
         return self.config.budget.overridden(flags)

@@ -142,7 +142,18 @@ def test_readers_show_totals_until_unsealed_and_unsealing_is_on_record(marked):
         assert MARKER not in marked.run(*command).stdout
     marked.run("sql", f"FROM '{marked.root}/heldout.csv'", status=2)
     assert marked.value("SELECT episodes FROM heldout_totals WHERE candidate = 'c001'") == 41
+    for failing in (
+        ["sql", "FROM no_such_view"],
+        ["sql", "FROM events", "--output", "heldout.csv/out.csv"],
+        ["trace", "best", "no-such-episode"],
+        ["diff", "seed", "best", "--episode", "no-such-episode"],
+        ["show", "nobody"],
+    ):
+        marked.run(*failing, "--unseal", status=2)
     assert "unsealed" not in marked.run("report").stdout
+    telling = f"SELECT error(data) FROM events WHERE data->>'input' LIKE '{MARKER}%'"
+    assert MARKER in marked.run("sql", telling, "--unseal", status=2).stderr
+    assert "unsealed 1 time" in marked.run("report").stdout
 
     episode = marked.value(f"SELECT min(episode) FROM events WHERE data->>'input' LIKE '{MARKER}%'", "--unseal")
     assert MARKER in marked.run("sql", "FROM events", "--unseal").stdout

@@ -161,19 +161,19 @@ class Project:
         """One candidate, with its results. `unseal` adds the held-out episodes, and is recorded."""
         with self._reading(candidate) as opened:
             archive = opened.archive()
-            found = archive.find(candidate)
+            details = views.details(archive, archive.find(candidate), unseal=unseal)
             if unseal:
                 archive.unseal(f"show {candidate}")
-            return views.details(archive, found, unseal=unseal)
+            return details
 
     def trace(self, candidate: str, episode: str, *, trial: int = 0, unseal: bool = False) -> list[dict[str, Any]]:
         """What a candidate did on one episode, event by event. The start of an episode's id is enough."""
         with self._reading(candidate, episode) as opened:
             archive = opened.archive()
-            found = archive.find(candidate)
+            events = archive.trace(views.find_run(archive, archive.find(candidate), episode, trial, unseal=unseal))
             if unseal:
                 archive.unseal(f"trace {candidate} {episode}")
-            return archive.trace(views.find_run(archive, found, episode, trial, unseal=unseal))
+            return events
 
     def diff(self, a: str, b: str, *, episode: str | None = None, trial: int = 0) -> dict[str, Any]:
         """How two candidates differ. With `episode`, its two `traces` are aligned where they part."""

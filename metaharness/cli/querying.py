@@ -117,7 +117,7 @@ def _write(query: str, path: Path, *, unseal: bool) -> None:
         raise UserError("is not a format that sql writes", "End the name in .parquet, .csv or .json.", where=path)
     if any(map(path.resolve().is_relative_to, (project.layout.root.resolve(), *project.data_paths()))):
         raise UserError("belongs to the task or the archive", "Name another file.", where=path)
-    with project.queryable(query, unseal=unseal) as database, replacing(path) as unfinished:
+    with replacing(path) as unfinished, project.queryable(query, unseal=unseal) as database:
         if suffix == ".parquet":
             count = write_parquet(database, query, unfinished)
         else:

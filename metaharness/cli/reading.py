@@ -13,9 +13,7 @@ from typer import Argument, Option
 from metaharness.errors import UserError
 
 if TYPE_CHECKING:
-    from metaharness.archive.store import Archive
     from metaharness.project import Project
-    from metaharness.records import Candidate
 
 
 class Form(StrEnum):
@@ -42,14 +40,6 @@ def open_project() -> "Project":
     if not project.layout.database.exists():
         restore(project.layout)
     return project
-
-
-def _find(name: str, unsealing: str | None) -> "tuple[Archive, Candidate]":
-    archive = open_project().archive()
-    candidate = archive.find(name)
-    if unsealing:
-        archive.unseal(unsealing)
-    return archive, candidate
 
 
 def finite(value: Any) -> Any:
@@ -96,8 +86,10 @@ def show(
     """Show one candidate."""
     from metaharness.report import terminal, views
 
-    archive, candidate = _find(name, unsealing=f"show {name}" if unseal else None)
-    details = views.details(archive, candidate, unseal=unseal)
+    archive = open_project().archive()
+    details = views.details(archive, archive.find(name), unseal=unseal)
+    if unseal:
+        archive.unseal(f"show {name}")
     if form == Form.json:
         print_json(details)
     else:
@@ -113,20 +105,24 @@ def trace(
     unseal: Unseal = False,
 ) -> None:
     """Show what a candidate did on one episode."""
+    from metaharness.archive.playbacks import read_playback
     from metaharness.report import terminal, views
 
-    archive, candidate = _find(name, unsealing=f"trace {name} {episode}" if unseal else None)
+    archive = open_project().archive()
+    candidate = archive.find(name)
     run = views.find_run(archive, candidate, episode, trial, unseal=unseal)
+    events = archive.trace(run)
+    recording = read_playback(archive.layout, run) if playback else b""
+    if unseal:
+        archive.unseal(f"trace {name} {episode}")
     if playback:
-        from metaharness.archive.playbacks import read_playback
-
-        print(read_playback(archive.layout, run).decode(), end="")
+        print(recording.decode(), end="")
     elif form == TraceForm.atif:
         from metaharness.exchange.atif import write_atif
 
-        print_json(write_atif(archive.trace(run), run, candidate, archive.study.model))
+        print_json(write_atif(events, run, candidate, archive.study.model))
     else:
-        (print_json if form == TraceForm.json else terminal.print_trace)(archive.trace(run))
+        (print_json if form == TraceForm.json else terminal.print_trace)(events)
 
 
 def diff(
@@ -147,9 +143,9 @@ def diff(
     pair = archive.find(a), archive.find(b)
     difference = views.difference(archive, *pair)
     if episode is not None:
+        difference["traces"] = views.alignment(archive, *pair, episode, trial, unseal=unseal)
         if unseal:
             archive.unseal(f"diff {a} {b} --episode {episode}")
-        difference["traces"] = views.alignment(archive, *pair, episode, trial, unseal=unseal)
     if form == Form.json:
         print_json(difference)
     else:
