@@ -3,7 +3,7 @@
 python evals/calibration.py [--runs 1000]
 
 A search scores a seed and 40 candidates on 100 episodes, and its best three meet held-out. Episodes have a difficulty
-that all harnesses share, at a latent correlation of 0.5.
+that all harnesses share, at a latent correlation of 0.5. A project's life is many looks, each with three new finalists.
 """
 
 import argparse
@@ -18,10 +18,12 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from metaharness.promotion.decision import decide
+from metaharness.promotion.error_budget import next_allowance
 from metaharness.records import Cost, Look, Result, Rule
 from metaharness.scale import Scale
 
 CANDIDATES, SEARCH, FINALISTS = 40, 100, 3
+LOOKS, GAIN_AT = 20, (1, 10, 20)
 Array = NDArray[np.float64]
 Scoring = Callable[[Array, Array], Array]  # of standard normal luck, and each harness's true mean
 
@@ -52,7 +54,6 @@ class Case:
     episodes: int = 200
     groups: int | None = None
     trials: int = 1
-    looks: int = 1
     margin: float | None = None
 
 
@@ -63,7 +64,6 @@ NULL = (
     Case("Skewed differences, 50 episodes", skewed, episodes=50),
     Case("Skewed differences, 200 episodes", skewed),
     Case("Ten groups of 20 episodes", groups=10),
-    Case("Five successive looks", looks=5),
     Case("Half the cost, and worse by just the margin of 0.1", truths=(0.5,), margin=0.1),
 )
 REAL = (
@@ -90,31 +90,75 @@ def result(episode: int, group: int, score: float, tokens: int) -> Result:
     return Result.model_validate(place | fields)
 
 
+def take_look(
+    case: Case, earlier: list[Look], episodes: str, incumbent: int, finalists: list[int], scores: Array
+) -> Look:
+    """`episodes` names the held-out set, which has the `scores`. The product works out the look's level."""
+    make = result if case.scoring is not continuous else result.__wrapped__
+
+    def results(harness: int) -> list[Result]:
+        tokens, groups = 50 if harness and case.margin else 100, case.groups or case.episodes
+        return [
+            make(n, n % groups, score, tokens) for trial in scores[harness].tolist() for n, score in enumerate(trial)
+        ]
+
+    allowance = next_allowance(((look, {look.episodes}) for look in earlier), {episodes})
+    look = Look(
+        number=len(earlier) + 1,
+        study="",
+        incumbent=str(incumbent),
+        finalists=list(map(str, finalists)),
+        episodes=episodes,
+        rule=Rule(margin=case.margin),
+        level=allowance.level,
+        ordinal=allowance.ordinal,
+    )
+    return decide(look, {str(harness): results(harness) for harness in (incumbent, *finalists)}, Scale(), {})
+
+
 def search(case: Case, run: int) -> tuple[bool, bool, bool, float]:
     """Whether it promoted, whether rightly, whether all its intervals covered, and the gain seen on search."""
     rng = np.random.default_rng([crc32(case.title.encode()), run])
     truths = np.array([0.6, *np.resize(case.truths, CANDIDATES)])
     found = draw(case, rng, truths, SEARCH).mean(axis=(1, 2))
     ranked, heldout = np.argsort(-found[1:], kind="stable") + 1, draw(case, rng, truths, case.episodes)
-    make = result if case.scoring is not continuous else result.__wrapped__
+    look = take_look(case, [], "first", 0, ranked[:FINALISTS].tolist(), heldout)
+    covered = all(v.low - 1e-9 <= truths[int(v.candidate)] - truths[0] <= v.high + 1e-9 for v in look.verdicts)
+    deserved = truths[int(look.winner or 0)] > 0.6 - (case.margin or 0) + 1e-9
+    return bool(look.winner), bool(look.winner and deserved), covered, float(found[1:].max() - found[0])
 
-    def results(harness: int) -> list[Result]:
-        tokens, groups = 50 if harness and case.margin else 100, case.groups or case.episodes
-        return [
-            make(n, n % groups, score, tokens) for trial in heldout[harness].tolist() for n, score in enumerate(trial)
-        ]
 
-    incumbent, covered = 0, True
-    for number in range(1, case.looks + 1):
-        finalists = list(map(str, ranked[(number - 1) * FINALISTS :][:FINALISTS]))
-        rule = Rule(margin=case.margin)
-        look = Look(number=number, study="", incumbent=str(incumbent), finalists=finalists, episodes="", rule=rule)
-        look = decide(look, {name: results(int(name)) for name in (look.incumbent, *finalists)}, Scale(), {})
-        gains = {v.candidate: truths[int(v.candidate)] - truths[incumbent] for v in look.verdicts}
-        covered &= all(v.low - 1e-9 <= gains[v.candidate] <= v.high + 1e-9 for v in look.verdicts)
-        incumbent = int(look.winner or incumbent)
-    deserved = truths[incumbent] > 0.6 - (case.margin or 0) + 1e-9
-    return bool(incumbent), bool(incumbent and deserved), covered, float(found[1:].max() - found[0])
+def life(run: int, looks: int = LOOKS) -> tuple[bool, list[bool], bool]:
+    """A project in which each look has three new finalists that are no better, all on one held-out set.
+
+    Returns whether any was promoted; for each of GAIN_AT, whether a finalist with a gain of 15 points would have won
+    that look in the place of one of the three; and whether it would have won the middle one on fresh episodes.
+    """
+    case, rng = NULL[0], np.random.default_rng([crc32(b"life"), run])
+    truths = np.array([*[0.6] * (1 + FINALISTS * looks), 0.75])
+    used, fresh = (draw(case, rng, truths, case.episodes) for _ in range(2))
+    better, incumbent, earlier = len(truths) - 1, 0, list[Look]()
+    wins, wins_on_fresh = [], False
+    for number in range(1, looks + 1):
+        finalists = list(range(1 + FINALISTS * (number - 1), 1 + FINALISTS * number))
+        with_gain = [better, *finalists[1:]]
+        if number in GAIN_AT:
+            wins.append(take_look(case, earlier, "used", incumbent, with_gain, used).winner == str(better))
+        if number == GAIN_AT[1]:
+            wins_on_fresh = take_look(case, earlier, "fresh", incumbent, with_gain, fresh).winner == str(better)
+        earlier.append(take_look(case, earlier, "used", incumbent, finalists, used))
+        incumbent = int(earlier[-1].winner or incumbent)
+    return bool(incumbent), wins, wins_on_fresh
+
+
+def life_table(runs: int) -> Iterator[str]:
+    with ProcessPoolExecutor() as pool:
+        promoted, wins, wins_on_fresh = zip(*pool.map(life, range(runs), chunksize=25), strict=True)
+    yield "\n| Over a project's life | Promoted |\n|---|---|"
+    yield f"| Nothing is better, in {LOOKS} looks at the same episodes | {np.mean(promoted):.1%} |"
+    for number, power in zip(GAIN_AT, np.mean(wins, axis=0), strict=True):
+        yield f"| One finalist gains 15 points, at look {number} | {power:.1%} |"
+    yield f"| The same at look {GAIN_AT[1]}, on fresh episodes | {np.mean(wins_on_fresh):.1%} |"
 
 
 def measure(case: Case, runs: int) -> Array:
@@ -131,6 +175,7 @@ def tables(runs: int) -> Iterator[str]:
             coverage.append(means[2])
             yield f"| {case.title} | {means[column]:.1%} | {means[2]:.1%} | {means[3]:+.3f} |"
     yield f"\nOver all {runs * len(coverage):,} searches, all intervals covered in {np.mean(coverage):.1%}."
+    yield from life_table(runs)
 
 
 if __name__ == "__main__":

@@ -101,7 +101,7 @@ Options = Annotated[dict[str, JsonValue], Field(exclude_if=lambda options: not o
 Command = Annotated[list[str], BeforeValidator(_command)]
 Patterns = Annotated[list[str], AfterValidator(_patterns)]
 _SOURCE_KEYS = {"data", "train", "search", "selection", "heldout"}
-_TABLE_KEYS = _SOURCE_KEYS | {"sheet", "input", "target", "group"}
+_TABLE_KEYS = _SOURCE_KEYS | {"sheet", "input", "target", "group", "id"}
 _SCALE_KEYS = {"score_range", "direction", "failure_score"}
 _GRADER_OF_KEY = {"pattern": "regex", "tolerance": "numeric", "judge": "judge", "rubric": "judge"}
 _KEYS_OF_KIND = {
@@ -183,6 +183,7 @@ class DatasetConfig(Section):
     input: str | None = None
     target: str | None = None
     group: str | None = None
+    id: str | None = None
     sizes: Sizes | None = None
 
 
@@ -198,6 +199,7 @@ class TaskConfig(Section):
     input: str = "input"
     target: str = "target"
     group: str | None = None
+    id: str | None = None
     grader: Literal["exact", "contains", "regex", "numeric", "f1", "json", "math", "judge"] = "exact"
     pattern: Annotated[str, Field(min_length=1), AfterValidator(_regex)] | None = None
     tolerance: Annotated[float | str, BeforeValidator(_tolerance)] = 0.0

@@ -12,14 +12,16 @@ from metaharness.archive.layout import FOLDER, Layout, project_root
 from metaharness.archive.lock import locked, refuse_second_writer
 from metaharness.archive.query import Table, run_query
 from metaharness.archive.store import Archive
+from metaharness.audit.seal import refuse_leaky_files
 from metaharness.config import DEFAULT_CANDIDATES, FILE_NAME, BudgetConfig
 from metaharness.config_file import load_config
 from metaharness.errors import BudgetExhaustedError, InfrastructureError, UserError
 from metaharness.evaluation.bench import Bench, Setting
 from metaharness.evaluation.concurrency import task_group
 from metaharness.evaluation.evaluator import NEEDS_ISOLATION
+from metaharness.evaluation.setup import chosen_by_auto
+from metaharness.evaluation.splitting import splits_of
 from metaharness.events import Listener, Notice
-from metaharness.exchange.importing import already_imported
 from metaharness.keys import refuse_keys
 from metaharness.models import open_model
 from metaharness.models.budget import Budget
@@ -29,14 +31,17 @@ from metaharness.needs import secret_values
 from metaharness.promotion.transfer import judge_transfer
 from metaharness.proposers.base import MANIFEST, read_proposal
 from metaharness.proposers.choice import ProposerChoice
+from metaharness.proposers.command import command_files
 from metaharness.proposers.knobs import find_knobs
 from metaharness.proposers.workspace import prepare_workspace, write_workspace
 from metaharness.records import Candidate
 from metaharness.sandboxes import open_sandbox
+from metaharness.sandboxes.base import Sandbox
 from metaharness.sandboxes.cluster import on_cluster
 from metaharness.search.carrying import carry, worth_carrying
 from metaharness.search.final import judge_frontier, judge_named
 from metaharness.search.forecast import refuse_hopeless_budget
+from metaharness.search.incumbency import restore_incumbent
 from metaharness.search.intake import UNFINISHED, admit, as_draft, judge, twin_of
 from metaharness.search.loop import Search
 from metaharness.search.meter import keep_time
@@ -45,8 +50,7 @@ from metaharness.seed import Seed, SeedFolder, SeedFolders
 from metaharness.stopping import run_to_end
 from metaharness.tasks import load_task
 from metaharness.tasks.base import Task
-from metaharness.tasks.splits import split_episodes
-from metaharness.trees import read_tree
+from metaharness.trees import File, Tree, read_tree
 
 
 class Project:
@@ -79,7 +83,7 @@ class Project:
         async def work() -> None:
             async with AsyncExitStack() as stack:
                 proposer = await choice.open(stack)
-                opening = self.bench("search", task, limits, foreign_code=settings.kind != "tuner")
+                opening = self.bench("search", task, limits, seeds, foreign_code=settings.kind != "tuner")
                 bench = await stack.enter_async_context(opening)
                 ending = await Search(bench, proposer(bench), choice.gateway(bench)).run(seeds)
                 self.emit(Notice(f"The search has ended: {ending}."))
@@ -110,8 +114,9 @@ class Project:
         lineage = [p if p == "seed" else self.archive().find(p).id for p in parents or proposal.parents]
 
         async def work() -> Candidate:
-            async with self.bench("submit", task, self.limits(), foreign_code=True) as bench:
+            async with self.bench("submit", task, self.limits(), seeds, foreign_code=True) as bench:
                 await judge_seeds(bench, seeds)
+                await restore_incumbent(bench)
                 stated = replace(proposal, parents=lineage, hypothesis=hypothesis or proposal.hypothesis)
                 draft = as_draft(bench, stated, "submit")
                 candidate = twin_of(bench.archive, draft.tree)
@@ -131,8 +136,9 @@ class Project:
         seeds = self.seeds(task)
 
         async def work() -> None:
-            async with self.bench("heldout", task, self.limits()) as bench:
+            async with self.bench("heldout", task, self.limits(), seeds) as bench:
                 await judge_seeds(bench, seeds)
+                await restore_incumbent(bench)
                 await (judge_named(bench, named) if named else judge_frontier(bench))
                 await judge_transfer(bench)
 
@@ -147,10 +153,11 @@ class Project:
         seeds = self.seeds(task)
 
         async def work() -> None:
-            async with self.bench("reevaluate", task, self.limits()) as bench:
+            async with self.bench("reevaluate", task, self.limits(), seeds) as bench:
                 objectives = self.config.search.objectives
                 chosen = named or worth_carrying(bench.archive, objectives, everything=everything)
                 await judge_seeds(bench, seeds)
+                await restore_incumbent(bench)
                 await carry(bench, [*chosen, *bench.archive.enrolled("pending")])
 
         run_to_end(work())
@@ -164,7 +171,7 @@ class Project:
 
         async def begin() -> None:
             seeds = self.seeds(task)
-            async with self.bench("workspace", task, self.limits()) as bench:
+            async with self.bench("workspace", task, self.limits(), seeds) as bench:
                 enrol_seeds(bench, seeds)
             self.emit(Notice("The seed has no traces yet. `metaharness search --candidates 0` evaluates it."))
 
@@ -234,6 +241,27 @@ class Project:
         refuse_keys(checked.tree, self.config, self.root / folder.written)
         return replace(seed, tree=checked.tree)
 
+    def shown_files(self, task: Task, seeds: Sequence[Seed]) -> Tree:
+        """All of the user's own that a proposer is given, apart from the data. The paths start at the project."""
+        files = {FILE_NAME: File(f"{task.description}\n{self.config.proposer.guidance}".encode(errors="replace"))}
+        for folder, seed in zip(self.seed_folders, seeds, strict=True):
+            files |= {Path(folder.written, name).as_posix(): file for name, file in seed.tree.items()}
+        with suppress(UserError):  # only a search needs these, and it says what is wrong with them
+            files |= command_files(self.config.proposer, self.root, task.files)
+        return files
+
+    async def open_sandbox(self, task: Task, emit: Listener) -> Sandbox:
+        """`auto` keeps to what it chose before, as another sandbox would start a new study."""
+        settings = self.config.sandbox
+        chosen = chosen_by_auto(self.archive()) if settings.kind == "auto" else None
+        if chosen is None or settings.image or settings.dockerfile:
+            return await open_sandbox(settings, self.root, task.files, emit)
+        try:
+            return await open_sandbox(settings.model_copy(update={"kind": chosen}), self.root, task.files, emit)
+        except InfrastructureError as error:
+            fix = "Run the same command again when it is back. Or set another `kind` under [sandbox], for a new study."
+            raise InfrastructureError(f"this project's scores are from {chosen}, and {error.problem}", fix) from None
+
     def _has_knobs(self, seeds: list[Seed]) -> bool:
         archive = self.archive()
         others = archive.enrolled("evaluated") if archive.studies else []
@@ -244,13 +272,14 @@ class Project:
 
     def setting(self, task: Task, limits: BudgetConfig) -> Setting:
         archive = self.archive()
-        splits = split_episodes(task, self.config.task, archive.splits.read(), already_imported(archive, task))
+        splits = splits_of(task, self.config.task, archive)
         return Setting(self.config, task, splits, archive, Budget(limits, archive))
 
     @asynccontextmanager
     async def bench(
-        self, command: str, task: Task, limits: BudgetConfig, *, foreign_code: bool = False
+        self, command: str, task: Task, limits: BudgetConfig, seeds: Sequence[Seed] = (), *, foreign_code: bool = False
     ) -> AsyncIterator[Bench]:
+        """`seeds` are those that the command will put in the archive, where proposers read them."""
         config, emit = self.config, self.emit
         wanted = {name: model for name, model in (("model", config.model), ("task.judge", config.task.judge)) if model}
         for section, settings in wanted.items() if limits.usd is not None else ():
@@ -258,13 +287,13 @@ class Project:
         secret_values(config.harness.allow.secrets)
         refuse_second_writer(self.layout)
         if not self.layout.root.exists():
-            split_episodes(task, config.task, [])
+            self.setting(task, limits)  # so that data which cannot be split leaves no archive behind
         async with AsyncExitStack() as stack:
             models = {}
             for section, settings in wanted.items():
                 models[section] = await open_model(settings, self.root, emit)
                 stack.push_async_callback(models[section].close)
-            sandbox = await open_sandbox(config.sandbox, self.root, task.files, emit)
+            sandbox = await self.open_sandbox(task, emit)
             if foreign_code and config.sandbox.kind == "auto" and sandbox.name == "process":
                 raise UserError(
                     "without a sandbox, only the seed and the tuner's variants of it are run", NEEDS_ISOLATION
@@ -280,6 +309,8 @@ class Project:
             gateway, judging = gateways.get("model"), gateways.get("task.judge")
             links = {folder.written: folder.links for folder in self.seed_folders}
             bench = Bench(**vars(setting), sandbox=sandbox, gateway=gateway, judge=judging, emit=emit, links=links)
+            if seeds:
+                refuse_leaky_files(bench.seal_check, self.shown_files(task, seeds))
             for notice in bench.splits.notices:
                 emit(Notice(notice))
             bench.enter_study()

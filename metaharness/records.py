@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
 from operator import not_
 from typing import Literal
@@ -66,12 +66,15 @@ class Episode:
 
     Episodes that share a `group` stay in one split and count as one observation.
     `split` places an episode by hand; give it to all of a task's episodes or to none.
+    `id` names an episode for good, so that it keeps its split however its input is edited.
     """
 
     input: Json
     target: Json = None
     group: str | None = None
     split: Split | None = None
+    _: KW_ONLY
+    id: str | None = None
 
 
 class Record(BaseModel):
@@ -125,6 +128,11 @@ class Study(Record):
     heldout_runs: str = ""  # as a look's `episodes`
     near_duplicates: dict[str, int] | None = None
 
+    @property
+    def is_aside(self) -> bool:
+        """Whether it only keeps some runs apart, such as a control's, and is not on record."""
+        return self.id != digest(self.parts)
+
 
 class Draft(Record):
     """A harness as it was handed in, before it is checked."""
@@ -138,7 +146,10 @@ class Draft(Record):
 
 
 class Candidate(Stamped):
-    """`folder` is where a seed came from, if it is one of several."""
+    """`folder` is where a seed came from, if it is one of several.
+
+    `base` is the later seed to which its first parent's changes were applied, if that is how it was made.
+    """
 
     type: Literal["candidate"] = "candidate"
     id: str
@@ -150,6 +161,17 @@ class Candidate(Stamped):
     hypothesis: str
     iteration: int | None = None
     folder: str = Field(default="", exclude_if=not_)
+    base: str = Field(default="", exclude_if=not_)
+
+
+class Rebase(Record):
+    """A candidate's changes, applied to the later seed `onto`. There is no `result` if some files are in conflict."""
+
+    type: Literal["rebase"] = "rebase"
+    candidate: str
+    onto: str
+    result: str | None
+    conflicts: list[str] = []
 
 
 class Standing(Record):
@@ -264,6 +286,36 @@ class Placement(Record):
     keys: list[str]
 
 
+class KnownRow(Record):
+    """An input that the data has had, with enough of it to know it again after an edit.
+
+    `key` hashes the input, `wording` its words alone, and `targets` and `ids` what its episodes had of those.
+    `earlier` are the keys that it had before it was edited. If it is `doubtful`, it may be a row that was seen.
+    """
+
+    key: str
+    words: str
+    wording: str
+    targets: list[str] = Field(default=[], exclude_if=not_)
+    ids: list[str] = Field(default=[], exclude_if=not_)
+    earlier: list[str] = Field(default=[], exclude_if=not_)
+    doubtful: bool = Field(default=False, exclude_if=not_)
+
+
+class Revision(Stamped):
+    """A change to the data: the rows that are new or changed, and the keys of those that are gone."""
+
+    rows: list[KnownRow]
+    removed: list[str]
+
+
+class Retirement(Stamped):
+    """Sealed episodes that are out of service for good, by their marks."""
+
+    cause: Literal["used", "leaked"]
+    marks: list[str]
+
+
 class Totals(Record):
     """One candidate on one split. Costs are means per episode; `floor` scores the unavailable worst."""
 
@@ -315,6 +367,8 @@ class Look(Stamped):
     """A use of the held-out episodes: recorded before any runs, and again with its verdicts.
 
     It is `fresh` if no earlier look used any of them. If it `waits`, its winner needs `metaharness promote`.
+    `level` is what it spends of its episodes' error budget, and it is look `ordinal` on them. `marks` know those
+    episodes again after an edit. Before format 5 a look had none of the three, and `number` decided its level.
     """
 
     type: Literal["look"] = "look"
@@ -331,6 +385,9 @@ class Look(Stamped):
     waits: bool = False
     units: dict[str, str] = {}  # by episode
     trials: int = 1
+    level: float | None = None
+    ordinal: int | None = None
+    marks: list[str] = []
 
     @property
     def reuse(self) -> bool:
@@ -338,12 +395,15 @@ class Look(Stamped):
 
 
 class Activation(Stamped):
-    """A user's `promote`. `stack` is then what is promoted, on top of what a rollback would return to."""
+    """A change of incumbent that no look made. `stack` is then what is promoted, on top of what a rollback returns to.
+
+    It is a user's `promote`, or else the stack was `carried` into another study, or its top `rebased` on a later seed.
+    """
 
     study: str
     after_look: int
     stack: list[str]
-    how: Literal["approval", "override", "rollback"]
+    how: Literal["approval", "override", "rollback", "carried", "rebased"]
     reason: str = ""
 
 

@@ -10,8 +10,8 @@ def test_a_change_is_named_and_candidates_are_scored_again_on_request(project, s
     project.submit("dear", harness("return self.ctx.model('a long prompt, ' * 9 + 'green').text"))
     project.run("heldout")
     said = project.configure(model={"name": "other"}).run("search", "--candidates", 0).stderr
-    assert "The model (from scripted to other) changed" in said and "`metaharness reevaluate c001`" in said
-    assert [row["name"] for row in project.json("list")] == ["seed"]
+    assert "The model (from scripted to other) changed" in said and "asking stays promoted" in said
+    assert [row["name"] for row in project.json("list")] == ["asking", "seed"]
 
     project.run("reevaluate")
     assert [(row["name"], row["score"]) for row in project.json("list")] == [

@@ -111,7 +111,7 @@ def test_lower_scores_can_be_better(project):
     )
     assert "`failure_score`" in project.run("heldout", status=2).stderr
     unbounded.write_text(unbounded.read_text().replace("inf]", "inf]\nfailure_score = 12"))
-    project.run("submit", "by-hand/low")
+    project.submit("lower", harness("return 1 - episode.input % 2"))
     assert "the intervals are approximate" in project.run("heldout").stdout
     assert project.rows("SELECT verdict, basis FROM promotions") == [("promoted", "approximate")]
 
@@ -124,7 +124,10 @@ def test_a_margin_chosen_afterwards_pays_for_a_look_of_its_own(project, serve):
     said = project.configure(promotion={"margin": 0.2}).run("heldout", "terse").stdout
     assert "Promoted as no worse within 0.2, and cheaper in tokens: terse" in said and "Look 2 (reuse)" in said
     found = project.rows("SELECT look, alpha, reuse, verdict, claim FROM promotions")
-    assert found == [(1, 0.025, False, "inconclusive", None), (2, 0.05 / 4 / 2, True, "promoted", "no worse")]
+    assert found == [
+        (1, 0.025, False, "inconclusive", None),
+        (2, pytest.approx(0.05 / 6 / 2), True, "promoted", "no worse"),
+    ]
 
 
 def test_more_episodes_settle_an_inconclusive_verdict(project):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, ttest_rel
 
-from metaharness.promotion.statistics import compare, level, smallest_gain
+from metaharness.promotion.statistics import compare, smallest_gain
 from metaharness.scale import Scale
 
 
@@ -29,9 +29,8 @@ def test_the_interval_agrees_with_the_verdict():
 
 
 def test_looks_and_finalists_share_the_error_rate():
-    assert sum(level(look, 3) * 3 for look in range(1, 60)) == pytest.approx(0.05)
-    assert binary(6, 0, 50, level(1, 1)).verdict == "promoted"
-    assert binary(6, 0, 50, level(1, 3)).verdict == "inconclusive"
+    assert binary(6, 0, 50, 0.025).verdict == "promoted"
+    assert binary(6, 0, 50, 0.025 / 3).verdict == "inconclusive"
 
 
 def test_unavailable_episodes_count_against_any_claim():

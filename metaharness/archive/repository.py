@@ -68,6 +68,16 @@ class Repository:
         )
         return commit.hexsha
 
+    def merge(self, base: str, ours: str, theirs: str) -> tuple[str | None, list[str]]:
+        """The three-way merge of trees, with renames followed. There is no tree if some paths are in conflict."""
+        import pygit2  # it is slow to load, and seldom needed
+
+        repository = pygit2.Repository(str(self._path))
+        merged = repository.merge_trees(base, ours, theirs)
+        if merged.conflicts is not None:
+            return None, sorted({entry.path for conflict in merged.conflicts for entry in conflict if entry})
+        return str(merged.write_tree(repository)), []
+
     def drop(self, reference: str) -> None:
         (self._path / "refs" / reference).unlink(missing_ok=True)
         if (packed := self._path / "packed-refs").exists():  # after `git gc`

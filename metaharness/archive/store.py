@@ -14,6 +14,7 @@ from pydantic import Field
 from metaharness.archive.journal import Journal
 from metaharness.archive.layout import Layout
 from metaharness.archive.migration import upgraded_look, upgraded_standing
+from metaharness.archive.promotions import Proof, proof_of, stack_of, waiting_winner
 from metaharness.archive.replies import Replies
 from metaharness.archive.results import ResultIndex, Results
 from metaharness.archive.totals import total
@@ -34,7 +35,10 @@ from metaharness.records import (
     Iteration,
     Look,
     Placement,
+    Rebase,
     Result,
+    Retirement,
+    Revision,
     Role,
     Split,
     Standing,
@@ -51,7 +55,7 @@ from metaharness.trees import Tree, write_all, write_atomically
 if TYPE_CHECKING:
     from metaharness.archive.repository import Repository
 
-_Entry = Study | Candidate | Standing | Iteration | Import
+_Entry = Study | Candidate | Standing | Iteration | Import | Rebase
 _ENTRY, _SPENDING = (Annotated[kinds, Field(discriminator="type")] for kinds in (_Entry, Charge | Tick))
 
 
@@ -75,6 +79,8 @@ class Archive:
         self.controls: Journal[Control] = journal("sealed/controls.jsonl", Control)
         self._seal: Journal[Look] = journal("sealed/looks.jsonl", Look)
         self.splits: Journal[Placement] = journal("sealed/splits.jsonl", Placement)
+        self.revisions: Journal[Revision] = journal("sealed/rows.jsonl", Revision)
+        self.retirements: Journal[Retirement] = journal("sealed/retirements.jsonl", Retirement)
         self.spend: Journal[Charge | Tick] = journal("spend.jsonl", _SPENDING)
         self._replies = {side: Replies(root / side / "replies.sqlite") for side in self.result_journals}
 
@@ -83,6 +89,8 @@ class Archive:
         self.standings: dict[tuple[str, str], Standing] = {}  # by study and candidate
         self.iterations: list[Iteration] = []
         self.imports: list[Import] = []
+        self.rebases: dict[tuple[str, str], Rebase] = {}  # by candidate and seed
+        self.former_seeds: set[str] = set()  # every candidate that has been a seed, the present ones too
         self.all_results = ResultIndex(self.result_journals)
         self._totals: dict[tuple[str, str, Split], tuple[int, Study, Totals]] = {}
         self._metrics: dict[tuple[str, str, Split, str], tuple[Totals, Sequence[float]]] = {}
@@ -98,6 +106,7 @@ class Archive:
             case Study():
                 self.studies.pop(entry.id, None)
                 self.studies[entry.id] = entry
+                self.former_seeds.update(filter(None, [entry.seed, *entry.seeds]))
             case Candidate():
                 self.candidates[entry.id] = entry
             case Standing():
@@ -106,6 +115,8 @@ class Archive:
                 self.iterations.append(entry)
             case Import():
                 self.imports.append(entry)
+            case Rebase():
+                self.rebases[entry.candidate, entry.onto] = entry
 
     def reopened(self) -> "Archive":
         """The archive as it is on disk now, with the totals that are worked out already."""
@@ -258,32 +269,64 @@ class Archive:
         return self.best_of(self.enrolled("evaluated"))
 
     def best_of(self, candidates: Sequence[Candidate]) -> Candidate | None:
-        """The highest search score; of equals, the one that uses the fewest tokens, then the first."""
-        totals = {candidate.id: self.totals(candidate) for candidate in candidates}
-        name = max(totals, key=lambda key: (self.merit(totals[key]), -totals[key].tokens), default="")
-        return self.candidates.get(name)
+        """The highest search score; of equals, one on the latest seed, then with the fewest tokens, then the first."""
+
+        def rank(candidate: Candidate) -> tuple[float, bool, float]:
+            totals = self.totals(candidate)
+            return self.merit(totals), not self.is_superseded(candidate), -totals.tokens
+
+        return max(candidates, key=rank, default=None)
 
     @property
     def looks(self) -> list[Look]:
         return [look for look in self.all_looks.values() if look.study == self.study.id]
 
+    def marks_of(self, look: Look) -> set[str]:
+        """All that the episodes of a look are known by. Before format 3 only its results say which they were."""
+        if look.units:
+            return {*look.marks, *look.units, *look.units.values()}
+        found = self.all_results.get((look.study, self.candidates[look.incumbent].tree, "heldout"), {})
+        return {mark for result in found.values() for mark in (result.episode, result.group_id)}
+
+    def used_marks(self) -> set[str]:
+        return {mark for look in self.all_looks.values() for mark in self.marks_of(look)}
+
+    def _stack_of(self, study: str) -> list[str] | None:
+        return stack_of(study, self.all_looks.values(), self.activations)
+
     @property
     def promotions(self) -> list[str]:
-        """The promoted candidate, on top of those that it replaced."""
-        last = next((record for record in reversed(self.activations) if record.study == self.study.id), None)
-        since = [look for look in self.looks if not last or look.number > last.after_look]
-        return [*(last.stack if last else []), *(look.winner for look in since if look.winner and not look.waits)]
+        """The promoted candidate, on top of those that it replaced.
+
+        Before format 5 a study had no record of what it inherited, so the latest study that has a stack decides.
+        """
+        stacks = (self._stack_of(study) for study in reversed(self.studies))
+        return next((stack for stack in stacks if stack is not None), [])
 
     @property
     def promoted(self) -> Candidate | None:
-        return self.candidates[stack[-1]] if (stack := self.promotions) else None
+        """One that cannot run in this study is passed over, and is back when a later study lets it run."""
+        stack = [self.candidates[name] for name in self.promotions]
+        return next((candidate for candidate in reversed(stack) if self.status(candidate) != "invalid"), None)
 
     @property
     def waiting(self) -> Candidate | None:
-        """The latest winner, if it waits for the user's word."""
-        answered = max((record.after_look for record in self.activations if record.study == self.study.id), default=0)
-        last = next((look for look in reversed(self.looks) if look.winner), None)
-        return self.candidates[last.winner] if last and last.winner and last.waits and last.number > answered else None
+        return self.candidates.get(waiting_winner(list(self.all_looks.values()), self.activations) or "")
+
+    def proof(self, candidate: Candidate) -> Proof | None:
+        return proof_of(candidate.id, list(self.all_looks.values()), self.candidates, self.rebases.values())
+
+    def rebase_of(self, candidate: Candidate) -> Rebase | None:
+        """The attempt to apply its changes to a present seed, if there has been one."""
+        attempts = (self.rebases.get((candidate.id, seed.id)) for seed in self.seeds)
+        return next(filter(None, attempts), None)
+
+    def is_superseded(self, candidate: Candidate) -> bool:
+        """Whether its changes have a score on the latest seed, as another candidate."""
+        rebase = self.rebase_of(candidate) if self.rebases else None
+        if rebase is None or rebase.result is None or rebase.result == candidate.id:
+            return False
+        return self.status(self.candidates[rebase.result]) == "evaluated"
 
     def find(self, name: str) -> Candidate:
         """A candidate by id, by name, or as `seed`, `best` or `promoted`."""
@@ -291,13 +334,12 @@ class Archive:
             found: Candidate | None = getattr(self, name)
             if found is None and name == "promoted" and (waiting := self.waiting):
                 raise UserError(f"nothing is promoted yet, and {waiting.name} waits", "Run `metaharness promote`.")
-            earlier = (self.within(study).promoted for study in self.studies.values())
-            former = [candidate for candidate in earlier if candidate] if name == "promoted" and not found else []
-            if found is None and name == "promoted" and former:
-                problem = (
-                    f"{former[-1].name} ({former[-1].id}) was promoted in an earlier study, and none is in this one"
+            if found is None and name == "promoted" and self.promotions:
+                former = self.candidates[self.promotions[-1]]
+                problem = f"{former.name} ({former.id}) was promoted in an earlier study, and cannot run in this one"
+                raise UserError(
+                    problem, f"`metaharness show {former.id}` says why. To use it anyway, name it by its id."
                 )
-                raise UserError(problem, f"Name it by its id. To score it again: {carry_over(former[-1])}")
             if found is None:
                 step = "heldout" if name == "promoted" else "search"
                 fix = f"Run `metaharness {step}`, or name one."
@@ -352,7 +394,13 @@ class Archive:
         )
 
     def add_candidate(
-        self, draft: Draft, status: CandidateStatus, reason: str, iteration: int | None, folder: str = ""
+        self,
+        draft: Draft,
+        status: CandidateStatus,
+        reason: str,
+        iteration: int | None,
+        folder: str = "",
+        base: str = "",
     ) -> Candidate:
         identifier = f"c{len(self.candidates):03}"
         former_seeds = [
@@ -371,6 +419,7 @@ class Archive:
             hypothesis=draft.hypothesis,
             iteration=iteration,
             folder=folder,
+            base=base,
         )
         self.repository.point(f"heads/candidate/{identifier}", candidate.commit_sha)
         cause: StandingCause | None = "not_admitted" if status == "invalid" else None
@@ -421,9 +470,15 @@ class Archive:
     def add_activation(self, activation: Activation) -> None:
         self._activations.append(activation)
         self.activations.append(activation)
-        if not activation.stack:
-            self.repository.drop("heads/promoted")
         self.update_promoted_branch()
+
+    def carry_promotions(self, study: str) -> None:
+        """Hand what is promoted now to the study that is about to be the current one, unless it has that already."""
+        if self.promotions != (self._stack_of(study) or []):
+            finished = [look.number for look in self.all_looks.values() if look.study == study and look.verdicts]
+            self.add_activation(
+                Activation(study=study, after_look=max(finished, default=0), stack=self.promotions, how="carried")
+            )
 
     def add_look(self, look: Look) -> None:
         self._seal.append(look)
@@ -433,6 +488,8 @@ class Archive:
     def update_promoted_branch(self) -> None:
         if promoted := self.promoted:
             self.repository.point("heads/promoted", promoted.commit_sha)
+        else:
+            self.repository.drop("heads/promoted")
 
 
 def carry_over(candidate: Candidate) -> str:

@@ -201,6 +201,7 @@ def export(
     from metaharness.report import views
     from metaharness.report.printing import say
     from metaharness.report.terminal import print_review
+    from metaharness.report.verdict import provenance_of_proof
     from metaharness.text import safe
 
     if (folder is None) == (patch is None):
@@ -219,6 +220,8 @@ def export(
         where = ["apply", patch] if top == Path.cwd().resolve() else ["-C", top, "apply", patch.resolve()]
         say(f"Wrote {patch}. Apply it with: git {shlex.join(map(str, where))}", verbatim=True)
     archive = project.archive()
+    if proven := provenance_of_proof(archive, archive.find(name)):
+        say(proven)
     for against, found in views.reviews(archive, archive.find(name)).items():
         print_review(found, against)
 

@@ -211,6 +211,21 @@ def reevaluate(
     printing.say("`metaharness heldout` tests the best of them, and `metaharness search` builds on them.")
 
 
+def retire(
+    leaked: Annotated[bool, Option("--leaked", help="Retire those that a proposer can read instead.")] = False,
+) -> None:
+    """Swap the held-out episodes that looks have used for unused ones, which have a new error budget."""
+    from metaharness.cli.progress import Progress
+    from metaharness.operations import retirement
+    from metaharness.project import Project
+    from metaharness.report.printing import say
+
+    with Progress() as progress:
+        done = retirement.retire(Project(Path(), progress), leaked=leaked)
+    say(f"Episodes retired: {done.count:,}.")
+    say(f"Held-out now has {done.heldout:,} episodes, and no look has used {done.unused:,} of them.")
+
+
 def import_(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, or folders of them.", show_default=False)],
     name: Annotated[str | None, Option("--name", help="By default, the first path's name.")] = None,
@@ -228,4 +243,4 @@ def import_(
     say(f"{did} {len(record.traces):,} transcripts ({record.format}), which a workspace has in {place}.")
 
 
-COMMANDS = (demo, init, search, workspace, submit, heldout, reevaluate, import_)
+COMMANDS = (demo, init, search, workspace, submit, heldout, reevaluate, retire, import_)

@@ -10,9 +10,12 @@ from metaharness.archive import imports
 from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
 from metaharness.audit.auditor import Auditor
+from metaharness.audit.seal import SealCheck
 from metaharness.config import Config
 from metaharness.evaluation.changes import changes
 from metaharness.evaluation.setup import describe_setup
+from metaharness.evaluation.splitting import record_splits
+from metaharness.evaluation.study import study_parts
 from metaharness.events import Listener, Notice
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway
@@ -72,6 +75,14 @@ class Setting:
     def labels(self) -> list[str]:
         return self.task.labels([item.episode for item in self.splits.items["train"] + self.splits.items["search"]])
 
+    @property
+    def heldout_marks(self) -> set[str]:
+        return {mark for item in self.splits.items["heldout"] for mark in item.marks}
+
+    @cached_property
+    def seal_check(self) -> SealCheck:
+        return SealCheck(self.task, self.splits)
+
     @cached_property
     def auditor(self) -> Auditor:
         return Auditor(self.config, self.task, self.splits, self.labels, self.archive)
@@ -96,31 +107,7 @@ class Bench(Setting):
         return self.config.sandbox.kind == "auto" and self.sandbox.name == "process"
 
     def study(self) -> Study:
-        gateway = self.gateway
-        limits = self.config.sandbox.model_copy(update={"isolation": "fresh" if self.config.isolated else "fork"})
-        parts = {
-            "grader": digest(self.task.grader, self.task.scale.identity),
-            "train data": digest(self.train, self.labels),
-            "model": digest(gateway and [gateway.model.identity, gateway.config.max_tokens]),
-            "sandbox": digest(self.sandbox.name, self.sandbox.identity),
-            "limits": digest(limits.model_dump(exclude={"kind", "image", "dockerfile", "packages", "output"})),
-        }
-        # A part is there only where it applies, so that a study which does without it keeps its id.
-        harness, allowed = self.config.harness, sorted(set(gateway.config.allow)) if gateway else []
-        if harness.command:
-            parts["harness's command"] = digest(harness.command, harness.placement)
-        if harness.allow.network or harness.allow.secrets or harness.allow.state:
-            parts["harness's allowance"] = digest(harness.allow.model_dump(exclude={"packages"}))
-        if self.splits.parts:
-            parts["datasets"] = digest(self.dataset_labels)
-        if self.corpus:
-            parts["corpus"] = digest(self.corpus)
-        if allowed:
-            parts["provider's tools"] = digest(allowed)
-        if judge := self.judge:
-            parts["judge"] = digest(
-                judge.model.identity, judge.config.model_dump(include={"max_tokens"}, exclude_unset=True)
-            )
+        gateway, parts = self.gateway, study_parts(self)
         known = self.archive.studies.get(digest(parts))
         return Study(
             id=digest(parts),
@@ -174,7 +161,7 @@ class Bench(Setting):
     def enter_study(self) -> None:
         """Put the splits and the study on record, before anything can be exposed or scored."""
         archive, study = self.archive, self.study()
-        archive.splits.append(*self.splits.placements)
+        record_splits(archive, self.splits)
         before = archive.study if archive.studies else None
         for notice in changes(archive, study) if before else ():
             self.emit(Notice(notice))
@@ -184,6 +171,7 @@ class Bench(Setting):
             study = study.model_copy(update={"near_duplicates": near_duplicates(self.splits)})
             for notice in near_duplicate_notes(study.near_duplicates or {}):
                 self.emit(Notice(notice))
+        archive.carry_promotions(study.id)
         if before != study:
             archive.record(study)
         evidence = archive.layout.evidence(study.id)

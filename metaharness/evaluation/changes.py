@@ -24,9 +24,11 @@ def changes(archive: Archive, now: Study) -> Iterator[str]:
         changed = " and the ".join(_named(part, before, now) for part in parts)
         back = " Those from when it was last like this count again." * (now.id in archive.studies)
         yield f"The {changed} changed, so earlier scores are set aside. They stay in the all_ views.{back}"
-        kept = archive.promoted or archive.best
-        if kept and kept != archive.seed and (now.id, kept.id) not in archive.standings:
-            yield f"To score {kept.name} again: {carry_over(kept)}. With no name, that takes the whole frontier."
+        if promoted := archive.promoted:
+            yield f"{promoted.name} stays promoted. It is scored again, and is the incumbent until something beats it."
+        best = archive.best
+        if best and best not in (archive.seed, promoted) and (now.id, best.id) not in archive.standings:
+            yield f"To score {best.name} again: {carry_over(best)}. With no name, that takes the whole frontier."
         return
     old, new = set(before.search_episodes), set(now.search_episodes)
     if old != new:

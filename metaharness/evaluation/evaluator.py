@@ -15,6 +15,7 @@ from metaharness.evaluation.bench import Bench, Run
 from metaharness.evaluation.concurrency import Pacer, task_group
 from metaharness.evaluation.outage import OutageWatch
 from metaharness.evaluation.outcome import Outcome
+from metaharness.evaluation.regrading import StoredAnswers
 from metaharness.evaluation.runner import SMOKE_EPISODES
 from metaharness.evaluation.runners import Runners
 from metaharness.events import Activity
@@ -63,15 +64,17 @@ class Evaluation:
         self._total = len(bench.runs(split))
         self._pacer = Pacer(bench.config.search.concurrency)
         self._outages = OutageWatch(bench, split)
+        self._is_second_try = bench.archive.status(candidate) == "invalid"  # the user may have mended a seed's server
+        self._stored = StoredAnswers(bench, candidate, split)
 
     def runner(self) -> Runners:
         archive = self._bench.archive
         snapshots = {dataset: archive.snapshot(self._candidate, dataset) for dataset in self._bench.parts}
-        anew = archive.status(self._candidate) == "invalid"  # a seed, whose user may have mended the model's server
-        return Runners(self._bench, archive.source(self._candidate), self._split, snapshots, anew=anew)
+        return Runners(self._bench, archive.source(self._candidate), self._split, snapshots, anew=self._is_second_try)
 
     async def on_search(self, race: Racing | None = None) -> Standing:
         """Check the candidate cheaply and, if it passes, run the rest. The smoke episodes' results count."""
+        self._stored.copy_setup()
         try:
             async with self.runner() as runner:
                 return await self._check_and_run(runner, race)
@@ -96,8 +99,7 @@ class Evaluation:
             return self._stand("pending", "unavailable", f"could not be built: {error.problem}")
 
         smoke = bench.runs("search")[:SMOKE_EPISODES]
-        again = before is not None and before.status == "invalid"
-        await self._run_all(runner, smoke if again else self._unscored(smoke))
+        await self._run_all(runner, smoke if self._is_second_try else self._unscored(smoke))
         results = bench.archive.results(candidate, "search")
         tried = [results[item.id, trial] for item, trial in smoke]
         if all(result.status != "ok" for result in tried):
@@ -172,7 +174,7 @@ class Evaluation:
                 run = queue.popleft()
                 try:
                     async with self._pacer.turn():
-                        outcome = await runner.run(*run)
+                        outcome = await runner.run(*run, None if self._is_second_try else self._stored.find(*run))
                     result, layout = self._result(outcome, self._split), self._bench.archive.layout
                     if outcome.playback:
                         result = await asyncio.to_thread(with_playback, layout, result, outcome.playback)

@@ -34,6 +34,10 @@ class Outcome:
         return sum(self.costs.values(), Cost())
 
     @property
+    def has_answer(self) -> bool:
+        return any(event["kind"] == "answer" for event in self.trace)
+
+    @property
     def playback(self) -> bytes:
         return self.grade.playback if self.grade else b""
 

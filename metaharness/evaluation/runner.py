@@ -26,7 +26,7 @@ from metaharness.records import Json, Role, digest
 from metaharness.sandboxes.base import Launch, LostError
 from metaharness.sandboxes.channel import Channel, DiedError, connect
 from metaharness.sandboxes.files import LIMITS, packed
-from metaharness.tasks.base import Attempt
+from metaharness.tasks.base import Attempt, Changes, Grade
 from metaharness.tasks.splits import Item
 from metaharness.trees import Tree, fingerprint
 
@@ -268,12 +268,35 @@ class Runner:
             if len(json.dumps(answer)) > self._limits.output:
                 raise HarnessError(f"the answer is larger than {self._limits.output:,} bytes")
             outcome.answered(answer, recorder.changes)
-            if judge := self._bench.judge:
-                outcome.grade = await judged(self._bench, judge, role, outcome.item, answer)
-            else:
-                outcome.grade = await attempt.grade(answer, recorder.changes)
+            outcome.grade = await self._grade(attempt, role, outcome.item, answer, recorder.changes)
         finally:
             await attempt.close()
+
+    async def _grade(self, attempt: Attempt, role: Role, item: Item, answer: Json, changes: Changes) -> Grade:
+        if judge := self._bench.judge:
+            return await judged(self._bench, judge, role, item, answer)
+        return await attempt.grade(answer, changes)
+
+    async def regrade(self, outcome: Outcome) -> Outcome:
+        """Grade a stored run, which the harness has no part in any more."""
+        bench, item = self._bench, outcome.item
+        assert item is not None
+        self._start_episode(item, self._role)
+        attempt = bench.task.attempt(item.episode, bench.sandbox)
+        try:
+            if outcome.has_answer:
+                await attempt.open()
+                outcome.grade = await self._grade(attempt, self._role, item, outcome.answer, Changes())
+            else:
+                outcome.grade = bench.task.forfeit(item.episode)
+        except (HarnessError, UnavailableError) as error:
+            outcome.fail(error, bench.task)
+        finally:
+            await attempt.close()
+            if outcome.grade is None:
+                bench.budget.refund_episode(self._role)
+        outcome.conceal(self._secrets)
+        return outcome
 
     async def _answer(
         self, channel: Channel, recorder: Recorder, attempt: Attempt, outcome: Outcome, *, fork: bool

@@ -25,6 +25,15 @@ def describe_setup(config: Config, project: Path, labels: list[str]) -> dict[str
     }
 
 
+def chosen_by_auto(archive: Archive) -> str | None:
+    """The sandbox that `auto` chose for the current study. Going without one is no choice to keep to."""
+    if not archive.studies or archive.study.sandbox not in ("docker", "bubblewrap"):
+        return None
+    path = archive.layout.setup(archive.study.id)
+    stated = json.loads(path.read_bytes())["sandbox"] if path.exists() else {}
+    return archive.study.sandbox if stated.get("kind", "auto") == "auto" else None
+
+
 def recorded_labels(archive: Archive, config: Config) -> list[str]:
     """`ctx.labels` from the archive alone, as the data may have changed or gone."""
     if config.task.kind != "classification":

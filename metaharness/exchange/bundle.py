@@ -9,6 +9,7 @@ from metaharness.records import Candidate, Json
 from metaharness.report import views
 from metaharness.report.overview import full_report
 from metaharness.report.pages import render_report
+from metaharness.report.verdict import proof_row, provenance_of_proof
 from metaharness.resources import template
 from metaharness.trees import BUNDLE, File, Tree, fingerprint
 
@@ -40,13 +41,15 @@ def bundle(archive: Archive, candidate: Candidate, config: Config, setup: dict[s
         "promoted": details["promoted"],
         "search": {name: details[name] for name in measures},
         "heldout": details["heldout"],
+        "proof": proof_row(archive, candidate),
         "findings": details["findings"],
         "review": views.reviews(archive, candidate),
         "controls": [control for control in report["controls"] if control["candidate"] == candidate.id],
         "caveats": report["caveats"],
     }
+    told = {"candidate": candidate, "setup": setup, "proven": provenance_of_proof(archive, candidate)}
     files = {
-        "README.md": File(template("bundle.md").render(candidate=candidate, setup=setup, **evidence).encode()),
+        "README.md": File(template("bundle.md").render(**told, **evidence).encode()),
         "provenance.json": _json(provenance),
         "evidence.json": _json(evidence),
         "report.md": File(render_report(report, ".md").encode()),

@@ -2,29 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from functools import cache
+from collections.abc import Collection, Sequence
 
 from metaharness.archive import imports
 from metaharness.archive.store import Archive
 from metaharness.errors import UserError
 from metaharness.exchange.reading import Transcript
-from metaharness.records import Episode, Import, Trace, digest
+from metaharness.records import Import, Trace, digest
 from metaharness.seed import some
 from metaharness.tasks.base import Task
 from metaharness.tasks.quotations import Quotations, input_key
 from metaharness.tasks.splits import Splits
-
-
-def already_imported(archive: Archive, task: Task) -> Callable[[Episode], bool]:
-    """Whether an imported transcript quotes an episode. Nothing is read until there is a new episode to place."""
-
-    @cache
-    def keys() -> set[str]:
-        quotations = Quotations(task.episodes)
-        return {key for trace in imports.traces_of(archive.layout, archive.imports) for key in quotations.quoted(trace)}
-
-    return lambda episode: bool(archive.imports) and input_key(episode) in keys()
 
 
 def without_heldout(transcripts: Sequence[Transcript], task: Task, splits: Splits, *, skip: bool) -> list[Transcript]:

@@ -20,7 +20,10 @@ _LINE = 52  # bytes in a line of a binary patch
 
 def origin_of(archive: Archive, candidate: Candidate) -> Candidate:
     """The seed that it grew from. What the user has changed since is then no part of the patch."""
-    return next((c for c in archive.lineage(candidate) if c.origin == "seed"), archive.find("seed"))
+    for ancestor in archive.lineage(candidate):
+        if ancestor.base or ancestor.origin == "seed":
+            return archive.candidates.get(ancestor.base, ancestor)
+    return archive.find("seed")
 
 
 def top_of(seed: Path, project: Path) -> Path:

@@ -1,32 +1,25 @@
 """Works scores and verdicts out again, and looks for held-out content where it must not be."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from math import isclose
-from pathlib import Path
 
 from metaharness.archive.store import Archive
+from metaharness.audit.seal import SealCheck, search_side
 from metaharness.errors import HarnessError, UnavailableError
 from metaharness.evaluation.bench import Setting
+from metaharness.evaluation.study import grader_part
 from metaharness.integrity.hashes import named
 from metaharness.records import SEALED, Json, Look, Result, Verdict, digest
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Changes
-from metaharness.tasks.quotations import Quotations, input_key, texts_of, words_of
-from metaharness.tasks.splits import Item
-from metaharness.trees import walk
-
-_TELLING = 3  # words; a model can say fewer by chance
 
 
 def can_regrade(setting: Setting) -> bool:
     """A world is gone once its episode ends, a judge must be paid, and another grader would give other scores."""
-    task = setting.task
-    return not (task.has_world or setting.config.task.judge) and setting.archive.study.parts["grader"] == digest(
-        task.grader, task.scale.identity
-    )
+    is_same_grader = setting.archive.study.parts["grader"] == grader_part(setting.task)
+    return is_same_grader and not (setting.task.has_world or setting.config.task.judge)
 
 
 async def regrade(setting: Setting, sandbox: Sandbox, counts: Counter[str]) -> list[str]:
@@ -70,14 +63,9 @@ def check_verdicts(setting: Setting, counts: Counter[str]) -> Iterator[str]:
         ):
             if (study, name) not in looked and archive.candidates[name].origin != "seed":
                 yield f"{name}: it has held-out results, and the look that ran them is missing"
-    proven = {
-        v.candidate
-        for look in archive.all_looks.values()
-        for v in look.verdicts
-        if v.verdict == "promoted" or v.blocked
-    }
-    for name in sorted({name for record in archive.activations for name in record.stack} - proven):
-        yield f"{name}: it was promoted, and no verdict proves it"
+    for name in sorted({name for record in archive.activations for name in record.stack}):
+        if archive.proof(archive.candidates[name]) is None:
+            yield f"{name}: it was promoted, and no verdict proves it"
 
 
 def _check_look(archive: Archive, look: Look, counts: Counter[str]) -> Iterator[str]:
@@ -136,35 +124,10 @@ def check_audits(setting: Setting, counts: Counter[str]) -> Iterator[str]:
 
 
 def check_seal(setting: Setting, counts: Counter[str]) -> Iterator[str]:
-    """An input that is a part of a train or search input, punctuation aside, tells nothing."""
-
-    def words(item: Item) -> tuple[str, ...]:
-        return words_of(" ".join(texts_of(item.episode.input)))
-
-    archive, items = setting.archive, setting.splits.items
-    exposed = "\n".join(f" {' '.join(words(item))} " for item in items["train"] + items["search"])
-    hidden = (item for split in SEALED for item in items[split])
-    sealed = {input_key(i.episode): i for i in hidden if len(words(i)) >= _TELLING}
-    quotations, root = Quotations(setting.task.episodes), archive.layout.root
-    folders = [
-        *map(archive.layout.evidence, archive.studies),
-        root / "search/reduced",
-        root / "proposer",
-        root / "imports",
-    ]
-    for path in (path for folder in folders if folder.is_dir() for path in walk(folder, lambda path: False)):
-        counts["files on the search side"] += 1
-        for key in sorted(quotations.among(_texts(path)) & sealed.keys()):
-            if f" {' '.join(words(item := sealed[key]))} " not in exposed:
-                yield f"{path.relative_to(root)} has the input of {item.episode.split} episode {item.id}"
+    archive = setting.archive
+    counts["files on the search side"] += len(search_side(archive))
+    for leak in SealCheck(setting.task, setting.splits, thorough=True).in_archive(archive):
+        yield f"{leak.file} has the input of {leak.item.episode.split} episode {leak.item.id}"
     for result in archive.result_journals["search"].read():
         if result.split in SEALED:
             yield f"{named(result)}: its result is on the search side"
-
-
-def _texts(path: Path) -> list[str]:
-    text = path.read_bytes().decode(errors="replace") if path.is_file() else ""
-    with suppress(ValueError, RecursionError):
-        if path.suffix == ".jsonl":  # prompts repeat, and each text is then searched once
-            return [said for line in text.split("\n") if line for said in texts_of(json.loads(line))]
-    return [text]

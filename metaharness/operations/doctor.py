@@ -7,6 +7,7 @@ from math import floor
 from statistics import fmean, harmonic_mean
 
 from metaharness import amounts, registry
+from metaharness.audit.seal import refuse_broken_seal, refuse_leaky_files
 from metaharness.config import ModelConfig
 from metaharness.errors import MetaharnessError
 from metaharness.evaluation.bench import Setting
@@ -15,10 +16,9 @@ from metaharness.models.gateway import check_priced
 from metaharness.needs import granted, secret_values
 from metaharness.project import Project
 from metaharness.promotion import statistics
-from metaharness.promotion.decision import alpha_of
+from metaharness.promotion.heldout import allowance_for
 from metaharness.proposers.choice import ProposerChoice
 from metaharness.records import Basis
-from metaharness.sandboxes import open_sandbox
 from metaharness.sandboxes.cluster import on_cluster
 from metaharness.search.forecast import refuse_hopeless_budget
 from metaharness.stopping import run_to_end
@@ -54,6 +54,8 @@ def diagnose(project: Project) -> Diagnosis:
     notes += cleaning_notes(setting.task, len(setting.corpus))
     found.checks["episodes"] = "\n".join([", ".join(sizes).replace("heldout", "held-out"), *notes])
     found.check("seed", lambda: _seed(project, setting))
+    if "seed" not in found.failures:
+        found.check("seal", lambda: _seal(project, setting))
     found.check("sandbox", lambda: run_to_end(_sandbox(project, setting)))
     if project.config.search.executor == "ray" and "sandbox" not in found.failures:
         found.check("cluster", lambda: run_to_end(_cluster(project, setting)))
@@ -85,14 +87,20 @@ def _seed(project: Project, setting: Setting) -> str:
     return "\n".join(f"{seed.name}: " * bool(seed.folder) + f"{len(seed.tree)} files" for seed in seeds)
 
 
+def _seal(project: Project, setting: Setting) -> str:
+    refuse_leaky_files(setting.seal_check, project.shown_files(setting.task, project.seeds(setting.task)))
+    refuse_broken_seal(setting.seal_check, setting.archive)
+    return "nothing that a proposer reads quotes a held-out input"
+
+
 async def _sandbox(project: Project, setting: Setting) -> str:
-    sandbox = await open_sandbox(project.config.sandbox, project.root, setting.task.files, project.emit)
+    sandbox = await project.open_sandbox(setting.task, project.emit)
     return f"{sandbox.name} starts, and confines {', '.join(sandbox.enforces)}"
 
 
 async def _cluster(project: Project, setting: Setting) -> str:
     # Quietly: the sandbox's check has had its say, and the finding names the nodes that are passed over.
-    local = await open_sandbox(project.config.sandbox, project.root, setting.task.files, lambda event: None)
+    local = await project.open_sandbox(setting.task, lambda event: None)
     return (await on_cluster(local, project.root, setting.task.files, lambda event: None)).describe()
 
 
@@ -164,7 +172,8 @@ def _detectable(setting: Setting) -> tuple[float | None, str]:
         basis, variance = "betting", variance * fmean(sizes) / harmonic_mean(sizes)  # the small ones weigh more
     basis = basis if scale.span else "approximate"
     span = scale.span or 10 * variance**0.5 or 1
-    alpha = alpha_of(len(archive.all_looks) + 1, finalists, config.promotion.rule)
+    allowance = allowance_for(setting)
+    alpha = allowance.alpha(finalists, config.promotion.rule)
     share = statistics.smallest_gain(units, variance / span**2, basis, alpha)
     gain = f"a gain of {share * span:.3g}, the smallest that is promoted 4 times in 5" if share else "no gain reliably"
     kind = "episodes" if units == len(items) else "groups"
@@ -172,4 +181,9 @@ def _detectable(setting: Setting) -> tuple[float | None, str]:
     if share is None or share > _WORTH_HAVING:
         needed = statistics.units_needed(_WORTH_HAVING, variance / span**2, basis, alpha)
         text += f" A gain of {_WORTH_HAVING * span:.3g} takes about {needed:,}."
-    return share and share * span, f"{text} This assumes that {assumed}."
+    text += f" This assumes that {assumed}."
+    if allowance.ordinal > 1:
+        text += (
+            f" The next look is number {allowance.ordinal} on these episodes; `metaharness retire` swaps in new ones."
+        )
+    return share and share * span, text

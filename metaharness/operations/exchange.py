@@ -10,6 +10,7 @@ from metaharness.archive.lock import locked
 from metaharness.archive.store import Archive
 from metaharness.errors import UserError
 from metaharness.evaluation.setup import describe_setup, recorded_labels
+from metaharness.evaluation.splitting import record_splits
 from metaharness.events import Notice
 from metaharness.exchange.bundle import bundle
 from metaharness.exchange.importing import add_import, without_heldout
@@ -76,7 +77,7 @@ def import_(project: Project, paths: Sequence[Path], name: str | None, *, skip_h
         with locked(project.layout, "import"):
             setting = project.setting(task, project.limits())
             clean = without_heldout(transcripts, task, setting.splits, skip=skip_heldout)
-            setting.archive.splits.append(*setting.splits.placements)
+            record_splits(setting.archive, setting.splits)
             added = add_import(setting.archive, name or paths[0].resolve().stem, clean)
             database.publish(setting.archive)
     finally:

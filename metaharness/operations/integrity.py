@@ -11,7 +11,6 @@ from metaharness.integrity import hashes, recomputing
 from metaharness.integrity.replay import Difference, Recording, replay
 from metaharness.models.gateway import Gateway
 from metaharness.project import Project
-from metaharness.sandboxes import open_sandbox
 from metaharness.sandboxes.base import Sandbox
 from metaharness.sandboxes.host import Host
 from metaharness.stopping import run_to_end
@@ -35,7 +34,7 @@ def _verify(project: Project, regrade: bool) -> tuple[list[str], dict[str, int]]
     async def recomputed() -> list[str]:
         sandbox: Sandbox = Host(project.config.sandbox)  # only a command grader starts one
         if project.config.task.kind == "command":
-            sandbox = await open_sandbox(project.config.sandbox, project.root, setting.task.files, project.emit)
+            sandbox = await project.open_sandbox(setting.task, project.emit)
         return await recomputing.regrade(setting, sandbox, counts)
 
     setting = project.setting(project.task(), BudgetConfig())
@@ -55,7 +54,7 @@ def replay_candidate(project: Project, name: str, episode: str) -> tuple[int, li
     setting = replace(setting, archive=setting.archive.as_of(candidate))
 
     async def work() -> tuple[int, list[Difference]]:
-        sandbox = await open_sandbox(config.sandbox, project.root, task.files, project.emit)
+        sandbox = await project.open_sandbox(task, project.emit)
         await task.prepare(sandbox, project.emit)
         gateway = Gateway(config.model, Recording(), None) if config.model else None
         return await replay(

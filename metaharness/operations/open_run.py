@@ -41,7 +41,7 @@ def run(project: Project, order: Order, watch: Sink) -> str:
     project.config = project.config.model_copy(update={"search": here})
 
     async def work() -> str:
-        async with project.bench("run", task, project.limits()) as bench:
+        async with project.bench("run", task, project.limits(), seeds) as bench:
             enrolled = dict(zip((seed.name for seed in seeds), enrol_seeds(bench, seeds), strict=True))
             candidate = named or enrolled.get(order.candidate) or bench.archive.find("seed")
             item = _episode(bench, folder, order.episode)

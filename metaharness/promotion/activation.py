@@ -1,18 +1,25 @@
 """What `metaharness promote` may do. It chooses among what held-out has proven, and proves nothing itself."""
 
+from typing import Literal
+
 from metaharness.archive.store import Archive
 from metaharness.errors import UserError
 from metaharness.promotion.heldout import incumbent
 from metaharness.records import Activation, Candidate
 
+_How = Literal["approval", "override", "rollback", "rebased"]
 
-def _activate(archive: Archive, stack: list[str], how: str, reason: str = "") -> Activation:
-    finished = max((look.number for look in archive.looks if look.verdicts), default=0)
-    record = Activation.model_validate(
-        {"study": archive.study.id, "after_look": finished, "stack": stack, "how": how, "reason": reason}
-    )
+
+def _activate(archive: Archive, stack: list[str], how: _How, reason: str = "") -> Activation:
+    finished = max((look.number for look in archive.all_looks.values() if look.verdicts), default=0)
+    record = Activation(study=archive.study.id, after_look=finished, stack=stack, how=how, reason=reason)
     archive.add_activation(record)
     return record
+
+
+def replace_incumbent(archive: Archive, promoted: Candidate, successor: Candidate) -> Activation:
+    """`successor` has the promoted candidate's changes, on the latest seed."""
+    return _activate(archive, [successor.id if name == promoted.id else name for name in archive.promotions], "rebased")
 
 
 def roll_back(archive: Archive) -> Activation:
@@ -31,9 +38,13 @@ def promote(archive: Archive, candidate: Candidate | None, override: str | None)
         raise UserError(f"{candidate.name} is the incumbent already")
     if candidate.id in stack or candidate == archive.seed:
         return _activate(archive, stack[: stack.index(candidate.id) + 1] if candidate.id in stack else [], "rollback")
-    verdicts = [(look, v) for look in archive.looks for v in look.verdicts if v.candidate == candidate.id]
-    proven = {v.candidate for look in archive.looks for v in look.verdicts if v.verdict == "promoted" or v.blocked}
-    usable = [(look, v) for look, v in verdicts if look.incumbent in (*proven, archive.study.seed)]
+    looks = archive.all_looks.values() if candidate == archive.waiting else archive.looks
+    verdicts = [(look, v) for look in looks for v in look.verdicts if v.candidate == candidate.id]
+    usable = [
+        (look, verdict)
+        for look, verdict in verdicts
+        if look.incumbent == archive.studies[look.study].seed or archive.proof(archive.candidates[look.incumbent])
+    ]
     fix = f"`metaharness heldout {candidate.id}` tests it. Nothing overrides a verdict."
     if not usable:
         raise UserError(f"{candidate.name} has no held-out verdict against the incumbent", fix)

@@ -6,17 +6,13 @@ from math import ceil, sqrt
 
 from metaharness.archive.totals import total, weights
 from metaharness.promotion import statistics
+from metaharness.promotion.error_budget import allowance_of
 from metaharness.promotion.guards import broken_guards, is_thrifty
 from metaharness.records import Look, Result, Rule, Totals, Verdict, VerdictCause
 from metaharness.scale import Scale
 
 _LEAST_EFFECT = 0.02  # of the range; no number of episodes settles a difference of nothing
 _Pairs = list[list[tuple[Result, Result]]]
-
-
-def alpha_of(number: int, finalists: int, rule: Rule) -> float:
-    """With a margin each finalist has two ways to win, and both must be paid for."""
-    return statistics.level(number, finalists * (1 if rule.margin is None else 2))
 
 
 def decide(look: Look, results: Mapping[str, Sequence[Result]], scale: Scale, memorised: Mapping[str, str]) -> Look:
@@ -45,7 +41,7 @@ def decide(look: Look, results: Mapping[str, Sequence[Result]], scale: Scale, me
 
 def _judge(look: Look, finalist: str, pairs: _Pairs, scale: Scale, ours: Totals, theirs: Totals) -> Verdict:
     rule, units = look.rule, [[(a.score, b.score) for a, b in unit] for unit in pairs]
-    alpha = alpha_of(look.number, len(look.finalists), rule)
+    alpha = allowance_of(look).alpha(len(look.finalists), rule)
     shares = weights([[a for a, _ in unit] for unit in pairs], scale)
     verdict = statistics.compare(finalist, units, scale, alpha, rule.margin, shares)
 
@@ -77,7 +73,7 @@ def _judge(look: Look, finalist: str, pairs: _Pairs, scale: Scale, ours: Totals,
     )
     if verdict.basis == "mcnemar":
         variance = max(variance, effect * (1 - effect))
-    later = alpha_of(look.number + 1, 1, rule)
+    later = allowance_of(look).following().alpha(1, rule)
     needed = max(
         statistics.units_needed(effect, variance, "betting" if by_margin and scale.span else verdict.basis, later),
         len(units) + 1,

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from metaharness.archive.store import Archive
+from metaharness.audit.seal import refuse_broken_seal
 from metaharness.evaluation.bench import Bench, Setting
 from metaharness.evaluation.evaluator import Evaluation
+from metaharness.promotion.error_budget import Allowance, next_allowance
 from metaharness.records import Candidate, Look, Result
 
 
@@ -30,11 +32,17 @@ def look_to_complete(bench: Bench) -> Look | None:
     return look if look and (gaps or not look.verdicts) else None
 
 
+def allowance_for(setting: Setting) -> Allowance:
+    """That of the next look. Those of every study count: a new model or grader does not make the episodes new."""
+    archive = setting.archive
+    return next_allowance(
+        ((look, archive.marks_of(look)) for look in archive.all_looks.values()), setting.heldout_marks
+    )
+
+
 def open_look(bench: Bench, finalists: Sequence[Candidate]) -> Look:
-    """Looks are numbered across studies: a new model or grader does not make the episodes new."""
-    archive = bench.archive
-    results = archive.all_results
-    used = {result.group_id for key in results if key[2] == "heldout" for result in results[key].values()}
+    archive, allowance = bench.archive, allowance_for(bench)
+    refuse_broken_seal(bench.seal_check, archive)
     look = Look(
         number=len(archive.all_looks) + 1,
         study=archive.study.id,
@@ -44,7 +52,10 @@ def open_look(bench: Bench, finalists: Sequence[Candidate]) -> Look:
         rule=bench.config.promotion.rule,
         units={item.id: item.unit for item in bench.splits.items["heldout"]},
         trials=bench.config.search.trials,
-        fresh=not any(item.unit in used for item in bench.splits.items["heldout"]),
+        fresh=allowance.ordinal == 1,
+        level=allowance.level,
+        ordinal=allowance.ordinal,
+        marks=sorted(bench.heldout_marks),
         waits=bench.config.promotion.promote == "ask",
     )
     archive.add_look(look)
@@ -61,6 +72,7 @@ async def finish_look(bench: Bench, look: Look) -> None:
     from metaharness.promotion.decision import decide
 
     archive = bench.archive
+    refuse_broken_seal(bench.seal_check, archive)
     runners = [archive.candidates[identifier] for identifier in (look.incumbent, *look.finalists)]
     for candidate in runners:
         async with bench.budget.deadline("heldout"):

@@ -11,7 +11,6 @@ from scipy.special import bdtrc, stdtr, stdtrit
 from metaharness.records import Basis, Verdict
 from metaharness.scale import Scale
 
-FALSE_PROMOTION_RATE = 0.05
 POWER = 0.8
 _STAKES = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.95, 0.99])
 _GOOD_STAKES = 2.5  # about so many of them lie near the best one
@@ -27,11 +26,6 @@ class _Bound:
 
     p: float
     low: float
-
-
-def level(look: int, claims: int) -> float:
-    """The looks' shares sum to the whole rate, however many are taken. A look's claims split its share evenly."""
-    return FALSE_PROMOTION_RATE * 0.5**look / claims
 
 
 def _lowest_plausible(implausible: Callable[[float], bool], high: float) -> float:

@@ -47,7 +47,7 @@ class Tuner:
         ]
         if not open_families:
             return None
-        family = max(open_families, key=lambda family: family.best)
+        family = max(reversed(open_families), key=lambda family: family.best)  # of equals, one on the latest seed
         chance = random.Random(f"{self._seed} {len(family.tried)}")
         setting = _spread(family, chance) if len(family.tried) < min(5, max(family.sizes)) else None
         if setting is None or setting in family.tried:

@@ -25,7 +25,8 @@ def prepare_workspace(setting: Setting, iteration: int, wanted: int, *, by_hand:
     archive, config = setting.archive, setting.config
     notes = read_notes(archive)
     candidates = archive.enrolled()
-    best = sorted(archive.enrolled("evaluated"), key=lambda candidate: -archive.merit(archive.totals(candidate)))
+    latest = [candidate for candidate in archive.enrolled("evaluated") if not archive.is_superseded(candidate)]
+    best = sorted(latest, key=lambda candidate: -archive.merit(archive.totals(candidate)))
     shown = {candidate.id for candidate in (*best[:_BEST_SHOWN], *candidates[-_LATEST_SHOWN:], *archive.seeds)}
     brief = template("BRIEF.md").render(
         task=setting.task,
@@ -79,6 +80,8 @@ def _row(setting: Setting, candidate: Candidate) -> dict[str, Json]:
     reason = told
     if len(told.splitlines()) > 1 and told != without_details(standing):  # a traceback's last line says the most
         reason = f"{without_details(standing)}: {told.splitlines()[-1]}"
+    if (rebase := setting.archive.rebase_of(candidate)) and setting.archive.is_superseded(candidate):
+        reason = f"built on an earlier seed; build on {rebase.result}, which has its changes on the latest one"
     if any(finding.kind.startswith("memorised") for finding in found):
         reason = "CANNOT BE PROMOTED: it has memorised search episodes, and so has any copy of it"
     return {

@@ -8,7 +8,7 @@ from metaharness.archive.store import Archive
 from metaharness.config import Config
 from metaharness.records import Cost, Look
 from metaharness.report.caveats import caveats
-from metaharness.report.verdict import plain_verdict
+from metaharness.report.verdict import plain_verdict, proof_row, provenance_of_proof
 from metaharness.report.views import Grid, Row, changed_files, frontier_rows, label, ruling
 
 _TESTS = {"mcnemar": "exact McNemar test", "betting": "betting test", "approximate": "approximate t-test"}
@@ -28,6 +28,7 @@ def build_report(archive: Archive, config: Config) -> Row:
         "verdict": plain_verdict(archive),
         "summary": _summary(archive, looks),
         "promoted": promoted.id if promoted else None,
+        "proof": proof_row(archive, promoted) if promoted else None,
         "waiting": archive.waiting and archive.waiting.id,
         "looks": [_look(archive, look) for look in reversed(looks)],
         "caveats": [*caveats(archive, looks), *(f"There is no result for transfer to {name} yet." for name in untried)],
@@ -86,6 +87,10 @@ def _controls(archive: Archive) -> list[Row]:
 
 
 def _summary(archive: Archive, looks: list[Look]) -> str:
+    proven = archive.waiting or archive.promoted
+    if proven and not (looks and proven.id in looks[-1].totals):  # the last look, if there is one, is about others
+        state = "waits for `metaharness promote`" if archive.waiting else "stays promoted"
+        return f"{label(proven)} {state}. {provenance_of_proof(archive, proven)}".strip()
     if not looks:
         return "Nothing is promoted: no candidate has finished the held-out episodes."
     look, promoted, sign = looks[-1], archive.promoted, archive.scale.sign

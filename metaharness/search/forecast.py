@@ -9,7 +9,7 @@ from metaharness.evaluation.runner import SMOKE_EPISODES
 from metaharness.models.budget import LIMITS, Amounts
 from metaharness.promotion.heldout import incumbent
 from metaharness.records import Candidate
-from metaharness.search.frontier import finalists, shortlist
+from metaharness.search.finalists import finalists, shortlist
 
 _MARGIN = 1.25  # held-out episodes may cost more than search episodes did
 _NEWS = 1.05  # working out the reserve after every episode would take quadratic time
@@ -66,9 +66,9 @@ class Forecast:
         archive = bench.archive
         self._incumbent, *self._finalists = (
             _cost(bench, candidate, len(missing(bench, candidate, "heldout")), _MARGIN)
-            for candidate in (incumbent(archive), *finalists(archive, bench.config))
+            for candidate in (incumbent(archive), *finalists(bench))
         )
-        listed = shortlist(archive, bench.config) if bench.runs("selection") else []
+        listed = shortlist(bench) if bench.runs("selection") else []
         selections = [_cost(bench, c, len(missing(bench, c, "selection")), _MARGIN) for c in listed]
         self._incumbent += selections[0] if selections else Amounts()
         self._listed = selections[1:]

@@ -1,4 +1,4 @@
-"""The Pareto set over the project's objectives, and the finalists taken from it."""
+"""The Pareto set over the project's objectives."""
 
 import math
 import operator
@@ -9,9 +9,7 @@ from typing import TypeVar
 from metaharness.archive.store import Archive
 from metaharness.config import MEASURES, Config
 from metaharness.errors import UserError, suggest
-from metaharness.promotion.guards import broken_guards, is_thrifty
-from metaharness.promotion.heldout import incumbent
-from metaharness.records import Candidate, Rule, Split, Totals
+from metaharness.records import Candidate, Split, Totals
 
 K = TypeVar("K")
 
@@ -67,60 +65,3 @@ def frontier(
     names = undominated(points)
     names.sort(key=lambda name: (-archive.merit(totals[name]), totals[name].tokens))
     return [archive.candidates[name] for name in names]
-
-
-def obstacle(archive: Archive, config: Config, candidate: Candidate) -> str:
-    """Why a candidate is passed over as a finalist, if it is. It must not crowd out those that can be promoted."""
-    return _obstacle(archive, config.promotion.rule, incumbent(archive), candidate)
-
-
-def _obstacle(archive: Archive, rule: Rule, holder: Candidate, candidate: Candidate) -> str:
-    if candidate.id == holder.id:
-        return ""
-    if memorised := archive.memorised(candidate):
-        return f"it has memorised episodes: {memorised}"
-    broken = rule.guards and broken_guards(rule, archive.totals(candidate), archive.totals(holder))
-    return f"on search it breaks a guard: {broken}" if broken else ""
-
-
-def _eligible(archive: Archive, config: Config) -> list[Candidate]:
-    rule, holder = config.promotion.rule, incumbent(archive)
-    return [candidate for candidate in archive.enrolled("evaluated") if not _obstacle(archive, rule, holder, candidate)]
-
-
-def shortlist(archive: Archive, config: Config) -> list[Candidate]:
-    """Those that meet the selection split: the incumbent, the would-be finalists, and the best on search."""
-    holder = incumbent(archive)
-    ranked = sorted(_eligible(archive, config), key=lambda candidate: -archive.merit(archive.totals(candidate)))
-    others = {c.id: c for c in (*_top(archive, config, ranked, "search"), *ranked) if c != holder}
-    return [holder, *list(others.values())[: config.search.shortlist]]
-
-
-def _judged(archive: Archive) -> set[str]:
-    """An inconclusive verdict stands only until the held-out episodes change."""
-    return {
-        verdict.candidate
-        for look in archive.looks
-        for verdict in look.verdicts
-        if verdict.verdict != "inconclusive" or look.episodes == archive.study.heldout_runs
-    }
-
-
-def _top(archive: Archive, config: Config, among: Sequence[Candidate], split: Split) -> list[Candidate]:
-    """Those already judged keep their places, or repeating the command would work down the whole frontier."""
-    holder, judged = incumbent(archive), _judged(archive)
-    front = frontier(archive, objectives_of(config), among, split)
-    return [c for c in front if c != holder or c.id in judged][: config.search.finalists]
-
-
-def finalists(archive: Archive, config: Config, split: Split = "search") -> list[Candidate]:
-    """The frontier's top candidates that have no verdict yet, and do not trail the incumbent on `split`."""
-    rule, judged, bar = config.promotion.rule, _judged(archive), archive.totals(incumbent(archive), split)
-
-    def keeps_up(totals: Totals) -> bool:
-        allowance = (rule.margin or 0) * is_thrifty(rule, totals, bar)
-        return archive.merit(totals) >= archive.merit(bar) - allowance
-
-    among = _eligible(archive, config) if split == "search" else shortlist(archive, config)
-    top = _top(archive, config, among, split)
-    return [c for c in top if c.id not in judged and keeps_up(archive.totals(c, split))]

@@ -14,6 +14,7 @@ from metaharness.proposers.base import Proposer
 from metaharness.proposers.evidence import write_summaries
 from metaharness.records import Candidate, Cost, Draft
 from metaharness.search.forecast import Forecast
+from metaharness.search.incumbency import restore_incumbent
 from metaharness.search.intake import admit, judge
 from metaharness.search.iterations import free_numbers, iterate
 from metaharness.search.seeding import judge_seeds
@@ -43,6 +44,7 @@ class Search:
         """Returns why the search ended."""
         try:
             await judge_seeds(self._bench, seeds)
+            await restore_incumbent(self._bench)
             self._warn_of_small_budget()
             await self._finish_unfinished()
         except BudgetExhaustedError as stop:

@@ -82,7 +82,8 @@ class CommandTask(Task):
         self._rows: dict[str, dict[str, Json]] = {}
         sources = config.sources(project)
         self.has_folders = any(path.is_dir() for path in sources.values())
-        stray = config.model_fields_set & ({"target", "group", "sheet"} if self.has_folders else {"hidden", "exclude"})
+        unsuitable = {"target", "group", "id", "sheet"} if self.has_folders else {"hidden", "exclude"}
+        stray = config.model_fields_set & unsuitable
         if stray:
             kind = "folders" if self.has_folders else "rows"
             raise UserError(f"`{min(stray)}` under [task] does not apply to episodes that are {kind}", "Remove it.")
@@ -116,13 +117,14 @@ class CommandTask(Task):
             target = table.column(config.target) if has_target else None
             for notice in table.review([source, target, group], whole_rows=True):
                 emit(Notice(notice))
-            for line, row in table.rows:
+            ids = table.ids(config.id)
+            for (line, row), row_id in zip(table.rows, ids, strict=True):
                 values = {name: value.strip() if isinstance(value, str) else value for name, value in row.items()}
                 if empty := [name for name in (source, group) if name and values.get(name) in (None, "", [])]:
                     raise UserError(f"{empty[0]!r} is empty", "Fill it in, or delete the row.", where=table.where(line))
                 self._rows[digest(values)] = values
                 tie = as_text(values[group]) if group else None
-                yield Case(values[source], values.get(target or ""), tie, split, kept=digest(values))
+                yield Case(values[source], values.get(target or ""), tie, split, kept=digest(values), id=row_id)
 
     def _folders(self, emit: Listener) -> Iterator[Episode]:
         config = self.config

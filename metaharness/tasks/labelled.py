@@ -86,7 +86,8 @@ class LabelledTask(Task):
         config = self._config
         if columns[0] == columns[1]:
             raise UserError(f"{columns[0]!r} is both the input and the target", "Name two columns.", where=table.path)
-        for line, row in table.rows:
+        ids = table.ids(config.id)
+        for (line, row), row_id in zip(table.rows, ids, strict=True):
             where = table.where(line)
             values = [value.strip() if isinstance(value := row.get(name), str) else value for name in columns]
             for name, value in zip(columns, values, strict=True):
@@ -104,7 +105,7 @@ class LabelledTask(Task):
             target = as_text(values[1]) if config.kind == "classification" else values[1]
             if problem := self._grader and next(filter(None, map(self._grader.objection, accepted(target))), ""):
                 raise UserError(f"{columns[1]!r} {problem}", "Correct it, or choose another `grader`.", where=where)
-            yield Episode(values[0], target, as_text(values[2]) if config.group else None, split)
+            yield Episode(values[0], target, as_text(values[2]) if config.group else None, split, id=row_id)
 
     def stratum(self, episode: Episode) -> str:
         return str(normalise(episode.target)) if self._config.kind == "classification" else ""

@@ -190,8 +190,9 @@ class PythonTask(Task):
                     "is not an episode", f"{fix} A split is train, search, selection or heldout.", where=where
                 )
             try:
-                group = None if item.group is None else str(item.group)
-                episodes.append(replace(item, input=_plain(item.input), target=_plain(item.target), group=group))
+                group, row_id = (None if name is None else str(name) for name in (item.group, item.id))
+                given, target = _plain(item.input), _plain(item.target)
+                episodes.append(replace(item, input=given, target=target, group=group, id=row_id))
             except ValueError as error:
                 raise UserError(str(error), "Inputs and targets must be JSON values.", where=where) from None
         if len({episode.split is None for episode in episodes}) > 1:
@@ -242,8 +243,10 @@ def _from_tables(config: TaskConfig, paths: Mapping[Split | None, Path], emit: L
             raise UserError(f"{columns['input']!r} is both the input and the target", "Name two columns.", where=path)
         for notice in table.review(columns.values()):
             emit(Notice(notice))
-        for line, row in table.rows:
+        ids = table.ids(config.id)
+        for (line, row), row_id in zip(table.rows, ids, strict=True):
             if empty := [name for name in columns.values() if row.get(name) in (None, "")]:
                 raise UserError(f"{empty[0]!r} is empty", "Fill it in, or delete the row.", where=table.where(line))
             values = {role: row[name] for role, name in columns.items()}
-            yield Episode(values["input"], values.get("target"), config.group and as_text(values["group"]), split)
+            group = config.group and as_text(values["group"])
+            yield Episode(values["input"], values.get("target"), group, split, id=row_id)

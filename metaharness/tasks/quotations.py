@@ -71,6 +71,15 @@ def input_key(episode: Episode) -> str:
     return digest(normalise(episode.input), episode.name if isinstance(episode, Case) else "")
 
 
+def input_words(episode: Episode) -> Words:
+    return words_of(" ".join(texts_of(episode.input)))
+
+
+def is_telling(episode: Episode) -> bool:
+    """Whether its input is long enough that no text has it by chance."""
+    return len(input_words(episode)) >= _SHORT
+
+
 class Quotations:
     """An input that is an object or a list is quoted where all of its values are."""
 

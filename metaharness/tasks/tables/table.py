@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from metaharness.errors import UserError, suggest
-from metaharness.records import Json
+from metaharness.records import Json, as_text
 from metaharness.tasks.base import normalise
 
 MAX_BYTES = 1024**3
@@ -66,6 +66,22 @@ class Table:
             problem = f"has both {alike[0]!r} and {alike[1]!r}, and either could be {wanted!r}"
             raise UserError(problem, "Name one of them exactly.", where=self.path)
         raise UserError(f"has no column {wanted!r}", suggest(wanted, filter(None, columns)), where=self.path)
+
+    def ids(self, wanted: str | None) -> list[str | None]:
+        """Each row's id, from the column of that name. With no name, rows have none."""
+        if wanted is None:
+            return [None] * len(self.rows)
+        self.unify([wanted])
+        column, ids = self.column(wanted), list[str | None]()
+        self.review([column])
+        for number, row in self.rows:
+            value = row.get(column)
+            if isinstance(value, float) and value.is_integer():  # a spreadsheet saves 7 as 7.0
+                value = int(value)
+            if value is None or not as_text(value).strip():
+                raise UserError(f"{column!r} is empty", "Give every row an id.", where=self.where(number))
+            ids.append(as_text(value).strip())
+        return ids
 
     def unify(self, wanted: Collection[str | None]) -> None:
         """Give one spelling to each of these keys, where rows differ in it. Two in one row are two columns."""
