@@ -277,7 +277,14 @@ class Project:
 
     @asynccontextmanager
     async def bench(
-        self, command: str, task: Task, limits: BudgetConfig, seeds: Sequence[Seed] = (), *, foreign_code: bool = False
+        self,
+        command: str,
+        task: Task,
+        limits: BudgetConfig,
+        seeds: Sequence[Seed] = (),
+        *,
+        foreign_code: bool = False,
+        enter_study: bool = True,
     ) -> AsyncIterator[Bench]:
         """`seeds` are those that the command will put in the archive, where proposers read them."""
         config, emit = self.config, self.emit
@@ -313,7 +320,8 @@ class Project:
                 refuse_leaky_files(bench.seal_check, self.shown_files(task, seeds))
             for notice in bench.splits.notices:
                 emit(Notice(notice))
-            bench.enter_study()
+            if enter_study:
+                bench.enter_study()
             stack.enter_context(_publishing(bench.archive))
             stack.callback(bench.budget.tick, force=True)
             async with task_group() as group:

@@ -1,7 +1,7 @@
 """The user's own harness folders: which of their files make a seed, and which of those a proposal may change."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +23,18 @@ class Seed:
     tree: Tree
 
 
+def keep_out(project: Path, output: Path) -> None:
+    """Record that we wrote this file or folder, so that it never becomes a part of a seed."""
+    name = os.path.relpath(output.resolve(), project)
+    write_atomically(project / _OUTPUTS / ".gitignore", b"*\n")
+    write_atomically(project / _OUTPUTS / digest(name), os.fsencode(name))
+
+
+def kept_out(project: Path) -> list[Path]:
+    """Return the paths that `keep_out` has recorded."""
+    return [project / os.fsdecode(path.read_bytes()) for path in (project / _OUTPUTS).glob("[!.]*")]
+
+
 class SeedFolder:
     def __init__(self, config: HarnessConfig, project: Path, written: str) -> None:
         self._config = config
@@ -42,29 +54,29 @@ class SeedFolder:
     def holds_project(self) -> bool:
         return self._project.is_relative_to(self.path)
 
-    def read(self, private: Collection[Path]) -> Tree:
-        """A folder that is kept for a harness.py is taken whole: a file that git ignores may be its index."""
+    def read(self, private: Collection[Path], ignored: Callable[[Path], bool] | None = None) -> Tree:
+        """A folder that is kept for a harness.py is taken whole: a file that git ignores may be its index.
+
+        `ignored` answers in git's place, for a folder that is a copy of a commit.
+        """
         is_shared = self._config.command or self.holds_project or (self.path / ".git").exists()
-        ignored, excluded = ignored_by_git(self.path), Globs(self._config.exclude)
+        is_ignored, excluded = ignored or ignored_by_git(self.path), Globs(self._config.exclude)
 
         def skip(path: Path) -> bool:
             name = path.relative_to(self.path).as_posix()
-            skipped = name + "/" * path.is_dir() in excluded or bool(is_shared and ignored(path))
+            skipped = name + "/" * path.is_dir() in excluded or bool(is_shared and is_ignored(path))
             if path.is_symlink() and not skipped:
                 self.links[name] = os.path.relpath(os.path.realpath(path), self.path)
             return skipped
 
-        ours = [self._project / os.fsdecode(path.read_bytes()) for path in (self._project / _OUTPUTS).glob("[!.]*")]
         skills = [root / folder for root in (self.path, self._project) for folder in SKILL_FOLDERS]
-        return read_tree(self.path, [*private, *ours, *skills], skip)
+        return read_tree(self.path, [*private, *kept_out(self._project), *skills], skip)
 
     def keep_out(self, output: Path) -> None:
         """A report or an export that we write among the seed's files would show held-out results to a proposer."""
         output = output.resolve()
         if self.holds_project and self.path in output.parents:
-            name = os.path.relpath(output, self._project)
-            write_atomically(self._project / _OUTPUTS / ".gitignore", b"*\n")
-            write_atomically(self._project / _OUTPUTS / digest(name), os.fsencode(name))
+            keep_out(self._project, output)
 
 
 class SeedFolders(list[SeedFolder]):

@@ -28,6 +28,30 @@ def doctor(form: Format = Form.table) -> None:
     raise Exit(max(found.failures.values(), default=0))
 
 
+def check(
+    name: Annotated[
+        str | None, Argument(metavar="[C]", help="A candidate. By default, the working tree's harness.")
+    ] = None,
+    against: Annotated[str | None, Option(metavar="REF", help="The baseline: a git ref or a candidate.")] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="Run C on this model, and the baseline as it is.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write Markdown here too.")] = None,
+    form: Format = Form.table,
+) -> None:
+    """Compare a harness with a baseline on the search episodes, and exit 1 if it is shown to be worse."""
+    from metaharness.cli.progress import Progress
+    from metaharness.operations.check import run_check
+    from metaharness.project import Project
+    from metaharness.report.check import as_json, print_check
+
+    with Progress() as progress:
+        result = run_check(Project(Path(), progress), name, against, model, output)
+    if form == Form.json:
+        print_json(as_json(result))
+    else:
+        print_check(result)
+    raise Exit(0 if result.verdict.status == "passed" else 1)
+
+
 def promote(
     name: Annotated[str | None, Argument(metavar="[C]", help="By default, the one that waits.")] = None,
     rollback: Annotated[bool, Option("--rollback", help="Return to what was promoted before.")] = False,
@@ -128,4 +152,4 @@ def verify(
     raise Exit(int(bool(faults)))
 
 
-COMMANDS = (doctor, promote, controls, compare, replay, verify)
+COMMANDS = (doctor, check, promote, controls, compare, replay, verify)

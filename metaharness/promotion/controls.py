@@ -20,7 +20,7 @@ _MOST_SAMPLES = 25
 _ALPHA = 0.025  # each interval alone holds with 95%; a control promotes nothing
 
 
-def _aside(bench: Bench, purpose: str, trials: int | None = None) -> Bench:
+def aside(bench: Bench, purpose: str, trials: int | None = None) -> Bench:
     """The same bench under a study that is not on record, so that its runs mix with no others and can be resumed."""
     search = bench.config.search.model_copy(update={"trials": trials or bench.config.search.trials})
     bench = replace(bench, config=bench.config.model_copy(update={"search": search}))
@@ -84,7 +84,7 @@ async def voting(bench: Bench, winner: Candidate) -> Control:
     sampling = replace(
         bench, gateway=Gateway(bench.gateway.config, bench.gateway.model, bench.budget, bench.emit, heat)
     )
-    sampling = _aside(sampling, f"voting at {heat}", count)
+    sampling = aside(sampling, f"voting at {heat}", count)
     for dataset in bench.parts:
         if (learned := bench.archive.snapshot(seed, dataset)).exists():
             write_atomically(sampling.archive.snapshot(seed, dataset), learned.read_bytes())
@@ -104,6 +104,6 @@ async def transfer(
     bench: Bench, other: Bench, winner: Candidate, kind: Literal["model", "dataset"], name: str
 ) -> Control:
     """`other` has another model or other episodes. Both harnesses are built and taught anew for it."""
-    other = _aside(other, "transfer")
+    other = aside(other, "transfer")
     ours, theirs = [await _run(other, candidate, anew=True) for candidate in (winner, bench.archive.find("seed"))]
     return _record(bench, kind, name, list(zip(ours, theirs, strict=True)))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from math import sqrt
 from statistics import fmean, stdev
 
+from metaharness.archive.results import Results
 from metaharness.archive.store import Archive
 from metaharness.archive.totals import weights
 from metaharness.records import Candidate, Json, Result, Trace, as_text
@@ -93,12 +94,22 @@ def _moved(archive: Archive, pairs: Sequence[_Pair], direction: int) -> list[dic
     return [row for _, row in sorted(found, key=lambda item: -item[0])]
 
 
+def scored_pairs(old: Results, new: Results) -> list[_Pair]:
+    """Pair the runs that have a score on both sides."""
+    return [(old[run], new[run]) for run in old if run in new and None not in (old[run].score, new[run].score)]
+
+
 def behaviour(archive: Archive, a: Candidate, b: Candidate) -> dict[str, Json] | None:
-    """Differences are b's less a's. Trials and groups count as one observation each. None if they share no run."""
-    old, new = archive.results(a, "search"), archive.results(b, "search")
-    pairs = [(old[run], new[run]) for run in old if run in new and None not in (old[run].score, new[run].score)]
-    if not pairs:
-        return None
+    """Compare two candidates of the current study. The result is None if they share no scored run."""
+    pairs = scored_pairs(archive.results(a, "search"), archive.results(b, "search"))
+    return paired_behaviour(archive, pairs) if pairs else None
+
+
+def paired_behaviour(archive: Archive, pairs: Sequence[_Pair]) -> dict[str, Json]:
+    """Differences are b's less a's, for pairs (a, b). Trials and groups count as one observation each.
+
+    The two sides may come from different studies that share the archive's scale and search episodes.
+    """
     units, study = list(_grouped(pairs, "group_id").values()), archive.study
     return {
         "runs": len(pairs),

@@ -32,7 +32,7 @@ def render_report(report: Row, suffix: str) -> str:
     if suffix == ".json":
         return safe_json(json.dumps(report, indent=2, ensure_ascii=False)) + "\n"
     if suffix == ".md":
-        return render("report.md", **parts(report), plain=markdown, fenced=_fenced)
+        return render("report.md", **parts(report), plain=markdown, fenced=fenced)
     return render("pages/report.html", **drawn(report, links=False))
 
 
@@ -41,7 +41,7 @@ def render(name: str, /, **values: Json) -> str:
     return safe(page.replace("\r\n", "\n"))
 
 
-def _fenced(text: str, language: str) -> str:
+def fenced(text: str, language: str) -> str:
     fence = "`" * (1 + max(map(len, re.findall("`+", text + " ``"))))
     return f"{fence}{language}\n{text}{fence}"
 
