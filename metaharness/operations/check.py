@@ -25,7 +25,7 @@ from metaharness.trees import make_folder
 
 _FRESH_SPLIT = (
     "No search is on record here, so the episodes were split afresh. A long-lived project whose rows have changed "
-    "can hold out a row that is shown here. To fix the split, give `train`, `search` and `heldout` under [task] "
+    "can hold out a row that is shown here. To pin the split, give `train`, `search` and `heldout` under [task] "
     "a file each."
 )
 
@@ -140,6 +140,7 @@ class _Check:
         if all_failed(new):
             return Decision(Verdict.FAILS_EVERY_EPISODE, next(iter(new.values())).error)
         if self._change.runs_like(self._baseline):
+            self._notes.append("The harness is identical to the baseline, so one run serves for both.")
             return decide(archive, rule, new, new)
         try:
             old = await _results(baseline_bench, self._baseline)

@@ -225,7 +225,9 @@ class _RefReader:
         ours = self.project.config.model
         if theirs is None:
             return None
-        if ours and ours.model_dump(exclude=_BOOKKEEPING) == theirs.model_dump(exclude=_BOOKKEEPING):
+        # Where the working tree names the same model, its price is the one to go by.
+        theirs = next((known for known in self.project.config.models if _replies_alike(known, theirs)), theirs)
+        if theirs == ours:
             return ours
         if not _is_vouched_for(theirs, self.project.config):
             self.notes.append(
@@ -249,6 +251,10 @@ class _RefReader:
         sandbox = ours.sandbox
         sandbox_files = [self.project.root / sandbox.dockerfile] if sandbox.dockerfile else []
         return found + self.checkout.changed([*self.task.files, *sandbox_files])
+
+
+def _replies_alike(one: ModelConfig, other: ModelConfig) -> bool:
+    return one.model_dump(exclude=_BOOKKEEPING) == other.model_dump(exclude=_BOOKKEEPING)
 
 
 def _is_vouched_for(model: ModelConfig, config: Config) -> bool:
