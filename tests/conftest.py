@@ -24,9 +24,8 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "long: starts first, so that no core idles while it ends the run alone")
-    config.addinivalue_line("markers", "slow: too long for CI's 15 minutes; runs only with -m slow")
+def pytest_addoption(parser):
+    parser.addoption("--record-graders", action="store_true", help="write today's results into the golden cases")
 
 
 def pytest_collection_modifyitems(items):

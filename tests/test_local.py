@@ -73,7 +73,7 @@ def test_calls_are_batched_and_no_reply_changes(model):
     assert replies == [asyncio.run(model.complete(request, Thread())) for request in requests] * model.slots
 
 
-@pytest.mark.slow
+@pytest.mark.local_search
 def test_replay_of_a_models_three_iterations_on_diagnosis(model, tmp_path, serve, bubblewrap):
     """The replies are model-written. Only the held-out split is shortened, to save time."""
     replies = iter(json.loads((ROOT / "tests/data/diagnosis_replies.json").read_text())["replies"])
@@ -134,7 +134,7 @@ def test_the_demo_from_a_wheel_outside_the_checkout_with_no_docker(model, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not BANKING.exists(), reason="Banking77 is not beside the checkout")
+@pytest.mark.skipif(not BANKING.exists(), reason="Banking77 is not in ../shared, beside the checkout")
 def test_init_on_banking77_runs_in_docker(model, tmp_path, image):
     said = Project(tmp_path).run("init", "bank", "--data", BANKING).stdout
     assert "classification task from 'text' to 'category'" in said and "100 search and 200 held-out" in said
