@@ -14,6 +14,7 @@ from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Attempt, Case, Changes, Grade, Task
 from metaharness.tasks.folders import episode_folders, read_text
 from metaharness.tasks.grader_files import CHECKERS, named_paths, neighbours, with_helpers
+from metaharness.tasks.graders.versions import versioned
 from metaharness.tasks.grading import run_grader
 from metaharness.tasks.hooks import is_test_hook, runner_settings
 from metaharness.tasks.tables import read_table
@@ -99,7 +100,7 @@ class CommandTask(Task):
         names = with_helpers(project, named + config.files, is_foreign)
         self.own = program_files(project, names, data, "task")
         self.files = [*data, *(project / name for name in names), *neighbours(project, names, data, spared)]
-        self.grader = digest("command 1", config.command, config.score, fingerprint(self.own))
+        self.grader = versioned("command", digest("command 1", config.command, config.score, fingerprint(self.own)))
         place = "in a copy of the episode's folder" if self.has_folders else "on the episode's input"
         self.description = (
             f"{config.description}\n\nThe harness works {place}. A command of the user's then grades its answer and "

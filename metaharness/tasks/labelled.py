@@ -14,6 +14,7 @@ from metaharness.tasks.base import Attempt, Changes, Grade, Task, normalise
 from metaharness.tasks.corpus import read_corpus
 from metaharness.tasks.graders import grader_of
 from metaharness.tasks.graders.base import Grader, accepted
+from metaharness.tasks.graders.versions import versioned
 from metaharness.tasks.tables import Table, read_table
 
 _LABELLING = (
@@ -60,7 +61,7 @@ class LabelledTask(Task):
     def __init__(self, config: TaskConfig, project: Path, emit: Listener) -> None:
         self._config = config
         self._grader = grader_of(config) if config.kind == "qa" else None
-        self.grader = self._grader.identity if self._grader else "classification 1"
+        self.grader = self._grader.identity if self._grader else versioned("classification", "classification 1")
         scoring = f"Answer each question. {self._grader.description}" if self._grader else _LABELLING
         self.description = f"{config.description}\n\n{scoring}".strip()
         paths = config.sources(project)

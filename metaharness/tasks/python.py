@@ -23,6 +23,7 @@ from metaharness.sandboxes.base import Sandbox
 from metaharness.sandboxes.lending import LENT, Lent
 from metaharness.stopping import in_thread
 from metaharness.tasks.base import Attempt, Changes, Grade, RefusedActionError, Task, TaskUnavailableError
+from metaharness.tasks.graders.versions import versioned
 from metaharness.tasks.seeds import read_seeds
 from metaharness.tasks.tables import read_table
 from metaharness.tasks.task_file import Source, line_in, placing_faults
@@ -145,7 +146,7 @@ class PythonTask(Task):
                 self.episodes = list(_from_tables(config, tables, emit)) if tables else self._read_episodes()
         own = sorted({*source.files, *(project / name for name in config.files)})
         hashes = [hashlib.sha256(path.read_bytes()).hexdigest() for path in own]
-        self.grader = digest(hashes, source.identity) if source.identity else digest(hashes)
+        self.grader = versioned("python", digest(hashes, source.identity) if source.identity else digest(hashes))
         self.files = [*tables.values(), *seeds, *own, *source.hidden]
         members = inspect.getmembers(self.module.World, inspect.isfunction) if self.has_world else []
         self.methods = {name: action for name, action in members if name[0] != "_" and name != "close"}

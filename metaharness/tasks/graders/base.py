@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from metaharness.config import TaskConfig
 from metaharness.errors import HarnessError
 from metaharness.records import Json, as_text, digest
+from metaharness.tasks.graders.versions import versioned
 
 LONGEST_ANSWER = 100_000  # characters
 
@@ -20,7 +21,12 @@ class Grader(ABC):
 
     @property
     def identity(self) -> str:
-        """It changes whenever the grading might."""
+        """It changes whenever the grading might: with the grader's settings, and with its version."""
+        return versioned(self.config.grader, self.settings_identity)
+
+    @property
+    def settings_identity(self) -> str:
+        """It stands for all that decides a score besides our own code. The text "qa 1" is in users' study ids."""
         return digest("qa 1", self.config.model_dump(include={"grader", "pattern", "tolerance", "rubric"}))
 
     def objection(self, target: Json) -> str:

@@ -86,8 +86,8 @@ class Mathematics(_Confined):
     )
 
     @property
-    def identity(self) -> str:
-        return digest(super().identity, version("math-verify"))
+    def settings_identity(self) -> str:
+        return digest(super().settings_identity, version("math-verify"))
 
     async def score(self, answer: Json, target: Json) -> float:
         return bool(await self.ask(as_text(target), text_of(answer)))

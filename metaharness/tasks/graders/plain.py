@@ -39,7 +39,7 @@ def _plain(text: str) -> str:
 
 
 class Exact(Grader):
-    identity = "qa 1"
+    settings_identity = "qa 1"
     description = (
         "The answer scores 1 if it equals the target, and 0 otherwise. Case, spacing, "
         "surrounding quotes, a leading article and a final full stop do not count, and numbers compare by value. "

@@ -19,6 +19,7 @@ from metaharness.sandboxes.world import WorldSpec
 from metaharness.stopping import in_thread
 from metaharness.tasks.base import Case, Task
 from metaharness.tasks.folders import episode_folders
+from metaharness.tasks.graders.versions import versioned
 from metaharness.tasks.harbor.attempt import HarborAttempt, Plan
 from metaharness.tasks.harbor.format import Folder, read_folder, variables
 
@@ -46,7 +47,7 @@ class HarborTask(Task):
         self.scale = config.scale
         self.name = Path(config.data or config.search or "").name
         self.files = list(config.sources(project).values())
-        self.grader = digest("harbor 1", config.network)
+        self.grader = versioned("harbor", digest("harbor 1", config.network))
         self.description = f"{config.description}\n\n{_DESCRIPTION} {self.scale.words}".strip()
         self.caveats = (
             "The tests ran in the world that the harness had changed, so it could have swayed them. "

@@ -1,0 +1,167 @@
+"""Runs the graders' golden cases through the code that a search uses.
+
+A case has its `settings` under [task] and what is graded. Its result is a score, a score with `metrics`, or one of:
+
+- "refused": the command stops, because the target or the value that the grader returned does not suit.
+- "error": the episode is an error, and gets the worst score.
+"""
+
+import asyncio
+import json
+import re
+from pathlib import Path
+
+import metaharness
+from metaharness.config import SandboxConfig, TaskConfig
+from metaharness.errors import HarnessError, UserError
+from metaharness.records import Episode, as_text
+from metaharness.sandboxes import open_sandbox
+from metaharness.tasks import load_task
+from metaharness.tasks.base import Changes
+from metaharness.tasks.graders import grader_of
+from metaharness.tasks.graders.base import accepted
+from support.project import Project, harness
+from support.server import Say
+
+JUDGE = {"provider": "openai", "name": "judge"}
+PYTHON_TASK = """
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy
+
+def episodes():
+    return [{"input": "a"}]
+
+def grade(episode, answer):
+    return eval(answer)
+"""
+
+
+def task_of(name, folder, settings, image="none"):
+    """Return a task that uses the grader called `name`. Its files decide its identity, so they must not change."""
+    files = Project(folder)
+    target = {"a": 1} if name == "json" else "1"
+    files.write("rows.jsonl", "".join(json.dumps({"input": text, "target": target}) + "\n" for text in "ab"))
+    if name == "classification":
+        keys = {"kind": name, "data": "rows.jsonl"}
+    elif name == "command":
+        keys = {"kind": name, "data": "rows.jsonl", "command": 'eval "$(cat)"'}
+    elif name == "python":
+        files.write("task.py", PYTHON_TASK)
+        keys = {"kind": name}
+    elif name == "harbor":
+        files.write("tasks/a/instruction.md", "Write the verifier.")
+        files.write("tasks/a/task.toml", "")
+        files.write("tasks/a/environment/Dockerfile", f"FROM {image}\n")
+        files.write("tasks/a/tests/test.sh", "#!/bin/bash\ncd /logs/verifier\n. /verifier.sh\n")
+        keys = {"kind": name, "data": "tasks"}
+    elif name == "judge":
+        keys = {"kind": "qa", "data": "rows.jsonl", "grader": name, "judge": JUDGE}
+    else:
+        keys = {"kind": "qa", "data": "rows.jsonl", "grader": name}
+    return load_task(TaskConfig.model_validate(keys | settings), Path(folder), ignore)
+
+
+def ignore(event):
+    pass
+
+
+async def result_of(attempt, answer, action=None):
+    try:
+        await attempt.open()
+        if action:
+            await attempt.act("exec", action)
+        grade = await attempt.grade(answer, Changes())
+    except HarnessError:
+        return "error"
+    except UserError:
+        return "refused"
+    finally:
+        await attempt.close()
+    score = round(grade.score, 9)
+    return {"score": score, "metrics": grade.metrics} if grade.metrics else score
+
+
+async def grade_case(name, case, task, sandbox):
+    if name in ("command", "python"):
+        # The task runs the answer as its grader's body.
+        return await result_of(task.attempt(task.episodes[0], sandbox), case["grader"])
+    if name == "harbor":
+        action = {"command": "cat > /verifier.sh", "stdin": case["grader"]}
+        return await result_of(task.attempt(task.episodes[0], sandbox), None, action)
+    target = case["target"]
+    if name == "classification":
+        target = as_text(target)
+    else:
+        grader = grader_of(TaskConfig(kind="qa", data="rows.jsonl", grader=name, **case.get("settings", {})))
+        if any(grader.objection(one) for one in accepted(target)):
+            return "refused"
+    answer = case["answer"] * case["repeated"] if "repeated" in case else case["answer"]
+    return await result_of(task.attempt(Episode("question", target), sandbox), answer)
+
+
+async def grade_all(name, cases, settings, folder, image):
+    task = task_of(name, folder, settings, image)
+    sandbox = await open_sandbox(SandboxConfig(kind="process"), folder, [], ignore)
+    await task.prepare(sandbox, ignore)
+    lanes = asyncio.Semaphore(4)
+
+    async def in_turn(case):
+        async with lanes:
+            return await grade_case(name, case, task, sandbox)
+
+    return await asyncio.gather(*map(in_turn, cases))
+
+
+def judge_all(cases, settings, folder, serve):
+    """Each case is a search episode. The scripted judge gives its `reply`, with MARK for the mark that it was sent."""
+    requests = {}
+
+    def judge(asked):
+        number = int(re.search(r"Question (\d+)", asked.prompt)[1])
+        mark = re.search(r"<answer-(\w+)>", asked.prompt)[1]
+        requests[number] = {role: text.replace(mark, "MARK") for role, text in asked.turns}
+        requests[number]["max_tokens"] = asked.body.get("max_tokens") or asked.body["max_completion_tokens"]
+        reply = cases[number]["reply"].replace("MARK", mark)
+        return Say(reply, cut_off=cases[number].get("cut_off", False))
+
+    questions = [f"Question {number}" for number in range(len(cases))]
+    answers = {question: case["answer"] for question, case in zip(questions, cases, strict=True)}
+    rows = [{"input": question, "target": case["target"]} for question, case in zip(questions, cases, strict=True)]
+    # With no answer these score 0 and are not judged. They keep the seed from failing all of its first episodes.
+    rows += [{"input": f"Spare {number}", "target": "a"} for number in range(len(cases) + 2)]
+    project = Project(folder)
+    project.write("search.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    project.write("heldout.csv", "input,target\nHidden 1,a\nHidden 2,a\n")
+    project.write("harness/harness.py", harness(f"return {answers!r}.get(episode.input)"))
+    task = {"kind": "qa", "search": "search.jsonl", "heldout": "heldout.csv", "grader": "judge"}
+    project.configure(task=task | {"judge": serve(judge).settings()} | settings, sandbox={"kind": "process"})
+    project.run("search", "--candidates", 0, "--no-heldout")
+
+    opened = metaharness.Project(folder)
+    by_question = {}
+    for episode, status, score in project.rows("SELECT episode, status, score FROM episodes"):
+        question = opened.trace("seed", episode)[0]["input"]
+        by_question[question] = score if status == "ok" else status
+    results = []
+    for number, case in enumerate(cases):
+        score = by_question[questions[number]]
+        results.append({"score": score, "request": requests[number]} if case.get("with_request") else score)
+    return results
+
+
+def results_of(name, cases, folder, image=None, serve=None):
+    """Return today's result for each case, in order. Cases with the same settings share a task."""
+    groups = {}
+    for number, case in enumerate(cases):
+        groups.setdefault(json.dumps(case.get("settings", {})), []).append(number)
+    results = {}
+    for place, (text, numbers) in enumerate(groups.items()):
+        chosen, settings, own_folder = [cases[number] for number in numbers], json.loads(text), folder / str(place)
+        if name == "judge":
+            found = judge_all(chosen, settings, own_folder, serve)
+        else:
+            found = asyncio.run(grade_all(name, chosen, settings, own_folder, image))
+        results.update(zip(numbers, found, strict=True))
+    return [results[number] for number in range(len(cases))]
