@@ -63,7 +63,6 @@ def test_bad_settings_are_refused(options, problem):
         Container("any", **options)
 
 
-@pytest.mark.slow
 def test_the_network_is_off_unless_asked_for(image):
     bridge, heard = docker.from_env().networks.get("bridge").attrs["IPAM"]["Config"][0], []
     address = bridge.get("Gateway") or bridge["Subnet"].rpartition(".")[0] + ".1"
