@@ -36,7 +36,8 @@ class Receipt(Record):
 class Caller:
     """Callers with the same `scope` share `replies`: the nth time that each makes a request, it gets the same one.
 
-    `episode` keeps two episodes from sharing what may be a sample.
+    `episode` keeps two episodes from sharing what may be a sample. Up to format 4 its replies were kept under
+    `former_episode`, which hashed the target too, so that a mended label was paid for again.
     `patience` is the longest that an attempt may take. `unbroken` holds a stream back to its end, so that it can be
     retried unseen. `anew` asks the model again, whatever is kept. `hindered` are the tasks whose calls met a fault.
     `skipped` is how far reused replies have put the caller's own time ahead of real time.
@@ -47,6 +48,7 @@ class Caller:
     replies: Replies | None = None
     scope: Json = None
     episode: str = ""
+    former_episode: str = ""
     patience: float = math.inf
     unbroken: bool = False
     anew: bool = False
@@ -57,17 +59,28 @@ class Caller:
     skipped: float = 0.0
     _joined: dict[asyncio.Task[Json] | None, Callable[[], bool]] = field(default_factory=dict)
     _asked: Counter[str] = field(default_factory=Counter)
+    _former_keys: dict[str, str] = field(default_factory=dict)
     _busy_until: float = 0.0
 
     def key(self, request: Json, temperature: float | None) -> str:
         """The tests take sealed episodes as independent, so there the default temperature counts as sampling."""
         is_shared = temperature == 0 or (temperature is None and self.role not in SEALED)
-        gist = hashlib.sha256(json.dumps([self.scope, is_shared or self.episode, request]).encode()).hexdigest()[:32]
+        gist = self._hash(is_shared or self.episode, request)
         self._asked[gist] += 1
-        return f"{gist}-{self._asked[gist]}"
+        key = f"{gist}-{self._asked[gist]}"
+        if self.former_episode and not is_shared:
+            self._former_keys[key] = f"{self._hash(self.former_episode, request)}-{self._asked[gist]}"
+        return key
+
+    def _hash(self, owner: Json, request: Json) -> str:
+        return hashlib.sha256(json.dumps([self.scope, owner, request]).encode()).hexdigest()[:32]
 
     def kept(self, key: str) -> Receipt | None:
-        found = self.replies.get(key) if self.replies and not self.anew else None
+        if self.replies is None or self.anew:
+            return None
+        found = self.replies.get(key)
+        if found is None and key in self._former_keys:
+            found = self.replies.get(self._former_keys[key])
         return Receipt.model_validate_json(found) if found else None
 
     @asynccontextmanager
