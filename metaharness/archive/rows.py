@@ -106,7 +106,7 @@ def _search_tables(archive: Archive) -> dict[str, Rows]:
             for study in archive.studies.values()
         ],
         "candidates": [
-            archive.candidates[identifier].model_dump(exclude={"type", "tree", "at", "folder"})
+            archive.candidates[identifier].model_dump(exclude={"type", "tree", "at", "folder", "base"})
             | standing.model_dump(include={"study", "status", "reason"})
             | {"created": archive.candidates[identifier].at.replace(tzinfo=None)}
             for (_, identifier), standing in archive.standings.items()

@@ -9,6 +9,7 @@ from metaharness.archive.results import Results
 from metaharness.errors import BudgetExhaustedError, HarnessError, InfrastructureError, UserError
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import Evaluation, missing
+from metaharness.evaluation.splitting import record_splits
 from metaharness.models import open_model
 from metaharness.models.gateway import Gateway, check_priced
 from metaharness.operations import versions
@@ -111,7 +112,7 @@ class _Check:
             bench = await stack.enter_async_context(opening)
             if not bench.archive.studies and any(episode.split is None for episode in self._task.episodes):
                 self._notes.append(_FRESH_SPLIT)
-            bench.archive.splits.append(*bench.splits.placements)  # what is shown now must never be held out later
+            record_splits(bench.archive, bench.splits)  # what is shown now must never be held out later
             change_bench = await self._bench_for(self._change, bench, stack)
             baseline_bench = await self._bench_for(self._baseline, bench, stack)
             async with bench.budget.deadline("search"):

@@ -69,6 +69,15 @@ def _judged(setting: Setting) -> set[str]:
     return judged
 
 
+def _was_rolled_back(archive: Archive, candidate: Candidate) -> bool:
+    """The user's word holds in later studies too."""
+    rollbacks = [record for record in archive.activations if record.how == "rollback"]
+    proof = archive.proof(candidate) if rollbacks else None
+    return proof is not None and any(
+        record.after_look >= proof.look.number and candidate.id not in record.stack for record in rollbacks
+    )
+
+
 def _top(setting: Setting, among: Sequence[Candidate], split: Split) -> list[Candidate]:
     """Those already judged keep their places, or repeating the command would work down the whole frontier.
 
@@ -109,5 +118,7 @@ def finalists(setting: Setting, split: Split = "search") -> list[Candidate]:
     return [
         candidate
         for candidate in _top(setting, among, split)
-        if candidate.id not in settled and all(beats(archive.totals(candidate, split), rival) for rival in rivals)
+        if candidate.id not in settled
+        and all(beats(archive.totals(candidate, split), rival) for rival in rivals)
+        and not _was_rolled_back(archive, candidate)
     ]

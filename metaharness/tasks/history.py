@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _ENDS = 500  # words that are kept from each end of a long input
 _SAME_ROW = 0.6  # the overlap from which a new row is taken for a missing one
 _SUSPECT = 0.4  # the overlap from which it may be one
+_RELABELLED = 0.8  # the cosine from which it is taken for one that had another target
 _CLOSE_CALL = 0.9  # of what a row shares with its match; another that shares as much leaves it in doubt
 _COPY = 0.95  # the overlap from which a new row may be a copy of one that is still there
 _COPY_WORDS = 6  # a shorter row is inside another by chance
@@ -76,6 +77,17 @@ def replay_revisions(revisions: Iterable[Revision]) -> tuple[dict[str, KnownRow]
         known |= {row.key: row for row in revision.rows}
         listed = (listed | {row.key for row in revision.rows}) - set(revision.removed)
     return known, listed
+
+
+def _targets_of(rows: Iterable[KnownRow]) -> set[str]:
+    """An empty one stands for a row whose target is not known, and so may be any."""
+    return {target for row in rows for target in row.targets or [""]}
+
+
+def _is_match(row: KnownRow, other: KnownRow, near: "Resemblance") -> bool:
+    """A row whose text and target have both changed is more likely to be another row."""
+    is_relabelled = row.targets and other.targets and set(row.targets).isdisjoint(other.targets)
+    return near.cosine >= _RELABELLED if is_relabelled else near.overlap >= _SAME_ROW
 
 
 class Tracing:
@@ -173,7 +185,7 @@ class Tracing:
             (key, other, near)
             for key, found in nearest.items()
             for other, near in found
-            if other.key in self._missing and near.overlap >= self._least_overlap(self._present[key], other)
+            if other.key in self._missing and _is_match(self._present[key], other, near)
         ]
         taken = set()
         for key, other, match in sorted(pairs, key=lambda pair: (-pair[2].cosine, pair[0], pair[1].key)):
@@ -189,20 +201,18 @@ class Tracing:
                 taken.add(other.key)
                 self._origins[key] = [other]
 
-    def _least_overlap(self, row: KnownRow, other: KnownRow) -> float:
-        """A row whose text and target have both changed is more likely to be another row."""
-        is_relabelled = row.targets and other.targets and set(row.targets).isdisjoint(other.targets)
-        return _COPY if is_relabelled else _SAME_ROW
-
     def _cast_doubt(self, nearest: "_Nearest") -> None:
-        """A seen row that has just gone, and that no new row resembles, may have been reworded beyond recognition."""
-        lost = [row for key, row in self._unexplained().items() if key in self._listed and self._is_exposed(row)]
-        lost_targets = {
-            has_id: {target for row in lost if not (has_id and row.ids) for target in row.targets or [""]}
-            for has_id in (False, True)
-        }
+        """A seen row that has just gone, and that no new row resembles, may have been reworded beyond recognition.
+
+        If a held-out row has gone so, a seen row with its target may have been paired with it by mistake.
+        """
+        lost = [row for key, row in self._unexplained().items() if key in self._listed]
+        paired = [other for key in nearest for other in self._origins.get(key, ()) if self._is_exposed(other)]
+        paired_targets = _targets_of(paired)
+        lost = [row for row in lost if self._is_exposed(row) or not paired_targets.isdisjoint(_targets_of([row]))]
+        lost_targets, lost_without_id = _targets_of(lost), _targets_of(row for row in lost if not row.ids)
         for row in self._unmatched():
-            targets = lost_targets[bool(row.ids)]
+            targets = lost_without_id if row.ids else lost_targets
             may_be_reworded = row.key not in self._stated and ("" in targets or not targets.isdisjoint(row.targets))
             if may_be_reworded or any(self._may_be(other, near.overlap) for other, near in nearest[row.key]):
                 self._doubtful.add(row.key)

@@ -180,6 +180,7 @@ class _Placer:
         self._recorded = {key: placement.split for placement in ledger for key in placement.keys}
         self._fresh_keys: dict[Split, list[str]] = defaultdict(list)
         self._result = Splits()
+        self._tied_to_train: list[_Unit] = []  # new episodes that share a group or a wording with train's
         self._doubted = 0  # episodes that would have been sealed, but may have been seen
 
     def split(self, units: list[_Unit]) -> Splits:
@@ -229,6 +230,8 @@ class _Placer:
             if stated is None:
                 if before is None:
                     unplaced.append(unit)
+                elif before == "train":
+                    self._place_in_train(unit)
                 else:
                     self._place(unit, before, unit.items)
                 continue
@@ -246,6 +249,21 @@ class _Placer:
             )
         return unplaced
 
+    def _place_in_train(self, unit: _Unit) -> None:
+        """Episodes that were added to it are set apart, as they may have to wait."""
+        added = [item for item in unit.items if self._is_addition(item)]
+        if added:
+            self._tied_to_train.append(_Unit(added, unit.keys))
+        if len(added) < len(unit.items):
+            kept = [item for item in unit.items if not self._is_addition(item)]
+            self._place(_Unit(kept, unit.keys - {item.key for item in added}), "train", kept)
+
+    def _is_addition(self, item: Item) -> bool:
+        """Whether its row is new, and takes the place of no row that was edited."""
+        rows = self._history.rows
+        row = rows.get(item.key)
+        return row is not None and row.key not in self._recorded and all(key in rows for key in row.earlier)
+
     def _place_new(self, units: list[_Unit], total: int) -> None:
         items, targets, spare = self._result.items, _targets(self._config, total), []
         for unit in _interleaved(units, self._task, self._config.split_seed):
@@ -260,18 +278,19 @@ class _Placer:
             self._result.notices.append(
                 "A split is smaller than `sizes` asks: episodes stay where they were first put."
             )
-        if len(items["train"]) < targets["train"]:
-            for unit in self._joining_train(spare, total):
-                if len(items["train"]) < targets["train"]:
-                    self._place(unit, "train", unit.items)
+        if len(items["train"]) >= targets["train"]:
+            spare = []
+        for unit in self._joining_train(spare, total):
+            if len(items["train"]) < targets["train"] or self._before(unit) == "train":
+                self._place(unit, "train", unit.items)
 
     def _joining_train(self, spare: list[_Unit], total: int) -> list[_Unit]:
         """Of the new units that no other split needs, those that do not wait."""
         items, notices = self._result.items, self._result.notices
         if not items["train"] or isinstance(self._config.sizes.train, int):
-            return spare
+            return self._tied_to_train + spare
         wanted = sum(not item.marks.isdisjoint(self._history.used) for item in items["heldout"])
-        reserved, joining = 0, []
+        reserved, joining = 0, list(self._tied_to_train)
         for unit in spare:
             if reserved < wanted and not self._is_doubtful(unit):
                 reserved += len(unit.items)
