@@ -171,8 +171,8 @@ def test_copied_heldout_answers_are_blocked_and_no_proposer_is_told(quiz):
     splits, _ = splits_of(quiz.root, **quiz.sections["task"])
     quiz.submit("insider", harness(f"return {table(splits, 'heldout')!r}.get(episode.input)"))
     assert "Nothing is promoted" in quiz.run("heldout").stdout
-    quiz.run("heldout", "insider")
-    assert quiz.rows("SELECT verdict, delta FROM promotions") == [("rejected", 1)]
+    assert "the seal is broken" in quiz.run("heldout", "insider", status=2).stderr
+    assert quiz.rows("FROM promotions") == []
     assert quiz.rows("SELECT DISTINCT kind FROM findings") == [("memorised_heldout",)]
     quiz.run("workspace", "desk")
     assert json.loads((quiz.root / "desk/archive/candidates/c001/scores.json").read_text())["findings"] == []

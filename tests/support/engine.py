@@ -5,10 +5,16 @@ import socket
 import tempfile
 import threading
 from contextlib import suppress
+from urllib.parse import quote
+
+from metaharness.sandboxes.images import STANDARD_IMAGE
 
 
 class Engine:
-    def __init__(self):
+    """With `standard_image`, the engine seems to have the product's standard image, which cannot be pulled here."""
+
+    def __init__(self, standard_image=STANDARD_IMAGE):
+        self._renaming = [f"/images/{quote(name, safe='/:')}/".encode() for name in (STANDARD_IMAGE, standard_image)]
         self._real = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
         self._folder = tempfile.TemporaryDirectory()  # a socket's path must be short
         self._listener = socket.create_server(f"{self._folder.name}/engine", family=socket.AF_UNIX)
@@ -40,12 +46,12 @@ class Engine:
                 engine.connect(self._real)
                 self._open += [client, engine]
                 for ends in ((client, engine), (engine, client)):
-                    threading.Thread(target=_pump, args=ends, daemon=True).start()
+                    threading.Thread(target=_pump, args=(*ends, self._renaming), daemon=True).start()
 
 
-def _pump(source, sink):
+def _pump(source, sink, renaming):
     with suppress(OSError):
         while data := source.recv(1 << 16):
-            sink.sendall(data)
+            sink.sendall(data.replace(*renaming))
     with suppress(OSError):
         sink.shutdown(socket.SHUT_WR)
