@@ -131,7 +131,7 @@ class Project:
     def heldout(self, names: Sequence[str]) -> None:
         archive = self.archive()
         archive.find("seed")
-        named = [archive.find(name) for name in names]
+        found = {name: archive.find(name) for name in names}
         task = self.task()
         seeds = self.seeds(task)
 
@@ -139,6 +139,8 @@ class Project:
             async with self.bench("heldout", task, self.limits(), seeds) as bench:
                 await judge_seeds(bench, seeds)
                 await restore_incumbent(bench)
+                # After a change of study or of seed, these two names mean other candidates than they did above.
+                named = [bench.archive.find(name) if name in ("seed", "promoted") else found[name] for name in names]
                 await (judge_named(bench, named) if named else judge_frontier(bench))
                 await judge_transfer(bench)
 

@@ -81,6 +81,15 @@ def test_formats_with_racing_and_kept_replies_open_whole(tmp_path, version):
     assert project.json("show", "worse")["score"] == 0 and project.value("SELECT sum(calls) FROM spend") == 32 + 12
 
 
+def test_format_5_keeps_a_projects_history(tmp_path):
+    """Its rows were wrapped and added to, the used ones retired, and the seed changed."""
+    project = Project(unpacked(5, tmp_path).root / "later")
+    assert project.rows("SELECT candidate, how FROM activations") == [("c001", "carried"), ("c003", "rebased")]
+    assert "proved better (c001) at look 1" in project.run("export", "promoted", "out").stdout
+    assert "The archive is sound" in project.run("verify").stdout
+    assert "no look has used 16 of them" in project.run("retire").stdout
+
+
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_the_earlier_formats_open_whole(tmp_path, version):
     project = unpacked(version, tmp_path)

@@ -127,11 +127,11 @@ class Year:
 def live_a_year(year, engine, second_model):
     project = year.project
     year.search("the first search")
-    assert project.json("show", "promoted")["score"] > project.json("show", "seed")["score"]
 
     year.add(4)
     year.search("4 rows added")
     assert project.value("SELECT count(*) FROM studies") == 1
+    assert project.json("show", "promoted")["score"] > project.json("show", "seed")["score"]
 
     before = year.in_split("heldout")
     year.edit(lambda text: f"{text.rstrip('?.! ')}.")

@@ -1,0 +1,85 @@
+"""A project that the last release made, with that release's own code, goes on under this one."""
+
+import io
+import json
+import os
+import subprocess
+import tarfile
+
+import pytest
+from conftest import ROOT, unavailable
+from support.project import ECHO, harness, proposing, tickets
+
+from metaharness.archive.layout import FORMAT
+from metaharness.archive.store import Archive
+
+RELEASE = "fd6668f"
+HALF = harness("word = self.ctx.model(episode.input, max_tokens=8).text", "return word.replace('blue', 'red')")
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    packed = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True)
+    if packed.returncode:
+        unavailable(f"this checkout lacks the commit {RELEASE}")
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(fileobj=io.BytesIO(packed.stdout)) as files:
+        files.extractall(folder, filter="data")
+
+    def run(project, *arguments):
+        done = project.run(*arguments, env={**os.environ, "PYTHONPATH": str(folder)})
+        assert json.loads((project.state / "format.json").read_text()) == {"version": 4}
+        return done
+
+    return run
+
+
+@pytest.fixture
+def old(project, release, serve):
+    """`asking` is promoted after two looks, and `broken` is invalid."""
+    project.server = serve(lambda asked: asked.prompt.split()[-1].rstrip("."))
+    script = f"propose(*[('half', {HALF!r}), ('broken', 'import nothing'), ('asking', {ECHO!r})][len(seen) - 1])"
+    project.configure(model=project.server.settings(), proposer=proposing(script))
+    release(project, "search", "--candidates", 1)
+    release(project, "search", "--candidates", 3)
+    return project
+
+
+def test_it_opens_verifies_and_continues_with_no_new_call(old, release):
+    everything = ("all_promotions", "all_candidates", "all_episodes", "studies", "spend")
+    queries = [["sql", f"FROM {view} ORDER BY ALL", "--format", "json"] for view in everything]
+    before, calls = [release(old, *query).stdout for query in queries], len(old.server.asked)
+    old.run("verify")
+    assert Archive(old.state).standing(Archive(old.state).find("broken")).cause == "does_not_load"
+
+    assert "Promoted: asking" in old.run("search", "--candidates", 3).stdout
+    old.run("verify")
+    assert json.loads((old.state / "format.json").read_text()) == {"version": FORMAT}
+    assert [old.run(*query).stdout for query in queries] == before
+
+    old.configure(sandbox={"timeout": 90}).run("heldout", "seed")  # the old replies serve a new study too
+    assert old.value("SELECT alpha FROM promotions") == pytest.approx((0.05 - 0.025 - 0.0125) / 4)
+    assert len(old.server.asked) == calls and old.json("show", "promoted")["name"] == "asking"
+
+
+def test_a_winner_that_the_release_hid_is_found_again(old, release):
+    release(old.configure(sandbox={"timeout": 90}), "search", "--candidates", 3)
+    assert "proved asking (c003) at look 2" in old.run("export", "promoted", "out").stdout
+    old.run("report", "--output", "report.html")
+    old.run("search", "--candidates", 3)
+    assert old.json("show", "promoted")["score"] == 1
+
+
+@pytest.mark.parametrize("edited_under", ["the release", "this version"])
+def test_rows_that_were_seen_under_the_release_are_not_held_out(old, release, edited_under):
+    seen = {row[0] for row in old.rows("SELECT data->>'input' FROM events WHERE kind = 'input'")}
+    seen |= {json.loads(line)["input"] for line in next(old.state.glob("search/*/train.jsonl")).open()}
+    old.write_rows("tickets.csv", [row | {"text": f"{row['text']}."} for row in tickets()])
+    if edited_under == "the release":
+        release(old, "search", "--candidates", 3)
+    old.run("heldout", "seed")
+    query = "SELECT DISTINCT data->>'input' FROM events WHERE kind = 'input' AND split = 'heldout'"
+    held = {text.rstrip(".") for (text,) in old.rows(query, "--unseal")}
+    assert len(seen) == 40 and len(held) >= 15 and not held & seen
+    assert old.value("SELECT reuse FROM promotions")
