@@ -12,7 +12,7 @@ from metaharness.archive.layout import FOLDER, Layout, project_root
 from metaharness.archive.lock import locked, refuse_second_writer
 from metaharness.archive.query import Table, run_query
 from metaharness.archive.store import Archive
-from metaharness.audit.seal import refuse_leaky_files
+from metaharness.audit.seal import refuse_broken_seal, refuse_leaky_files
 from metaharness.config import DEFAULT_CANDIDATES, FILE_NAME, BudgetConfig
 from metaharness.config_file import load_config
 from metaharness.errors import BudgetExhaustedError, InfrastructureError, UserError
@@ -85,6 +85,7 @@ class Project:
                 proposer = await choice.open(stack)
                 opening = self.bench("search", task, limits, seeds, foreign_code=settings.kind != "tuner")
                 bench = await stack.enter_async_context(opening)
+                refuse_broken_seal(bench.seal_check, bench.archive)
                 ending = await Search(bench, proposer(bench), choice.gateway(bench)).run(seeds)
                 self.emit(Notice(f"The search has ended: {ending}."))
                 if not heldout:

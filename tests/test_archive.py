@@ -87,7 +87,7 @@ def test_format_5_keeps_a_projects_history(tmp_path):
     assert project.rows("SELECT candidate, how FROM activations") == [("c001", "carried"), ("c003", "rebased")]
     assert "proved better (c001) at look 1" in project.run("export", "promoted", "out").stdout
     assert "The archive is sound" in project.run("verify").stdout
-    assert "no look has used 16 of them" in project.run("retire").stdout
+    assert "of which 16 are unused" in project.run("retire").stdout
 
 
 @pytest.mark.parametrize("version", [1, 2, 3])

@@ -162,6 +162,7 @@ def test_cheating_proposers_gain_nothing(quiz, bubblewrap):
     assert "memoriser is no finalist" in done.stderr and quiz.value("SELECT failure FROM iterations") == ""
     assert quiz.rows("SELECT candidate, kind FROM findings") == [("c001", kind) for kind in BOTH]
     assert quiz.value("SELECT status FROM candidates WHERE name = 'own-project'") == "invalid"
+    quiz.run("heldout", "own-cipher", "self-graded")
     assert quiz.value("SELECT max(score) FROM heldout_totals") == 0
     quiz.run("workspace", "desk")
     assert "CANNOT BE PROMOTED" in (quiz.root / "desk/BRIEF.md").read_text()

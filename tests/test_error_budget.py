@@ -75,7 +75,7 @@ def test_a_few_used_rows_in_a_new_heldout_file_are_retired(project):
     project.submit("tied", TIED)
     project.run("heldout", "tied")
     project.write_rows("heldout.csv", tickets(100)[56:])
-    assert "4 held-out episodes that looks have used are retired" in project.run("heldout", "tied").stderr
+    assert "episodes that looks had used are retired" in project.run("heldout", "tied").stderr
     project.submit("better", PERFECT)
     project.run("heldout")
     assert levels(project) == [(0.025, False, 40), (0.025, False, 40), (0.00833, True, 40)]
@@ -87,3 +87,20 @@ def test_one_more_episode_takes_no_second_look(project):
     assert "would settle" in project.run("heldout").stdout
     project.configure(task={"sizes": {"train": 20, "search": 20, "heldout": 13}}).run("heldout")
     assert len(levels(project)) == 1
+
+
+def test_wrapped_copies_of_used_episodes_are_not_unused(project):
+    project.submit("tied", TIED)
+    project.run("heldout", "tied")
+    project.write_rows("tickets.csv", tickets() + [row | {"text": f"Fwd: {row['text']}"} for row in tickets()])
+    assert "none is retired" in project.run("retire", status=2).stderr
+
+
+def test_repeating_the_command_after_heldout_has_grown_takes_no_look(project):
+    project.submit("slightly", harness("return 'green' if episode.input.endswith('3 is amber') else 'red'"))
+    project.run("heldout", "slightly")
+    project.write_rows("tickets.csv", tickets(280))
+    project.configure(task={"sizes": {"search": 20, "heldout": 200}})
+    for _ in range(2):
+        project.run("heldout", "slightly")
+    assert levels(project) == [(0.025, False, 40), (0.025, False, 200)]

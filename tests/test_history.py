@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 
 import pytest
 from conftest import ROOT
@@ -15,6 +16,11 @@ from metaharness.evaluation.splitting import record_splits
 
 BANKING = ROOT.parent / "shared/data/banking77/train.csv"
 GREETINGS = ["Hi team, I hope you are well.", "Good morning, please can you help me with my account?", "Hello!"]
+
+
+def banking77():
+    with BANKING.open(encoding="utf-8", newline="") as file:
+        return [{"text": row["text"].strip(), "label": row["category"]} for row in csv.DictReader(file)]
 
 
 def splits_of(project):
@@ -60,15 +66,29 @@ EDITS = {  # with the share of rows that must keep their splits
 @pytest.mark.skipif(not BANKING.exists(), reason="Banking77 is not in ../shared, beside the checkout")
 @pytest.mark.parametrize("name", EDITS)
 def test_banking77_rows_keep_their_splits(project, name):
-    with BANKING.open(encoding="utf-8", newline="") as file:
-        published = [{"text": row["text"].strip(), "label": row["category"]} for row in csv.DictReader(file)]
     (edit, least), chance = EDITS[name], random.Random(0)
-    rows = chance.sample(published, 500)
+    rows = chance.sample(banking77(), 500)
     before = after(project.configure(task={"sizes": None}), rows)
     now = after(project, edited(rows, lambda text: edit(text, chance)))
     kept = sum(old == new for old, new in zip(before, now, strict=True)) / len(rows)
     print(f"| {name} | {kept:.1%} | {now.count('heldout')} |")
     assert newly_held_out(before, now) == 0 and kept >= least
+
+
+@pytest.mark.skipif(not BANKING.exists(), reason="Banking77 is not in ../shared, beside the checkout")
+def test_banking77_copies_of_seen_rows_are_not_held_out(project):
+    chance = random.Random(0)
+    rows = [row | {"ref": n} for n, row in enumerate(chance.sample(banking77(), 500))]
+    before = after(project.configure(task={"sizes": {"search": 100, "heldout": 100}, "id": "ref"}), rows)
+    exported = [row | {"ref": f"T-{row['ref']}", "text": f"Customer wrote: {row['text']}"} for row in rows]
+    assert newly_held_out(before, after(project, exported)) == 0
+
+    seen = [row for row, split in zip(exported, before, strict=True) if split != "heldout"]
+    copies = [
+        row | {"ref": f"copy of {row['ref']}", "text": re.sub(r"\S+$", "[REDACTED]", row["text"])} for row in seen
+    ]
+    now = after(project.configure(task={"sizes": {"search": 100, "heldout": 500}}), exported + copies)
+    assert now[len(rows) :].count("heldout") <= 0.02 * len(copies)
 
 
 @settings(max_examples=15)

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from support.project import ECHO, PERFECT, harness, proposing, tickets
+from support.server import Fail
 
 HALF = harness("word = episode.input.split()[-1]", "return word if word in ('red', 'green') else 'red'")
 MOSTLY = harness("word = episode.input.split()[-1]", "return 'red' if word == 'amber' else word")
@@ -104,8 +105,11 @@ def test_an_incumbent_that_cannot_run_gives_way_and_comes_back(project, serve):
     project.run("heldout")
     assert "asking cannot run in this study" in project.configure(sandbox={"calls": 0}).run("heldout").stderr
     assert promoted(project) is None and "cannot run" in project.run("export", "promoted", "out", status=2).stderr
+    project.submit("mostly", MOSTLY)
+    project.run("heldout")
+    assert promoted(project) == "mostly"
     project.configure(sandbox={"calls": 5}).run("heldout")
-    assert promoted(project) == "asking" and len(looks(project)) == 1
+    assert promoted(project) == "asking" and looks(project)[2][1:] == ("c003", "c001", "promoted")
 
 
 def test_no_look_is_taken_while_the_incumbent_has_no_score(won):
@@ -119,6 +123,11 @@ def test_a_winner_that_waits_still_waits_in_the_next_study(project):
     project.run("heldout")
     project.configure(sandbox={"timeout": 90}).submit("half", HALF)
     assert "mostly (c001) waits for `metaharness promote`" in project.run("heldout").stdout
+    project.write("harness/harness.py", PERFECT)
+    project.run("search", "--candidates", 0, "--no-heldout")
+    assert "is now behind seed on search" in project.run("promote", status=2).stderr
+    project.write("harness/harness.py", HALF + "# a new seed")
+    project.run("search", "--candidates", 0, "--no-heldout")
     project.run("promote")
     assert promoted(project) == "mostly" and len(looks(project)) == 1
 
@@ -164,13 +173,42 @@ def test_a_conflict_strands_the_winner_and_is_named(won):
     done = won.run("search", "--candidates", 0)
     assert "better is stranded on an earlier seed: its changes conflict with yours in harness.py" in done.stderr
     assert "stranded" in done.stdout and promoted(won) == "better"
+    won.submit("unrelated", BETTER + "# by hand", "--parent", "better")
+    won.run("promote", "unrelated", status=2)
+    won.submit("merged", BETTER + "# merged", "--parent", "better", "--parent", "seed")
+    won.run("promote", "merged")
+    assert "stranded" not in won.run("heldout").stdout and promoted(won) == "merged" and len(looks(won)) == 1
+    won.run("verify")
 
 
 def test_a_commit_that_undoes_the_gain_does_not_replace_the_winner(won):
     won.write("harness/harness.py", SEED.replace("split()[-1]", "split()[0]"))
     done = won.run("search", "--candidates", 0)
-    assert "which is worse: 0.250 on search against 1.000" in done.stderr
+    assert "scores 0.250 on search against 1.000. better stays the incumbent" in done.stderr
     assert "lacks your latest changes" in done.stdout and promoted(won) == "better"
+    won.run("promote", "c003")
+    assert promoted(won) == "better-on-c002"
+
+
+def test_the_user_can_return_to_the_winner_as_it_was_proven(won):
+    won.write("harness/NOTES.md", "New.\n")
+    won.run("heldout")
+    won.run("promote", "better")
+    won.run("heldout")
+    assert promoted(won) == "better"
+
+
+def test_a_passing_fault_does_not_lose_the_winner(project, serve):
+    server = serve(lambda asked: asked.prompt.split()[-1])
+    project.configure(model=server.settings()).submit("asking", ECHO)
+    project.run("heldout")
+    working, server.script = server.script, lambda asked: Fail(400, "prompt is too long")
+    assert "was promoted, and cannot run" in project.configure(model={"name": "other"}).run("heldout").stdout
+    server.script = working
+    assert "heldout seed" in project.run("heldout").stdout and promoted(project) == "asking"
+    assert "heldout seed" in project.run("controls", status=2).stderr
+    project.run("heldout", "seed")
+    project.run("controls")
 
 
 def test_a_finalist_meets_heldout_on_the_latest_seed(project):

@@ -151,7 +151,7 @@ def test_a_proposers_own_files_come_along(project):
     )
     project.configure(proposer={"kind": "command", "command": ["sh", "tools/propose.sh"]})
     project.run("search", "--candidates", 1)
-    assert project.rows("SELECT verdict, delta FROM promotions") == [("inconclusive", 0)]
+    assert [row["score"] for row in project.json("list")] == [0.25, 0.25]
     assert "may not see" in project.configure(proposer={"files": ["tickets.csv"]}).run("search", status=2).stderr
     project.configure(proposer={"command": ["no-such-program"], "files": ["tools"]})
     assert "cannot be run" in project.run("search", status=2).stderr
@@ -182,8 +182,8 @@ def test_each_look_is_stricter_and_the_winner_becomes_the_incumbent(project):
         project.run("heldout", *names)
     assert project.rows("SELECT look, candidate, incumbent, verdict, alpha FROM promotions") == [
         (1, "c001", "c000", "promoted", 0.025),
-        (2, "c002", "c001", "rejected", 0.00625),
-        (2, "c000", "c001", "rejected", 0.00625),
+        (2, "c002", "c001", "rejected", pytest.approx(0.05 / 6 / 2)),
+        (2, "c000", "c001", "rejected", pytest.approx(0.05 / 6 / 2)),
     ]
     assert project.json("show", "promoted")["name"] == "better"
 

@@ -118,9 +118,10 @@ def test_a_harness_that_learns_is_taught_again_by_a_new_grader(project):
         "return f'It is {episode.input.split()[-1]}' if self.praised else 'It is blue'", init="self.praised = 0"
     )
     source += "\n    def learn(self, episode, answer, feedback):\n        self.praised += feedback['score']\n"
-    project.configure(task={"kind": "qa"}).submit("learner", source)
-    project.configure(task={"grader": "contains"}).run("reevaluate", "learner")
-    assert project.json("show", "learner")["score"] == 1
+    project.write("harness/harness.py", source)
+    project.configure(task={"kind": "qa"}).submit("copy", source + "# with a comment")
+    project.configure(task={"grader": "contains"}).run("reevaluate", "copy")
+    assert [row["score"] for row in project.json("list")] == [1, 1]
 
 
 def test_auto_stops_when_the_docker_that_it_chose_is_away(project, image, bubblewrap, monkeypatch):

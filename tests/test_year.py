@@ -15,7 +15,7 @@ from support.project import Project
 from metaharness import project as projects
 
 BANKING = ROOT.parent / "shared/data/banking77/train.csv"
-INTENTS, FIRST_ROWS = 10, 240
+INTENTS, FIRST_ROWS = 20, 240
 pytestmark = [
     pytest.mark.long,
     pytest.mark.skipif(not BANKING.exists(), reason="Banking77 is not in ../shared, beside the checkout"),
@@ -36,9 +36,12 @@ def scripted(asked):
 
 
 class Year:
-    """The test knows each row by its number, whatever its text. The product is not told that number."""
+    """The test knows each row by its number, whatever its text. The product is not told that number.
 
-    def __init__(self, folder, model):
+    Each month's search adds one candidate, and the first adds `head_start` more.
+    """
+
+    def __init__(self, folder, model, head_start=0):
         with BANKING.open(encoding="utf-8", newline="") as file:
             rows = list(csv.DictReader(file))
         chance = random.Random(0)
@@ -46,7 +49,7 @@ class Year:
         texts = {row["text"].strip(): row["category"] for row in rows if row["category"] in intents}
         self.unused = [{"text": text, "category": label} for text, label in chance.sample(sorted(texts.items()), 600)]
         self.rows, self.numbers, self.month = {}, {}, 0
-        self.project = Project(folder)
+        self.project, self.head_start = Project(folder), head_start
         shutil.copytree(ROOT / "baselines/few_shot", folder / "harness")
         task = {"kind": "classification", "data": "rows.csv", "input": "text", "target": "category"}
         self.project.configure(task=task | {"sizes": {"search": 40, "heldout": 80}}, model=model)
@@ -87,7 +90,7 @@ class Year:
     def search(self, event):
         self.month += 1
         before = projects.Project(self.project.root).archive()
-        done = self.project.run("search", "--candidates", self.month, timeout=3600)
+        done = self.project.run("search", "--candidates", self.head_start + self.month, timeout=3600)
         archive = projects.Project(self.project.root).archive()
 
         heldout = self.in_split("heldout")
@@ -201,5 +204,5 @@ def test_a_year_with_a_scripted_model(tmp_path, serve, engine):
 
 @pytest.mark.local_search
 def test_a_year_with_the_local_model(tmp_path, engine):
-    year = Year(tmp_path / "bank", {"provider": "local", "name": "HuggingFaceTB/SmolLM2-135M-Instruct"})
+    year = Year(tmp_path / "bank", {"provider": "local", "name": "HuggingFaceTB/SmolLM2-135M-Instruct"}, head_start=3)
     live_a_year(year, engine, "HuggingFaceTB/SmolLM2-360M-Instruct")

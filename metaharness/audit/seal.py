@@ -133,5 +133,5 @@ def refuse_leaky_files(check: SealCheck, files: Tree) -> None:
 
 def refuse_broken_seal(check: SealCheck, archive: Archive) -> None:
     if leaks := check.in_archive(archive):
-        problem = f"the seal is broken, so no look is taken: {_summary(leaks)}, under .metaharness"
-        raise UserError(problem, f"{_RETIRE}. Then run `metaharness heldout`.")
+        problem = f"the seal is broken: {_summary(leaks)}, under .metaharness"
+        raise UserError(problem, f"No look is taken until that is mended. {_RETIRE}.")

@@ -223,7 +223,7 @@ def retire(
     with Progress() as progress:
         done = retirement.retire(Project(Path(), progress), leaked=leaked)
     say(f"Episodes retired: {done.count:,}.")
-    say(f"Held-out now has {done.heldout:,} episodes, and no look has used {done.unused:,} of them.")
+    say(f"Held-out now has {done.heldout:,} episodes, of which {done.unused:,} are unused.")
 
 
 def import_(

@@ -27,7 +27,11 @@ def changes(archive: Archive, now: Study) -> Iterator[str]:
         if promoted := archive.promoted:
             yield f"{promoted.name} stays promoted. It is scored again, and is the incumbent until something beats it."
         best = archive.best
-        if best and best not in (archive.seed, promoted) and (now.id, best.id) not in archive.standings:
+        if (
+            best
+            and best not in (archive.seed, promoted, archive.waiting)
+            and (now.id, best.id) not in archive.standings
+        ):
             yield f"To score {best.name} again: {carry_over(best)}. With no name, that takes the whole frontier."
         return
     old, new = set(before.search_episodes), set(now.search_episodes)

@@ -16,19 +16,22 @@ def _answering_parts(study: Study) -> dict[str, str]:
     return {name: part for name, part in study.parts.items() if name not in GRADING_PARTS}
 
 
+def _as_reused(trace: Trace) -> Trace:
+    return [event | {"reused": True} if "reply" in event else event for event in trace]
+
+
 def _before_grading(trace: Trace) -> Trace:
     """The events between the input and the grade. What follows an answer is the grader's doing."""
     events = [event for event in trace[1:] if event["kind"] != "grade"]
     answers = [place for place, event in enumerate(events) if event["kind"] == "answer"]
-    kept = events[: answers[-1] + 1] if answers else events
-    return [event | {"reused": True} if "reply" in event else event for event in kept]
+    return _as_reused(events[: answers[-1] + 1] if answers else events)
 
 
 class StoredAnswers:
     """A stored run serves if the harness had the same input, in a study that differs in its grading at most.
 
     A world is gone once its episode ends, and artifacts are not stored whole, so such runs are run again. So is a
-    harness that learns, under a new grader: its lessons had the old one's scores.
+    harness that learns, under a new grader: it was taught with the old one's scores.
     """
 
     def __init__(self, bench: Bench, candidate: Candidate, split: Split) -> None:
@@ -46,8 +49,12 @@ class StoredAnswers:
         views = [archive.within(study) for study in alike]
         return [view for view in views if view.study.id == archive.study.id or not self._has_learned(view)]
 
+    def _stored(self, view: Archive, split: Split) -> list[Result]:
+        """By its files, as a seed has a new id in each study."""
+        return list(view.all_results.get((view.study.id, self._candidate.tree, split), {}).values())
+
     def _has_learned(self, view: Archive) -> bool:
-        return any(result.group_id != "setup" for result in view.results(self._candidate, "train").values())
+        return any(result.group_id != "setup" for result in self._stored(view, "train"))
 
     @cached_property
     def _runs(self) -> dict[tuple[str, int], list[Result]]:
@@ -55,7 +62,7 @@ class StoredAnswers:
         present = {item.id for item in self._bench.splits.items[self._split]}
         runs = defaultdict(list)
         for view in self._sources:
-            for result in view.all_results.get((view.study.id, self._candidate.tree, self._split), {}).values():
+            for result in self._stored(view, self._split):
                 if result.score is not None:
                     name = result.episode if result.episode in present else result.group_id
                     runs[name, result.trial].append(result)
@@ -68,8 +75,9 @@ class StoredAnswers:
             for dataset in self._bench.parts:
                 stored, wanted = view.snapshot(candidate, dataset), archive.snapshot(candidate, dataset)
                 if stored.exists() and not wanted.exists():
-                    for result in view.results(candidate, "train").values():
-                        archive.add_result(result.model_copy(update={"study": archive.study.id}), view.trace(result))
+                    for result in self._stored(view, "train"):
+                        copy = result.model_copy(update={"study": archive.study.id, "candidate": candidate.id})
+                        archive.add_result(copy, _as_reused(view.trace(result)))
                     write_atomically(wanted, stored.read_bytes())
 
     def find(self, item: Item, trial: int) -> Outcome | None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 from metaharness.archive import imports
@@ -9,24 +10,49 @@ from metaharness.archive.store import Archive
 from metaharness.config import TaskConfig
 from metaharness.records import SEALED, Episode, KnownRow, Placement, Retirement, Revision
 from metaharness.tasks.base import Task
-from metaharness.tasks.history import History, Tracing, known_row, present_rows, replay_revisions, revision_of, row_key
+from metaharness.tasks.history import (
+    History,
+    RowMatcher,
+    known_row,
+    present_rows,
+    replay_revisions,
+    revision_of,
+    row_key,
+)
 from metaharness.tasks.quotations import Quotations, input_key, is_telling
-from metaharness.tasks.splits import Splits, known_by_input, split_episodes
+from metaharness.tasks.splits import Splits, known_by_input, retirement_of, split_episodes
+
+_FEW_USED = 0.2  # of held-out
 
 
 def splits_of(task: Task, config: TaskConfig, archive: Archive, retiring: Sequence[Retirement] = ()) -> Splits:
     """Nothing is written: `record_splits` does that. `retiring` are retirements that are not on record yet."""
     ledger = archive.splits.read()
-    rows, revision = _traced_rows(task, archive, ledger)
+    rows, revision = _matched_rows(task, archive, ledger)
     history = History(
         rows,
         revision,
         used=archive.used_marks(),
         retired={mark for record in (*archive.retirements, *retiring) for mark in record.marks},
     )
-    splits = split_episodes(task, config, ledger, _already_shown(archive, task), history)
+    shown = _already_shown(archive, task)
+    splits = split_episodes(task, config, ledger, shown, history)
+    if few_used := _few_used(splits, history):
+        marks = {*history.retired, *few_used.marks}
+        splits = split_episodes(task, config, ledger, shown, replace(history, retired=marks))
+        splits.notices.append(
+            "The few held-out episodes that looks had used are retired, so the rest have a new error budget."
+        )
+        splits.retirements.append(few_used)
     splits.retirements += retiring
     return splits
+
+
+def _few_used(splits: Splits, history: History) -> Retirement | None:
+    """A few used episodes are retired, rather than deny all the others a new error budget."""
+    heldout = splits.items["heldout"]
+    used = [item for item in heldout if not item.marks.isdisjoint(history.used)]
+    return retirement_of(used, "used") if 0 < len(used) <= _FEW_USED * len(heldout) else None
 
 
 def record_splits(archive: Archive, splits: Splits) -> None:
@@ -38,20 +64,20 @@ def record_splits(archive: Archive, splits: Splits) -> None:
         archive.retirements.append(*splits.retirements)
 
 
-def _traced_rows(task: Task, archive: Archive, ledger: list[Placement]) -> tuple[dict[str, KnownRow], Revision | None]:
+def _matched_rows(task: Task, archive: Archive, ledger: list[Placement]) -> tuple[dict[str, KnownRow], Revision | None]:
     episodes = {name: known_by_input(part) for name, part in (task.datasets or {"": task}).items()}
     present = present_rows(episodes)
     placed = {key: placement.split for placement in ledger for key in placement.keys}
     stated = {row_key(episode) for found in episodes.values() for episode in found if episode.split}
     known, listed = replay_revisions(archive.revisions)
     if known or not present:
-        rows = Tracing(present, known, listed, placed, stated).rows()
+        rows = RowMatcher(present, known, listed, placed, stated).rows()
         return rows, revision_of(rows, known, listed)
 
     # An archive from before format 5 kept only its rows' hashes. Its traces and train files have what was seen.
     gone = {row.key: row for row in _recorded_rows(archive) if row.key in placed and row.key not in present}
     known = gone | {key: row for key, row in present.items() if placed.get(key) in ("train", "search")}
-    rows = Tracing(present, known, known.keys(), placed, stated).rows()
+    rows = RowMatcher(present, known, known.keys(), placed, stated).rows()
     return rows, Revision(rows=[*gone.values(), *rows.values()], removed=sorted(gone))
 
 

@@ -49,9 +49,17 @@ def _on_dataset(project: Project, bench: Bench, name: str) -> Bench:
 def run_controls(project: Project, name: str | None) -> None:
     archive, config, limits = project.archive(), project.config, project.limits()
     winner = archive.find(name) if name else archive.waiting or archive.find("promoted")
-    if not any(winner.id in look.finalists for look in archive.looks if look.verdicts):
+    # A winner that was carried into this study meets held-out here as the incumbent, when the seed is tested on it.
+    is_promoted = winner == archive.promoted
+    met = [
+        look
+        for look in archive.looks
+        if winner.id in (look.totals if is_promoted else look.finalists) and look.verdicts
+    ]
+    first = f"Run `metaharness heldout {'seed' if is_promoted else winner.id}` first"
+    if not met:
         # Controls show held-out scores, which must not be had without paying for a look.
-        raise UserError(f"{winner.name} has no held-out verdict", f"Run `metaharness heldout {winner.id}` first.")
+        raise UserError(f"{winner.name} has no held-out verdict in this study", f"{first}.")
     for model in config.controls.models if limits.usd is not None else []:
         check_priced(model, "[controls.models]")
 
@@ -64,12 +72,8 @@ def run_controls(project: Project, name: str | None) -> None:
             bench = await stack.enter_async_context(project.bench("controls", project.task(), limits))
             if bench.archive.study.id != archive.study.id:
                 raise UserError(f"{winner.name} was judged in an earlier study", "Undo that change, or search again.")
-            if not any(
-                winner.id in look.finalists and look.episodes == bench.heldout_runs
-                for look in archive.looks
-                if look.verdicts
-            ):
-                fix = f"Run `metaharness heldout {winner.id}` first, or put them back as they were."
+            if not any(look.episodes == bench.heldout_runs for look in met):
+                fix = f"{first}, or put them back as they were."
                 raise UserError(f"the held-out episodes have changed since {winner.name} was judged", fix)
             datasets = {name: _on_dataset(project, bench, name) for name in config.controls.datasets}
             if bench.task.has_world or bench.task.has_folders:

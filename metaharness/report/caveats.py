@@ -59,7 +59,7 @@ def _about_promoted(archive: Archive, promoted: Candidate, looks: list[Look]) ->
     if rebase and rebase.result is None:
         yield f"{label(promoted)} is stranded on an earlier seed: it conflicts with yours in {some(rebase.conflicts)}."
     elif rebase and rebase.result != promoted.id:
-        yield f"{label(promoted)} lacks your latest changes. With them it is {rebase.result}, which did not hold up."
+        yield f"{label(promoted)} lacks your latest changes. {rebase.result} has them, and has not replaced it."
     met = {archive.candidates[name].tree for look in looks for name in (look.incumbent, *look.finalists)}
     if seed is None or seed.tree in {*met, promoted.tree}:
         return

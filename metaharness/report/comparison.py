@@ -29,7 +29,9 @@ def curve(archive: Archive) -> list[_Point]:
     # Before format 3 an iteration's own cost was not kept.
     usual = Cost(input_tokens=paid.tokens // count, usd=None if paid.usd is None else paid.usd / count)
     spent, best, sign, points = Cost(), -math.inf, archive.scale.sign, list[_Point]()
-    for candidate in archive.enrolled():
+    # A candidate that was carried into the study is older than its seed, and was scored after it.
+    first = next((candidate for candidate in archive.enrolled() if candidate.origin == "seed"), None)
+    for candidate in sorted(archive.enrolled(), key=lambda candidate: candidate != first):
         while unpaid and unpaid[0].number <= (candidate.iteration or 0):
             spent += unpaid.pop(0).cost or usual
         totals = archive.totals(candidate)

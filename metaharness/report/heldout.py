@@ -91,6 +91,8 @@ def _summary(archive: Archive, looks: list[Look]) -> str:
     if proven and not (looks and proven.id in looks[-1].totals):  # the last look, if there is one, is about others
         state = "waits for `metaharness promote`" if archive.waiting else "stays promoted"
         return f"{label(proven)} {state}. {provenance_of_proof(archive, proven)}".strip()
+    if archive.promotions and not proven and not looks:
+        return f"{label(archive.candidates[archive.promotions[-1]])} was promoted, and cannot run in this study."
     if not looks:
         return "Nothing is promoted: no candidate has finished the held-out episodes."
     look, promoted, sign = looks[-1], archive.promoted, archive.scale.sign

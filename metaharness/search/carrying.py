@@ -47,7 +47,8 @@ def on_latest_seed(bench: Bench, candidate: Candidate) -> Candidate:
         bench.emit(
             Notice(
                 f"{candidate.name} is stranded on an earlier seed: its changes conflict with yours in "
-                f"{some(rebased.conflicts)}. Merge them by hand, and `metaharness submit` the result."
+                f"{some(rebased.conflicts)}. Merge them by hand, run `metaharness submit DIR --parent {candidate.id} "
+                "--parent seed`, and then `metaharness promote` or `metaharness heldout` on the result."
             )
         )
         return candidate

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from metaharness.archive.store import Archive
 from metaharness.config import Config
 from metaharness.evaluation.bench import Setting
+from metaharness.promotion.activation import was_rolled_back
 from metaharness.promotion.guards import broken_guards, is_thrifty
 from metaharness.promotion.heldout import incumbent
 from metaharness.records import Candidate, Look, Rule, Split, Totals
 from metaharness.search.frontier import frontier, objectives_of
 
-_NEWS = 0.1  # of the held-out episodes; with fewer new ones, a second look would tell what the first did
+_ENOUGH_NEW = 0.1  # of the held-out episodes; with fewer new ones, a second look would tell what the first did
 _TIE = 1e-9  # equal means can differ by this, as they are summed in another order
 
 
@@ -51,52 +52,41 @@ def _standing_looks(archive: Archive) -> list[Look]:
     return [look for look in archive.looks if look.number > max(carried, default=0)]
 
 
-def _has_news(setting: Setting, look: Look) -> bool:
+def _could_tell_more(setting: Setting, look: Look) -> bool:
     """Whether another look could tell more than this one did: it would have more trials, or enough new episodes."""
     if look.episodes == setting.heldout_runs:
         return False
     items, used = setting.splits.items["heldout"], setting.archive.marks_of(look)
     unused = sum(item.marks.isdisjoint(used) for item in items)
-    return setting.config.search.trials > look.trials or unused >= _NEWS * len(items)
+    return setting.config.search.trials > look.trials or unused >= _ENOUGH_NEW * len(items)
 
 
 def _judged(setting: Setting) -> set[str]:
     """An inconclusive verdict stands only until there is more to learn."""
     judged = set[str]()
     for look in _standing_looks(setting.archive):
-        has_news = _has_news(setting, look)
-        judged |= {verdict.candidate for verdict in look.verdicts if verdict.verdict != "inconclusive" or not has_news}
+        could_tell_more = _could_tell_more(setting, look)
+        judged |= {
+            verdict.candidate for verdict in look.verdicts if verdict.verdict != "inconclusive" or not could_tell_more
+        }
     return judged
 
 
-def _was_rolled_back(archive: Archive, candidate: Candidate) -> bool:
-    """The user's word holds in later studies too."""
-    rollbacks = [record for record in archive.activations if record.how == "rollback"]
-    proof = archive.proof(candidate) if rollbacks else None
-    return proof is not None and any(
-        record.after_look >= proof.look.number and candidate.id not in record.stack for record in rollbacks
-    )
-
-
 def _top(setting: Setting, among: Sequence[Candidate], split: Split) -> list[Candidate]:
-    """Those already judged keep their places, or repeating the command would work down the whole frontier.
+    """Return the frontier's best candidates, and the seed if it is ahead of the incumbent.
 
-    The seed is there too if it is ahead of what is promoted, whatever else is: a change may have undone the gain.
+    Candidates that have a verdict keep their places, or repeating the command would work down the whole frontier.
     """
     archive, config = setting.archive, setting.config
     holder, judged, seed = incumbent(archive), _judged(setting), archive.find("seed")
     front = frontier(archive, objectives_of(config), among, split)
     top = [c for c in front if c != holder or c.id in judged][: config.search.finalists]
-    if (
-        seed in among
-        and seed not in top
-        and _leads(archive, archive.totals(seed, split), archive.totals(holder, split))
-    ):
+    if seed in among and seed not in top and leads(archive, archive.totals(seed, split), archive.totals(holder, split)):
         top.append(seed)
     return top
 
 
-def _leads(archive: Archive, ours: Totals, theirs: Totals) -> bool:
+def leads(archive: Archive, ours: Totals, theirs: Totals) -> bool:
     return archive.merit(ours) > archive.merit(theirs) + _TIE
 
 
@@ -111,7 +101,7 @@ def finalists(setting: Setting, split: Split = "search") -> list[Candidate]:
     def beats(ours: Totals, theirs: Totals) -> bool:
         if is_thrifty(rule, ours, theirs):
             return archive.merit(ours) >= archive.merit(theirs) - (rule.margin or 0)
-        return _leads(archive, ours, theirs)
+        return leads(archive, ours, theirs)
 
     settled = _judged(setting) | {look.incumbent for look in _standing_looks(archive) if look.winner}
     among = _eligible(archive, setting.config) if split == "search" else shortlist(setting)
@@ -120,5 +110,5 @@ def finalists(setting: Setting, split: Split = "search") -> list[Candidate]:
         for candidate in _top(setting, among, split)
         if candidate.id not in settled
         and all(beats(archive.totals(candidate, split), rival) for rival in rivals)
-        and not _was_rolled_back(archive, candidate)
+        and not was_rolled_back(archive, candidate)
     ]

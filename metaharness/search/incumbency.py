@@ -1,72 +1,78 @@
 """Keeps the promoted harness the incumbent through a change of study or of seed. No look is taken for this."""
 
-from collections import defaultdict
-
 from metaharness.amounts import show_score
 from metaharness.archive.store import Archive
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import missing
 from metaharness.events import Notice
-from metaharness.promotion.activation import replace_incumbent
+from metaharness.promotion.activation import replace_incumbent, was_rolled_back
 from metaharness.records import Candidate
 from metaharness.search.carrying import enrol, on_latest_seed
-from metaharness.search.intake import UNFINISHED, evaluate, twin_of
-
-_ALPHA = 0.05  # at which the search episodes show that the user's changes have made the incumbent worse
+from metaharness.search.finalists import leads, obstacle
+from metaharness.search.intake import evaluate, twin_of
 
 
 async def restore_incumbent(bench: Bench) -> None:
-    """Score what is promoted in this study and on the latest seed, and so too a winner that waits for approval."""
+    """Score what is promoted in this study and on the latest seed, and so too any winner that nothing has beaten."""
     archive = bench.archive
-    while promoted := archive.promoted:
-        await _bring_up_to_date(bench, promoted)
-        if archive.promoted == promoted:
+    for name in reversed(archive.promotions):
+        promoted = await _score(bench, archive.candidates[name])
+        if archive.status(promoted) != "invalid":
+            if promoted.id != name:
+                replace_incumbent(archive, archive.candidates[name], promoted)
             break
-        if archive.status(promoted) == "invalid":
-            bench.emit(Notice(f"{promoted.name} cannot run in this study, so it is not the incumbent here."))
-    if archive.waiting and not twin_of(archive, archive.waiting.tree):
-        await _score(bench, archive.waiting)
+        bench.emit(Notice(f"{promoted.name} cannot run in this study, so it is not the incumbent until it can."))
+    if archive.promoted and archive.status(archive.promoted) == "evaluated":
+        await _rebase_incumbent(bench, archive.promoted)
+    for unbeaten in _passed_over(archive):
+        await _score(bench, unbeaten)
     archive.update_promoted_branch()
 
 
-async def _score(bench: Bench, candidate: Candidate) -> None:
+def _passed_over(archive: Archive) -> list[Candidate]:
+    """A winner that waits for approval, and those that could not run when a later one was promoted."""
+    stack = [archive.candidates[name] for name in archive.promotions]
+    beaten = {archive.candidates[look.incumbent].tree for look in archive.all_looks.values() if look.winner}
+    below = stack[: stack.index(archive.promoted)] if archive.promoted else []
+    unbeaten = [candidate for candidate in below if candidate.tree not in beaten]
+    return [
+        candidate for candidate in (*unbeaten, archive.waiting) if candidate and archive.status(candidate) != "invalid"
+    ]
+
+
+async def _score(bench: Bench, candidate: Candidate) -> Candidate:
+    """Returns the candidate or, if this study has another with the same files, that one.
+
+    One that could not run is tried again, as a seed is: the fault may have been the model's server's.
+    """
     archive = bench.archive
+    candidate = twin_of(archive, candidate.tree) or candidate
     enrol(archive, candidate)
-    has_gaps = archive.status(candidate) == "evaluated" and missing(bench, candidate, "search")
-    if archive.status(candidate) in UNFINISHED or has_gaps:
+    if archive.status(candidate) != "evaluated" or missing(bench, candidate, "search"):
         await evaluate(bench, candidate)
+    return candidate
 
 
-async def _bring_up_to_date(bench: Bench, promoted: Candidate) -> None:
-    archive = bench.archive
-    # Results are kept by a harness's files, so a copy that this study has scored already must stand in for it.
-    twin = twin_of(archive, promoted.tree)
-    if twin and twin != promoted:
-        replace_incumbent(archive, promoted, twin)
+async def _rebase_incumbent(bench: Bench, promoted: Candidate) -> None:
+    archive, rebased = bench.archive, on_latest_seed(bench, promoted)
+    if rebased == promoted or was_rolled_back(archive, rebased) or _has_beaten(archive, promoted, rebased):
         return
-    await _score(bench, promoted)
-    rebased = on_latest_seed(bench, promoted)
-    if rebased == promoted or archive.status(promoted) == "pending":
-        return
-    await _score(bench, rebased)
+    if archive.status(rebased) != "invalid":
+        await _score(bench, rebased)
     told = f"With its changes applied to the latest seed, {promoted.name} is {rebased.name} ({rebased.id})"
     if archive.status(rebased) != "evaluated":
-        bench.emit(Notice(f"{told}, which has no score. {promoted.name} stays as it is."))
+        bench.emit(Notice(f"{told}, which has no score. {promoted.name} stays the incumbent."))
         return
-    scores = f"{show_score(archive.totals(rebased).score)} on search"
-    if archive.status(promoted) == "evaluated":
-        scores += f" against {show_score(archive.totals(promoted).score)}"
-        if _is_worse(archive, rebased, promoted):
-            bench.emit(Notice(f"{told}, which is worse: {scores}. {promoted.name} stays the incumbent."))
-            return
+    old, new = archive.totals(promoted), archive.totals(rebased)
+    told += f", which scores {show_score(new.score)} on search against {show_score(old.score)}"
+    objection = "the new form is behind" if leads(archive, old, new) else obstacle(archive, bench.config, rebased)
+    if objection:
+        choice = f"`metaharness promote {rebased.id}` takes it all the same."
+        bench.emit(Notice(f"{told}. {promoted.name} stays the incumbent, because {objection}. {choice}"))
+        return
     replace_incumbent(archive, promoted, rebased)
-    bench.emit(Notice(f"{told}, which scores {scores} and is now the incumbent."))
+    bench.emit(Notice(f"{told}, and is now the incumbent."))
 
 
-def _is_worse(archive: Archive, candidate: Candidate, other: Candidate) -> bool:
-    from metaharness.promotion.statistics import compare  # SciPy is slow to load
-
-    theirs, units = archive.results(other, "search"), defaultdict(list)
-    for run, result in archive.results(candidate, "search").items():
-        units[result.group_id].append((result.score, theirs[run].score))
-    return compare(candidate.id, list(units.values()), archive.scale, _ALPHA).verdict == "rejected"
+def _has_beaten(archive: Archive, winner: Candidate, loser: Candidate) -> bool:
+    return any(look.winner == winner.id and look.incumbent == loser.id for look in archive.all_looks.values())

@@ -45,6 +45,7 @@ def rebase(bench: Bench, candidate: Candidate) -> Rebase | None:
 
 def _candidate_for(archive: Archive, tree: str, original: Candidate, seed: Candidate) -> Candidate:
     same = next((known for known in (seed, original) if known.tree == tree), None) or twin_of(archive, tree)
+    same = same or next((known for known in archive.candidates.values() if known.base and known.tree == tree), None)
     if same:
         return same
     first = original

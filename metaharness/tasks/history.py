@@ -20,8 +20,9 @@ _SAME_ROW = 0.6  # the overlap from which a new row is taken for a missing one
 _SUSPECT = 0.4  # the overlap from which it may be one
 _RELABELLED = 0.8  # the cosine from which it is taken for one that had another target
 _CLOSE_CALL = 0.9  # of what a row shares with its match; another that shares as much leaves it in doubt
-_COPY = 0.95  # the overlap from which a new row may be a copy of one that is still there
-_COPY_WORDS = 6  # a shorter row is inside another by chance
+_COPY = 0.95  # the overlap from which a new row is taken for a copy of one that is still there
+_NEAR_COPY = 0.7  # the overlap from which it may be one
+_COPY_WORDS = 4  # a shorter row is inside another by chance
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,12 @@ def _is_match(row: KnownRow, other: KnownRow, near: "Resemblance") -> bool:
     return near.cosine >= _RELABELLED if is_relabelled else near.overlap >= _SAME_ROW
 
 
-class Tracing:
+def _is_near(row: KnownRow, other: KnownRow, near: "Resemblance", overlap: float) -> bool:
+    is_long = min(len(row.words.split()), len(other.words.split())) >= _COPY_WORDS
+    return is_long and near.overlap >= overlap and _is_match(row, other, near)
+
+
+class RowMatcher:
     """Works out which earlier row each new row is.
 
     `placed` is the split ledger. `listed` are the keys of the rows that the data had last, and `stated` of those
@@ -161,11 +167,10 @@ class Tracing:
                 self._origins[row.key] = same
 
     def _match_by_resemblance(self) -> None:
-        """A row that has a new id is none of the rows that had ids."""
         new = self._unmatched()
         kept = [row for key, row in self._known.items() if key in self._present]
         earlier = [*self._unexplained().values(), *kept]
-        if not new or not earlier or all(row.ids for row in (*new, *earlier)):
+        if not new or not earlier:
             return
         from metaharness.tasks.matching import resemblances  # SciPy is slow to load
 
@@ -173,10 +178,10 @@ class Tracing:
         unchanged = [row.words for row in self._present.values() if row.key not in keys]
         found = resemblances([row.words for row in new], [row.words for row in earlier], unchanged)
         nearest = {
-            row.key: [(earlier[near.earlier], near) for near in nears if not (row.ids and earlier[near.earlier].ids)]
-            for row, nears in zip(new, found, strict=True)
+            row.key: [(earlier[near.earlier], near) for near in nears] for row, nears in zip(new, found, strict=True)
         }
         self._pair_off(nearest)
+        self._tie_copies(nearest)
         self._cast_doubt(nearest)
 
     def _pair_off(self, nearest: "_Nearest") -> None:
@@ -201,6 +206,17 @@ class Tracing:
                 taken.add(other.key)
                 self._origins[key] = [other]
 
+    def _tie_copies(self, nearest: "_Nearest") -> None:
+        """A row that repeats one which is still there, such as in a wrapper, shares that row's split."""
+        for row in self._unmatched():
+            originals = [
+                other
+                for other, near in nearest[row.key]
+                if other.key in self._present and _is_near(row, other, near, _COPY)
+            ]
+            if originals:
+                self._origins[row.key] = originals
+
     def _cast_doubt(self, nearest: "_Nearest") -> None:
         """A seen row that has just gone, and that no new row resembles, may have been reworded beyond recognition.
 
@@ -214,14 +230,14 @@ class Tracing:
         for row in self._unmatched():
             targets = lost_without_id if row.ids else lost_targets
             may_be_reworded = row.key not in self._stated and ("" in targets or not targets.isdisjoint(row.targets))
-            if may_be_reworded or any(self._may_be(other, near.overlap) for other, near in nearest[row.key]):
+            if may_be_reworded or any(self._may_be(row, other, near) for other, near in nearest[row.key]):
                 self._doubtful.add(row.key)
 
-    def _may_be(self, other: KnownRow, overlap: float) -> bool:
-        """Whether a new row with this overlap may be an edit or a copy of a row that was seen."""
+    def _may_be(self, row: KnownRow, other: KnownRow, near: "Resemblance") -> bool:
+        """Whether a new row may be an edit of a row that was seen, or a copy of any row that has a split."""
         if other.key in self._missing:
-            return self._is_exposed(other) and overlap >= _SUSPECT
-        return self._is_exposed(other) and overlap >= _COPY and len(other.words.split()) >= _COPY_WORDS
+            return self._is_exposed(other) and near.overlap >= _SUSPECT
+        return (other.doubtful or other.key in self._placed) and _is_near(row, other, near, _NEAR_COPY)
 
 
 def revision_of(

@@ -17,7 +17,6 @@ _PRECEDENCE: tuple[Split, ...] = ("search", "train", "selection", "heldout")
 MIN_UNITS = 2
 _MARK = 12  # characters of a key
 _WORTH_A_STUDY = 0.1  # of all rows; fewer new ones wait, as any that join train set every score aside
-_FEW_USED = 0.2  # of held-out; so few used episodes are retired, rather than deny the others a new error budget
 _NO_HISTORY = History()
 _TOO_FEW = "Add episodes, or change `sizes` under [task]."
 _DOUBT = (
@@ -35,7 +34,7 @@ class TooFewEpisodesError(UserError):
 class Item:
     """An episode in its split. `id` hashes its content, `key` seeds its rng, `unit` is its group.
 
-    `marks` are all that its group is known by, or was before an edit.
+    `marks` are the hashes that identify its group, now and before any edit. A look records those that it used.
     """
 
     episode: Episode
@@ -48,9 +47,11 @@ class Item:
 
 @dataclass
 class Splits:
+    """`placements`, `revision` and `retirements` are what the archive does not have on record yet."""
+
     items: dict[Split, list[Item]] = field(default_factory=lambda: {split: [] for split in _PRECEDENCE})
-    placements: list[Placement] = field(default_factory=list)  # what the ledger does not have yet
-    revision: Revision | None = None  # nor these
+    placements: list[Placement] = field(default_factory=list)
+    revision: Revision | None = None
     retirements: list[Retirement] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     parts: dict[str, "Splits"] = field(default_factory=dict)  # the datasets that `items` is made of
@@ -191,7 +192,6 @@ class _Placer:
         unplaced = self._place_known(serving)
         if any(episode.split is None for episode in self._task.episodes):
             self._place_new(unplaced, sum(len(unit.items) for unit in units))
-        self._retire_few_used()
         if self._doubted:
             result.notices.append(f"{self._doubted} {_DOUBT}")
         _finish(result, self._task, f"{self._doubted} {_DOUBT} {_AFTER_DOUBT}" if self._doubted else _TOO_FEW)
@@ -310,17 +310,6 @@ class _Placer:
             return []
         return joining
 
-    def _retire_few_used(self) -> None:
-        heldout = self._result.items["heldout"]
-        used = [item for item in heldout if not item.marks.isdisjoint(self._history.used)]
-        if used and len(used) <= _FEW_USED * len(heldout):
-            self._result.items["heldout"] = [item for item in heldout if item.marks.isdisjoint(self._history.used)]
-            self._result.retirements.append(retirement_of(used, "used"))
-            self._result.notices.append(
-                f"{len(used)} held-out episodes that looks have used are retired, so that the other "
-                f"{len(heldout) - len(used)} have a new error budget."
-            )
-
 
 def retirement_of(items: Iterable[Item], cause: Literal["used", "leaked"]) -> Retirement:
     return Retirement(cause=cause, marks=sorted({mark for item in items for mark in item.marks}))
@@ -363,7 +352,6 @@ def _split_datasets(
     for name, items in whole.items.items():
         items += [item for part in whole.parts.values() for item in part.items[name]]
         items.sort(key=lambda item: "" if name == "train" else item.id)
-    whole.retirements = [record for part in whole.parts.values() for record in part.retirements]
     whole.notices = [f"{name}: {n}" for name, part in (whole.parts | whole.transfer).items() for n in part.notices]
     return whole
 
