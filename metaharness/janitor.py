@@ -1,4 +1,4 @@
-"""Clears up after a process, also after kill -9: its scratch folders, and the containers that bear its label.
+"""Clears up after a process, also after kill -9: its scratch folders, its children and its containers.
 
 A process keeps its scratch in one folder, on which it holds a lock. A janitor waits for it to end. If that is killed
 too, the next process finds the folder unlocked. This file is also the janitor's script, and imports nothing of ours.
@@ -8,18 +8,20 @@ import atexit
 import fcntl
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 _PREFIX = "metaharness-run-"
 _LABEL = "metaharness.run"
-_ALIVE, _ENGINE = "alive", "engine"
+_ALIVE, _ENGINE, _CHILD = "alive", "engine", "child-"
 _SWEEPS = 3  # the engine may still be making a container that was asked for just before the kill
 _starting = threading.Lock()
 
@@ -34,6 +36,17 @@ def label() -> dict[str, str]:
     if not (folder / _ENGINE).exists():
         (folder / _ENGINE).write_text(_engine())
     return {_LABEL: folder.name}
+
+
+@contextmanager
+def watching(child: int) -> Iterator[None]:
+    """If this process ends inside the context, the janitor kills that child and its family."""
+    mark = _folder() / f"{_CHILD}{child}"
+    mark.touch()
+    try:
+        yield
+    finally:
+        mark.unlink(missing_ok=True)
 
 
 def _engine() -> str:
@@ -105,12 +118,29 @@ def _clear_abandoned(folder: Path) -> None:
         os.close(descriptor)
 
 
+def kill_family(pid: int) -> None:
+    """Kills a process, its descendants and the process group that it leads, if it leads one."""
+    import psutil
+
+    family = []
+    with suppress(psutil.Error):
+        parent = psutil.Process(pid)
+        family = [*parent.children(recursive=True), parent]
+    for member in family:
+        with suppress(psutil.Error):
+            member.kill()
+    with suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)
+
+
 def _serve(own: Path) -> None:
     for folder in own.parent.glob(f"{_PREFIX}*"):
         with suppress(OSError):
             _clear_abandoned(folder)
     orderly = sys.stdin.readline()  # empty if the process that holds the other end was killed
     time.sleep(0 if orderly else 1)  # its sandboxes are still ending
+    for mark in own.glob(f"{_CHILD}*"):  # not in abandoned folders, whose ids other processes may have by now
+        kill_family(int(mark.name.removeprefix(_CHILD)))
     _clear(own, 1 if orderly else _SWEEPS)
 
 

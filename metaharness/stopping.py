@@ -107,6 +107,30 @@ def promptly(farewell: Callable[[], None]) -> Iterator[None]:
 
 def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
     """A thread of its own, which holds up no exit: these calls can last minutes, and asyncio's pool is small."""
+    return asyncio.wrap_future(_started(work))
+
+
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """Limits a blocking call that takes no timeout. Raises TimeoutError, and abandons the call to its thread."""
+    return _started(work).result(seconds)
+
+
+async def uninterrupted(future: "asyncio.Future[T]") -> T:
+    """Waits for the future, and only then passes on a cancellation. The future must have a time limit of its own."""
+    cancellation = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation is None:
+        return future.result()
+    if not future.cancelled():
+        future.exception()  # marks an error as seen, so that asyncio does not print it
+    raise cancellation
+
+
+def _started(work: Callable[[], T]) -> Future[T]:
     future: Future[T] = Future()
 
     def run() -> None:
@@ -117,4 +141,4 @@ def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
                 future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(future)
+    return future

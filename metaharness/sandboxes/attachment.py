@@ -16,12 +16,12 @@ class Attachment(asyncio.Protocol):
     def __init__(self, attached: Any) -> None:
         self.reader = asyncio.StreamReader()
         self._attached = attached  # it keeps the SDK's connection alive
-        self._socket = getattr(attached, "_sock", attached)
         self._buffer = bytearray()
         self._said = ""
 
     async def open(self) -> None:
-        own = self._socket.dup() if _is_plain(self._socket) else _bridged(self._socket)
+        connection = raw_socket(self._attached)
+        own = connection.dup() if _is_plain(connection) else _bridged(connection)
         self._transport, _ = await asyncio.get_running_loop().create_connection(lambda: self, sock=own)
 
     def data_received(self, data: bytes) -> None:
@@ -50,8 +50,26 @@ class Attachment(asyncio.Protocol):
     def close(self) -> None:
         if hasattr(self, "_transport"):
             self._transport.abort()
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+        hang_up(self._attached)
+        self._attached = None
+
+
+def raw_socket(attached: Any) -> Any:
+    return getattr(attached, "_sock", attached)
+
+
+def hang_up(attached: Any) -> None:
+    """Ends a connection that the SDK has handed over. Its descriptor is closed when its last user lets go of it.
+
+    The SDK ties the connection and its response into a cycle, which would keep the descriptor until a collection.
+    Closing it here instead could let a thread that is still reading get another file of the same number.
+    """
+    if attached is None:
+        return
+    with suppress(OSError):
+        raw_socket(attached).shutdown(socket.SHUT_RDWR)
+    with suppress(AttributeError):
+        del attached._response
 
 
 def _is_plain(connection: object) -> bool:

@@ -18,7 +18,7 @@ from metaharness.sandboxes.files import SentFile
 
 _FRAME_OVERHEAD = 64  # charged to a job for each frame, so that empty ones are bounded too
 START_SECONDS = 60
-_LATE, _STALLED, _DEAD = 1, 3, 10  # seconds without a word from a supervisor, which has a pulse of two a second
+_LATE, _STALLED, _DEAD = 1, 1.5, 10  # seconds without a word from a supervisor, which has a pulse of two a second
 
 
 class DiedError(HarnessError):
@@ -169,7 +169,7 @@ class Channel:
         try:
             while data := await self._streams.reader.read(1 << 18):
                 before, self._heard = self._heard, time.monotonic()
-                if self._heard - before > _STALLED:
+                if self.greeted.is_set() and self._heard - before > _STALLED:
                     self.stalled += self._heard - before
                 for frame in decoder.feed(data):
                     if frame.kind == Kind.READY:
@@ -196,7 +196,8 @@ async def connect(sandbox: Sandbox, launch: Launch) -> AsyncIterator[Channel]:
         listener = asyncio.create_task(channel.listen())
         try:
             try:
-                await asyncio.wait_for(channel.greeted.wait(), START_SECONDS)
+                async with asyncio.timeout(START_SECONDS):  # Python 3.11's `wait_for` can swallow a cancellation
+                    await channel.greeted.wait()
             except TimeoutError:
                 channel.death = f"did not start within {START_SECONDS}s"
             if channel.death is not None:

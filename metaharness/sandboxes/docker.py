@@ -17,11 +17,11 @@ from metaharness import janitor
 from metaharness.config import SandboxConfig
 from metaharness.errors import InfrastructureError, UnavailableError
 from metaharness.events import Listener
-from metaharness.sandboxes.attachment import Attachment
+from metaharness.sandboxes.attachment import Attachment, hang_up
 from metaharness.sandboxes.base import GUARANTEES, PROGRAM, ROOT, WORKSPACE, Launch, Streams, environment
 from metaharness.sandboxes.channel import DiedError
 from metaharness.sandboxes.images import as_tar, resolve_image
-from metaharness.stopping import in_thread
+from metaharness.stopping import in_thread, uninterrupted
 
 _NOBODY = 65534
 _ENGINE_FAULTS = (DockerException, OSError)  # the SDK's connection errors are OSErrors
@@ -70,7 +70,7 @@ class DockerSandbox:
             raise
         finally:
             attachment.close()
-            await in_thread(partial(self._remove, container))
+            await uninterrupted(in_thread(partial(self._remove, container)))
 
     async def _check_engine(self) -> None:
         """A sandbox that went down with the engine is no harness's fault."""
@@ -96,15 +96,16 @@ class DockerSandbox:
     async def _launch(self, launch: Launch) -> tuple[str, Any]:
         starting = in_thread(partial(self._run, launch))
         try:
-            return await asyncio.shield(starting)
-        except asyncio.CancelledError:  # the thread goes on, and its container must not be left behind
-            await asyncio.wait([starting])
+            return await uninterrupted(starting)
+        except asyncio.CancelledError:  # the container was made all the same, and must not be left behind
             if starting.exception() is None:
-                await in_thread(partial(self._remove, starting.result()[0]))
+                container, attached = starting.result()
+                hang_up(attached)
+                await uninterrupted(in_thread(partial(self._remove, container)))
             raise
 
     def _run(self, launch: Launch) -> tuple[str, Any]:
-        api, container = self._client.api, None
+        api, container, attached = self._client.api, None, None
         try:
             container = self._create(launch)
             # Copied into a volume rather than mounted, so that the engine need not share our filesystem.
@@ -113,6 +114,7 @@ class DockerSandbox:
             api.start(container)
             return container, attached
         except _ENGINE_FAULTS as error:
+            hang_up(attached)
             if container:
                 self._remove(container)
             if not isinstance(error, APIError) or error.status_code in (502, 503, 504):

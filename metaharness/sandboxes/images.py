@@ -13,7 +13,8 @@ from metaharness.config import SandboxConfig
 from metaharness.errors import InfrastructureError, UserError
 from metaharness.events import Activity, Listener
 from metaharness.records import digest
-from metaharness.sandboxes.interpreter import local_wheel, packages_key
+from metaharness.sandboxes.interpreter import SETUP_SECONDS, local_wheel, packages_key, stalled
+from metaharness.stopping import within
 from metaharness.trees import File, Tree
 
 STANDARD_IMAGE = "python:3.12-slim"
@@ -59,7 +60,9 @@ def find_or_pull(client: docker.DockerClient, name: str, emit: Listener, fix: st
             return str(client.images.get(name).id)
         except ImageNotFound:
             emit(Activity(f"pulling {name}"))
-            return str(client.images.pull(name).id)
+            return str(within(SETUP_SECONDS, lambda: client.images.pull(name)).id)
+    except TimeoutError:
+        raise stalled(f"the pull of {name}") from None
     except APIError as error:
         raise InfrastructureError(
             f"the image {name} is not here and cannot be pulled ({error.explanation})", fix
@@ -91,7 +94,10 @@ def _packages_context(base: str, packages: list[str], project: Path) -> Tree:
 
 def build(client: docker.DockerClient, subject: str, **options: Any) -> str:
     try:
-        return str(client.images.build(rm=True, forcerm=True, **options)[0].id)
+        image, _ = within(SETUP_SECONDS, lambda: client.images.build(rm=True, forcerm=True, **options))
+        return str(image.id)
+    except TimeoutError:
+        raise stalled("the build of the image") from None
     except BuildError as error:
         log = "".join(line.get("stream", "") for line in error.build_log)[-1000:]
         raise UserError(f"the image does not build: {error.msg}\n{log.strip()}", f"Correct {subject}.") from None

@@ -13,9 +13,18 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from metaharness.errors import UserError
+from metaharness import janitor
+from metaharness.errors import InfrastructureError, UserError
 from metaharness.records import digest
 from metaharness.resources import cache_folder
+from metaharness.stopping import within
+
+SETUP_SECONDS = 2 * 3600  # for an installation, or the pull or the build of an image
+
+
+def stalled(step: str) -> InfrastructureError:
+    problem = f"{step} did not finish within {SETUP_SECONDS // 3600} hours"
+    return InfrastructureError(problem, "Check the network, and run the same command again.")
 
 
 def local_wheel(package: str, project: Path) -> Path | None:
@@ -57,7 +66,10 @@ def host_interpreter(packages: list[str], project: Path) -> Interpreter:
     folder = cache_folder("packages") / digest(str(executable), packages_key(packages, project), "scripts")
     if not folder.is_dir():
         with folder.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # another project may be installing the same
+            try:
+                within(SETUP_SECONDS, lambda: fcntl.flock(lock, fcntl.LOCK_EX))
+            except TimeoutError:
+                raise stalled("another project's installation of the same packages") from None
             if not folder.is_dir():
                 _install([str(local_wheel(package, project) or package) for package in packages], folder, executable)
     return Interpreter(executable, folder)
@@ -70,8 +82,25 @@ def _installers() -> list[list[str]]:
     quick = [[uv, "pip", "install", *options]] if uv else []
     if not importlib.util.find_spec("pip"):
         return quick
-    settings = subprocess.run([*pip, "config", "list"], capture_output=True, check=False).stdout if uv else b""
-    return [*([] if re.search(rb"index|constraint", settings) else quick), [*pip, "install"]]
+    settings = _run([*pip, "config", "list"]).stdout if uv else ""
+    return [*([] if re.search(r"index|constraint", settings) else quick), [*pip, "install"]]
+
+
+def _run(command: list[str]) -> "subprocess.CompletedProcess[str]":
+    """Runs an installer, which can neither wait at a prompt nor outlive this process."""
+    pipe = subprocess.PIPE
+    with (
+        subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True, umask=0o022
+        ) as process,
+        janitor.watching(process.pid),
+    ):
+        try:
+            printed, errors = process.communicate(timeout=SETUP_SECONDS)
+        except subprocess.TimeoutExpired:
+            janitor.kill_family(process.pid)
+            raise stalled("the installation of the harness's packages") from None
+    return subprocess.CompletedProcess(command, process.returncode, printed, errors)
 
 
 def _install(requirements: list[str], folder: Path, executable: Path) -> None:
@@ -81,7 +110,7 @@ def _install(requirements: list[str], folder: Path, executable: Path) -> None:
         for number, installer in enumerate(installers):
             target = Path(scratch, str(number))
             command = [*installer, "--quiet", "--target", os.fspath(target), *requirements]
-            done = subprocess.run(command, capture_output=True, text=True, check=False, umask=0o022)
+            done = _run(command)
             if done.returncode == 0:
                 break
         else:

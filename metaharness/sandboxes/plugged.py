@@ -1,5 +1,6 @@
 """A third party's sandbox: it names a command that runs the guest, and the channel is that command's streams."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -14,6 +15,8 @@ from metaharness.events import Listener, Notice
 from metaharness.sandboxes import base
 from metaharness.sandboxes.child import spawn
 from metaharness.trees import write_tree
+
+_PLUGIN_SECONDS = 600  # for a plug-in to prepare a sandbox, or to clear one away
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,8 @@ class PluggedSandbox:
     async def _command(self, launch: Launch, stack: AsyncExitStack) -> list[str]:
         try:
             context = self._plugin.made.start(launch)
-            command = await context.__aenter__()
+            async with asyncio.timeout(_PLUGIN_SECONDS):
+                command = await context.__aenter__()
         except Exception as error:  # noqa: BLE001 - a third party's fault, which must not become a harness's score
             raise UnavailableError(self._plugin.fault(error), "Check its options.") from None
         stack.push_async_callback(self._leave, context)
@@ -101,6 +105,7 @@ class PluggedSandbox:
     async def _leave(self, context: AbstractAsyncContextManager[object]) -> None:
         """Always as if nothing had been raised, so that a plug-in cleans up, and cannot swallow our errors."""
         try:
-            await context.__aexit__(None, None, None)
+            async with asyncio.timeout(_PLUGIN_SECONDS):
+                await context.__aexit__(None, None, None)
         except Exception as error:  # noqa: BLE001 - as above
             raise InfrastructureError(self._plugin.fault(error), "It may have left a sandbox running.") from None

@@ -20,8 +20,9 @@ from docker.utils.socket import STDOUT, SocketError, frames_iter
 from metaharness import janitor
 from metaharness.errors import UnavailableError
 from metaharness.guest.program import Printed
+from metaharness.sandboxes.attachment import hang_up, raw_socket
 from metaharness.sandboxes.channel import DiedError
-from metaharness.stopping import in_thread
+from metaharness.stopping import in_thread, uninterrupted
 
 T = TypeVar("T")
 # It ends when its input closes, so a world stops with a killed search even if the janitor is killed too.
@@ -32,6 +33,7 @@ _SHELL = ["sh", "-c", 'command -v bash >/dev/null && exec bash -c "$1"; exec sh 
 _OWN_START = 'read -r line < /proc/$$/stat; set -- ${line##*) }; echo "${20}"'
 _HOSTS = "/etc/hosts"
 _LARGEST_READ = 1024**2
+_ENGINE_SECONDS = 600  # for one operation; the SDK sets no limit on reading a stream, or on waiting for a container
 # The engine's own list, and a folder that root could fill under version 1 of control groups.
 _READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", "/sys/fs/cgroup"]
 
@@ -94,7 +96,11 @@ class World:
 
     async def _call(self, work: Callable[[], T]) -> T:
         with self._engine():
-            return await in_thread(work)
+            try:
+                async with asyncio.timeout(_ENGINE_SECONDS):
+                    return await in_thread(work)
+            except TimeoutError:
+                raise TimeoutError("the engine stopped answering") from None
 
     async def start(self, *archives: tuple[str | None, bytes]) -> None:
         """Each tar is unpacked first, at its path or else in the working folder."""
@@ -154,15 +160,23 @@ class World:
     def _attach(self) -> None:
         former = self._attached
         self._attached = self._api.attach_socket(self.container, params={"stdin": 1, "stream": 1})
-        _hang_up(former)
+        hang_up(former)
 
     async def remove(self) -> None:
-        if self._starting:
-            await asyncio.wait([self._starting])  # also after a cancellation: its thread goes on
+        """Removes the container, also when its start or this call is cancelled."""
+        try:
+            if self._starting:
+                with suppress(DockerException, OSError):  # `start` has reported it
+                    await uninterrupted(self._starting)
+        finally:
+            await uninterrupted(in_thread(self._remove))
+
+    def _remove(self) -> None:
         if self.container:
             with suppress(DockerException, OSError):
-                await in_thread(lambda: self._api.remove_container(self.container, force=True, v=True))
-        _hang_up(self._attached)
+                self._api.remove_container(self.container, force=True, v=True)
+        hang_up(self._attached)
+        self._attached = None
 
     async def hand_over(self) -> None:
         """From now on, a new process is the harness's, unless one of the world's own services starts it."""
@@ -192,7 +206,7 @@ class World:
         try:
             api.pause(self.container)  # so that no process can fork its way out of sight
             api.start(sweeper)
-            if api.wait(sweeper)["StatusCode"]:
+            if api.wait(sweeper, timeout=_ENGINE_SECONDS)["StatusCode"]:
                 raise DiedError("the harness's processes could not be ended")
             api.unpause(self.container)
         finally:
@@ -280,11 +294,13 @@ class World:
 
         identifier, attached = await self._call(begin)
         abandoned = threading.Event()
-        _raw(attached).settimeout(None)
+        raw_socket(attached).settimeout(None)
         if stdin:
             threading.Thread(target=_feed, args=(attached, stdin.encode(errors="replace")), daemon=True).start()
         try:
-            return Ran(await asyncio.wait_for(self._call(listen), timeout), out, err)
+            async with asyncio.timeout(timeout):  # without one, the episode's clock limits the command
+                with self._engine():
+                    return Ran(await in_thread(listen), out, err)
         except TimeoutError:
             if pid.strip().isdigit():
                 kill = ["sh", "-c", f"kill -9 -{int(pid)} || kill -9 {int(pid)}"]
@@ -294,7 +310,7 @@ class World:
             return Ran(None, out, err)
         finally:
             abandoned.set()
-            _hang_up(attached)
+            hang_up(attached)
 
     def _status(self, identifier: str, abandoned: threading.Event) -> int:
         while (state := self._api.exec_inspect(identifier))["Running"] and not abandoned.wait(0.02):
@@ -302,17 +318,7 @@ class World:
         return int(state["ExitCode"] or 0)
 
 
-def _raw(attached: Any) -> Any:
-    return getattr(attached, "_sock", attached)
-
-
 def _feed(attached: Any, data: bytes) -> None:
     with suppress(OSError):
-        _raw(attached).sendall(data)
-        _raw(attached).shutdown(socket.SHUT_WR)
-
-
-def _hang_up(attached: Any) -> None:
-    if attached is not None:
-        with suppress(OSError):
-            _raw(attached).shutdown(socket.SHUT_RDWR)
+        raw_socket(attached).sendall(data)
+        raw_socket(attached).shutdown(socket.SHUT_WR)

@@ -77,7 +77,9 @@ class Sandboxes:
         async with AsyncExitStack() as stack:
             streams = await stack.enter_async_context(self._sandbox.start(launch))
             with suppress(TimeoutError):
-                if greeting := await asyncio.wait_for(streams.reader.read(CHUNK), START_SECONDS):
+                async with asyncio.timeout(START_SECONDS):
+                    greeting = await streams.reader.read(CHUNK)
+                if greeting:
                     self._running[number] = streams, stack.pop_all()
                     return greeting
             raise InfrastructureError(f"its sandbox did not start ({streams.last_words() or 'no reason given'})")

@@ -18,6 +18,7 @@ from metaharness.errors import MetaharnessError
 from metaharness.sandboxes.base import Launch, LostError
 from metaharness.sandboxes.cluster.actor import Sandboxes
 from metaharness.sandboxes.cluster.recipe import Recipe
+from metaharness.sandboxes.interpreter import SETUP_SECONDS
 from metaharness.stopping import in_thread
 
 _FIRST_ANSWER_SECONDS = 60
@@ -86,8 +87,9 @@ class Worker:
             chunks: Iterator[bytes] = await in_thread(
                 lambda: docker.from_env(timeout=3600).api.get_image(image, _IMAGE_CHUNK)
             )
-            while chunk := await in_thread(partial(next, chunks, b"")):
-                await self.call("add_to_image", chunk)
+            async with asyncio.timeout(SETUP_SECONDS):  # the SDK sets no limit on reading a stream
+                while chunk := await in_thread(partial(next, chunks, b"")):
+                    await self.call("add_to_image", chunk)
         except (DockerException, OSError) as error:
             raise self._lose(f"the image cannot be copied to it ({error})") from None
         await self.call("load_image")

@@ -4,8 +4,10 @@ import asyncio
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -19,10 +21,18 @@ from metaharness.tasks.graders.base import Grader, text_of
 from metaharness.tasks.graders.plain import answer_key
 
 _WORKER = Path(__file__).with_name("worker.py")
+_REPLY_SECONDS = 300  # the worker limits processor time, so only one that is stuck takes this long
+
+
+def _kill(process: "subprocess.Popen[bytes]") -> None:
+    """Kills the worker and its fork, which holds the same pipes."""
+    if process.returncode is None:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
-    process.kill()
+    _kill(process)
     with suppress(OSError):
         process.__exit__(None, None, None)
 
@@ -47,6 +57,9 @@ class _Confined(Grader):
             self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=variables, start_new_session=True)
             weakref.finalize(self, _end, self._process)
         assert self._process.stdin and self._process.stdout
+        watchdog = threading.Timer(_REPLY_SECONDS, _kill, [self._process])
+        watchdog.daemon = True
+        watchdog.start()
         try:
             self._process.stdin.write(json.dumps(arguments).encode() + b"\n")
             self._process.stdin.flush()
@@ -55,6 +68,8 @@ class _Confined(Grader):
             _end(self._process)
             fix = "Nothing was scored against it. Run the same command again."
             raise InfrastructureError(f"the {self.config.grader} grader's process has ended", fix) from None
+        finally:
+            watchdog.cancel()
 
 
 class Regex(_Confined):
