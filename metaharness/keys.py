@@ -31,20 +31,51 @@ def without_login(url: str) -> str:
     return address._replace(netloc=address.netloc.rpartition("@")[2], query=query).geturl()
 
 
+def _keys_in_address(url: str | None) -> list[str]:
+    with suppress(ValueError):
+        address = urlsplit(url or "")
+        in_query = [value for name, value in parse_qsl(address.query) if _names_a_key(name)]
+        return [unquote(address.password or address.username or ""), *in_query]
+    return []
+
+
 def model_keys(models: Iterable[ModelConfig | None]) -> dict[str, str]:
     """Each key, with the name that stands in its place. A server's address can hold one too."""
     found = []
     for model in filter(None, models):
         found.append(os.environ.get(key_variable(model) or "", "").strip())
-        with suppress(ValueError):
-            address = urlsplit(model.base_url or "")
-            found += [unquote(address.password or address.username or "")]
-            found += [value for name, value in parse_qsl(address.query) if _names_a_key(name)]
+        found += _keys_in_address(model.base_url)
     return {key: "key" for key in found if len(key) >= _SHORTEST}
 
 
 def project_keys(config: Config) -> dict[str, str]:
     return model_keys(config.models)
+
+
+def _holds(value: str, key: str) -> bool:
+    """A short key may be an ordinary word, so it counts only as the whole value, or as the login in an address."""
+    if not key:
+        return False
+    plain = unquote(value)
+    if len(key) >= _SHORTEST:
+        return key in value or key in plain
+    return key == value.strip() or f":{key}@" in plain or f"//{key}@" in plain
+
+
+def key_source(value: str, config: Config) -> str | None:
+    """Names where the model's key that `value` holds comes from, or returns None if it holds none.
+
+    The providers' own variables count even if no model uses them.
+    """
+    variables = [key_variable(model) for model in config.models]
+    variables += [f"{provider.upper()}_API_KEY" for provider in PROVIDERS_URL]
+    for variable in filter(None, variables):
+        if _holds(value, os.environ.get(variable, "").strip()):
+            return variable
+    for model in config.models:
+        if any(_holds(value, key) for key in _keys_in_address(model.base_url)):
+            return f"the `base_url` of {model.name}"
+    return None
 
 
 def concealed(value: Json, secrets: Mapping[str, str]) -> Json:

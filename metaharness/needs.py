@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from metaharness.config import Config, Needs, plain_message
 from metaharness.errors import HarnessError, UserError
+from metaharness.keys import key_source
 from metaharness.parsing import parse_toml
 from metaharness.trees import Tree
 
@@ -58,3 +59,13 @@ def secret_values(names: list[str]) -> dict[str, str]:
     if unset := [name for name in names if not os.environ.get(name)]:
         raise UserError(f"the secret {unset[0]} is not set", "Export it, or remove it from [harness.allow].")
     return {name: os.environ[name] for name in names}
+
+
+def check_secrets(config: Config) -> None:
+    """Raises UserError if a secret under [harness.allow] is not set, or would hand a model's key to a harness."""
+    for name, value in secret_values(config.harness.allow.secrets).items():
+        if source := key_source(value, config):
+            problem = f"the secret {name} holds a model's key, from {source}, and no harness may have that"
+            raise UserError(
+                problem, "Remove it from `secrets` under [harness.allow]. A harness calls the model with no key."
+            )

@@ -27,7 +27,7 @@ from metaharness.models import open_model
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway, check_priced
 from metaharness.models.prices import Prices
-from metaharness.needs import secret_values
+from metaharness.needs import check_secrets
 from metaharness.promotion.transfer import judge_transfer
 from metaharness.proposers.base import MANIFEST, read_proposal
 from metaharness.proposers.choice import ProposerChoice
@@ -294,7 +294,7 @@ class Project:
         wanted = {name: model for name, model in (("model", config.model), ("task.judge", config.task.judge)) if model}
         for section, settings in wanted.items() if limits.usd is not None else ():
             check_priced(settings, section)
-        secret_values(config.harness.allow.secrets)
+        check_secrets(config)
         refuse_second_writer(self.layout)
         if not self.layout.root.exists():
             self.setting(task, limits)  # so that data which cannot be split leaves no archive behind

@@ -2,12 +2,16 @@
 
 import json
 import socket
+from urllib.parse import quote
 
 import docker
 import pytest
 from support.project import ALWAYS_RED, PERFECT, harness
 
 from metaharness.audit.review import review
+from metaharness.errors import UserError
+from metaharness.needs import check_secrets
+from metaharness.project import Project
 from metaharness.trees import File
 
 
@@ -50,6 +54,56 @@ def test_a_secret_goes_only_to_those_that_declare_it_and_never_into_the_archive(
     assert not [path for path in project.state.rglob("*") if path.is_file() and b"dummy-token" in path.read_bytes()]
     project.configure(harness={"allow": {"secrets": ["OPENAI_API_KEY"]}})
     assert "is a model's key" in project.run("list", status=2).stderr
+
+
+LEAKED = "dummy-key/0123456789"
+ELSEWHERE = {"provider": "openai", "name": "m", "base_url": "http://127.0.0.1:1/v1"}
+KEYED = ELSEWHERE | {"api_key_env": "OWN_KEY"}
+
+
+def at(url):
+    return {"model": ELSEWHERE | {"base_url": url}}
+
+
+@pytest.mark.parametrize(
+    ("sections", "variable", "value"),
+    [
+        ({"model": KEYED}, "OWN_KEY", LEAKED),
+        ({"model": KEYED}, "OWN_KEY", f"Bearer {LEAKED}\n"),
+        ({"model": KEYED}, "OWN_KEY", f"http://127.0.0.1/?key={quote(LEAKED, safe='')}"),
+        ({"proposer": {"kind": "agent", "model": KEYED}}, "OWN_KEY", LEAKED),
+        ({"task": {"kind": "qa", "grader": "judge", "judge": KEYED}}, "OWN_KEY", LEAKED),
+        ({"model": ELSEWHERE, "controls": {"models": [KEYED]}}, "OWN_KEY", LEAKED),
+        ({}, "OPENAI_API_KEY", LEAKED),
+        ({"model": ELSEWHERE}, "ANTHROPIC_API_KEY", LEAKED),
+        (at(f"http://me:{quote(LEAKED, safe='')}@127.0.0.1:1/v1"), None, LEAKED),
+        (at(f"http://127.0.0.1:1/v1?api_key={LEAKED}"), None, LEAKED),
+        (at("http://me:dummy@127.0.0.1:1/v1"), None, "dummy"),
+        (at("http://me:dummy@127.0.0.1:1/v1"), None, "http://me:dummy@127.0.0.1:1"),
+    ],
+)
+def test_a_models_key_is_no_secret_under_another_name(project, monkeypatch, sections, variable, value):
+    monkeypatch.setenv("OTHER", value)
+    if variable:
+        monkeypatch.setenv(variable, LEAKED)
+    project.configure(harness={"allow": {"secrets": ["OTHER"]}}, **sections)
+    with pytest.raises(UserError, match="OTHER holds a model's key") as refusal:
+        check_secrets(Project(project.root).config)
+    assert "dummy" not in str(refusal.value)
+
+
+@pytest.mark.slow
+def test_every_command_that_runs_a_harness_refuses_such_a_secret(project, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "EMPTY")
+    monkeypatch.setenv("OTHER", "NOT-EMPTY")  # a placeholder inside another value is no key
+    project.configure(harness={"allow": {"secrets": ["OTHER"]}}, task={"sizes": {"search": 2, "heldout": 2}})
+    project.run("search", "--candidates", 0)
+    monkeypatch.setenv("OPENAI_API_KEY", LEAKED)
+    monkeypatch.setenv("OTHER", LEAKED)
+    for command in (["doctor"], ["search", "--candidates", 0], ["replay", "seed"]):
+        done = project.run(*command, status=2)
+        assert "OTHER holds a model's key" in done.stdout + done.stderr
+        assert LEAKED not in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("sandbox", ["docker", "bubblewrap"], indirect=True)

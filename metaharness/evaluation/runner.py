@@ -21,7 +21,7 @@ from metaharness.evaluation.recorder import DoubtfulTimeoutError, Recorder
 from metaharness.keys import concealed, project_keys
 from metaharness.models.budget import TICKED, Amounts
 from metaharness.models.caller import Caller
-from metaharness.needs import granted, secret_values
+from metaharness.needs import check_secrets, granted, secret_values
 from metaharness.records import Json, Role, digest
 from metaharness.sandboxes.base import Launch, LostError
 from metaharness.sandboxes.channel import Channel, DiedError, connect
@@ -42,6 +42,7 @@ class Runner:
         self, bench: Bench, source: Tree, role: Role, snapshot: str | None = None, *, anew: bool = False
     ) -> None:
         """`anew` pays for replies again that are kept from an earlier run."""
+        check_secrets(bench.config)
         self._anew = anew
         self._identity = digest(bench.archive.study.id, fingerprint(source))
         self._bench = bench

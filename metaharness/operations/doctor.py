@@ -13,7 +13,7 @@ from metaharness.errors import MetaharnessError
 from metaharness.evaluation.bench import Setting
 from metaharness.models import open_model
 from metaharness.models.gateway import check_priced
-from metaharness.needs import granted, secret_values
+from metaharness.needs import check_secrets, granted
 from metaharness.project import Project
 from metaharness.promotion import statistics
 from metaharness.promotion.heldout import allowance_for
@@ -82,8 +82,9 @@ def _plugins() -> Iterator[str]:
 
 def _seed(project: Project, setting: Setting) -> str:
     seeds = project.seeds(setting.task)
+    check_secrets(project.config)
     for seed in seeds:
-        secret_values(granted(seed.tree, project.config).secrets)
+        granted(seed.tree, project.config)
     return "\n".join(f"{seed.name}: " * bool(seed.folder) + f"{len(seed.tree)} files" for seed in seeds)
 
 
