@@ -7,7 +7,6 @@ import threading
 import time
 from functools import partial
 
-import psutil
 import pytest
 from conftest import slow
 from support.engine import Engine
@@ -204,20 +203,43 @@ def test_a_lesson_that_an_outage_cut_short_is_learned_once(project, serve):
     assert len(server.asked) == project.value("SELECT count(*) + 1 FROM episodes WHERE split = 'train'")
 
 
+# The first run stops the processes itself, so the freeze always falls inside an episode. The supervisor is stopped
+# before its worker and continued after it: one that sees its worker stopped ends the sandbox for that other reason.
+FREEZING = """
+import os, pathlib, signal, time
+from _metaharness_guest.leftovers import state_and_parent
+
+def freeze_once(record, frozen):
+    if os.path.exists(record):
+        return
+    worker = os.getppid()
+    supervisor = state_and_parent(worker)[1]
+    pids = [state_and_parent(supervisor)[1]] if frozen == "host" else [supervisor, worker]
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+        while state_and_parent(pid)[0] != "T":
+            time.sleep(0.01)
+    pathlib.Path(record + ".new").write_text(" ".join(map(str, pids)))
+    os.rename(record + ".new", record)
+    time.sleep(600)
+"""
+
+
 @pytest.mark.parametrize("frozen", ["host", "sandbox", slow("for good")])
-def test_standing_still_is_no_timeout(project, serve, frozen):
-    server = serve(last_word)
-    project.write("harness/harness.py", harness("self.ctx.model('a'); time.sleep(0.3); return 1", top="import time"))
-    project.configure(model=server.settings(), sandbox={"timeout": "2s"}, task={"sizes": {"search": 5, "heldout": 2}})
+def test_standing_still_is_no_timeout(project, tmp_path, frozen):
+    record = tmp_path / "stopped"
+    project.write("harness/harness.py", harness(f"freeze_once({str(record)!r}, {frozen!r})", "return 1", top=FREEZING))
+    project.configure(sandbox={"timeout": "2s"}, search={"concurrency": 1}, task={"sizes": {"search": 5, "heldout": 2}})
     with project.start("search", "--candidates", 0) as search:
-        assert eventually(lambda: server.asked)
-        time.sleep(0.1)
-        family = psutil.Process(search.pid).children(recursive=True)
-        stopped = [search] if frozen == "host" else [p for p in family if "janitor" not in " ".join(p.cmdline())]
-        for number in (signal.SIGSTOP, signal.SIGCONT)[: 1 if frozen == "for good" else 2]:
-            [os.kill(process.pid, number) for process in stopped]
-            time.sleep(3.5 * (number == signal.SIGSTOP))
-        assert search.wait(60) == 0
+        try:
+            assert eventually(record.exists)
+            if frozen != "for good":
+                time.sleep(2.2)  # just past the episode's limit
+                for pid in reversed(record.read_text().split()):
+                    os.kill(int(pid), signal.SIGCONT)
+            assert search.wait(60) == 0
+        finally:
+            search.kill()
     assert project.rows("SELECT status, count(*) FROM episodes GROUP BY ALL") == [("ok", 5)]
     assert project.value("SELECT count(*) FROM events WHERE data LIKE '%was not running%' OR data LIKE '%answering%'")
 
