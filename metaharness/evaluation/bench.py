@@ -13,6 +13,7 @@ from metaharness.audit.auditor import Auditor
 from metaharness.audit.seal import SealCheck
 from metaharness.config import Config
 from metaharness.evaluation.changes import changes
+from metaharness.evaluation.concurrency import EpisodeSlots
 from metaharness.evaluation.setup import describe_setup
 from metaharness.evaluation.splitting import record_splits
 from metaharness.evaluation.study import study_parts
@@ -95,6 +96,7 @@ class Bench(Setting):
     emit: Listener
     judge: Gateway | None = None
     links: dict[str, dict[str, str]] = field(default_factory=dict)  # by seed's folder, with their targets
+    slots: EpisodeSlots = field(default_factory=EpisodeSlots)
 
     def links_of(self, candidate: Candidate) -> dict[str, str]:
         """In the folder of the seed that it grew from."""

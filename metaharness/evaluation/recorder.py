@@ -12,6 +12,7 @@ from metaharness.config import SandboxConfig
 from metaharness.errors import HarnessError, UnavailableError
 from metaharness.evaluation.clock import Clock, TimedOutError
 from metaharness.evaluation.concurrency import task_group
+from metaharness.guest import descriptors
 from metaharness.models.base import Answer, RefusedRequestError, Request, TooSlowError
 from metaharness.models.caller import Caller
 from metaharness.models.gateway import Exchange, Gateway
@@ -91,6 +92,8 @@ class Recorder:
         if any(map(self._caller.was_hindered, left)):  # its own limit ran out, and what it then did is not scored
             raise UnavailableError("the harness gave up on a call while the provider was failing")
         if isinstance(message, Failure):
+            if message.out_of_descriptors and descriptors.are_scarce():
+                raise UnavailableError("the harness reached this machine's limit on open files", "Raise `ulimit -n`.")
             raise (DiedError if message.starved else HarnessError)(self.explained(message.message))
         return message.value
 

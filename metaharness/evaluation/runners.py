@@ -45,10 +45,9 @@ class Runners:
             if runner.snapshot is not None and (path := self._snapshots.get(name)) and not path.exists():
                 write_atomically(path, runner.snapshot.encode())
 
-    def _runner_of(self, item: Item) -> Runner:
-        return self._each[item.dataset if self._bench.splits.parts else ""]
-
     async def run(self, item: Item, trial: int, stored: Outcome | None = None) -> Outcome:
         """A `stored` run is only graded."""
-        runner = self._runner_of(item)
-        return await (runner.regrade(stored) if stored else runner.run(item, trial))
+        bench = self._bench
+        runner = self._each[item.dataset if bench.splits.parts else ""]
+        async with bench.slots.slot(bench.config, bench.emit, has_world=bench.task.has_world):
+            return await (runner.regrade(stored) if stored else runner.run(item, trial))

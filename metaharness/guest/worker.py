@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from . import leftovers, link
+from . import descriptors, leftovers, link
 
 ORDER = struct.Struct(">I?")  # job, whether to fork
 REPORT = struct.Struct(">Iii")  # job, process id (0: no fork was possible), wait status (-1: just started)
@@ -31,12 +31,12 @@ def serve(control: socket.socket, role: str) -> None:
         _report_exits(control, children)
         if not ordered:
             continue
-        order, descriptors, _, _ = socket.recv_fds(control, ORDER.size, 2)
+        order, ends, _, _ = socket.recv_fds(control, ORDER.size, 2)
         if not order:
             return
         job, fork = ORDER.unpack(order)
         if not fork:
-            _perform(operations, *descriptors)
+            _perform(operations, *ends)
             _stop_printing()
             gc.freeze()  # or a collection in a fork would copy every page of the built harness
             continue
@@ -50,12 +50,12 @@ def serve(control: socket.socket, role: str) -> None:
                     control.close()
                     os.setsid()
                     leftovers.mark(job)
-                    _perform(operations, *descriptors)
+                    _perform(operations, *ends)
                 finally:
                     os._exit(0)
             children[pid] = job
             control.sendall(REPORT.pack(job, pid, -1))
-        for descriptor in descriptors:
+        for descriptor in ends:
             os.close(descriptor)
 
 
@@ -80,8 +80,9 @@ def _perform(operations: dict[str, Any], channel: int, printer: int) -> None:
             value = operations[order.pop("operation")](**order)
             host.send({"type": "result", "value": value})
         except BaseException as error:  # noqa: BLE001 - sys.exit() in a harness is a fault like any other
+            causes = {"starved": _starved(error), "out_of_descriptors": descriptors.ran_out(error)}
             with suppress(OSError):
-                host.send({"type": "failure", "message": _explain(error), "starved": _starved(error)})
+                host.send({"type": "failure", "message": _explain(error), **causes})
 
 
 def _stop_printing() -> None:

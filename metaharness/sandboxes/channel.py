@@ -52,6 +52,7 @@ class Failure(Record):
     type: Literal["failure"]
     message: str = Field(max_length=10_000)
     starved: bool
+    out_of_descriptors: bool = False
 
 
 Message = Call | Log | Artifacts | Done | Failure

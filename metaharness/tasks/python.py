@@ -17,6 +17,7 @@ from typing import get_args
 from metaharness.config import TaskConfig
 from metaharness.errors import HarnessError, InfrastructureError, UserError, suggest
 from metaharness.events import Listener, Notice
+from metaharness.guest import descriptors
 from metaharness.playback import Playback
 from metaharness.records import SEALED, Episode, Json, Split, as_text, digest, storable
 from metaharness.sandboxes.base import Sandbox
@@ -73,6 +74,9 @@ class _Attempt(Attempt):
                 except (ConnectionError, TimeoutError) as error:
                     future.set_exception(TaskUnavailableError(f"{self._task.path.name} raised {error!r}"))
                 except BaseException as error:  # noqa: BLE001 - handed to the caller
+                    if descriptors.ran_out(error):
+                        future.set_exception(TaskUnavailableError("too many files are open; raise `ulimit -n`"))
+                        continue
                     future.set_exception(
                         _UserCodeError(f"{type(error).__name__}: {error}"[:2000], line_in(error, self._task.path))
                     )
