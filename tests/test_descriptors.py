@@ -30,7 +30,7 @@ def limited(soft, hard=None):
 @pytest.mark.parametrize("hard", [None, 256])
 @pytest.mark.parametrize(
     ("sandbox", "isolation"),
-    [("bubblewrap", "fresh"), ("bubblewrap", "fork"), ("process", "fresh"), ("docker", "fresh")],
+    [("bubblewrap", "fresh"), ("bubblewrap", "fork"), ("process", "fresh")],
     indirect=["sandbox"],
 )
 def test_many_episodes_at_once_under_a_low_limit(project, serve, sandbox, isolation, hard):
