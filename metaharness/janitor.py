@@ -63,11 +63,12 @@ def _folder() -> Path:
 @cache
 def _hire(pid: int) -> Path:
     folder = Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{os.urandom(4).hex()}"))
-    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
+    lock = os.open(folder, os.O_RDONLY)  # the janitor shares it, so that no other clears the folder before it has
+    fcntl.flock(lock, fcntl.LOCK_EX)
     (folder / _ALIVE).touch()
     command, nothing = [sys.executable, "-P", __file__, str(folder)], subprocess.DEVNULL
     janitor = subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=nothing, stderr=nothing, cwd="/", start_new_session=True
+        command, stdin=subprocess.PIPE, stdout=nothing, stderr=nothing, cwd="/", start_new_session=True, pass_fds=[lock]
     )
     atexit.register(_dismiss, janitor, pid)
     return folder

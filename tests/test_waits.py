@@ -145,6 +145,8 @@ def test_a_frozen_sandbox_does_not_outlive_a_killed_search(project, tmp_path):
         finally:
             search.kill()
     try:
+        next_command = "from metaharness import janitor; janitor.scratch().cleanup()"  # it clears abandoned folders
+        subprocess.run([sys.executable, "-c", next_command], check=True)
         assert eventually(lambda: not any(is_running(member.pid) for member in family))
     finally:
         for member in family:
