@@ -38,7 +38,8 @@ class _Keeper:
                     self._kept(result)
                     _end(done)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._ending.wait(), _GATHERING)
+                    async with asyncio.timeout(_GATHERING):
+                        await self._ending.wait()
         finally:
             for *_, done in (*batch, *self._waiting):
                 _end(done)

@@ -115,7 +115,8 @@ class _Attempt(Attempt):
 
     async def grade(self, answer: Json, changes: Changes) -> Grade:
         try:
-            return await asyncio.wait_for(self._grade(answer), self._patience)
+            async with asyncio.timeout(self._patience):
+                return await self._grade(answer)
         except TimeoutError:
             raise HarnessError("the grader did not finish on this answer") from None
 

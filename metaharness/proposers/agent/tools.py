@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -22,6 +23,7 @@ from metaharness.records import Record
 from metaharness.resources import PACKAGE
 
 _SQL_ROWS, _SQL_SECONDS = 500, 30
+_EXIT_SECONDS = 2  # for a query that was killed
 
 
 class Run(Record):
@@ -177,13 +179,16 @@ class Toolbox:
             env={"PYTHONPATH": ":".join([str(PACKAGE.parent), *filter(None, sys.path)]), "PYTHONUTF8": "1"},
         )
         try:
-            rows, errors = await asyncio.wait_for(process.communicate(query.encode(errors="replace")), _SQL_SECONDS)
+            async with asyncio.timeout(_SQL_SECONDS):
+                rows, errors = await process.communicate(query.encode(errors="replace"))
         except TimeoutError:
             raise HarnessError(f"the query was stopped after {_SQL_SECONDS}s") from None
         finally:
             if process.returncode is None:
                 process.kill()
-                await process.wait()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_EXIT_SECONDS):
+                        await process.wait()
         if process.returncode:
             raise HarnessError(errors.decode(errors="replace").strip()[-1500:] or "the query ran out of memory")
         lines = rows.decode(errors="replace").strip().split("\n")

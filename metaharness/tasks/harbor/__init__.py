@@ -85,7 +85,8 @@ class HarborTask(Task):
     async def _in_time(self, folder: Folder, build: Callable[[], str]) -> str:
         limit = folder.settings.environment.build_timeout_sec
         try:
-            return await asyncio.wait_for(in_thread(build), limit)
+            async with asyncio.timeout(limit):
+                return await in_thread(build)
         except TimeoutError:
             fix = "Run the same command again, or raise `build_timeout_sec` in its task.toml."
             raise InfrastructureError(f"its image was not ready after {limit:g}s", fix, where=folder.path) from None
