@@ -120,7 +120,8 @@ def test_an_id_column_settles_it(project):
     rows = [row | {"ref": n} for n, row in enumerate(tickets())]
     before = after(project, rows)
     assert after(project.configure(task={"id": "ref"}), rows) == before
-    assert after(project, edited(rows, unrecognisable)) == before
+    resaved = [row | {"ref": f"{row['ref']}.0"} for row in rows]
+    assert after(project, edited(resaved, unrecognisable)) == before
 
     replaced = [row | {"ref": n} for n, row in enumerate(tickets(160))][80:]
     assert after(project, replaced).count("heldout") == 40

@@ -76,11 +76,9 @@ class Table:
         self.review([column])
         for number, row in self.rows:
             value = row.get(column)
-            if isinstance(value, float) and value.is_integer():  # a spreadsheet saves 7 as 7.0
-                value = int(value)
             if value is None or not as_text(value).strip():
                 raise UserError(f"{column!r} is empty", "Give every row an id.", where=self.where(number))
-            ids.append(as_text(value).strip())
+            ids.append(re.sub(r"^(\d+)\.0$", r"\1", as_text(value).strip()))  # pandas may save 7 as 7.0
         return ids
 
     def unify(self, wanted: Collection[str | None]) -> None:
