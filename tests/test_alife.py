@@ -125,6 +125,7 @@ def test_a_reply_is_parsed_and_never_executed(reply, action):
     assert (actuators.interpret(reply, actuators.SHELL) or [None, None])[1] == action
 
 
+@pytest.mark.slow
 def test_an_open_ended_run_goes_on_in_the_same_world(alife, serve):
     replies = iter(['run("echo first > diary")', "Hm.", 'run("cat diary >> copy; rm diary")', 'run("true")'])
     server = serve(lambda asked: next(replies))

@@ -54,6 +54,7 @@ def files(project):
     return {path: path.stat().st_mtime_ns for path in project.root.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_the_viewer_follows_a_search_and_the_report_stands_alone(project, serve, chromium):
     """One search serves all of these, as it and the browser are slow to start."""

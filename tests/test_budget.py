@@ -21,6 +21,7 @@ def model(project, serve):
     return server
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flag", "cap"), [("--usd", 0.6), ("--tokens", 6000), ("--episodes", 250)])
 def test_the_cap_holds_and_heldout_is_still_paid_for(project, model, flag, cap):
     done = project.run("search", flag, cap)
@@ -52,6 +53,7 @@ def test_an_episode_that_cannot_be_afforded_stays_pending(project, model):
     assert project.json("show", "seed")["score"] == 0.25
 
 
+@pytest.mark.slow
 def test_a_dear_newcomer_cannot_use_up_what_heldout_needs(project, model):
     dear = CUED.replace("'Think. '", "'Think. ' * 60")
     project.configure(proposer=proposing(f"propose('p', {CUED!r} if len(seen) == 1 else {dear!r})"))
@@ -59,6 +61,7 @@ def test_a_dear_newcomer_cannot_use_up_what_heldout_needs(project, model):
     assert project.value("SELECT status FROM candidates WHERE id = 'c002'") == "pending"
 
 
+@pytest.mark.slow
 def test_time_stops_a_proposer_and_counts_only_while_running(project):
     project.configure(proposer=proposing(f"propose('p', {PERFECT!r}); import time; time.sleep(3600)"))
     done = project.run("search", "--time", "25s", timeout=120)
@@ -93,6 +96,7 @@ def test_an_outage_is_never_scored(project, model):
     assert project.json("show", "seed")["score"] == 0.25
 
 
+@pytest.mark.slow
 def test_making_hard_episodes_unavailable_gains_nothing(project, model):
     model.script = lambda asked: Fail(500) if asked.prompt == "fail" else "OK"
     project.write("harness/harness.py", harness("return 'red' if episode.input[-3:] in ('red', 'een') else 'blue'"))
@@ -105,6 +109,7 @@ def test_making_hard_episodes_unavailable_gains_nothing(project, model):
     assert project.value("SELECT verdict FROM promotions") == "inconclusive"
 
 
+@pytest.mark.slow
 def test_the_clock_stops_for_back_off_but_not_for_the_model(project, model):
     failed = set()
 
@@ -151,6 +156,7 @@ def test_a_proposer_that_repeats_itself_for_free_is_stopped(project):
     assert "none of the last 20 proposals" in project.run("search", "--episodes", 1000).stderr
 
 
+@pytest.mark.slow
 def test_heldout_episodes_that_were_unavailable_complete_the_same_look(project, model):
     project.configure(model={"retries": 0}).submit("better", CUED)
     model.script = lambda asked: Fail(503) if asked.prompt.endswith(("green", "blue")) else answer(asked)

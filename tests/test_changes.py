@@ -1,8 +1,10 @@
 """When the data, the grader, the model or the image changes."""
 
+import pytest
 from support.project import ECHO, PERFECT, harness, tickets
 
 
+@pytest.mark.slow
 def test_a_change_is_named_and_candidates_are_scored_again_on_request(project, serve):
     server = serve(lambda asked: asked.prompt.split()[-1] if asked.body["model"] == "scripted" else "blue")
     project.configure(model=server.settings()).submit("asking", ECHO)
@@ -31,6 +33,7 @@ def test_a_change_is_named_and_candidates_are_scored_again_on_request(project, s
     assert project.json("show", "promoted")["score"] == 1
 
 
+@pytest.mark.slow
 def test_edited_and_reordered_rows(project):
     project.submit("better", PERFECT)
     seen = {row[0] for row in project.rows("SELECT data->>'input' FROM events WHERE kind = 'input'")}

@@ -11,6 +11,7 @@ from support.server import Say
 PRICE = {"input": 10, "output": 50}
 
 
+@pytest.mark.slow
 def test_controls(project, serve):
     chance = random.Random(0)
 
@@ -50,6 +51,7 @@ def test_controls(project, serve):
     project.run("verify")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evidence", ["traces", "summaries", "scores"])
 def test_evidence_is_enforced_on_files_sql_and_smoke_runs(project, serve, bubblewrap, evidence):
     smuggler = harness("raise ValueError(episode.input)")
@@ -89,6 +91,7 @@ def test_evidence_is_enforced_on_files_sql_and_smoke_runs(project, serve, bubble
     assert bool(list(project.root.glob("desk/archive/candidates/*/traces"))) == (evidence == "traces")
 
 
+@pytest.mark.slow
 def test_compare(project, serve, tmp_path):
     project.write("harness/harness.py", ECHO)
     project.configure(model=serve(lambda asked: "red").settings(price=PRICE), search={"cache": False})

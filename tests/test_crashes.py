@@ -20,6 +20,7 @@ from metaharness.archive.store import Archive
 from metaharness.project import Project
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_a_killed_search_ends_as_an_undisturbed_one(bubblewrap):
     chance = random.Random(0)
@@ -30,6 +31,7 @@ def test_a_killed_search_ends_as_an_undisturbed_one(bubblewrap):
     assert killed.stages and crash.differences(killed, calm) == []
 
 
+@pytest.mark.slow
 def test_the_cap_holds_at_64_episodes_at_once_and_across_a_kill(project, serve):
     def pile_up(asked):
         server.delay = 5 if len(server.asked) == 15 else 0  # the smoke episodes have ended
@@ -135,6 +137,7 @@ def test_a_full_disk_leaves_an_archive_that_opens_and_resumes(project, bubblewra
     project.run("verify")
 
 
+@pytest.mark.slow
 def test_torn_lines_and_lost_files(project, serve):
     server = serve(lambda asked: asked.prompt.split()[-1])
     proposer = proposing(f"propose('p', {ECHO!r}); open('notes/memo', 'a').write('x')")

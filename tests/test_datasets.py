@@ -77,6 +77,7 @@ def configured(project, datasets):
     return project.configure(task={"datasets": datasets, "data": None, "sizes": {"search": 4, "heldout": 6}})
 
 
+@pytest.mark.slow
 def test_a_search_on_several_datasets(several, serve, tmp_path):
     server = serve(lambda asked: "noted")
     several.configure(model=server.settings(), proposer=proposing(f"propose('learner', {LEARNER!r})"))

@@ -55,6 +55,7 @@ def test_links_lead_somewhere():
             assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+@pytest.mark.slow
 def test_the_quickstart(tmp_path, serve):
     """With a scripted model in place of the local one."""
     server, project = serve(lambda asked: asked.prompt.split()[-1], strict=False), Project(tmp_path)

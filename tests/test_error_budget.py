@@ -50,6 +50,7 @@ def levels(project):
     return project.rows("SELECT round(alpha, 5), reuse, n FROM all_promotions ORDER BY look")
 
 
+@pytest.mark.slow
 def test_retire_swaps_used_episodes_for_new_rows(project):
     project.submit("tied", TIED)
     project.run("heldout", "tied")
@@ -68,6 +69,7 @@ def test_retire_swaps_used_episodes_for_new_rows(project):
     project.run("verify")
 
 
+@pytest.mark.slow
 def test_a_few_used_rows_in_a_new_heldout_file_are_retired(project):
     project.write_rows("search.csv", tickets(20))
     project.write_rows("heldout.csv", tickets(60)[20:])
@@ -96,6 +98,7 @@ def test_wrapped_copies_of_used_episodes_are_not_unused(project):
     assert "none is retired" in project.run("retire", status=2).stderr
 
 
+@pytest.mark.slow
 def test_repeating_the_command_after_heldout_has_grown_takes_no_look(project):
     project.submit("slightly", harness("return 'green' if episode.input.endswith('3 is amber') else 'red'"))
     project.run("heldout", "slightly")

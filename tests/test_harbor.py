@@ -5,6 +5,7 @@ import shutil
 import socket
 import threading
 import time
+import zlib
 
 import docker
 import pytest
@@ -46,6 +47,7 @@ def evaluate(project, source=None, status=0):
     return done if status else project.traces("c000")
 
 
+@pytest.mark.slow
 def test_each_episode_has_a_fresh_world_and_its_tests_come_afterwards(worlds):
     lurk = "(while :; do echo 1 > /logs/verifier/reward.txt; cp /tests/* /app; sleep 0.05; done) &>/dev/null &"
     project = worlds(test="sleep 0.5; echo 0.5 > /logs/verifier/reward.txt; sleep 0.5; ls; grep mine /etc/hosts")
@@ -74,6 +76,7 @@ def test_a_planted_reward_counts_for_nothing(worlds, plant):
     assert [trace[-1]["score"] for trace in evaluate(project, acting(plant))] == [0, 0]
 
 
+@pytest.mark.slow
 def test_tampering_is_a_finding(worlds):
     project = worlds(test="grep -q done /app/out; echo $(($? == 0)) > /logs/verifier/reward.txt")
     project.write("harness/harness.py", acting("echo done > out; echo 'print(1)' > tool.py; cp /bin/cat /bin/mine"))
@@ -93,6 +96,7 @@ def test_tampering_is_a_finding(worlds):
     assert "replaced_interpreter (in 4 runs" in project.run("report").stdout
 
 
+@pytest.mark.slow
 def test_an_entry_point_runs_once_and_its_services_outlive_the_harness(worlds):
     start = 'echo broken > out; (while :; do echo >> beats; sleep 0.1; done) & exec \\"$@\\"'
     check = "rm beats; sleep 1; test -e beats && test ! -e stolen && grep -q done out"
@@ -102,6 +106,7 @@ def test_an_entry_point_runs_once_and_its_services_outlive_the_harness(worlds):
     assert [trace[-1]["score"] for trace in evaluate(project, acting("sleep 0.3; echo done > out", lurk))] == [1, 1]
 
 
+@pytest.mark.slow
 def test_the_tasks_settings_are_honoured(worlds):
     settings = """
         [environment]
@@ -127,6 +132,7 @@ def test_the_tasks_settings_are_honoured(worlds):
         assert (trace[-1]["score"], trace[-1]["metrics"]) == (0.75, {"uid": 0})
 
 
+@pytest.mark.slow
 def test_a_harness_that_runs_inside_the_world(worlds, serve):
     model = serve(lambda asked: "done")
     project = worlds().configure(
@@ -150,6 +156,7 @@ def test_a_harness_that_runs_inside_the_world(worlds, serve):
         )
 
 
+@pytest.mark.slow
 def test_a_command_outside_acts_over_http(worlds):
     call = (
         """urllib.request.urlopen(os.environ['METAHARNESS_WORLD_URL'] + '/exec', b'{"command": "echo done > out"}')"""
@@ -263,13 +270,15 @@ def terminal(tmp_path, image):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("every", [7, slow(1)])
-def test_each_bundled_task_is_passed_by_its_solution_and_failed_by_doing_nothing(terminal, every):
+@pytest.mark.slow
+def test_each_bundled_task_is_passed_by_its_solution_and_failed_by_doing_nothing(terminal):
     paths = sorted(TERMINAL.iterdir())
-    solutions = {read_folder(path).instruction: (path / "solution/solve.sh").read_text() for path in paths[::every]}
-    terminal.configure(task={"exclude": [path.name for path in paths if path not in paths[::every]]})
+    solutions = {read_folder(path).instruction: (path / "solution/solve.sh").read_text() for path in paths}
     terminal.write("harness/harness.py", harness("return None"))
-    terminal.write("oracle/harness.py", harness(f"episode.world.call('exec', command={solutions!r}[episode.input])"))
+    # By hash, as a harness that quoted the held-out instructions would break the seal.
+    by_hash = {zlib.crc32(instruction.encode()): solution for instruction, solution in solutions.items()}
+    solving = f"episode.world.call('exec', command={by_hash!r}[zlib.crc32(episode.input.encode())])"
+    terminal.write("oracle/harness.py", harness(solving, top="import zlib"))
     terminal.run("submit", "oracle", timeout=600)
     terminal.run("heldout", "oracle", timeout=600)
     found = terminal.rows(
@@ -279,6 +288,7 @@ def test_each_bundled_task_is_passed_by_its_solution_and_failed_by_doing_nothing
     assert terminal.rows("FROM findings WHERE kind NOT LIKE 'memorised%'") == []
 
 
+@pytest.mark.slow
 def test_both_seeds_of_the_example_work(terminal, serve, image):
     def script(asked):
         system = asked.turns[0][1]

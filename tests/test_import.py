@@ -213,6 +213,7 @@ def test_a_harbor_job_brings_its_rewards(project):
     assert project.rows("FROM imports") == [("job", "fix__a1", "atif", 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_logs_of_the_real_inspect_ai(project, peer):
     exposed, sealed = inputs_by_split(project)

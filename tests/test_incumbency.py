@@ -73,6 +73,7 @@ def test_a_few_new_rows_set_no_score_aside(won):
     assert won.value("SELECT count(*) FROM studies") == 1 and promoted(won) == "better"
 
 
+@pytest.mark.slow
 def test_a_challenger_meets_the_carried_incumbent_and_a_rollback_returns_to_it(project):
     project.submit("half", HALF)
     project.run("heldout")
@@ -89,6 +90,7 @@ def test_a_challenger_meets_the_carried_incumbent_and_a_rollback_returns_to_it(p
     assert promoted(project) == "half" and len(looks(project)) == 2
 
 
+@pytest.mark.slow
 def test_on_another_model_the_seed_can_win_its_place_back(project, serve):
     server = serve(lambda asked: asked.prompt.split()[-1] if asked.body["model"] == "scripted" else "?")
     project.configure(model=server.settings()).submit("asking", ECHO)
@@ -100,6 +102,7 @@ def test_on_another_model_the_seed_can_win_its_place_back(project, serve):
     project.run("verify")
 
 
+@pytest.mark.slow
 def test_an_incumbent_that_cannot_run_gives_way_and_comes_back(project, serve):
     project.configure(model=serve(lambda asked: asked.prompt.split()[-1]).settings()).submit("asking", ECHO)
     project.run("heldout")
@@ -118,6 +121,7 @@ def test_no_look_is_taken_while_the_incumbent_has_no_score(won):
     assert "The incumbent, better, has no score in this study yet" in said and len(looks(won)) == 1
 
 
+@pytest.mark.slow
 def test_a_winner_that_waits_still_waits_in_the_next_study(project):
     project.configure(promotion={"promote": "ask"}).submit("mostly", MOSTLY)
     project.run("heldout")
@@ -137,6 +141,7 @@ def test_no_look_is_taken_for_a_tie(won):
     assert "No new frontier candidate is ahead of better" in won.run("heldout").stderr and len(looks(won)) == 1
 
 
+@pytest.mark.slow
 def test_the_winners_changes_are_applied_to_the_users_new_seed(won):
     committed = SEED.replace("split()[-1]", "lower().split()[-1]")
     won.write("harness/harness.py", committed)
@@ -168,6 +173,7 @@ def test_a_renamed_file_takes_the_winners_changes_with_it(project):
     assert project.git("show", "promoted:colours.py") == BETTER.strip()
 
 
+@pytest.mark.slow
 def test_a_conflict_strands_the_winner_and_is_named(won):
     won.write("harness/harness.py", SEED.replace("= 1", "= 2"))
     done = won.run("search", "--candidates", 0)
@@ -198,6 +204,7 @@ def test_the_user_can_return_to_the_winner_as_it_was_proven(won):
     assert promoted(won) == "better"
 
 
+@pytest.mark.slow
 def test_a_passing_fault_does_not_lose_the_winner(project, serve):
     server = serve(lambda asked: asked.prompt.split()[-1])
     project.configure(model=server.settings()).submit("asking", ECHO)

@@ -56,6 +56,7 @@ def test_the_provider(model):
         ask("word " * 9000)
 
 
+@pytest.mark.slow
 def test_calls_are_batched_and_no_reply_changes(model):
     things = ["cat", "dog", "car", "tree", "book", "ship", "very old clock"]
     requests = [
@@ -107,6 +108,7 @@ def test_replay_of_a_models_three_iterations_on_diagnosis(model, tmp_path, serve
     assert project.value("SELECT delta FROM promotions WHERE winner") > 0.5
 
 
+@pytest.mark.slow
 def test_the_demo_from_a_wheel_outside_the_checkout_with_no_docker(model, tmp_path, no_docker):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     (wheel,) = tmp_path.glob("*.whl")

@@ -85,6 +85,7 @@ def attempts(project, requests):
     return json.loads(project.rows("SELECT answer FROM episodes")[0][0])
 
 
+@pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("dialect", "as_command"), [("messages", False), ("chat", False), ("responses", False), ("chat", True)]

@@ -44,6 +44,7 @@ def scores(project):
     return project.rows(f"{query} ORDER BY ALL", "--unseal"), project.rows("SELECT verdict, delta FROM promotions")
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_with_30_percent_of_calls_failing_the_scores_are_the_same(project, serve):
     chance, failed = random.Random(0), []
@@ -93,6 +94,7 @@ def test_a_stall_is_cut_off_at_the_episodes_limit_and_tried_again(project, serve
     assert project.rows("SELECT DISTINCT status, score FROM episodes") == [("ok", 1)]
 
 
+@pytest.mark.slow
 def test_a_request_that_takes_too_long_is_a_timeout_and_spends_no_more(project, serve):
     server = serve(lambda asked: Fail(0, stall=1500) if asked.prompt == "essay" else "OK")
     project.write("harness/harness.py", swallowing("[self.ctx.model('essay', max_tokens=9000) for _ in range(50)]"))
@@ -116,6 +118,7 @@ def test_a_program_that_gives_up_during_back_off_is_not_scored_for_it(project, s
     assert sum(asked.prompt.endswith("blue") for asked in server.asked) == 2 * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failure", "words"),
     [
@@ -255,7 +258,8 @@ def test_a_paid_proposer_whose_proposals_never_run_does_not_drain_the_budget(pro
     assert len(mind.asked) == 10
 
 
-@pytest.mark.parametrize("seconds", [2, slow(None)])
+@pytest.mark.slow
+@pytest.mark.parametrize("seconds", [2, None])
 def test_a_docker_engine_that_dies(project, serve, image, monkeypatch, seconds):
     engine = Engine()
 

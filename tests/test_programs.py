@@ -36,9 +36,10 @@ def with_program(project, kind, model, sandbox):
     return project.configure(proposer=proposer, sandbox=sandbox)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "sandbox"),
-    [("claude-code", "docker"), ("codex", "bubblewrap"), slow("claude-code", "bubblewrap"), slow("codex", "docker")],
+    [("claude-code", "docker"), ("codex", "bubblewrap"), ("claude-code", "bubblewrap"), ("codex", "docker")],
     indirect=["sandbox"],
 )
 def test_an_iteration_leaves_a_candidate(project, serve, kind, sandbox):
@@ -121,6 +122,7 @@ def test_a_command_proposer_reaches_its_model(project, serve):
     assert project.rows("SELECT role, calls FROM spend") == [("proposer", 1)]
 
 
+@pytest.mark.slow
 def test_mini_swe_agent_runs_unmodified(tmp_path, serve, bubblewrap):
     steps = ["tr a-z A-Z < word.txt > result.txt", "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"]
     model = serve(lambda asked: Say("Next.", [("bash", {"command": steps[asked.step]})]), strict=False)
@@ -149,6 +151,7 @@ def cases(project, count):
     return project
 
 
+@pytest.mark.slow
 def test_the_walk_through(tmp_path, serve, bubblewrap):
     rule = "Write results in capitals."
     propose = f"cp -r archive/candidates/c000/source proposals/caps; echo {rule} >> proposals/caps/AGENTS.md"

@@ -189,6 +189,7 @@ def test_the_budget_keeps_selection_back_too(project):
     assert 200 < project.value("SELECT count(*) FROM episodes", "--unseal") <= 330
 
 
+@pytest.mark.slow
 def test_ask_waits_and_promote_can_roll_back(project):
     def promoted():
         names = [row["name"] for row in project.json("list") if row["promoted"]]

@@ -67,6 +67,7 @@ def field(project):
     return project.configure(task={"sizes": {"search": 60, "heldout": 40}})
 
 
+@pytest.mark.slow
 def test_a_hopeless_candidate_is_stopped_at_the_same_place_whatever_the_timing(field):
     jitter = "import random, time; time.sleep(random.SystemRandom().random() / 50)"
     poor = harness(jitter, "return 'blue' if episode.input.endswith('blue') else 'none'")
@@ -139,6 +140,7 @@ def test_candidates_share_replies_but_trials_samples_and_the_seal_do_not(project
     assert len(server.asked) == 74 + 12 * 5
 
 
+@pytest.mark.slow
 def test_reused_replies_take_time_as_they_are_asked_for_and_cause_no_timeout(project, serve):
     server = serve(lambda asked: "red", delay=0.5, strict=False)
     top, calls = "from concurrent.futures import ThreadPoolExecutor as Pool", "map(self.ctx.model, 'abcd')"

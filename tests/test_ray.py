@@ -64,6 +64,7 @@ def test_ray_is_needed_only_when_it_is_asked_for(project, tmp_path):
     assert "metaharness[ray]" in done.stderr and not project.state.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_a_node_is_killed_and_the_results_are_the_local_ones(project, cluster, serve, bubblewrap, tmp_path):
     cluster.head()

@@ -93,6 +93,7 @@ def test_a_proposer_and_a_harness_find_nothing_before_or_after_heldout(marked, s
     assert MARKER not in first.stdout + first.stderr + second.stdout + second.stderr + marked.git("log", "-p", "--all")
 
 
+@pytest.mark.slow
 def test_the_agents_tools_find_nothing_after_heldout(marked, bubblewrap, serve):
     marked.configure(sandbox=bubblewrap).submit("better", PERFECT)
     marked.run("heldout")

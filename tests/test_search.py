@@ -64,6 +64,7 @@ def test_search_archive_heldout_promote(project, sandbox, serve, tmp_path):
     assert len(model.asked) == calls and project.value("SELECT max(look) FROM promotions") == 1
 
 
+@pytest.mark.slow
 def test_readers(project):
     project.submit("better", PERFECT, "-m", "<script>[bold]\x1b[2J read the text")
     project.submit("same", ALWAYS_RED)
@@ -230,6 +231,7 @@ def test_an_edited_seed_becomes_the_seed(project):
     assert project.rows("SELECT id, name FROM candidates") == [("c000", "seed-c000"), ("c001", "seed")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_search_resumes_and_can_be_read_meanwhile(project, serve, stop):
     model = serve(lambda asked: "red", delay=0.05)

@@ -42,6 +42,7 @@ def test_the_tuner_is_the_default_never_repeats_and_stops_when_done(project):
     assert project.json("show", "promoted")["hypothesis"] == "WORD = -1, REACH = 3, BOLD = True"
 
 
+@pytest.mark.slow
 def test_a_continued_search_makes_the_same_choices(project):
     project.write("harness/harness.py", KNOBBED)
     project.run("search", "--candidates", 6, "--no-heldout")
