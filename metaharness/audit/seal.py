@@ -31,18 +31,12 @@ class Leak:
     item: Item
 
 
-def search_side(archive: Archive) -> list[Path]:
+def search_side(archive: Archive) -> Iterator[Path]:
     """Every file of the archive that a proposer has been given or has written, in any study."""
-    root = archive.layout.root
-    folders = [
-        *map(archive.layout.evidence, archive.studies),
-        root / "search/reduced",
-        root / "proposer",
-        root / "imports",
-    ]
-    return [
-        path for folder in folders if folder.is_dir() for path in walk(folder, lambda path: False) if path.is_file()
-    ]
+    others = (archive.layout.root / name for name in ("search/reduced", "proposer", "imports"))
+    for folder in (*map(archive.layout.evidence, archive.studies), *others):
+        if folder.is_dir():
+            yield from filter(Path.is_file, walk(folder, lambda path: False))
 
 
 def _texts(path: Path, data: bytes) -> list[str]:

@@ -125,7 +125,7 @@ def check_audits(setting: Setting, counts: Counter[str]) -> Iterator[str]:
 
 def check_seal(setting: Setting, counts: Counter[str]) -> Iterator[str]:
     archive = setting.archive
-    counts["files on the search side"] += len(search_side(archive))
+    counts["files on the search side"] += sum(1 for _ in search_side(archive))
     for leak in SealCheck(setting.task, setting.splits, thorough=True).in_archive(archive):
         yield f"{leak.file} has the input of {leak.item.episode.split} episode {leak.item.id}"
     for result in archive.result_journals["search"].read():
