@@ -1,3 +1,4 @@
+import pytest
 from support.project import harness
 
 from metaharness.proposers.knobs import find_knobs, turn
