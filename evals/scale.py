@@ -79,7 +79,7 @@ def _fill(project: Project, candidates: int) -> None:
 @dataclass(frozen=True)
 class Measures:
     iteration: float
-    rest: float  # of the command: opening the archive, and publishing it
+    rest: float  # of the command: opening the archive, checking its seal, and publishing it
     megabytes: float
     rebuilding: float  # megabytes
     disk: float
@@ -142,7 +142,7 @@ def main() -> None:
             ("Peak memory", "megabytes", "MB", 1.5),
             ("Peak memory, building the whole database", "rebuilding", "MB", 1.5),
             ("Disk", "disk", "MB", 10),
-            ("Opening and publishing, once a command", "rest", "s", None),
+            ("Opening, checking the seal and publishing, once a search", "rest", "s", None),
             ("The viewer's start", "first_page", "s", None),
             ("The viewer's slowest page", "page", "s", 3),
         ):

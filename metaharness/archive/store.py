@@ -305,7 +305,7 @@ class Archive:
 
     @property
     def promoted(self) -> Candidate | None:
-        """One that cannot run in this study is passed over, and is back when a later study lets it run."""
+        """One that cannot run in this study is passed over for as long as that is so."""
         stack = [self.candidates[name] for name in self.promotions]
         return next((candidate for candidate in reversed(stack) if self.status(candidate) != "invalid"), None)
 
