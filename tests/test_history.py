@@ -116,6 +116,14 @@ def test_rows_that_may_be_seen_ones_reworded_are_not_held_out(project):
         after(project, edited(some, unrecognisable))
 
 
+def test_a_row_in_doubt_does_not_join_a_heldout_group(project):
+    rows = [row | {"customer": n // 2} for n, row in enumerate(tickets())]
+    before = after(project.configure(task={"group": "customer"}), rows)
+    seen, held = before.index("search"), before.index("heldout")
+    rows[seen] |= {"text": unrecognisable(rows[seen]["text"]), "customer": rows[held]["customer"]}
+    assert after(project, rows) == after(project, rows) == [*before[:seen], None, *before[seen + 1 :]]
+
+
 def test_an_id_column_settles_it(project):
     rows = [row | {"ref": n} for n, row in enumerate(tickets())]
     before = after(project, rows)

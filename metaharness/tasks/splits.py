@@ -217,7 +217,12 @@ class _Placer:
         return not any(self._shown(item.episode) for item in unit.items)
 
     def _place(self, unit: _Unit, split: Split, items: list[Item]) -> None:
-        marks = unit.marks
+        marks, rows = unit.marks, self._history.rows
+        if split in SEALED and self._is_doubtful(unit):  # its group is sealed already, and goes on without it
+            doubtful = {key for key in unit.keys if key in rows and rows[key].doubtful}
+            unseen = [item for item in items if row_key(item.episode) not in doubtful]
+            self._doubted += len(items) - len(unseen)
+            items = unseen
         placed = [replace(item, episode=replace(item.episode, split=split), marks=marks) for item in items]
         self._result.items[split] += placed
         self._fresh_keys[split] += sorted(key for key in unit.keys if self._recorded.get(key) != split)
