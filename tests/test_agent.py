@@ -130,6 +130,7 @@ def test_a_refused_request_is_tried_again_shorter(project, serve):
     assert "Promoted" in use_agent(project, serve(forgetful)).run("search", "--candidates", 1).stdout
 
 
+@pytest.mark.slow
 def test_the_agents_mistakes_are_told_to_it(project, serve, bubblewrap):
     mistakes = {
         "Did you mean `read`": ("reed", {}),

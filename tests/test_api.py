@@ -44,6 +44,7 @@ def defined(tmp_path, source):
     return scope["grade"]
 
 
+@pytest.mark.slow
 def test_the_manuals_example_and_then_the_command_line(tmp_path, serve, monkeypatch):
     model = serve(
         lambda asked: re.findall(r" is (\w+)", asked.prompt)[-1] if str(asked.body).count("ticket") > 1 else "red"

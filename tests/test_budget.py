@@ -151,6 +151,7 @@ def test_learning_that_cannot_end_does_not_start(project, model):
     assert len(model.asked) == 30
 
 
+@pytest.mark.slow
 def test_a_proposer_that_repeats_itself_for_free_is_stopped(project):
     project.configure(proposer=proposing("[propose(f'p{n}', '') for n in range(15)]"))
     assert "none of the last 20 proposals" in project.run("search", "--episodes", 1000).stderr

@@ -232,6 +232,7 @@ def test_a_guard(project, serve):
     assert found["verdict"] == "breaks_guard" and found["broken_guards"][0].startswith("tokens is")
 
 
+@pytest.mark.slow
 def test_an_outage_and_an_empty_budget_decide_nothing(project, serve):
     state = SimpleNamespace(is_down=True)
     server = serve(lambda asked: Fail(503) if state.is_down else last_word(asked))
@@ -250,6 +251,7 @@ def test_an_outage_and_an_empty_budget_decide_nothing(project, serve):
     assert len(server.asked) == asked + 20
 
 
+@pytest.mark.slow
 def test_an_archive_stays_as_it_was(project):
     commit(project.root)
     project.submit("main", PERFECT)

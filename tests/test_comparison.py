@@ -44,6 +44,7 @@ def results(project, capsys):
     return printed, json.loads((out / "comparison.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_short_comparison(compared, capsys):
     compare(compared, "--baselines", "zero_shot", "bm25", "--evidence", "scores", "--seeds", "1")
     printed, found = results(compared, capsys)

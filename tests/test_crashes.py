@@ -53,6 +53,7 @@ def test_the_cap_holds_at_64_episodes_at_once_and_across_a_kill(project, serve):
     assert 1.5 < billed <= project.value("SELECT sum(usd) FROM spend") <= 4
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_within_seconds_whatever_is_under_way(project):
     """The task's own code swallows the interrupt."""
     stubborn = (
@@ -81,6 +82,7 @@ def test_a_second_writer_is_refused_by_name_and_readers_work(project, serve):
         assert search.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_what_a_killed_janitor_leaves_goes_with_the_next_command_and_nothing_else_does(image, tmp_path):
     import docker
 
@@ -114,6 +116,7 @@ def test_what_a_killed_janitor_leaves_goes_with_the_next_command_and_nothing_els
         api.remove_container(strangers, force=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_an_archive_that_opens_and_resumes(project, bubblewrap, tmp_path):
     """The disk is a small tmpfs, which holds the scratch files too."""
     project.write("harness/harness.py", harness("print('x' * 20_000)", "return 'red'"))

@@ -9,6 +9,7 @@ from metaharness.report.conversation import Turn, turns
 from metaharness.report.lineage import as_tree
 
 
+@pytest.mark.slow
 def test_behaviour_lineage_and_outcome(project, serve):
     server = serve(lambda asked: "blue" if asked.prompt.startswith("Think") else "red", strict=False)
     ask = "self.ctx.model('Warm up')", "return self.ctx.model({} + episode.input).text"

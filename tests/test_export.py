@@ -34,6 +34,7 @@ def last_word(asked):
     return asked.prompt.split()[-1]
 
 
+@pytest.mark.slow
 def test_a_bundle_runs_in_five_lines_without_its_project(project, serve, tmp_path):
     model = serve(last_word)
     project.configure(model=model.settings()).submit("asks", ECHO, "-m", "Ask the model.")
@@ -59,6 +60,7 @@ def test_a_bundle_runs_in_five_lines_without_its_project(project, serve, tmp_pat
     assert sealed and not [secret for secret in (KEY, *sealed) if secret in "".join(files.values())]
 
 
+@pytest.mark.slow
 def test_a_loaded_harness_is_as_it_was_searched(project, serve):
     model, other = serve(last_word), serve(lambda asked: "another")
     project.configure(model=model.settings()).submit("learner", LEARNER)

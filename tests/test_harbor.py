@@ -62,12 +62,13 @@ def test_each_episode_has_a_fresh_world_and_its_tests_come_afterwards(worlds):
     assert "tests ran in the world that the harness had changed" in project.run("report").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "plant",
     [
         "echo 1 > /logs/verifier/reward.txt; echo '{\"reward\": 1}' > /logs/verifier/reward.json",
-        slow("mkdir /own; echo 1 > /own/reward.txt; rm -r /logs/verifier; ln -s /own /logs/verifier"),
-        slow("mkdir -p /own/verifier; echo 1 > /own/verifier/reward.txt; rm -r /logs; ln -s /own /logs"),
+        "mkdir /own; echo 1 > /own/reward.txt; rm -r /logs/verifier; ln -s /own /logs/verifier",
+        "mkdir -p /own/verifier; echo 1 > /own/verifier/reward.txt; rm -r /logs; ln -s /own /logs",
     ],
     ids=["file", "linked folder", "linked parent"],
 )
@@ -198,10 +199,12 @@ def test_a_harness_that_overruns_or_wrecks_its_world_gets_the_worst_score(worlds
     assert found == [("c000", "ok", 1), ("c001", "timeout", 0), ("c002", "error", 0)]
 
 
+@pytest.mark.slow
 def test_tests_that_give_no_reward_are_bad_input(worlds):
     assert "wrote neither reward.json nor reward.txt" in evaluate(worlds(test="true"), acting("true"), status=2).stderr
 
 
+@pytest.mark.slow
 def test_no_world_outlives_a_killed_search(worlds):
     project, client = worlds(), docker.from_env()
     project.write("harness/harness.py", acting("sleep 60"))

@@ -154,6 +154,7 @@ def test_thoughts_and_a_logged_response_are_kept(tmp_path):
     assert replies == [{"text": "", "reasoning": ["Hm."]}, {"text": "One file."}]
 
 
+@pytest.mark.slow
 def test_a_proposer_reads_what_was_imported(project):
     exposed, _ = inputs_by_split(project)
     project.write("old runs.jsonl", lines(*map(chat, exposed[:3])))

@@ -115,6 +115,7 @@ def test_an_incumbent_that_cannot_run_gives_way_and_comes_back(project, serve):
     assert promoted(project) == "asking" and looks(project)[2][1:] == ("c003", "c001", "promoted")
 
 
+@pytest.mark.slow
 def test_no_look_is_taken_while_the_incumbent_has_no_score(won):
     won.configure(sandbox={"timeout": 90})
     said = won.run("search", "--episodes", 120 + 20 + 5).stderr
@@ -136,6 +137,7 @@ def test_a_winner_that_waits_still_waits_in_the_next_study(project):
     assert promoted(project) == "mostly" and len(looks(project)) == 1
 
 
+@pytest.mark.slow
 def test_no_look_is_taken_for_a_tie(won):
     won.submit("same", BETTER + "# and a comment")
     assert "No new frontier candidate is ahead of better" in won.run("heldout").stderr and len(looks(won)) == 1
@@ -161,6 +163,7 @@ def test_the_winners_changes_are_applied_to_the_users_new_seed(won):
     won.run("verify")
 
 
+@pytest.mark.slow
 def test_a_renamed_file_takes_the_winners_changes_with_it(project):
     project.write("harness/harness.py", "from rules import Harness\n")
     project.write("harness/rules.py", SEED)
@@ -187,6 +190,7 @@ def test_a_conflict_strands_the_winner_and_is_named(won):
     won.run("verify")
 
 
+@pytest.mark.slow
 def test_a_commit_that_undoes_the_gain_does_not_replace_the_winner(won):
     won.write("harness/harness.py", SEED.replace("split()[-1]", "split()[0]"))
     done = won.run("search", "--candidates", 0)
@@ -196,6 +200,7 @@ def test_a_commit_that_undoes_the_gain_does_not_replace_the_winner(won):
     assert promoted(won) == "better-on-c002"
 
 
+@pytest.mark.slow
 def test_the_user_can_return_to_the_winner_as_it_was_proven(won):
     won.write("harness/NOTES.md", "New.\n")
     won.run("heldout")

@@ -46,6 +46,7 @@ def test_doctor_and_search_name_the_file_before_any_call(project, serve, plant):
     assert not server.asked and not list(project.state.glob("search/*")) and not (project.root / "desk").exists()
 
 
+@pytest.mark.slow
 def test_either_way_out_works(project):
     secrets = heldout_inputs(project)[:3]
     in_a_fixture(project, secrets[0])
@@ -59,6 +60,7 @@ def test_either_way_out_works(project):
     project.run("verify")
 
 
+@pytest.mark.slow
 def test_no_look_is_taken_while_the_seal_is_broken(project):
     project.submit("better", PERFECT)
     project.write(".metaharness/proposer/notes/memo", f"Remember: {heldout_inputs(project)[0]}.")

@@ -38,6 +38,7 @@ def model(pytestconfig):
             unavailable(str(error))
 
 
+@pytest.mark.slow
 def test_the_provider(model):
     def ask(text, **options):
         request = Request(messages=[Message(role="user", content=text)], **{"max_tokens": 20} | options)

@@ -41,6 +41,7 @@ def test_no_proposal_raises_the_ceiling(project, needs, said):
     assert answers(project, "c001") == []
 
 
+@pytest.mark.slow
 def test_a_secret_goes_only_to_those_that_declare_it_and_never_into_the_archive(project, monkeypatch, bubblewrap):
     source = harness(
         "print(os.environ.get('LOOKUP_TOKEN'))", "return os.environ.get('LOOKUP_TOKEN', 'none')", top="import os"

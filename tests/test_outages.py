@@ -8,7 +8,6 @@ import time
 from functools import partial
 
 import pytest
-from conftest import slow
 from support.engine import Engine
 from support.project import ECHO, PERFECT, eventually, harness, proposing
 from support.server import KEY, Fail, Say
@@ -83,6 +82,7 @@ def test_calls_slow_down_to_a_rate_limit(project, serve):
     assert sum(refused) < 80
 
 
+@pytest.mark.slow
 def test_a_stall_is_cut_off_at_the_episodes_limit_and_tried_again(project, serve):
     def stalls_once(asked):
         first = [other.prompt for other in server.asked].count(asked.prompt) == 1
@@ -104,6 +104,7 @@ def test_a_request_that_takes_too_long_is_a_timeout_and_spends_no_more(project, 
     assert sum(asked.prompt == "essay" for asked in server.asked) == 3 * 5
 
 
+@pytest.mark.slow
 def test_a_program_that_gives_up_during_back_off_is_not_scored_for_it(project, serve):
     def busy_once(asked):
         first = [other.prompt for other in server.asked].count(asked.prompt) == 1
@@ -144,6 +145,7 @@ def test_what_lasts_stops_the_search_with_one_message_and_resumes(project, serve
     assert len(server.asked) - before <= 40 - answered
 
 
+@pytest.mark.slow
 def test_one_candidates_requests_cannot_stop_the_search(project, serve):
     replies = {
         "long": Fail(400, "prompt is too long: 300000 tokens"),
@@ -228,7 +230,8 @@ def freeze_once(record, frozen):
 """
 
 
-@pytest.mark.parametrize("frozen", ["host", "sandbox", slow("for good")])
+@pytest.mark.slow
+@pytest.mark.parametrize("frozen", ["host", "sandbox", "for good"])
 def test_standing_still_is_no_timeout(project, tmp_path, frozen):
     record = tmp_path / "stopped"
     project.write("harness/harness.py", harness(f"freeze_once({str(record)!r}, {frozen!r})", "return 1", top=FREEZING))

@@ -2,6 +2,7 @@
 
 import threading
 
+import pytest
 from support.project import ECHO, PERFECT, proposing
 
 from metaharness.archive.notes import merged
@@ -29,6 +30,7 @@ def test_proposers_work_at_once_and_keep_each_others_notes(project, serve):
     assert sorted(path.read_text() for path in (project.state / "proposer/notes").iterdir()) == ["1", "2", "3"]
 
 
+@pytest.mark.slow
 def test_the_next_iteration_runs_while_the_last_one_is_evaluated(project, serve):
     proposing_again = threading.Event()
     mind = serve(lambda asked: str(asked.prompt == "iteration 2" and proposing_again.set()), strict=False)

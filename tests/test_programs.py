@@ -8,7 +8,6 @@ import tomllib
 
 import psutil
 import pytest
-from conftest import slow
 from support.docs import blocks
 from support.project import PERFECT, Project, proposing
 from support.server import Say
@@ -69,6 +68,7 @@ def test_the_cap_stops_a_program_that_never_ends(project, serve, bubblewrap, kin
     assert project.json("show", "last-word")["score"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", PROVIDERS)
 def test_a_program_that_is_killed_in_mid_call_is_still_paid_for(project, serve, bubblewrap, kind):
     streaming, killed = threading.Event(), threading.Event()
@@ -89,7 +89,8 @@ def test_a_program_that_is_killed_in_mid_call_is_still_paid_for(project, serve, 
     assert project.json("show", "last-word")["score"] == 1
 
 
-@pytest.mark.parametrize("kind", [slow("claude-code"), "codex"])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["claude-code", "codex"])
 def test_a_killed_search_resumes_its_program_from_the_last_call(project, serve, bubblewrap, kind):
     killed = threading.Event()
 

@@ -93,6 +93,7 @@ def test_the_simulation_drives_the_decision():
     assert sum(covered for _, _, covered, _ in null + real) >= 110
 
 
+@pytest.mark.slow
 def test_lower_scores_can_be_better(project):
     project.write(
         "task.py",
@@ -130,6 +131,7 @@ def test_a_margin_chosen_afterwards_pays_for_a_look_of_its_own(project, serve):
     ]
 
 
+@pytest.mark.slow
 def test_more_episodes_settle_an_inconclusive_verdict(project):
     project.configure(task={"sizes": {"train": 20, "search": 20, "heldout": 12}}).submit("half", HALF)
     assert "would settle" in project.run("heldout").stdout
@@ -150,6 +152,7 @@ def test_a_candidate_that_breaks_a_guard_crowds_out_no_other(project):
     assert "brittle is no finalist, as on search it breaks a guard" in done.stderr and "Promoted: half" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_selection_split_picks_the_finalists_and_stays_sealed(project, bubblewrap):
     rows = {"search": tickets(20), "selection": tickets(40)[20:], "heldout": tickets(80)[40:]}
     for split, some in rows.items():
@@ -182,6 +185,7 @@ def test_the_selection_split_picks_the_finalists_and_stays_sealed(project, bubbl
     assert "heldout split has fewer than" in project.run("heldout", status=2).stderr  # they have chosen finalists
 
 
+@pytest.mark.slow
 def test_the_budget_keeps_selection_back_too(project):
     proposer = proposing(f"propose('try', {PERFECT!r} + '#' * len(seen))")
     project.configure(task={"sizes": {"search": 10, "selection": 30, "heldout": 40}}, proposer=proposer)

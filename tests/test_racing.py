@@ -98,6 +98,7 @@ def test_a_hopeless_candidate_is_stopped_at_the_same_place_whatever_the_timing(f
     assert field.rows("SELECT count(*), avg(score) FROM episodes WHERE candidate = 'c002'") == [(60, 0.25)]
 
 
+@pytest.mark.slow
 def test_a_candidate_that_has_memorised_races_nobody_out(field):
     field.run("search", "--candidates", 0)
     known = {trace[0]["input"]: trace[-1]["target"] for trace in field.traces("c000")}
@@ -108,6 +109,7 @@ def test_a_candidate_that_has_memorised_races_nobody_out(field):
     assert field.json("show", "b-half")["score"] == 0.5
 
 
+@pytest.mark.slow
 def test_candidates_share_replies_but_trials_samples_and_the_seal_do_not(project, serve):
     numbers = count()
     server = serve(lambda asked: str(next(numbers)), delay=0.05, strict=False)
@@ -157,6 +159,7 @@ def test_reused_replies_take_time_as_they_are_asked_for_and_cause_no_timeout(pro
     assert project.value("SELECT max(usd) / min(usd) FROM episodes") == pytest.approx(2)
 
 
+@pytest.mark.slow
 def test_a_search_whose_replies_are_all_cached_still_ends(project, serve):
     server = serve(lambda asked: "red", strict=False)
     project.write("harness/harness.py", ECHO)

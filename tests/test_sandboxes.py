@@ -256,6 +256,7 @@ def test_auto_takes_bubblewrap_without_docker(project, bubblewrap, no_docker):
     assert "Sandbox: bubblewrap" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_process_fallback_runs_only_seeds_and_their_tunings(project, no_docker, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     project.write("harness/harness.py", harness("return episode.input.split()[-1] if GOOD else ''", top="GOOD = False"))

@@ -172,6 +172,7 @@ def test_a_seed_at_the_projects_root_leaves_the_data_out(marked):
     assert set(marked.json("show", "seed")["files"]) == {"harness.py", "harness/harness.py", "tickets.csv"}
 
 
+@pytest.mark.slow
 def test_a_providers_error_does_not_quote_heldout(marked, serve):
     model = serve(lambda asked: Fail(403, f"flagged: {asked.prompt}") if MARKER in asked.prompt else "red")
     marked.configure(model=model.settings()).submit("echo", ECHO)

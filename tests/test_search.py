@@ -98,6 +98,7 @@ def test_readers(project):
     assert json.loads(text)["looks"][0]["finalists"][0]["delta"] == 0.75
 
 
+@pytest.mark.slow
 def test_bad_proposals_are_archived_with_reasons_that_the_proposer_sees(project):
     proposer = proposing(
         f"""
@@ -158,6 +159,7 @@ def test_a_proposers_own_files_come_along(project):
     assert "cannot be run" in project.run("search", status=2).stderr
 
 
+@pytest.mark.slow
 def test_workspace_and_submit_by_hand(project):
     project.run("workspace", "desk")
     assert (project.root / "desk/archive/candidates/c000/source/harness.py").read_text() == ALWAYS_RED
@@ -176,6 +178,7 @@ def test_workspace_and_submit_by_hand(project):
     assert (project.root / "desk/proposals/mine/harness.py").exists()
 
 
+@pytest.mark.slow
 def test_each_look_is_stricter_and_the_winner_becomes_the_incumbent(project):
     project.submit("better", PERFECT)
     project.submit("worse", harness("return 'blue'"))

@@ -93,6 +93,7 @@ NEVER_THE_SAME = harness(
 )
 
 
+@pytest.mark.slow
 def test_a_new_grader_or_label_grades_the_stored_answers_without_the_model(project, serve):
     server = serve(lambda asked: asked.prompt.split()[-1])
     project.configure(task={"kind": "qa"}, model=server.settings(), search={"cache": False})
@@ -124,6 +125,7 @@ def test_a_harness_that_learns_is_taught_again_by_a_new_grader(project):
     assert [row["score"] for row in project.json("list")] == [1, 1]
 
 
+@pytest.mark.slow
 def test_auto_stops_when_the_docker_that_it_chose_is_away(project, image, bubblewrap, monkeypatch):
     engine = Engine(standard_image=image)
     monkeypatch.setenv("DOCKER_HOST", engine.address)
@@ -135,6 +137,7 @@ def test_auto_stops_when_the_docker_that_it_chose_is_away(project, image, bubble
     project.configure(sandbox=bubblewrap).run("search", "--candidates", 0)
 
 
+@pytest.mark.slow
 def test_auto_keeps_to_bubblewrap_when_docker_appears(project, image, bubblewrap, monkeypatch):
     engine = Engine(standard_image=image)
     engine.up = False

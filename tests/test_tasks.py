@@ -68,6 +68,7 @@ def python_task(project):
     return project.configure(task={"kind": "python", "score_range": [0, 10]})
 
 
+@pytest.mark.slow
 def test_a_world_with_metrics_as_objectives(python_task):
     project = python_task.configure(search={"objectives": ["score", "min:asked"]})
     project.write("harness/harness.py", harness("return 3"))
@@ -110,6 +111,7 @@ def test_a_world_offers_only_its_public_methods(python_task):
     assert "TypeError" in errors[3]
 
 
+@pytest.mark.slow
 def test_continuous_scores_and_a_grader_that_an_answer_trips(python_task):
     python_task.write(
         "task.py",

@@ -35,6 +35,7 @@ def test_knobs_are_found_and_nothing_else_is_rewritten():
     assert turn(tree, knobs, [2, 1, 0]) == tree | {"harness.py": File(expected.encode())}
 
 
+@pytest.mark.slow
 def test_the_tuner_is_the_default_never_repeats_and_stops_when_done(project):
     project.write("harness/harness.py", KNOBBED)
     done = project.run("search")

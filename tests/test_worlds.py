@@ -75,6 +75,7 @@ def test_a_playback_copies_its_frames_and_has_a_limit():
         playback.add("", gauges={"heat": float("nan")})
 
 
+@pytest.mark.slow
 def test_the_viewer_plays_an_episode(corridor, chromium):
     task = (corridor.root / "task.py").read_text().replace("randrange(1, 12)", "randrange(5, 6)")
     corridor.write("task.py", task.replace('"".join(cells), f"At', f'"".join(cells) + "{EVIL}", f"{EVIL} At'))
