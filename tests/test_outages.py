@@ -5,6 +5,7 @@ import random
 import signal
 import threading
 import time
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -46,10 +47,13 @@ def scores(project):
 @pytest.mark.slow
 @pytest.mark.long
 def test_with_30_percent_of_calls_failing_the_scores_are_the_same(project, serve):
-    chance, failed = random.Random(0), []
+    attempts, failed = Counter(), []
     faults = [Fail(status, headers=SOON) for status in (429, 500, 502, 503, 529)] + [Fail(0), Fail(0, stall=60)]
 
     def flaky(asked):
+        """Draw the fault from the prompt and its attempt, so that the order in which calls arrive decides nothing."""
+        attempts[asked.prompt] += 1
+        chance = random.Random(f"{asked.prompt} {attempts[asked.prompt]}")
         if chance.random() >= 0.3:
             return last_word(asked)
         failed.append(chance.choice(faults + [Say(last_word(asked), broken=True)] * 2 * ("stream" in asked.body)))
@@ -65,7 +69,9 @@ def test_with_30_percent_of_calls_failing_the_scores_are_the_same(project, serve
     server.script = flaky
     assert "fewer calls at once" in project.run("search", "--candidates", 1).stderr
     assert scores(project) == calm and calm[1] == [("promoted", 0.75)]
-    assert len(failed) > 0.3 * calls and Fail(0, stall=60) in failed and any(isinstance(f, Say) for f in failed)
+    assert len(failed) > 0.3 * calls
+    assert all(fault in failed for fault in faults)
+    assert any(isinstance(fault, Say) for fault in failed)
 
 
 def test_calls_slow_down_to_a_rate_limit(project, serve):
