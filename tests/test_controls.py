@@ -1,23 +1,22 @@
 """`controls`, the `evidence` setting, and `compare`."""
 
 import json
-import random
 import shutil
 
 import pytest
 from support.project import ECHO, Project, harness, proposing, tickets
-from support.server import Say
+from support.server import Dice, Say
 
 PRICE = {"input": 10, "output": 50}
 
 
 @pytest.mark.slow
 def test_controls(project, serve):
-    chance = random.Random(0)
+    dice = Dice()
 
     def noisy(asked):
         """Greedy, it is right only if it is asked with care. Sampled, it is right four times in five."""
-        right = "care" in asked.prompt or (asked.body["temperature"] and chance.random() < 0.8)
+        right = "care" in asked.prompt or (asked.body["temperature"] and dice.roll(asked).random() < 0.8)
         return asked.prompt.split()[-1] if right else "red"
 
     model, deaf = serve(noisy), serve(lambda asked: "red")

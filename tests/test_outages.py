@@ -1,17 +1,15 @@
 """A provider or an engine that fails never changes a score."""
 
 import os
-import random
 import signal
 import threading
 import time
-from collections import Counter
 from functools import partial
 
 import pytest
 from support.engine import Engine
 from support.project import ECHO, PERFECT, eventually, harness, proposing
-from support.server import KEY, Fail, Say
+from support.server import KEY, Dice, Fail, Say
 
 SOON = {"retry-after-ms": "10"}
 STREAMING = """
@@ -47,13 +45,11 @@ def scores(project):
 @pytest.mark.slow
 @pytest.mark.long
 def test_with_30_percent_of_calls_failing_the_scores_are_the_same(project, serve):
-    attempts, failed = Counter(), []
+    dice, failed = Dice(), []
     faults = [Fail(status, headers=SOON) for status in (429, 500, 502, 503, 529)] + [Fail(0), Fail(0, stall=60)]
 
     def flaky(asked):
-        """Draw the fault from the prompt and its attempt, so that the order in which calls arrive decides nothing."""
-        attempts[asked.prompt] += 1
-        chance = random.Random(f"{asked.prompt} {attempts[asked.prompt]}")
+        chance = dice.roll(asked)
         if chance.random() >= 0.3:
             return last_word(asked)
         failed.append(chance.choice(faults + [Say(last_word(asked), broken=True)] * 2 * ("stream" in asked.body)))

@@ -1,8 +1,10 @@
 """A scripted model on loopback that speaks all three dialects, whole or streamed."""
 
 import json
+import random
 import threading
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -60,6 +62,19 @@ class Asked:
         """What the tools returned since the last reply."""
         last = max((i for i, (role, _) in enumerate(self.turns) if role == "assistant"), default=0)
         return [text for role, text in self.turns[last:] if role == "tool"]
+
+
+class Dice:
+    """Gives a script the same random draws on every run, in whatever order concurrent requests arrive."""
+
+    def __init__(self):
+        self.attempts = defaultdict(lambda: count(1))
+        self.lock = threading.Lock()
+
+    def roll(self, asked):
+        """Return a generator seeded by the prompt and the number of times it has been rolled for."""
+        with self.lock:
+            return random.Random(f"{asked.prompt} {next(self.attempts[asked.prompt])}")
 
 
 class _Handler(BaseHTTPRequestHandler):
