@@ -10,12 +10,12 @@ from typing import Any
 
 from evals import scores
 from metaharness import Project
-from metaharness.api.creating import _toml
 from metaharness.archive.layout import FOLDER
-from metaharness.config import FILE_NAME
-from metaharness.config_file import _read
-from metaharness.errors import UserError
-from metaharness.resources import bundled
+from metaharness.core.config import FILE_NAME
+from metaharness.core.config.file import _read
+from metaharness.core.errors import UserError
+from metaharness.core.resources import bundled
+from metaharness.project.creating import _toml
 
 Settings = dict[str, dict[str, Any]]
 _BASELINES, _INHERITED = "compared", "inherited.json"

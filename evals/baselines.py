@@ -14,11 +14,11 @@ from pathlib import Path
 
 from evals import scores
 from evals.comparison import BASELINES, Comparison
-from metaharness import scaffold
-from metaharness.config import FILE_NAME
-from metaharness.config_file import load_config
-from metaharness.records import Episode
-from metaharness.resources import bundled
+from metaharness.core.config import FILE_NAME
+from metaharness.core.config.file import load_config
+from metaharness.core.records import Episode
+from metaharness.core.resources import bundled
+from metaharness.project import scaffold
 from metaharness.tasks import load_task
 from metaharness.tasks.splits import split_episodes
 

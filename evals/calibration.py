@@ -17,10 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
+from metaharness.core.records import Cost, Look, Result, Rule
+from metaharness.core.scale import Scale
 from metaharness.promotion.decision import decide
 from metaharness.promotion.error_budget import next_allowance
-from metaharness.records import Cost, Look, Result, Rule
-from metaharness.scale import Scale
 
 CANDIDATES, SEARCH, FINALISTS = 40, 100, 3
 LOOKS, GAIN_AT = 20, (1, 10, 20)

@@ -16,11 +16,12 @@ from typing import get_args
 from evals import scores
 from evals.arms import Arms, Settings, find_baselines, spent_alone
 from evals.scores import Row
-from metaharness import MetaharnessError, Project, amounts
-from metaharness.config import FILE_NAME
-from metaharness.config_file import load_config
-from metaharness.errors import BudgetExhaustedError, UserError
-from metaharness.records import Evidence
+from metaharness import MetaharnessError, Project
+from metaharness.core import amounts
+from metaharness.core.config import FILE_NAME
+from metaharness.core.config.file import load_config
+from metaharness.core.errors import BudgetExhaustedError, UserError
+from metaharness.core.records import Evidence
 
 BASELINES = ["zero_shot", "fixed_shots", "all_examples", "bm25", "draft_verify", "playbook"]
 _LIMITS = {

@@ -24,10 +24,10 @@ import psutil
 
 from evals.scripted import Body, Server, say
 from metaharness.archive.notes import read_notes
-from metaharness.config import BudgetConfig
+from metaharness.core.config import BudgetConfig
 from metaharness.models.budget import Budget
-from metaharness.operations.integrity import verify
-from metaharness.project import Project
+from metaharness.project.integrity import verify
+from metaharness.project.state import Project
 
 COLOURS = ("red", "green", "blue", "amber")
 SEED = """
@@ -115,7 +115,7 @@ def _stage(project: Project) -> str:
         return "starting"
     if archive.looks:
         return "publishing" if archive.looks[-1].verdicts else "held-out"
-    return "evaluating" if archive.enrolled("pending") else "proposing"
+    return "evaluating" if archive.in_study("pending") else "proposing"
 
 
 def _leftovers(family: list[psutil.Process], scratch: Path, pids: list[int], image: str | None) -> list[str]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from scipy.stats import binomtest
 
 from metaharness import Project
-from metaharness.resources import bundled
+from metaharness.core.resources import bundled
 
 BASELINES = ("math_plain", "math_random", "math_bm25")
 SETTINGS = """

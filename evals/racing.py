@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 from scipy.special import ndtri
 
-from metaharness.project import Project
-from metaharness.records import Cost, Result
+from metaharness.core.records import Cost, Result
+from metaharness.project.state import Project
 from metaharness.search.frontier import undominated
 from metaharness.search.racing import checkpoints, is_beaten
 
@@ -60,10 +60,10 @@ def simulate(objectives: list[str], seed: int) -> Counter[str]:
 
 def real(folder: Path) -> None:
     archive = Project(folder).archive()
-    proposed = [candidate for candidate in archive.enrolled("evaluated", "raced_out") if candidate.iteration]
+    proposed = [candidate for candidate in archive.in_study("evaluated", "raced_out") if candidate.iteration]
     runs = sum(archive.totals(candidate).episodes for candidate in proposed)
     whole = len(proposed) * len(archive.study.search_episodes) * archive.study.trials
-    stopped = len(archive.enrolled("raced_out"))
+    stopped = len(archive.in_study("raced_out"))
     print(f"{stopped} of {len(proposed)} proposals were raced out, and they ran {runs:,} of {whole:,} episodes.")
 
 

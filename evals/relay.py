@@ -23,7 +23,7 @@ def news(body: dict[str, Any], first: bool) -> str:
     return "\n-----\n".join(parts) + "\n"
 
 
-class Relay(BaseHTTPRequestHandler):
+class ModelProxy(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         asked = self.rfile.read(int(self.headers["content-length"]))
         folder, number = Path(sys.argv[1]), next(NUMBERS)
@@ -51,4 +51,4 @@ class Relay(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    HTTPServer(("127.0.0.1", int(sys.argv[2])), Relay).serve_forever()
+    HTTPServer(("127.0.0.1", int(sys.argv[2])), ModelProxy).serve_forever()

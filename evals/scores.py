@@ -9,10 +9,10 @@ from typing import Any
 from scipy.special import stdtrit
 
 from metaharness import Project
-from metaharness.amounts import show_change, show_dollars, show_score
 from metaharness.archive.layout import FOLDER
 from metaharness.archive.store import Archive
-from metaharness.scale import Scale
+from metaharness.core.amounts import show_change, show_dollars, show_score
+from metaharness.core.scale import Scale
 
 Row = dict[str, Any]
 _Z = NormalDist().inv_cdf(0.975)

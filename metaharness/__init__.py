@@ -7,22 +7,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from metaharness.api.project import Outcome, Project
-    from metaharness.errors import MetaharnessError
-    from metaharness.exported import load
-    from metaharness.playback import Playback
-    from metaharness.records import Episode
+    from metaharness.core.errors import MetaharnessError
+    from metaharness.core.playback import Playback
+    from metaharness.core.records import Episode
+    from metaharness.exchange.loading import load
+    from metaharness.project.project import Outcome, Project
     from metaharness.sandboxes.container import Container
 
 __all__ = ["Container", "Episode", "MetaharnessError", "Outcome", "Playback", "Project", "load"]
 _HOMES = {
     "Container": "sandboxes.container",
-    "Episode": "records",
-    "MetaharnessError": "errors",
-    "Outcome": "api.project",
-    "Playback": "playback",
-    "Project": "api.project",
-    "load": "exported",
+    "Episode": "core.records",
+    "MetaharnessError": "core.errors",
+    "Outcome": "project.project",
+    "Playback": "core.playback",
+    "Project": "project.project",
+    "load": "exchange.loading",
 }
 
 

@@ -70,6 +70,18 @@ def forks(clean_environment):
     Project.forks.close()
 
 
+@pytest.fixture(autouse=True)
+def unit_tests_stay_in_process(request, monkeypatch):
+    """Starting the command line is what makes the other tests slow."""
+
+    def refuse(*arguments, **options):
+        pytest.fail("a unit test may not run the command line in another process")
+
+    if request.node.get_closest_marker("unit"):
+        monkeypatch.setattr(Project, "run", refuse)
+        monkeypatch.setattr(Project, "start", refuse)
+
+
 @pytest.fixture(scope="session")
 def image(pytestconfig):
     from docker.errors import DockerException
@@ -87,13 +99,13 @@ def image(pytestconfig):
 
 @pytest.fixture(scope="session")
 def bubblewrap():
-    from metaharness.config import SandboxConfig
-    from metaharness.errors import InfrastructureError
+    from metaharness.core.config import SandboxConfig
+    from metaharness.core.errors import InfrastructureError
     from metaharness.sandboxes import open_sandbox
 
     try:
         with tempfile.TemporaryDirectory() as folder:
-            asyncio.run(open_sandbox(SandboxConfig(kind="bubblewrap"), Path(folder), [], print))
+            asyncio.run(open_sandbox(SandboxConfig.parse(kind="bubblewrap"), Path(folder), [], print))
     except InfrastructureError as error:
         unavailable(str(error))
     return {"kind": "bubblewrap"}

@@ -9,7 +9,8 @@ import pytest
 from support.docs import PAGES, blocks, write_files
 from support.project import Project, tickets
 
-from metaharness import config
+from metaharness.core import config
+from metaharness.core.config.section import KindSection
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")])
@@ -19,8 +20,9 @@ def test_project_files_are_valid(page):
 
 
 def test_every_key_is_documented():
-    sections = [kind for kind in config.Section.__subclasses__() if kind is not config.Config]
-    assert [key for kind in sections for key in kind.model_fields if f"`{key}`" not in PAGES["configuration.md"]] == []
+    sections = [*config.Section.__subclasses__(), *KindSection.__subclasses__()]
+    sections = [kind for kind in sections if kind not in (config.Config, KindSection)]
+    assert [key for kind in sections for key in kind.all_keys() if f"`{key}`" not in PAGES["configuration.md"]] == []
 
 
 def test_the_python_task(tmp_path):
@@ -43,7 +45,7 @@ def test_the_harness_and_the_queries(project, serve):
 
 
 def test_the_tests_that_are_named_exist():
-    tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
+    tests = "".join(path.read_text() for path in Path(__file__).parent.rglob("test_*.py"))
     named = re.findall(r"`(test_\w+)`", PAGES["failures.md"])
     assert len(named) > 13 and [name for name in named if f"def {name}(" not in tests] == []
 

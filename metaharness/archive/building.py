@@ -11,8 +11,8 @@ from metaharness.archive.query import recipe
 from metaharness.archive.results import Key
 from metaharness.archive.rows import Audience, Rows, run_tables, shown_keys, tables
 from metaharness.archive.store import Archive
-from metaharness.records import Json, Result
-from metaharness.resources import bundled
+from metaharness.core.records import Json, Result
+from metaharness.core.resources import bundled
 
 _SETTINGS: dict[str, Json] = {
     "storage_compatibility_version": "v1.0.0",  # so that older clients open the file too

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import duckdb
 
-from metaharness import janitor
 from metaharness.archive import lock
 from metaharness.archive.building import build
 from metaharness.archive.layout import Layout
 from metaharness.archive.query import is_current, read_only, recipe, version_of
 from metaharness.archive.rows import Audience
 from metaharness.archive.store import Archive
-from metaharness.errors import InfrastructureError
+from metaharness.core import janitor
+from metaharness.core.errors import InfrastructureError
 
 
 def needs_events(query: str) -> bool:

@@ -4,8 +4,8 @@ import json
 import shutil
 
 from metaharness.archive.store import Archive
-from metaharness.records import Candidate, Json
-from metaharness.trees import make_folder, write_atomically, write_tree
+from metaharness.core.records import Candidate, Json
+from metaharness.core.trees import make_folder, write_atomically, write_tree
 
 
 def scores_of(archive: Archive, candidate: Candidate) -> dict[str, Json]:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from metaharness.archive.layout import Layout
 from metaharness.archive.traces import read_trace, trace_bytes
-from metaharness.records import Import, Trace
-from metaharness.trees import make_folder, write_atomically
+from metaharness.core.records import Import, Trace
+from metaharness.core.trees import make_folder, write_atomically
 
 
 def store(layout: Layout, record: Import, traces: dict[str, Trace]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from metaharness.errors import InfrastructureError
+from metaharness.core.errors import InfrastructureError
 
 R = TypeVar("R", bound=BaseModel)
 _BLOCK = 1 << 16

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from metaharness.errors import UserError
-from metaharness.names import FILE_NAME, SEALED, Split
+from metaharness.core.errors import UserError
+from metaharness.core.names import FILE_NAME, SEALED, Split
 
 FOLDER = ".metaharness"
 FORMAT = 5

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from metaharness.archive.layout import FORMAT, Layout
-from metaharness.errors import UserError
-from metaharness.trees import write_atomically
+from metaharness.core.errors import UserError
+from metaharness.core.trees import write_atomically
 
 _TRIES = 10  # a reader holds it for an instant, to see whether there is a writer
 

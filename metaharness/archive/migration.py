@@ -5,9 +5,9 @@ Those formats kept a reason only as a sentence. Their wording is fixed, and this
 
 import re
 
-from metaharness.records import Look, Standing, StandingCause, Verdict, VerdictCause
+from metaharness.core.records import CandidateStatus, Look, StatusCause, Verdict, VerdictCause
 
-_STANDING_CAUSES: dict[tuple[str, str], StandingCause] = {
+_STANDING_CAUSES: dict[tuple[str, str], StatusCause] = {
     ("pending", "had a score before a change"): "catching_up",
     ("pending", "could not be "): "unavailable",
     ("invalid", "does not load"): "does_not_load",
@@ -25,7 +25,7 @@ _VERDICT_CAUSES: dict[tuple[str, str], VerdictCause] = {
 }
 
 
-def upgraded_standing(standing: Standing) -> Standing:
+def upgraded_standing(standing: CandidateStatus) -> CandidateStatus:
     if standing.cause is None:
         for (status, wording), cause in _STANDING_CAUSES.items():
             if standing.status == status and re.match(wording, standing.reason):

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from metaharness.archive.store import Archive
-from metaharness.records import Iteration
-from metaharness.trees import Tree, read_tree, write_tree
+from metaharness.core.records import Iteration
+from metaharness.core.trees import Tree, read_tree, write_tree
 
 
 def _staged(archive: Archive, count: int) -> Path:

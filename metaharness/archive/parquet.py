@@ -5,7 +5,7 @@ from pathlib import Path
 import duckdb
 
 from metaharness.archive.query import OFFLINE, explained, read_only
-from metaharness.errors import InfrastructureError
+from metaharness.core.errors import InfrastructureError
 
 
 def write_parquet(source: Path, query: str, path: Path) -> int:

@@ -6,9 +6,9 @@ import zstandard
 
 from metaharness.archive.layout import Layout
 from metaharness.archive.traces import trace_hash
-from metaharness.errors import UserError
-from metaharness.records import Result
-from metaharness.trees import write_atomically
+from metaharness.core.errors import UserError
+from metaharness.core.records import Result
+from metaharness.core.trees import write_atomically
 
 
 def _path(layout: Layout, result: Result) -> Path:

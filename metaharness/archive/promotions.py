@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from metaharness.records import Activation, Candidate, Look, Rebase, Verdict
+from metaharness.core.records import Activation, Candidate, Look, Rebase, Verdict
 
 
 @dataclass(frozen=True)

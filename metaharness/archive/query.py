@@ -15,9 +15,9 @@ from pathlib import Path
 import duckdb
 
 from metaharness.archive.layout import FORMAT, Layout
-from metaharness.errors import UserError, suggest
-from metaharness.names import Json
-from metaharness.resources import bundled
+from metaharness.core.errors import UserError, suggest
+from metaharness.core.names import Json
+from metaharness.core.resources import bundled
 
 _LONGEST = 120  # seconds
 OFFLINE: dict[str, Json] = {

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from metaharness.errors import InfrastructureError
+from metaharness.core.errors import InfrastructureError
 
 # Only the holder of the project's lock opens these, so the log needs no shared memory, which network disks lack.
 _OPENING = """

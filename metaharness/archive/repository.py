@@ -6,9 +6,9 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-from metaharness.resources import default_variable, without_variables
-from metaharness.text import safe
-from metaharness.trees import File, Tree, write_atomically
+from metaharness.core.resources import default_variable, without_variables
+from metaharness.core.text import safe
+from metaharness.core.trees import File, Tree, write_atomically
 
 # Otherwise GitPython refuses to be imported on a machine that has no git program.
 with default_variable("GIT_PYTHON_REFRESH", "quiet"):

@@ -8,7 +8,7 @@ from typing import cast
 
 from metaharness.archive.journal import Journal
 from metaharness.archive.traces import seal_of
-from metaharness.records import SEALED, Result, Split
+from metaharness.core.records import SEALED, Result, Split
 
 Key = tuple[str, str, Split]  # a study, a harness's tree and a split
 Results = dict[tuple[str, int], Result]  # by episode and trial

@@ -6,7 +6,7 @@ from typing import Literal
 
 from metaharness.archive.results import Key
 from metaharness.archive.store import Archive
-from metaharness.records import SEALED, Json, Result, Standing, as_text
+from metaharness.core.records import SEALED, CandidateStatus, Json, Result, as_text
 
 # A proposer gets the search side, or of that the scores alone. A user also gets sealed totals, or the episodes too.
 Audience = Literal["scores", "proposer", "user", "unsealed"]
@@ -22,7 +22,7 @@ def shown_keys(archive: Archive, audience: Audience) -> list[Key]:
     ]
 
 
-def without_details(standing: Standing) -> str:
+def without_details(standing: CandidateStatus) -> str:
     """Its reason, less an error's own words: those come from a trace, and a harness can put an episode in them."""
     if standing.cause == "does_not_load":
         return "does not load"
@@ -152,7 +152,7 @@ def _user_tables(archive: Archive) -> dict[str, Rows]:
             totals.model_dump(exclude={"floor", "metrics", "datasets"})
             | {"study": view.study.id, "candidate": candidate.id}
             for view in map(archive.within, archive.studies.values())
-            for candidate in (view.enrolled() if view.study.selection_episodes else [])
+            for candidate in (view.in_study() if view.study.selection_episodes else [])
             # A part of the runs would give away single scores, as they come in.
             if (totals := view.totals(candidate, "selection")).episodes
             == len(view.study.selection_episodes) * view.study.trials

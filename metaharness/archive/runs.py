@@ -10,9 +10,9 @@ from pydantic import RootModel
 
 from metaharness.archive.journal import Journal
 from metaharness.archive.layout import Layout
-from metaharness.errors import UserError
-from metaharness.records import Json
-from metaharness.trees import make_folder
+from metaharness.core.errors import UserError
+from metaharness.core.records import Json
+from metaharness.core.trees import make_folder
 
 _Event = RootModel[dict[str, Json]]
 

@@ -19,12 +19,13 @@ from metaharness.archive.replies import Replies
 from metaharness.archive.results import ResultIndex, Results
 from metaharness.archive.totals import total
 from metaharness.archive.traces import read_trace, trace_bytes, trace_hash
-from metaharness.errors import UserError, suggest
-from metaharness.records import (
+from metaharness.core.errors import UserError, suggest
+from metaharness.core.records import (
     SEALED,
     Activation,
     Audit,
     Candidate,
+    CandidateState,
     CandidateStatus,
     Charge,
     Control,
@@ -41,21 +42,20 @@ from metaharness.records import (
     Revision,
     Role,
     Split,
-    Standing,
-    StandingCause,
+    StatusCause,
     Study,
     Tick,
     Totals,
     Trace,
     Unsealing,
 )
-from metaharness.scale import Scale
-from metaharness.trees import Tree, write_all, write_atomically
+from metaharness.core.scale import Scale
+from metaharness.core.trees import Tree, write_all, write_atomically
 
 if TYPE_CHECKING:
     from metaharness.archive.repository import Repository
 
-_Entry = Study | Candidate | Standing | Iteration | Import | Rebase
+_Entry = Study | Candidate | CandidateStatus | Iteration | Import | Rebase
 _ENTRY, _SPENDING = (Annotated[kinds, Field(discriminator="type")] for kinds in (_Entry, Charge | Tick))
 
 
@@ -86,7 +86,7 @@ class Archive:
 
         self.studies: dict[str, Study] = {}  # the current one last
         self.candidates: dict[str, Candidate] = {}
-        self.standings: dict[tuple[str, str], Standing] = {}  # by study and candidate
+        self.standings: dict[tuple[str, str], CandidateStatus] = {}  # by study and candidate
         self.iterations: list[Iteration] = []
         self.imports: list[Import] = []
         self.rebases: dict[tuple[str, str], Rebase] = {}  # by candidate and seed
@@ -109,7 +109,7 @@ class Archive:
                 self.former_seeds.update(filter(None, [entry.seed, *entry.seeds]))
             case Candidate():
                 self.candidates[entry.id] = entry
-            case Standing():
+            case CandidateStatus():
                 self.standings[entry.study, entry.candidate] = upgraded_standing(entry)
             case Iteration():
                 self.iterations.append(entry)
@@ -141,17 +141,17 @@ class Archive:
             raise UserError("the archive is empty", "Run `metaharness search` first.", where=self.layout.root)
         return next(reversed(self.studies.values()))
 
-    def enrolled(self, *statuses: CandidateStatus) -> list[Candidate]:
+    def in_study(self, *statuses: CandidateState) -> list[Candidate]:
         """The candidates of this study, oldest first; with `statuses`, only those that have one of them."""
-        wanted = statuses or get_args(CandidateStatus)
+        wanted = statuses or get_args(CandidateState)
         study = self.study.id if self.candidates else ""
         standings = (self.standings.get((study, name)) for name in self.candidates)
         return [self.candidates[found.candidate] for found in standings if found and found.status in wanted]
 
-    def standing(self, candidate: Candidate) -> Standing | None:
+    def standing(self, candidate: Candidate) -> CandidateStatus | None:
         return self.standings.get((self.study.id, candidate.id))
 
-    def status(self, candidate: Candidate) -> CandidateStatus | None:
+    def status(self, candidate: Candidate) -> CandidateState | None:
         standing = self.standing(candidate)
         return standing.status if standing else None
 
@@ -192,7 +192,7 @@ class Archive:
             kept = self._metrics[key] = totals, array("d", found)
         return kept[1]
 
-    def merit(self, totals: Totals) -> float:
+    def rank_score(self, totals: Totals) -> float:
         """For ranking: higher is better, and an unavailable episode counts as a failure."""
         return self.scale.sign * totals.floor
 
@@ -266,14 +266,14 @@ class Archive:
 
     @property
     def best(self) -> Candidate | None:
-        return self.best_of(self.enrolled("evaluated"))
+        return self.best_of(self.in_study("evaluated"))
 
     def best_of(self, candidates: Sequence[Candidate]) -> Candidate | None:
         """The highest search score; of equals, one on the latest seed, then with the fewest tokens, then the first."""
 
         def rank(candidate: Candidate) -> tuple[float, bool, float]:
             totals = self.totals(candidate)
-            return self.merit(totals), not self.is_superseded(candidate), -totals.tokens
+            return self.rank_score(totals), not self.is_superseded(candidate), -totals.tokens
 
         return max(candidates, key=rank, default=None)
 
@@ -390,13 +390,15 @@ class Archive:
         """Mark a candidate that had a score before a change as one to run in full, with no racing."""
         reason = "had a score before a change, and is to be run in full"
         self.record(
-            Standing(study=self.study.id, candidate=candidate.id, status="pending", cause="catching_up", reason=reason)
+            CandidateStatus(
+                study=self.study.id, candidate=candidate.id, status="pending", cause="catching_up", reason=reason
+            )
         )
 
     def add_candidate(
         self,
         draft: Draft,
-        status: CandidateStatus,
+        status: CandidateState,
         reason: str,
         iteration: int | None,
         folder: str = "",
@@ -422,14 +424,14 @@ class Archive:
             base=base,
         )
         self.repository.point(f"heads/candidate/{identifier}", candidate.commit_sha)
-        cause: StandingCause | None = "not_admitted" if status == "invalid" else None
+        cause: StatusCause | None = "not_admitted" if status == "invalid" else None
         self.record(  # the candidate last: if its line is torn, its draft is admitted again
             *(
                 former.model_copy(update={"name": f"{name}-{former.id}"})
                 for former in former_seeds
                 if former.name == name
             ),
-            Standing(study=self.study.id, candidate=identifier, status=status, cause=cause, reason=reason),
+            CandidateStatus(study=self.study.id, candidate=identifier, status=status, cause=cause, reason=reason),
             candidate,
         )
         return candidate

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from math import isclose
 from statistics import fmean
 
-from metaharness.records import Cost, Result, Totals
-from metaharness.scale import Scale
+from metaharness.core.records import Cost, Result, Totals
+from metaharness.core.scale import Scale
 
 
 def _means(results: Sequence[Result], scale: Scale) -> dict[str, float]:

@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from metaharness.records import Result, Trace, digest
+from metaharness.core.records import Result, Trace, digest
 
 
 def read_trace(path: Path) -> Trace:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from metaharness.cli import checking, open_run, querying, reading, running
-from metaharness.errors import MetaharnessError
+from metaharness.core.errors import MetaharnessError
 
 _BAD_PATH = (errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.EROFS)
 
@@ -46,7 +46,7 @@ def _options(
 
 
 def _fail(message: str, status: int) -> None:
-    from metaharness.text import safe
+    from metaharness.core.text import safe
 
     print(f"error: {safe(message)}", file=sys.stderr)
     sys.exit(status)

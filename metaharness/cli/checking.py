@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from metaharness.cli.reading import Form, Format, Name, print_json
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
 
 _SHOWN = 50
 
@@ -15,8 +15,8 @@ _SHOWN = 50
 def doctor(form: Format = Form.table) -> None:
     """Check the set-up, what the budget buys, and the smallest gain that held-out can show."""
     from metaharness.cli.progress import Progress
-    from metaharness.operations.doctor import diagnose
-    from metaharness.project import Project
+    from metaharness.project.doctor import diagnose
+    from metaharness.project.state import Project
     from metaharness.report.printing import print_facts
 
     with Progress() as progress:
@@ -39,8 +39,8 @@ def check(
 ) -> None:
     """Compare a harness with a baseline on the search episodes, and exit 1 if it is shown to be worse."""
     from metaharness.cli.progress import Progress
-    from metaharness.operations.check import run_check
-    from metaharness.project import Project
+    from metaharness.project.check import run_check
+    from metaharness.project.state import Project
     from metaharness.report.check import as_json, print_check
 
     with Progress() as progress:
@@ -58,8 +58,8 @@ def promote(
     override: Annotated[str | None, Option(metavar="REASON", help="Despite memorising. This is recorded.")] = None,
 ) -> None:
     """Promote a proven candidate, or roll back."""
-    from metaharness.operations import promotion
-    from metaharness.project import Project
+    from metaharness.project import promotion
+    from metaharness.project.state import Project
     from metaharness.report import printing, terminal, views
 
     project = Project(Path())
@@ -71,8 +71,8 @@ def promote(
 def controls(name: Annotated[str | None, Argument(metavar="[C]", help="By default, the winner.")] = None) -> None:
     """Set a winner against the seed at equal cost, and on other models and datasets."""
     from metaharness.cli.progress import Progress
-    from metaharness.operations.promotion import run_controls
-    from metaharness.project import Project
+    from metaharness.project.promotion import run_controls
+    from metaharness.project.state import Project
     from metaharness.report import heldout, terminal
 
     with Progress() as progress:
@@ -114,8 +114,8 @@ def replay(
 ) -> None:
     """Run a candidate again on its recorded model replies, and name the first step that differs."""
     from metaharness.cli.progress import Progress
-    from metaharness.operations.integrity import replay_candidate
-    from metaharness.project import Project
+    from metaharness.project.integrity import replay_candidate
+    from metaharness.project.state import Project
     from metaharness.report.printing import print_facts, say
 
     with Progress() as progress:
@@ -136,8 +136,8 @@ def verify(
 ) -> None:
     """Check the archive's hashes, scores, verdicts and seal."""
     from metaharness.cli.progress import Progress
-    from metaharness.operations import integrity
-    from metaharness.project import Project
+    from metaharness.project import integrity
+    from metaharness.project.state import Project
     from metaharness.report.printing import say
 
     with Progress() as progress:

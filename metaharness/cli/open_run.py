@@ -9,7 +9,7 @@ _WIDTH = 200
 
 
 def _gist(event: dict[str, Any]) -> str:
-    from metaharness.records import as_text
+    from metaharness.core.records import as_text
     from metaharness.report.phrases import one_line
 
     match event["kind"]:
@@ -41,9 +41,9 @@ def run(
     The limits here are for this command, within the project's budget. The same command goes on in the same world.
     """
     from metaharness.cli.progress import Progress
-    from metaharness.config import BudgetConfig
-    from metaharness.operations import open_run
-    from metaharness.project import Project
+    from metaharness.core.config import BudgetConfig
+    from metaharness.project import open_run
+    from metaharness.project.state import Project
     from metaharness.report.printing import say
 
     def watch(event: dict[str, Any]) -> None:

@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from typing import Self
 
-from metaharness.progress import Display
-from metaharness.stopping import promptly
+from metaharness.core.interrupts import promptly
+from metaharness.project.progress import Display
 
 
 class Progress(Display):

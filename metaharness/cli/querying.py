@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from metaharness.cli.reading import Unseal, finite, open_project
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
 
 if TYPE_CHECKING:
     from metaharness.archive.query import Table
@@ -107,8 +107,8 @@ def _answer(query: str, *, unseal: bool) -> "Table":
 def _write(query: str, path: Path, *, unseal: bool) -> None:
     from metaharness.archive.parquet import write_parquet
     from metaharness.archive.query import run_query
-    from metaharness.text import safe
-    from metaharness.trees import replacing
+    from metaharness.core.text import safe
+    from metaharness.core.trees import replacing
 
     project, suffix = open_project(), path.suffix.lower()
     if path.is_dir() or path.parent.is_file():
@@ -141,7 +141,7 @@ def _json(table: "Table") -> str:
 
 
 def _csv(table: "Table", shown: Callable[[str], str]) -> Iterator[str]:
-    from metaharness.text import csv_line, spreadsheet
+    from metaharness.core.text import csv_line, spreadsheet
 
     for row in [table.columns, *table.rows]:
         yield csv_line([str(v) if isinstance(v, float) else shown(spreadsheet(_cell(v))) for v in row])
@@ -151,7 +151,7 @@ def _print(table: "Table", form: RowsForm | None) -> None:
     if form == RowsForm.json:
         sys.stdout.write(_json(table))
     elif form == RowsForm.csv:
-        from metaharness.text import safe
+        from metaharness.core.text import safe
 
         sys.stdout.writelines(_csv(table, safe if sys.stdout.isatty() else str))
     else:

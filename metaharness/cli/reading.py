@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
 
 if TYPE_CHECKING:
-    from metaharness.project import Project
+    from metaharness.project.state import Project
 
 
 class Form(StrEnum):
@@ -34,7 +34,7 @@ Unseal = Annotated[bool, Option("--unseal", help="Show held-out episodes too. Th
 
 def open_project() -> "Project":
     from metaharness.archive.database import restore
-    from metaharness.project import Project
+    from metaharness.project.state import Project
 
     project = Project(Path())
     if not project.layout.database.exists():
@@ -176,7 +176,7 @@ def view(
     """Serve the report, the traces and SQL to your browser, live during a search."""
     import webbrowser
 
-    from metaharness.project import Project
+    from metaharness.project.state import Project
     from metaharness.viewer.server import serve
 
     def ready(address: str) -> None:
@@ -197,12 +197,12 @@ def export(
     ] = None,
 ) -> None:
     """Write a candidate out, as a bundle that runs alone or as a patch."""
-    from metaharness.operations import exchange
+    from metaharness.core.text import safe
+    from metaharness.project import exchange
     from metaharness.report import views
     from metaharness.report.printing import say
     from metaharness.report.terminal import print_review
     from metaharness.report.verdict import provenance_of_proof
-    from metaharness.text import safe
 
     if (folder is None) == (patch is None):
         raise UserError("export needs either a folder or --patch FILE", f"Try: metaharness export {name} exported")

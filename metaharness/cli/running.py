@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from metaharness.errors import HarnessError, UserError
+from metaharness.core.errors import HarnessError, UserError
 
 if TYPE_CHECKING:
-    from metaharness.project import Project
+    from metaharness.project.state import Project
 
 Folder = Annotated[Path, Argument(metavar="DIR", show_default=False)]
 
@@ -38,7 +38,7 @@ Then export ANTHROPIC_API_KEY and run:
 
 
 def _print_outcome(project: "Project") -> None:
-    from metaharness.amounts import show_score
+    from metaharness.core.amounts import show_score
     from metaharness.report.heldout import build_report
     from metaharness.report.printing import say
     from metaharness.report.terminal import print_report
@@ -51,10 +51,10 @@ def _print_outcome(project: "Project") -> None:
 
 def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("metaharness-demo")) -> None:
     """Run the whole job on a bundled task, with no key."""
-    from metaharness import scaffold
     from metaharness.cli.progress import Progress
-    from metaharness.events import Notice
-    from metaharness.project import Project
+    from metaharness.core.events import Notice
+    from metaharness.project import scaffold
+    from metaharness.project.state import Project
     from metaharness.report.printing import say
 
     if not ((folder / "metaharness.toml").exists() and (folder / "diagnosis.csv").exists()):  # else it resumes
@@ -89,8 +89,8 @@ def init(
     ] = False,
 ) -> None:
     """Make a project that runs as it stands."""
-    from metaharness import scaffold
     from metaharness.cli.progress import Progress
+    from metaharness.project import scaffold
     from metaharness.report.printing import say
 
     if skill and not (example or data or input or target or sheet or baseline):
@@ -118,8 +118,8 @@ def init(
 
 
 def _add_skill(folder: Path) -> None:
+    from metaharness.project.scaffold import add_skill
     from metaharness.report.printing import say
-    from metaharness.scaffold import add_skill
 
     say(f"Wrote {' and '.join(map(str, add_skill(folder)))}. Ask your coding agent to use the metaharness skill.")
 
@@ -137,7 +137,7 @@ def search(
     Budgets are totals over the project's life: the same command resumes, and a larger budget continues.
     """
     from metaharness.cli.progress import Progress
-    from metaharness.project import Project
+    from metaharness.project.state import Project
 
     with Progress() as progress:
         project = Project(Path(), progress)
@@ -149,7 +149,7 @@ def search(
 def workspace(folder: Folder) -> None:
     """Write out a proposer's workspace, to work by hand."""
     from metaharness.cli.progress import Progress
-    from metaharness.project import Project
+    from metaharness.project.state import Project
     from metaharness.report.printing import say
 
     with Progress() as progress:
@@ -165,8 +165,8 @@ def submit(
 ) -> None:
     """Evaluate a harness folder on every search episode."""
     from metaharness.cli.progress import Progress
-    from metaharness.events import Notice
-    from metaharness.project import Project
+    from metaharness.core.events import Notice
+    from metaharness.project.state import Project
     from metaharness.report import terminal, views
 
     with Progress() as progress:
@@ -185,7 +185,7 @@ def heldout(
 ) -> None:
     """Evaluate on held-out episodes and decide on promotion."""
     from metaharness.cli.progress import Progress
-    from metaharness.project import Project
+    from metaharness.project.state import Project
 
     with Progress() as progress:
         project = Project(Path(), progress)
@@ -199,7 +199,7 @@ def reevaluate(
 ) -> None:
     """Score earlier candidates again, after the data, grader, model or image has changed."""
     from metaharness.cli.progress import Progress
-    from metaharness.project import Project
+    from metaharness.project.state import Project
     from metaharness.report import printing, terminal, views
 
     if candidates and everything:
@@ -216,8 +216,8 @@ def retire(
 ) -> None:
     """Swap the held-out episodes that looks have used for unused ones, which have a new error budget."""
     from metaharness.cli.progress import Progress
-    from metaharness.operations import retirement
-    from metaharness.project import Project
+    from metaharness.project import retirement
+    from metaharness.project.state import Project
     from metaharness.report.printing import say
 
     with Progress() as progress:
@@ -233,8 +233,8 @@ def import_(
 ) -> None:
     """Add earlier transcripts for proposers to read: ATIF, Inspect AI logs, JSONL chat."""
     from metaharness.cli.progress import Progress
-    from metaharness.operations import exchange
-    from metaharness.project import Project
+    from metaharness.project import exchange
+    from metaharness.project.state import Project
     from metaharness.report.printing import say
 
     with Progress() as progress:

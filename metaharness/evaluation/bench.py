@@ -9,24 +9,24 @@ from typing import Self
 from metaharness.archive import imports
 from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
-from metaharness.audit.auditor import Auditor
-from metaharness.audit.seal import SealCheck
-from metaharness.config import Config
+from metaharness.core.config import Config
+from metaharness.core.events import Listener, Notice
+from metaharness.core.records import Candidate, Json, Result, Split, Study, digest
+from metaharness.core.registry import built_in
+from metaharness.core.trees import make_folder, open_to_all, write_atomically
+from metaharness.evaluation.audit.auditor import Auditor
+from metaharness.evaluation.audit.seal import SealCheck
 from metaharness.evaluation.changes import changes
 from metaharness.evaluation.concurrency import EpisodeSlots
 from metaharness.evaluation.setup import describe_setup
 from metaharness.evaluation.splitting import record_splits
 from metaharness.evaluation.study import study_parts
-from metaharness.events import Listener, Notice
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway
-from metaharness.records import Candidate, Json, Result, Split, Study, digest
-from metaharness.registry import BUILT_IN
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Task
 from metaharness.tasks.corpus import cleaned, cleaning_notes, exposure
 from metaharness.tasks.splits import Item, Splits, near_duplicate_notes
-from metaharness.trees import make_folder, open_to_all, write_atomically
 
 Run = tuple[Item, int]  # an episode and a trial
 
@@ -138,10 +138,10 @@ class Bench(Setting):
             "Harnesses could ask for the network, which neither the seal nor the budget covers.": ceiling.network,
             "Harnesses could keep state between episodes, and the tests take episodes as independent.": ceiling.state,
             f"The proposer {proposer} is a plug-in. It ran on the host, where the seal is not enforced.": (
-                proposer not in BUILT_IN["proposer"]
+                proposer not in built_in("proposer")
             ),
             f"The sandbox {sandbox} is a plug-in, and what it confines is by its own word.": (
-                sandbox not in BUILT_IN["sandbox"]
+                sandbox not in built_in("sandbox")
             ),
         }
         seen = {result.dataset for result in self._first_results()} & self.splits.transfer.keys()
@@ -185,7 +185,7 @@ class Bench(Setting):
                 archive.splits.append(*exposure((entry["input"] for entry in self.corpus), archive.splits.read()))
                 write_atomically(evidence / "corpus.jsonl", _lines(self.corpus))
             write_atomically(evidence / "train.jsonl", _lines(self.train))
-        for candidate in archive.enrolled():
+        for candidate in archive.in_study():
             unfinished = len(archive.results(candidate, "search")) < len(self.runs("search"))
             if archive.status(candidate) == "evaluated" and unfinished:  # episodes or trials were added
                 archive.catch_up(candidate)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from metaharness.archive.store import Archive, carry_over
-from metaharness.records import Study
-from metaharness.registry import BUILT_IN
+from metaharness.core.records import Study
+from metaharness.core.registry import built_in
 
 
 def _named(part: str, before: Study, now: Study) -> str:
@@ -12,7 +12,7 @@ def _named(part: str, before: Study, now: Study) -> str:
         return f"model (from {before.model or 'none'} to {now.model or 'none'})"
     if part == "sandbox" and before.sandbox != now.sandbox:
         return f"sandbox (from {before.sandbox} to {now.sandbox})"
-    if part == "sandbox" and now.sandbox in BUILT_IN["sandbox"]:
+    if part == "sandbox" and now.sandbox in built_in("sandbox"):
         return f"sandbox's {'image' if now.sandbox == 'docker' else 'Python or packages'}"
     return part
 

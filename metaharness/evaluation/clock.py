@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from metaharness.errors import HarnessError
+from metaharness.core.errors import HarnessError
 
 
 class TimedOutError(HarnessError):

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 
 import psutil
 
-from metaharness.config import Config
-from metaharness.errors import BudgetExhaustedError, HarnessError, UnavailableError
-from metaharness.events import Listener, Notice
+from metaharness.core.config import Config
+from metaharness.core.errors import BudgetExhaustedError, HarnessError, UnavailableError
+from metaharness.core.events import Listener, Notice
 from metaharness.guest import descriptors
 
 # Of simultaneous errors, the one that concerns more of the run must win. Any other type beats all of these.

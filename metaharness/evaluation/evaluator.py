@@ -7,10 +7,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 from metaharness.archive.evidence import publish_evidence
-from metaharness.archive.keeper import keeping
 from metaharness.archive.playbacks import with_playback
-from metaharness.audit.reaching import in_trace
-from metaharness.errors import BudgetExhaustedError, HarnessError, UnavailableError, UserError
+from metaharness.archive.result_writer import keeping
+from metaharness.core.errors import BudgetExhaustedError, HarnessError, UnavailableError, UserError
+from metaharness.core.events import Activity
+from metaharness.core.needs import granted
+from metaharness.core.records import SEALED, Candidate, CandidateState, CandidateStatus, Result, Split, StatusCause
+from metaharness.evaluation.audit.reaching import in_trace
 from metaharness.evaluation.bench import Bench, Run
 from metaharness.evaluation.concurrency import Pacer, task_group
 from metaharness.evaluation.outage import OutageWatch
@@ -18,9 +21,6 @@ from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.regrading import StoredAnswers
 from metaharness.evaluation.runner import SMOKE_EPISODES
 from metaharness.evaluation.runners import Runners
-from metaharness.events import Activity
-from metaharness.needs import granted
-from metaharness.records import SEALED, Candidate, CandidateStatus, Result, Split, Standing, StandingCause
 
 NEEDS_ISOLATION = (
     'Install Docker or bubblewrap. To run such code with no isolation, set kind = "process" under [sandbox].'
@@ -72,7 +72,7 @@ class Evaluation:
         snapshots = {dataset: archive.snapshot(self._candidate, dataset) for dataset in self._bench.parts}
         return Runners(self._bench, archive.source(self._candidate), self._split, snapshots, anew=self._is_second_try)
 
-    async def on_search(self, race: Racing | None = None) -> Standing:
+    async def on_search(self, race: Racing | None = None) -> CandidateStatus:
         """Check the candidate cheaply and, if it passes, run the rest. The smoke episodes' results count."""
         self._stored.copy_setup()
         try:
@@ -82,7 +82,7 @@ class Evaluation:
             self._bench.auditor.audit(self._candidate)
             publish_evidence(self._bench.archive, self._candidate)
 
-    async def _check_and_run(self, runner: Runners, race: Racing | None) -> Standing:
+    async def _check_and_run(self, runner: Runners, race: Racing | None) -> CandidateStatus:
         bench, candidate = self._bench, self._candidate
         before = bench.archive.standing(candidate)
         bench.emit(Activity(f"{candidate.id} {candidate.name}: loading"))
@@ -106,7 +106,7 @@ class Evaluation:
             if missed := next((result for result in tried if result.score is None), None):
                 return self._stand("pending", "unavailable", f"could not be run: {missed.error}")
             has_answered = any(event["kind"] == "answer" for event in bench.archive.trace(tried[0]))
-            cause: StandingCause = "grader_failed" if has_answered else "failed_smoke"
+            cause: StatusCause = "grader_failed" if has_answered else "failed_smoke"
             return self._stand("invalid", cause, f"failed all {len(tried)} smoke episodes: {tried[0].error}")
 
         rest, started = missing(bench, candidate, "search"), time.monotonic()
@@ -133,10 +133,10 @@ class Evaluation:
         await runner.prepare("train", keep)
 
     def _stand(
-        self, status: CandidateStatus, cause: StandingCause | None, reason: str, start: float = 0.0, pace: float = 0.0
-    ) -> Standing:
+        self, status: CandidateState, cause: StatusCause | None, reason: str, start: float = 0.0, pace: float = 0.0
+    ) -> CandidateStatus:
         archive = self._bench.archive
-        standing = Standing(
+        standing = CandidateStatus(
             study=archive.study.id,
             candidate=self._candidate.id,
             status=status,

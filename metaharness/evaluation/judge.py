@@ -2,13 +2,13 @@
 
 import re
 
-from metaharness.errors import HarnessError
+from metaharness.core.errors import HarnessError
+from metaharness.core.records import Json, Role, as_text, digest
+from metaharness.core.resources import template
 from metaharness.evaluation.bench import Bench
 from metaharness.models.base import Message, RefusedRequestError, Request
 from metaharness.models.caller import Caller
 from metaharness.models.gateway import Gateway
-from metaharness.records import Json, Role, as_text, digest
-from metaharness.resources import template
 from metaharness.tasks.base import Grade, GradingError, TaskUnavailableError
 from metaharness.tasks.graders.base import accepted, text_of
 from metaharness.tasks.splits import Item

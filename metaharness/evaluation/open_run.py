@@ -9,18 +9,18 @@ from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 
-from metaharness.errors import HarnessError, MetaharnessError, UserError
+from metaharness.core.errors import HarnessError, MetaharnessError, UserError
+from metaharness.core.keys import concealed
+from metaharness.core.records import Candidate, Json
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.clock import Clock, TimedOutError
 from metaharness.evaluation.evaluator import Evaluation
 from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.recorder import Recorder
 from metaharness.evaluation.runner import Runner
-from metaharness.keys import concealed
 from metaharness.models.base import TooSlowError
 from metaharness.models.caller import Caller
-from metaharness.models.gateway import Exchange
-from metaharness.records import Candidate, Json
+from metaharness.models.gateway import CallRecord
 from metaharness.sandboxes.base import Launch
 from metaharness.sandboxes.channel import connect
 from metaharness.tasks.base import Attempt
@@ -88,7 +88,7 @@ class _OpenRecorder(Recorder):
             del self._refusals[:-1]
             self._caller.hindered -= {task for task in self._caller.hindered if task and task.done()}
 
-    def _count(self, exchange: Exchange) -> None:
+    def _count(self, exchange: CallRecord) -> None:
         super()._count(exchange)
         self.costs.clear()
         for kept in (self._caller.thread.reasoning, self._relay._remembered):

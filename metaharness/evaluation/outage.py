@@ -3,14 +3,14 @@
 import asyncio
 from contextlib import suppress
 
-from metaharness.errors import InfrastructureError, UnavailableError
+from metaharness.core.errors import InfrastructureError, UnavailableError
+from metaharness.core.keys import concealed, project_keys
+from metaharness.core.records import SEALED, Split
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.outcome import Outcome
-from metaharness.keys import concealed, project_keys
 from metaharness.models.base import RefusedRequestError, TooSlowError
 from metaharness.models.caller import Caller
 from metaharness.models.gateway import PROBE
-from metaharness.records import SEALED, Split
 from metaharness.sandboxes.base import Launch
 from metaharness.sandboxes.channel import connect
 from metaharness.tasks.base import TaskUnavailableError

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 
-from metaharness.errors import HarnessError, UnavailableError
+from metaharness.core.errors import HarnessError, UnavailableError
+from metaharness.core.keys import concealed
+from metaharness.core.records import Cost, EpisodeStatus, Json, Trace
 from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.recorder import Recorder
 from metaharness.guest.files import EMPTY
-from metaharness.keys import concealed
-from metaharness.records import Cost, EpisodeStatus, Json, Trace
 from metaharness.tasks.base import Case, Changes, Grade, GradingError, Task
 from metaharness.tasks.splits import Item
 

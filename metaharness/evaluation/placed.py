@@ -1,16 +1,16 @@
 """A command harness that runs inside the task's world, while a sandbox beside it lends it the gateway."""
 
-from metaharness.errors import HarnessError
+from metaharness.core.errors import HarnessError
+from metaharness.core.needs import declared, secret_values
+from metaharness.core.records import Json, as_text
+from metaharness.core.trees import Tree
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.recorder import Recorder
 from metaharness.guest import command as guest
 from metaharness.guest.link import RefusedError
-from metaharness.needs import declared, secret_values
-from metaharness.records import Json, as_text
 from metaharness.sandboxes.base import ROOT
 from metaharness.sandboxes.channel import Channel
 from metaharness.tasks.base import Attempt
-from metaharness.trees import Tree
 
 
 async def run_in_world(

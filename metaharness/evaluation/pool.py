@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
-from metaharness.errors import HarnessError
+from metaharness.core.errors import HarnessError
 from metaharness.sandboxes.channel import Channel, DiedError
 
 

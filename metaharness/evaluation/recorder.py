@@ -8,16 +8,16 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
-from metaharness.config import SandboxConfig
-from metaharness.errors import HarnessError, UnavailableError
+from metaharness.core.config import SandboxConfig
+from metaharness.core.errors import HarnessError, UnavailableError
+from metaharness.core.records import Cost, Json, Trace
 from metaharness.evaluation.clock import Clock, TimedOutError
 from metaharness.evaluation.concurrency import task_group
 from metaharness.guest import descriptors
 from metaharness.models.base import Answer, RefusedRequestError, Request, TooSlowError
 from metaharness.models.caller import Caller
-from metaharness.models.gateway import Exchange, Gateway
-from metaharness.models.relay import Relay, Visit, refusal_answer
-from metaharness.records import Cost, Json, Trace
+from metaharness.models.gateway import CallRecord, Gateway
+from metaharness.models.proxy import HttpRequest, ModelProxy, refusal_answer
 from metaharness.sandboxes.channel import Artifacts, Call, Channel, DiedError, Done, Failure, Job, Log
 from metaharness.sandboxes.files import unpacked
 from metaharness.tasks.base import Attempt, Changes, RefusedActionError
@@ -44,7 +44,7 @@ class Recorder:
         self._caller = caller
         self._attempt = attempt
         self._limits = limits
-        self._relay = Relay(gateway, caller)
+        self._relay = ModelProxy(gateway, caller)
         self._room = limits.output
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._relayed: set[asyncio.Task[Json] | None] = set()
@@ -171,7 +171,7 @@ class Recorder:
             self._add({"kind": "model", "request": shown(), "error": str(error) or "abandoned"})
             raise
 
-    def _count(self, exchange: Exchange) -> None:
+    def _count(self, exchange: CallRecord) -> None:
         self.clock.charge(exchange.waited)
         self._reused_seconds += exchange.waited * exchange.reused
         self._add(exchange.event())
@@ -188,7 +188,7 @@ class Recorder:
 
     async def _pass_on(self, job: Job, call: Call) -> Answer:
         self._relayed = {task for task in self._relayed if task and not task.done()} | {asyncio.current_task()}
-        visit = Visit(call.arguments)
+        visit = HttpRequest(call.arguments)
         if answer := self._relay.lookup(visit):
             return answer
         try:

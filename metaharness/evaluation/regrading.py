@@ -4,12 +4,12 @@ from collections import defaultdict
 from functools import cached_property
 
 from metaharness.archive.store import Archive
+from metaharness.core.records import Candidate, Result, Split, Study, Trace
+from metaharness.core.trees import write_atomically
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.study import GRADING_PARTS
-from metaharness.records import Candidate, Result, Split, Study, Trace
 from metaharness.tasks.splits import Item
-from metaharness.trees import write_atomically
 
 
 def _answering_parts(study: Study) -> dict[str, str]:

@@ -8,9 +8,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property, partial
 from typing import Self
 
-from metaharness.audit.reaching import private_names
-from metaharness.config import Needs
-from metaharness.errors import HarnessError, UnavailableError
+from metaharness.core.config import Needs
+from metaharness.core.errors import HarnessError, UnavailableError
+from metaharness.core.keys import concealed, project_keys
+from metaharness.core.needs import check_secrets, granted, secret_values
+from metaharness.core.records import Json, Role, digest
+from metaharness.core.trees import Tree, fingerprint
+from metaharness.evaluation.audit.reaching import private_names
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.judge import judged
@@ -18,17 +22,13 @@ from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.placed import run_in_world
 from metaharness.evaluation.pool import Pool
 from metaharness.evaluation.recorder import DoubtfulTimeoutError, Recorder
-from metaharness.keys import concealed, project_keys
 from metaharness.models.budget import TICKED, Amounts
 from metaharness.models.caller import Caller
-from metaharness.needs import check_secrets, granted, secret_values
-from metaharness.records import Json, Role, digest
 from metaharness.sandboxes.base import Launch, LostError
 from metaharness.sandboxes.channel import Channel, DiedError, connect
 from metaharness.sandboxes.files import LIMITS, packed
 from metaharness.tasks.base import Attempt, Changes, Grade
 from metaharness.tasks.splits import Item
-from metaharness.trees import Tree, fingerprint
 
 SMOKE_EPISODES = 5
 _LESSON_TRIES = 3

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+from metaharness.core.records import Role
+from metaharness.core.trees import Tree, write_atomically
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.runner import Runner
-from metaharness.records import Role
 from metaharness.tasks.splits import Item
-from metaharness.trees import Tree, write_atomically
 
 
 class Runners:

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from metaharness.archive.store import Archive
-from metaharness.config import Config
-from metaharness.keys import without_login
-from metaharness.records import Json
+from metaharness.core.config import Config
+from metaharness.core.keys import without_login
+from metaharness.core.records import Json
 from metaharness.tasks.labelled import commonest_labels
 
 
@@ -39,7 +39,7 @@ def recorded_labels(archive: Archive, config: Config) -> list[str]:
     if config.task.kind != "classification":
         return []
     train = (archive.layout.evidence(archive.study.id) / "train.jsonl").read_bytes().splitlines()
-    runs = [result for candidate in archive.enrolled() for result in archive.results(candidate, "search").values()]
+    runs = [result for candidate in archive.in_study() for result in archive.results(candidate, "search").values()]
     graded = {result.episode: result for result in runs if result.score is not None}
     examples = [*map(json.loads, train), *(archive.trace(result)[-1] for result in graded.values())]
     return commonest_labels(example["target"] for example in examples if "target" in example)

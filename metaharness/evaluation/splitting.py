@@ -7,8 +7,8 @@ from functools import cache
 
 from metaharness.archive import imports
 from metaharness.archive.store import Archive
-from metaharness.config import TaskConfig
-from metaharness.records import SEALED, Episode, KnownRow, Placement, Retirement, Revision
+from metaharness.core.config import TaskConfig
+from metaharness.core.records import SEALED, Episode, KnownRow, Placement, Retirement, Revision
 from metaharness.tasks.base import Task
 from metaharness.tasks.history import (
     History,

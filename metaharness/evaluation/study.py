@@ -6,8 +6,8 @@ out of the hash while it has its default, or every user's scores would be set as
 
 from typing import TYPE_CHECKING
 
-from metaharness.config import Config
-from metaharness.records import Json, digest
+from metaharness.core.config import Config
+from metaharness.core.records import Json, digest
 from metaharness.tasks.base import Task
 
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
+from metaharness.core.records import Candidate, Json, Result, Trace, as_text
 from metaharness.exchange.conversation import Conversation
 from metaharness.models.base import Message
 from metaharness.models.dialects.base import text_of, tool_call
-from metaharness.records import Candidate, Json, Result, Trace, as_text
 
 _VERSION = "ATIF-v1.7"
 _Step = dict[str, Json]

@@ -4,14 +4,14 @@ import json
 from importlib.metadata import version
 
 from metaharness.archive.store import Archive
-from metaharness.config import Config
-from metaharness.records import Candidate, Json
+from metaharness.core.config import Config
+from metaharness.core.records import Candidate, Json
+from metaharness.core.resources import template
+from metaharness.core.trees import BUNDLE, File, Tree, fingerprint
 from metaharness.report import views
 from metaharness.report.overview import full_report
 from metaharness.report.pages import render_report
 from metaharness.report.verdict import proof_row, provenance_of_proof
-from metaharness.resources import template
-from metaharness.trees import BUNDLE, File, Tree, fingerprint
 
 FORMAT = 1
 _TOLD = {"id", "name", "commit_sha", "origin", "parents", "hypothesis", "iteration", "at"}

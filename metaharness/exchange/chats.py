@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from metaharness.core.records import Json
 from metaharness.exchange.conversation import Conversation, read_messages
 from metaharness.models.base import Message
 from metaharness.models.dialects.base import text_of
-from metaharness.records import Json
 
 _LISTS = ("messages", "conversations", "conversation")
 

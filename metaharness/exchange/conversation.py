@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from metaharness.core.records import Json, Trace, storable
 from metaharness.models.base import Message
 from metaharness.models.dialects import CHAT, MESSAGES, RESPONSES
 from metaharness.models.dialects.base import text_of
-from metaharness.records import Json, Trace, storable
 
 _VERDICTS = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
 _ROLES = {"human": "user", "gpt": "assistant", "ai": "assistant", "model": "assistant", "agent": "assistant"}

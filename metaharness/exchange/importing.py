@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 
 from metaharness.archive import imports
 from metaharness.archive.store import Archive
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
+from metaharness.core.records import Import, Trace, digest
+from metaharness.core.seed import some
 from metaharness.exchange.reading import Transcript
-from metaharness.records import Import, Trace, digest
-from metaharness.seed import some
 from metaharness.tasks.base import Task
 from metaharness.tasks.quotations import Quotations, input_key
 from metaharness.tasks.splits import Splits

@@ -7,11 +7,11 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
+from metaharness.core.records import Json
 from metaharness.exchange.conversation import Conversation, as_score
 from metaharness.models.base import Message
 from metaharness.models.dialects.base import role_of, text_of, tool_call
-from metaharness.records import Json
 
 _ZSTANDARD = 93  # as a zip file's method, which zipfile reads only from Python 3.14
 _LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and of the extra field that follow it

@@ -9,11 +9,11 @@ import zlib
 from pathlib import Path
 
 from metaharness.archive.store import Archive
-from metaharness.globs import repository_of
-from metaharness.records import Candidate
+from metaharness.core.globs import repository_of
+from metaharness.core.records import Candidate
+from metaharness.core.seed import differences
+from metaharness.core.trees import File, Tree
 from metaharness.report.diffs import unified
-from metaharness.seed import differences
-from metaharness.trees import File, Tree
 
 _LINE = 52  # bytes in a line of a binary patch
 

@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
+from metaharness.core.records import Json, Trace
+from metaharness.core.trees import walk
 from metaharness.exchange import atif, chats, inspect_logs
 from metaharness.exchange.conversation import Conversation, read_messages
 from metaharness.models.dialects.base import MALFORMED
-from metaharness.records import Json, Trace
 from metaharness.tasks.folders import read_text
-from metaharness.trees import walk
 
 _LARGEST_FILE = 1024**3
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".eval")

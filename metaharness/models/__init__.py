@@ -2,10 +2,17 @@
 
 from pathlib import Path
 
-from metaharness.config import ModelConfig
-from metaharness.events import Listener
+from metaharness.core.config import ModelConfig
+from metaharness.core.events import Listener
+from metaharness.core.interrupts import in_thread
 from metaharness.models.base import Model
-from metaharness.stopping import in_thread
+
+BUILT_IN = {
+    "anthropic": "metaharness.core.config.model:ModelConfig",
+    "openai": "metaharness.core.config.model:ModelConfig",
+    "local": "metaharness.core.config.model:ModelConfig",
+}
+PLUGIN = "metaharness.core.config.model:ModelConfig"
 
 
 async def open_model(config: ModelConfig, project: Path, emit: Listener) -> Model:
@@ -18,7 +25,7 @@ async def open_model(config: ModelConfig, project: Path, emit: Listener) -> Mode
 
         return OpenAIModel(config)
     if config.provider != "local":
-        from metaharness.models.plugged import PluggedModel
+        from metaharness.models.plugin_adapter import PluggedModel
 
         return PluggedModel(config, project, emit)
     from metaharness.models.local import LocalModel

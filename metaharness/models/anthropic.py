@@ -5,14 +5,14 @@ from contextlib import nullcontext
 
 import anthropic
 
-from metaharness.config import ModelConfig
+from metaharness.core.config import ModelConfig
+from metaharness.core.records import Json
+from metaharness.core.resources import without_variables
 from metaharness.models.base import Message, Reply, Request, Thread
 from metaharness.models.dialects import MESSAGES
 from metaharness.models.dialects.base import MALFORMED
 from metaharness.models.endpoint import Endpoint
 from metaharness.models.hosted import HostedModel
-from metaharness.records import Json
-from metaharness.resources import without_variables
 
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 

@@ -5,8 +5,8 @@ from typing import Literal, Protocol, Self, runtime_checkable
 
 from pydantic import ConfigDict, Field, model_validator
 
-from metaharness.errors import HarnessError, InfrastructureError, UnavailableError
-from metaharness.records import Json, Record
+from metaharness.core.errors import HarnessError, InfrastructureError, UnavailableError
+from metaharness.core.records import Json, Record
 
 
 class ToolCall(Record):

@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from metaharness.archive.store import Archive
-from metaharness.config import BudgetConfig
-from metaharness.errors import BudgetExhaustedError
-from metaharness.records import SEALED, Charge, Cost, Role, Tick
+from metaharness.core.config import BudgetConfig
+from metaharness.core.errors import BudgetExhaustedError
+from metaharness.core.records import SEALED, Charge, Cost, Role, Tick
 
 LIMITS = ("usd", "tokens", "episodes", "time")
 _TICK_SECONDS = 2

@@ -11,11 +11,11 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from metaharness.archive.replies import Replies
+from metaharness.core.records import SEALED, Cost, Json, Record, Role
 from metaharness.models.base import Answer, Reply, Thread
-from metaharness.records import SEALED, Cost, Json, Record, Role
 
 
-class Delivery(Record):
+class ProviderResponse(Record):
     """What an attempt brings. A program's call also has the provider's own `answer`, and the `ids` in it."""
 
     reply: Reply
@@ -23,10 +23,10 @@ class Delivery(Record):
     ids: dict[str, int] = {}
 
 
-class Receipt(Record):
+class BilledResponse(Record):
     """A delivery that is paid for."""
 
-    delivery: Delivery
+    delivery: ProviderResponse
     cost: Cost
     seconds: float
     charge: int | None
@@ -75,13 +75,13 @@ class Caller:
     def _hash(self, owner: Json, request: Json) -> str:
         return hashlib.sha256(json.dumps([self.scope, owner, request]).encode()).hexdigest()[:32]
 
-    def kept(self, key: str) -> Receipt | None:
+    def kept(self, key: str) -> BilledResponse | None:
         if self.replies is None or self.anew:
             return None
         found = self.replies.get(key)
         if found is None and key in self._former_keys:
             found = self.replies.get(self._former_keys[key])
-        return Receipt.model_validate_json(found) if found else None
+        return BilledResponse.model_validate_json(found) if found else None
 
     @asynccontextmanager
     async def alone_with(self, key: str) -> AsyncIterator[bool]:
@@ -100,7 +100,7 @@ class Caller:
     def was_hindered(self, task: asyncio.Task[Json]) -> bool:
         return task in self.hindered or (task in self._joined and self._joined[task]())
 
-    def keep(self, key: str, receipt: Receipt) -> None:
+    def keep(self, key: str, receipt: BilledResponse) -> None:
         if self.replies:
             self.replies.put(key, receipt.model_dump_json())
 

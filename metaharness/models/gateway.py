@@ -9,10 +9,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
-from metaharness.config import ModelConfig
-from metaharness.errors import MetaharnessError, UserError
-from metaharness.events import Listener
-from metaharness.keys import concealed, model_keys
+from metaharness.core.config import ModelConfig
+from metaharness.core.errors import MetaharnessError, UserError
+from metaharness.core.events import Listener
+from metaharness.core.keys import concealed, model_keys
+from metaharness.core.records import SEALED, Cost, Json, Role, storable
 from metaharness.models.base import (
     BrokenStreamError,
     Message,
@@ -28,11 +29,10 @@ from metaharness.models.base import (
     TransientError,
 )
 from metaharness.models.budget import Amounts, Budget
-from metaharness.models.caller import Caller, Delivery, Receipt
+from metaharness.models.caller import BilledResponse, Caller, ProviderResponse
 from metaharness.models.prices import Prices
 from metaharness.models.retrying import Retrier
 from metaharness.models.streams import Sink
-from metaharness.records import SEALED, Cost, Json, Role, storable
 
 _HOLD = 0.02  # seconds for which a kept reply is held back, to see which other calls are made beside it
 _LEAST_REPLY = 2000  # tokens; a proposer's reply with less room could not hold a harness
@@ -40,18 +40,18 @@ PROBE = Request(messages=[Message(role="user", content="Reply with OK.")], max_t
 
 
 @dataclass(frozen=True)
-class Order:
+class PreparedRequest:
     """A call that is ready to go. `gist` is what makes another call the same one, and `sink` gets its stream."""
 
     request: Request
-    attempt: Callable[[], Awaitable[Delivery]]
+    attempt: Callable[[], Awaitable[ProviderResponse]]
     worst: Cost
     gist: Json
     sink: Sink | None = None
 
 
 @dataclass(frozen=True)
-class Exchange:
+class CallRecord:
     """`seconds` covers the attempt that succeeded, without queueing or back-off. A `reused` reply was paid earlier.
 
     `waited` is the part of `seconds` that no other call of its caller overlapped.
@@ -60,7 +60,7 @@ class Exchange:
     model: str
     request: Request
     key: str
-    receipt: Receipt
+    receipt: BilledResponse
     waited: float
     retries: int = 0
     reused: bool = False
@@ -112,8 +112,8 @@ def _storable(reply: Reply) -> Reply:
     return reply.model_copy(update=texts | {"tool_calls": calls, "reasoning": reasoning})
 
 
-async def _delivered(reply: Awaitable[Reply]) -> Delivery:
-    return Delivery(reply=await reply)
+async def _delivered(reply: Awaitable[Reply]) -> ProviderResponse:
+    return ProviderResponse(reply=await reply)
 
 
 class Gateway:
@@ -147,27 +147,27 @@ class Gateway:
             limit = max(_LEAST_REPLY, limit * 3 // 4)
         return limit
 
-    async def call(self, request: Request, caller: Caller, *, gist: Json = None) -> Exchange:
+    async def call(self, request: Request, caller: Caller, *, gist: Json = None) -> CallRecord:
         """With a `gist`, a reply that is kept under that is reused whatever the request."""
         exchange = await self.pay_for(self._order(request, caller, gist), caller)
         if exchange.reply.reasoning and exchange.reply.tool_calls:
             caller.thread.reasoning[exchange.reply.tool_calls[0].id] = exchange.reply.reasoning
         return exchange
 
-    def _order(self, request: Request, caller: Caller, gist: Json = None) -> Order:
+    def _order(self, request: Request, caller: Caller, gist: Json = None) -> PreparedRequest:
         request = request.model_copy(update={"max_tokens": min(request.max_tokens, self.config.max_tokens)})
         if self.heat and (
             request.temperature == 0 or (request.temperature is None and self.config.provider == "local")
         ):
             request = request.model_copy(update={"temperature": self.heat})
 
-        def attempt() -> Awaitable[Delivery]:
+        def attempt() -> Awaitable[ProviderResponse]:
             return _delivered(self.model.complete(request, caller.thread))
 
         worst = self.prices.worst(self.model.input_bound(request, caller.thread), request.max_tokens)
-        return Order(request, attempt, worst, gist or request.model_dump_json(exclude_defaults=True))
+        return PreparedRequest(request, attempt, worst, gist or request.model_dump_json(exclude_defaults=True))
 
-    async def pay_for(self, order: Order, caller: Caller) -> Exchange:
+    async def pay_for(self, order: PreparedRequest, caller: Caller) -> CallRecord:
         request = order.request
         temperature = request.options.get("temperature") if isinstance(request, Relayed) else request.temperature
         greedy = self.config.provider == "local" and not (temperature or request.temperature)
@@ -180,13 +180,13 @@ class Gateway:
                 attempt = partial(self._metered, order, caller, key)
                 receipt, retries = await self._retrier.run(attempt, caller, request.max_tokens)
                 waited = caller.waited(time.monotonic() + skipped, receipt.seconds)
-                return Exchange(self.config.name, request, key, receipt, waited, retries)
+                return CallRecord(self.config.name, request, key, receipt, waited, retries)
             self._budget.reuse(receipt.charge, receipt.cost)
         if usage := receipt.delivery.reply.usage:
             receipt = receipt.model_copy(update={"cost": self.prices.cost(usage)})  # the price may have been corrected
         await asyncio.sleep(min(_HOLD, receipt.seconds))
         waited = caller.waited(asked + skipped + receipt.seconds, receipt.seconds)
-        return Exchange(self.config.name, request, key, receipt, waited, reused=True)
+        return CallRecord(self.config.name, request, key, receipt, waited, reused=True)
 
     async def works(self, role: Role) -> bool:
         return await self._retrier.answers(Caller(role, patience=60))
@@ -195,7 +195,7 @@ class Gateway:
         prober = Caller(caller.role, patience=caller.patience, judging=caller.judging)
         await self._metered(self._order(PROBE, prober), prober, "")
 
-    async def _metered(self, order: Order, caller: Caller, key: str) -> Receipt:
+    async def _metered(self, order: PreparedRequest, caller: Caller, key: str) -> BilledResponse:
         """The reply is kept before it is settled: after a kill in between, its reuse settles it."""
         budget = self._budget
         reservation = (
@@ -215,7 +215,7 @@ class Gateway:
         else:
             seconds, usage = time.monotonic() - started, delivery.reply.usage
             cost, charge = self.prices.cost(usage) if usage else order.worst, reservation.id if reservation else None
-            receipt = Receipt(delivery=delivery, cost=cost, seconds=seconds, charge=charge)
+            receipt = BilledResponse(delivery=delivery, cost=cost, seconds=seconds, charge=charge)
             if budget:
                 caller.keep(key, receipt)
             return receipt
@@ -223,7 +223,7 @@ class Gateway:
             if budget and reservation:
                 budget.settle(reservation, cost)
 
-    async def _in_time(self, work: Awaitable[Delivery], sink: Sink | None, caller: Caller) -> Delivery:
+    async def _in_time(self, work: Awaitable[ProviderResponse], sink: Sink | None, caller: Caller) -> ProviderResponse:
         """A local model, or a stream that still flows, is at work. Of silence we cannot tell."""
         is_local = self.config.provider == "local"
         limit = min(caller.patience, math.inf if is_local else self.config.timeout)
@@ -239,7 +239,7 @@ class Gateway:
                 raise BrokenStreamError(problem) from None
             raise (SilenceError if is_callers else TransientError)(problem, billed=True) from None
 
-    def _cleaned(self, delivery: Delivery) -> Delivery:
+    def _cleaned(self, delivery: ProviderResponse) -> ProviderResponse:
         """A proxy may put the key that it was sent into its reply."""
         delivery = delivery.model_copy(update={"reply": _storable(delivery.reply)})
-        return Delivery.model_validate(concealed(delivery.model_dump(), self._keys)) if self._keys else delivery
+        return ProviderResponse.model_validate(concealed(delivery.model_dump(), self._keys)) if self._keys else delivery

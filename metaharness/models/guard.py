@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from metaharness.core.records import Json
 from metaharness.models.base import RefusedRequestError
 from metaharness.models.dialects.base import Body
-from metaharness.records import Json
 
 # Tools are told by the start of their type, as providers add a date to it. A type in neither table is refused.
 _PROGRAMS_OWN = (

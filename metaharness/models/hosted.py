@@ -10,9 +10,9 @@ from email.utils import parsedate_to_datetime
 
 import aiohttp
 
-from metaharness.config import ModelConfig
-from metaharness.errors import MetaharnessError, UserError
-from metaharness.keys import PROVIDERS_URL, concealed, key_variable, model_keys
+from metaharness.core.config import ModelConfig
+from metaharness.core.errors import MetaharnessError, UserError
+from metaharness.core.keys import PROVIDERS_URL, concealed, key_variable, model_keys
 from metaharness.models.base import (
     Answer,
     BrokenStreamError,

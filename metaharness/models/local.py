@@ -11,13 +11,13 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
-from metaharness.config import ModelConfig
-from metaharness.errors import UserError
-from metaharness.events import Listener
+from metaharness.core.config import ModelConfig
+from metaharness.core.errors import UserError
+from metaharness.core.events import Listener
+from metaharness.core.records import Json
 from metaharness.models.base import RefusedRequestError, Reply, Request, Thread, Usage
 from metaharness.models.batching import Batcher, Ticket
 from metaharness.models.weights import converted, fetch
-from metaharness.records import Json
 
 _KEPT_TOKENS = 16_384
 _BATCH_CALLS, _BATCH_TOKENS = 8, 2048  # beyond them, a batch takes much longer than one call, and saves little

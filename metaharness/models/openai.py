@@ -3,15 +3,15 @@
 import re
 from collections.abc import Mapping
 
-from metaharness.config import ModelConfig
-from metaharness.errors import MetaharnessError
+from metaharness.core.config import ModelConfig
+from metaharness.core.errors import MetaharnessError
+from metaharness.core.records import Json, as_text
 from metaharness.models.base import Answer, Message, Reply, Request, Thread, TransientError
 from metaharness.models.dialects import CHAT
 from metaharness.models.dialects.base import Body, Dialect
 from metaharness.models.endpoint import Endpoint
 from metaharness.models.hosted import HostedModel
 from metaharness.models.streams import Sink
-from metaharness.records import Json, as_text
 
 
 class OpenAIModel(HostedModel):

@@ -1,8 +1,8 @@
 """What a call costs: by the project file's price, or else by the genai-prices tables."""
 
-from metaharness.config import ModelConfig, Price
+from metaharness.core.config import ModelConfig, Price
+from metaharness.core.records import Cost, Json
 from metaharness.models.base import Usage
-from metaharness.records import Cost, Json
 
 
 class Prices:

@@ -8,10 +8,10 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from metaharness.amounts import show_seconds
-from metaharness.config import ModelConfig
-from metaharness.errors import InfrastructureError, MetaharnessError, UnavailableError
-from metaharness.events import Listener, Notice
+from metaharness.core.amounts import show_seconds
+from metaharness.core.config import ModelConfig
+from metaharness.core.errors import InfrastructureError, MetaharnessError, UnavailableError
+from metaharness.core.events import Listener, Notice
 from metaharness.models.base import (
     BrokenStreamError,
     RefusedRequestError,

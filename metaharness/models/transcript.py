@@ -1,6 +1,6 @@
 """A long conversation as a trace: each request keeps only what is new, and each tool's result is an action."""
 
-from metaharness.records import Json, Trace
+from metaharness.core.records import Json, Trace
 
 
 class Transcript:

@@ -4,10 +4,10 @@ import json
 import tempfile
 from pathlib import Path
 
-from metaharness.errors import InfrastructureError, UserError
-from metaharness.events import Activity, Listener
-from metaharness.records import Json, digest
-from metaharness.resources import cache_folder
+from metaharness.core.errors import InfrastructureError, UserError
+from metaharness.core.events import Activity, Listener
+from metaharness.core.records import Json, digest
+from metaharness.core.resources import cache_folder
 
 _WANTED = ["config.json", "generation_config.json", "tokenizer*.json", "chat_template.jinja", "model*.safetensors"]
 _OTHERWISE = 'For other models, run a server such as llama.cpp and use provider = "openai".'

@@ -3,9 +3,9 @@
 from typing import Literal
 
 from metaharness.archive.store import Archive
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
+from metaharness.core.records import Activation, Candidate, Look, Rebase
 from metaharness.promotion.heldout import incumbent
-from metaharness.records import Activation, Candidate, Look, Rebase
 
 _How = Literal["approval", "override", "rollback", "rebased"]
 
@@ -104,7 +104,7 @@ def _winning_look(archive: Archive, candidate: Candidate) -> Look:
     if (
         candidate == archive.waiting
         and not has_met
-        and archive.merit(archive.totals(candidate)) < archive.merit(archive.totals(holder))
+        and archive.rank_score(archive.totals(candidate)) < archive.rank_score(archive.totals(holder))
     ):
         raise UserError(f"{candidate.name} won before a change, and is now behind {holder.name} on search", fix)
     return look

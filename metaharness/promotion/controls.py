@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Literal
 
 from metaharness.archive.totals import total, weights
+from metaharness.core.records import Candidate, Control, Cost, Result, as_text, digest
+from metaharness.core.trees import write_atomically
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import Evaluation
 from metaharness.models.gateway import Gateway
 from metaharness.promotion import statistics
 from metaharness.promotion.heldout import heldout_results
-from metaharness.records import Candidate, Control, Cost, Result, as_text, digest
 from metaharness.tasks.base import normalise
-from metaharness.trees import write_atomically
 
 _MOST_SAMPLES = 25
 _ALPHA = 0.025  # each interval alone holds with 95%; a control promotes nothing

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from math import ceil, sqrt
 
 from metaharness.archive.totals import total, weights
+from metaharness.core.records import Look, Result, Rule, Totals, Verdict, VerdictCause
+from metaharness.core.scale import Scale
 from metaharness.promotion import statistics
 from metaharness.promotion.error_budget import allowance_of
 from metaharness.promotion.guards import broken_guards, is_thrifty
-from metaharness.records import Look, Result, Rule, Totals, Verdict, VerdictCause
-from metaharness.scale import Scale
 
 _LEAST_EFFECT = 0.02  # of the range; no number of episodes settles a difference of nothing
 _Pairs = list[list[tuple[Result, Result]]]

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
-from metaharness.records import Look, Rule
+from metaharness.core.records import Look, Rule
 
 FALSE_PROMOTION_RATE = 0.05
 

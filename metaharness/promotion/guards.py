@@ -1,6 +1,6 @@
 """The user's conditions on a promotion that are not about the score."""
 
-from metaharness.records import Rule, Totals
+from metaharness.core.records import Rule, Totals
 
 
 def _measure(name: str, totals: Totals) -> float | None:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from metaharness.archive.store import Archive
-from metaharness.audit.seal import refuse_broken_seal
+from metaharness.core.records import Candidate, Look, Result
+from metaharness.evaluation.audit.seal import refuse_broken_seal
 from metaharness.evaluation.bench import Bench, Setting
 from metaharness.evaluation.evaluator import Evaluation
 from metaharness.promotion.error_budget import Allowance, next_allowance
-from metaharness.records import Candidate, Look, Result
 
 
 def incumbent(archive: Archive) -> Candidate:

@@ -8,8 +8,8 @@ from statistics import NormalDist, fmean, pvariance, stdev
 import numpy as np
 from scipy.special import bdtrc, stdtr, stdtrit
 
-from metaharness.records import Basis, Verdict
-from metaharness.scale import Scale
+from metaharness.core.records import Basis, Verdict
+from metaharness.core.scale import Scale
 
 POWER = 0.8
 _STAKES = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.95, 0.99])

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from metaharness.errors import BudgetExhaustedError, HarnessError
+from metaharness.core.errors import BudgetExhaustedError, HarnessError
+from metaharness.core.events import Notice
 from metaharness.evaluation.bench import Bench
-from metaharness.events import Notice
 from metaharness.models.budget import Amounts
 from metaharness.promotion import controls
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from metaharness.errors import MetaharnessError
-from metaharness.parsing import parse_toml
-from metaharness.trees import Tree, is_left_out
+from metaharness.core.errors import MetaharnessError
+from metaharness.core.parsing import parse_toml
+from metaharness.core.trees import Tree, is_left_out
 
 MANIFEST = "proposal.toml"
 
@@ -39,7 +39,7 @@ class Proposal:
 
 
 @dataclass
-class Harvest:
+class ProposerResult:
     """What an iteration left, also if it failed on the way. `notes` is None if they are unchanged.
 
     It was `disturbed` if its sandbox was lost, or much of its time went on waiting for the provider.
@@ -53,7 +53,7 @@ class Harvest:
 
 
 class Proposer(Protocol):
-    async def propose(self, workspace: Workspace) -> Harvest | None:
+    async def propose(self, workspace: Workspace) -> ProposerResult | None:
         """None if there is nothing left to propose."""
 
 

@@ -4,20 +4,20 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from metaharness.config import Config
-from metaharness.errors import UserError
+from metaharness.core.config import Config
+from metaharness.core.errors import UserError
+from metaharness.core.events import Listener, Notice
+from metaharness.core.registry import built_in
 from metaharness.evaluation.bench import Bench
-from metaharness.events import Listener, Notice
 from metaharness.models import open_model
 from metaharness.models.base import Model
 from metaharness.models.gateway import Gateway, check_priced
 from metaharness.proposers.agent import Agent
 from metaharness.proposers.base import Proposer
 from metaharness.proposers.command import CommandProposer, command_files
-from metaharness.proposers.plugged import PluggedProposer, make_proposer
+from metaharness.proposers.plugin_adapter import PluggedProposer, make_proposer
 from metaharness.proposers.programs import PROGRAMS, ProgramProposer, installed
 from metaharness.proposers.tuner import Tuner
-from metaharness.registry import BUILT_IN
 
 
 class ProposerChoice:
@@ -25,9 +25,9 @@ class ProposerChoice:
         self._config, self._project, self._emit = config, project, emit
         self._kind = config.proposer.kind
         self._files = command_files(config.proposer, project, private)
-        self._mind: Model | None = None
+        self._proposer_model: Model | None = None
         self.model = None if self._kind == "tuner" else config.proposer.model
-        self._plugin = None if self._kind in BUILT_IN["proposer"] else make_proposer(config.proposer, project, emit)
+        self._plugin = None if self._kind in built_in("proposer") else make_proposer(config.proposer, project, emit)
         if self._kind in PROGRAMS:
             self._program(docker=False)
         if self.model and priced:
@@ -53,14 +53,18 @@ class ProposerChoice:
         """The model comes first: a missing key should not cost the wait for a sandbox."""
         if self.model:
             try:
-                self._mind = await open_model(self.model, self._project, self._emit)
-                stack.push_async_callback(self._mind.close)
+                self._proposer_model = await open_model(self.model, self._project, self._emit)
+                stack.push_async_callback(self._proposer_model.close)
             except UserError as error:
                 self._go_without(error)
         return self._proposer
 
     def gateway(self, bench: Bench) -> Gateway | None:
-        return Gateway(self.model, self._mind, bench.budget, bench.emit) if self.model and self._mind else None
+        return (
+            Gateway(self.model, self._proposer_model, bench.budget, bench.emit)
+            if self.model and self._proposer_model
+            else None
+        )
 
     def _proposer(self, bench: Bench) -> Proposer:
         if self._kind == "tuner":

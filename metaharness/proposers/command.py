@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from metaharness.config import ProposerConfig
-from metaharness.errors import HarnessError, UserError
+from metaharness.core.config import ProposerConfig
+from metaharness.core.errors import HarnessError, UserError
+from metaharness.core.trees import Tree, path_problem, program_files
 from metaharness.evaluation.bench import Bench
 from metaharness.guest.program import NOT_FOUND
 from metaharness.models.gateway import Gateway
-from metaharness.proposers.base import Harvest, Workspace
-from metaharness.proposers.room import Room, work_in_room
-from metaharness.proposers.switchboard import Switchboard
-from metaharness.trees import Tree, path_problem, program_files
+from metaharness.proposers.base import ProposerResult, Workspace
+from metaharness.proposers.proxy import ProposerProxy
+from metaharness.proposers.session import ProposerSession, work_in_room
 
 
 def command_files(config: ProposerConfig, project: Path, private: list[Path]) -> Tree:
@@ -22,12 +22,17 @@ def command_files(config: ProposerConfig, project: Path, private: list[Path]) ->
 
 
 async def run_program(
-    bench: Bench, room: Room, name: str, command: list[str], gateway: Gateway | None, variables: dict[str, str]
+    bench: Bench,
+    room: ProposerSession,
+    name: str,
+    command: list[str],
+    gateway: Gateway | None,
+    variables: dict[str, str],
 ) -> None:
     timeout, keep = bench.config.proposer.timeout, bench.config.sandbox.output
     # The program is stopped just short of the iteration's limit, so that what it printed is kept.
     arguments = {"command": command, "timeout": timeout * 0.98, "keep": keep, "page": 2 * keep, "variables": variables}
-    done = await room.use("run", arguments, timeout, Switchboard(bench, room, gateway).serve)
+    done = await room.use("run", arguments, timeout, ProposerProxy(bench, room, gateway).serve)
     room.record({"kind": "output", "text": done.text, "status": done.status})
     said = done.text.strip().rpartition("\n")[2][-400:]  # the transcript has the rest
     if done.status == NOT_FOUND:
@@ -44,10 +49,10 @@ class CommandProposer:
         self._files = files
         self._gateway = gateway
 
-    async def propose(self, workspace: Workspace) -> Harvest:
+    async def propose(self, workspace: Workspace) -> ProposerResult:
         return await work_in_room(self._bench, workspace, self._run, self._files)
 
-    async def _run(self, room: Room) -> None:
+    async def _run(self, room: ProposerSession) -> None:
         command = self._bench.config.proposer.command
         room.record({"kind": "input", "input": command})
         await run_program(self._bench, room, "the proposer's command", command, self._gateway, {})

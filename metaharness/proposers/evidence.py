@@ -9,14 +9,14 @@ from pathlib import Path
 from metaharness.archive.evidence import scores_of
 from metaharness.archive.rows import without_details
 from metaharness.archive.store import Archive
+from metaharness.core.events import Activity
+from metaharness.core.records import Candidate, as_text
+from metaharness.core.resources import template
+from metaharness.core.trees import make_folder, write_atomically, write_tree
 from metaharness.evaluation.bench import Bench, Setting
-from metaharness.events import Activity
 from metaharness.models.base import Message, RefusedRequestError, Request
 from metaharness.models.caller import Caller
 from metaharness.models.gateway import Gateway
-from metaharness.records import Candidate, as_text
-from metaharness.resources import template
-from metaharness.trees import make_folder, write_atomically, write_tree
 
 _WORST_READ, _BEST_READ, _TRACE_CHARACTERS, _SUMMARY_TOKENS = 8, 2, 4000, 2000
 
@@ -28,7 +28,7 @@ def publish_reduced(setting: Setting, folder: Path) -> None:
     for given in (archive.layout.evidence(archive.study.id) / name for name in ("train.jsonl", "corpus.jsonl")):
         if given.exists():
             write_atomically(folder / given.name, given.read_bytes())
-    for candidate in archive.enrolled():
+    for candidate in archive.in_study():
         place, scores = folder / "candidates" / candidate.id, scores_of(archive, candidate)
         scores["by_episode"] = {Path(name).stem: score for name, score in scores.pop("by_trace").items()}
         standing = archive.standings[archive.study.id, candidate.id]
@@ -81,7 +81,7 @@ def _sample(archive: Archive, candidate: Candidate) -> list[str]:
 async def write_summaries(bench: Bench, gateway: Gateway) -> None:
     """The proposer's own model writes each once, from a sample of traces, and is paid as the proposer."""
     archive = bench.archive
-    for candidate in archive.enrolled("evaluated", "invalid"):
+    for candidate in archive.in_study("evaluated", "invalid"):
         path = archive.layout.summary(archive.study.id, candidate.id)
         if path.exists() or not (traces := _sample(archive, candidate)):
             continue

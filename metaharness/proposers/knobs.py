@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from metaharness.globs import Globs
-from metaharness.parsing import affordable, parse_python
-from metaharness.trees import Tree
+from metaharness.core.globs import Globs
+from metaharness.core.parsing import affordable, parse_python
+from metaharness.core.trees import Tree
 
 _MOST = 256  # knobs: turning one copies its file, and each is a dimension for the tuner
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from metaharness.trees import Tree
+from metaharness.core.trees import Tree
 
 # With the short names and the streams by which Windows reaches the same files.
 _MODULES = re.compile(r"(\.gitmodules|gitmod~\d|(?:g|gi|gi7|gi7e|gi7eb|gi7eba)?~\d+)[. ]*(:.*)?", re.IGNORECASE)

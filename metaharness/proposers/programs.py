@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
+from metaharness.core.resources import template
 from metaharness.evaluation.bench import Bench
 from metaharness.models.gateway import Gateway
-from metaharness.proposers.base import Harvest, Workspace
+from metaharness.proposers.base import ProposerResult, Workspace
 from metaharness.proposers.command import run_program
-from metaharness.proposers.room import Room, work_in_room
-from metaharness.resources import template
+from metaharness.proposers.session import ProposerSession, work_in_room
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,11 @@ class ProgramProposer:
         self._gateway = gateway
         self._lent = lent
 
-    async def propose(self, workspace: Workspace) -> Harvest:
+    async def propose(self, workspace: Workspace) -> ProposerResult:
         kind = self._bench.config.proposer.kind
         program, prompt = PROGRAMS[kind], f"{template('program.md').render()}\n{workspace.brief}"
 
-        async def work(room: Room) -> None:
+        async def work(room: ProposerSession) -> None:
             folder = await room.ask(str, "locate", {"package": program.package})
             if not folder:
                 raise _not_installed(kind)

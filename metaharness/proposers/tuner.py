@@ -7,9 +7,9 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
-from metaharness.proposers.base import Harvest, Proposal, Workspace
+from metaharness.core.trees import Tree, read_tree
+from metaharness.proposers.base import Proposal, ProposerResult, Workspace
 from metaharness.proposers.knobs import Knob, find_knobs, turn
-from metaharness.trees import Tree, read_tree
 
 Choices = tuple[int, ...]
 
@@ -39,7 +39,7 @@ class Tuner:
         self._editable = editable
         self._seed = seed
 
-    async def propose(self, workspace: Workspace) -> Harvest | None:
+    async def propose(self, workspace: Workspace) -> ProposerResult | None:
         open_families = [
             family
             for family in _families(workspace, self._editable)
@@ -55,7 +55,7 @@ class Tuner:
         pairs = zip(family.knobs, setting, strict=True)
         changes = ", ".join(f"{knob.name} = {knob.choices[index]}" for knob, index in pairs if index != knob.current)
         source = turn(family.source, family.knobs, setting)
-        return Harvest([Proposal(f"tuned-{workspace.iteration}", source, [family.founder], changes)])
+        return ProposerResult([Proposal(f"tuned-{workspace.iteration}", source, [family.founder], changes)])
 
 
 def _families(workspace: Workspace, editable: list[str] | None) -> list[_Family]:

@@ -4,18 +4,18 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from metaharness import amounts
-from metaharness.amounts import show_score
 from metaharness.archive.notes import read_notes
 from metaharness.archive.rows import without_details
+from metaharness.core import amounts
+from metaharness.core.amounts import show_score
+from metaharness.core.needs import listed
+from metaharness.core.records import Candidate, Json, digest
+from metaharness.core.resources import template
+from metaharness.core.trees import staged, write_tree
 from metaharness.evaluation.bench import Setting
 from metaharness.models.budget import LIMITS
-from metaharness.needs import listed
 from metaharness.proposers.base import Workspace
 from metaharness.proposers.evidence import publish_reduced
-from metaharness.records import Candidate, Json, digest
-from metaharness.resources import template
-from metaharness.trees import staged, write_tree
 
 _BEST_SHOWN, _LATEST_SHOWN = 8, 12
 
@@ -24,9 +24,9 @@ def prepare_workspace(setting: Setting, iteration: int, wanted: int, *, by_hand:
     """`by_hand` is a scratch folder, for a reader that may not write to the archive."""
     archive, config = setting.archive, setting.config
     notes = read_notes(archive)
-    candidates = archive.enrolled()
-    latest = [candidate for candidate in archive.enrolled("evaluated") if not archive.is_superseded(candidate)]
-    best = sorted(latest, key=lambda candidate: -archive.merit(archive.totals(candidate)))
+    candidates = archive.in_study()
+    latest = [candidate for candidate in archive.in_study("evaluated") if not archive.is_superseded(candidate)]
+    best = sorted(latest, key=lambda candidate: -archive.rank_score(archive.totals(candidate)))
     shown = {candidate.id for candidate in (*best[:_BEST_SHOWN], *candidates[-_LATEST_SHOWN:], *archive.seeds)}
     brief = template("BRIEF.md").render(
         task=setting.task,

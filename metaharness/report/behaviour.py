@@ -9,7 +9,7 @@ from statistics import fmean, stdev
 from metaharness.archive.results import Results
 from metaharness.archive.store import Archive
 from metaharness.archive.totals import weights
-from metaharness.records import Candidate, Json, Result, Trace, as_text
+from metaharness.core.records import Candidate, Json, Result, Trace, as_text
 
 _ALPHA = 0.025  # each end of a 95% interval
 _COSTS: dict[str, Callable[[Result], float | None]] = {

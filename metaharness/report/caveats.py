@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from metaharness.archive.store import Archive
+from metaharness.core.records import Candidate, Look
+from metaharness.core.seed import some
 from metaharness.promotion.error_budget import allowance_of
-from metaharness.records import Candidate, Look
 from metaharness.report.views import label
 from metaharness.sandboxes.base import GUARANTEES
-from metaharness.seed import some
 from metaharness.tasks.splits import near_duplicate_notes
 
 
@@ -34,7 +34,7 @@ def caveats(archive: Archive, looks: list[Look]) -> Iterator[str]:
             yield f"These seeds have no score yet, and may be better: {', '.join(waiting)}."
     if promoted:
         yield from _about_promoted(archive, promoted, looks)
-    passed_over = [c for c in archive.enrolled("evaluated") if c.id not in finalists and archive.memorised(c)]
+    passed_over = [c for c in archive.in_study("evaluated") if c.id not in finalists and archive.memorised(c)]
     if passed_over:
         yield f"These have memorised episodes: {', '.join(map(label, passed_over[:10]))}. See the `findings` view."
     for record in (record for record in archive.activations if record.study == study.id):

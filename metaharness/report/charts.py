@@ -14,8 +14,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
 
-from metaharness.amounts import show_change
-from metaharness.records import Json
+from metaharness.core.amounts import show_change
+from metaharness.core.records import Json
 
 _INK, _FAINT = "#010101", "#8a93a0"  # the first becomes the page's text colour
 _KINDS = {  # in the order in which they are drawn

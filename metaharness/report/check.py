@@ -4,13 +4,13 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from metaharness.records import Json
+from metaharness.core.records import Json
+from metaharness.core.text import markdown
 from metaharness.report import phrases
 from metaharness.report.gate import Decision, Verdict
 from metaharness.report.pages import fenced, render
 from metaharness.report.printing import print_facts, print_table, say
 from metaharness.report.views import Grid
-from metaharness.text import markdown
 
 _LISTED = 20  # episodes in each table
 _ERROR_LINES = 20

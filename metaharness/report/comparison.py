@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from metaharness import amounts
-from metaharness.amounts import show_score
 from metaharness.archive.store import Archive
-from metaharness.records import Cost
+from metaharness.core import amounts
+from metaharness.core.amounts import show_score
+from metaharness.core.records import Cost
 from metaharness.report.views import Grid, Row
 
 _STEPS = 4
@@ -30,8 +30,8 @@ def curve(archive: Archive) -> list[_Point]:
     usual = Cost(input_tokens=paid.tokens // count, usd=None if paid.usd is None else paid.usd / count)
     spent, best, sign, points = Cost(), -math.inf, archive.scale.sign, list[_Point]()
     # A candidate that was carried into the study is older than its seed, and was scored after it.
-    first = next((candidate for candidate in archive.enrolled() if candidate.origin == "seed"), None)
-    for candidate in sorted(archive.enrolled(), key=lambda candidate: candidate != first):
+    first = next((candidate for candidate in archive.in_study() if candidate.origin == "seed"), None)
+    for candidate in sorted(archive.in_study(), key=lambda candidate: candidate != first):
         while unpaid and unpaid[0].number <= (candidate.iteration or 0):
             spent += unpaid.pop(0).cost or usual
         totals = archive.totals(candidate)
@@ -41,7 +41,7 @@ def curve(archive: Archive) -> list[_Point]:
         if archive.status(candidate) == "raced_out" and points:
             points.append(_Point(candidate.id, len(points) + 1, spent.usd, spent.tokens, sign * best))
         elif archive.status(candidate) == "evaluated":
-            best = best if archive.memorised(candidate) and points else max(best, archive.merit(totals))
+            best = best if archive.memorised(candidate) and points else max(best, archive.rank_score(totals))
             points.append(_Point(candidate.id, len(points) + 1, spent.usd, spent.tokens, sign * best))
     return points
 

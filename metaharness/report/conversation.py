@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from metaharness import amounts
+from metaharness.core import amounts
+from metaharness.core.records import Json, Trace, as_text
 from metaharness.models.transcript import Transcript
-from metaharness.records import Json, Trace, as_text
 from metaharness.report.diffs import unified
 
 

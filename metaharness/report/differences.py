@@ -1,12 +1,12 @@
 """Prints `diff`: behaviour first, then source."""
 
-from metaharness.amounts import show_score
+from metaharness.core.amounts import show_score
+from metaharness.core.text import safe
 from metaharness.report import phrases
 from metaharness.report.conversation import Turn, as_lines, parting, turns
 from metaharness.report.printing import console, print_table, say
 from metaharness.report.terminal import print_review
 from metaharness.report.views import Row
-from metaharness.text import safe
 
 _COLOURS = {"+": 32, "-": 31, "@": 36}
 _LISTED = 10

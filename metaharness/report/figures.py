@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from metaharness import amounts
-from metaharness.amounts import show_score
+from metaharness.core import amounts
+from metaharness.core.amounts import show_score
 from metaharness.report.charts import Dot, draw
 from metaharness.report.views import Row
 

@@ -8,8 +8,8 @@ from typing import Literal
 from metaharness.archive.results import Results
 from metaharness.archive.store import Archive
 from metaharness.archive.totals import total
+from metaharness.core.records import Result, Rule, Totals
 from metaharness.promotion.guards import broken_guards
-from metaharness.records import Result, Rule, Totals
 from metaharness.report import phrases
 from metaharness.report.behaviour import paired_behaviour, scored_pairs
 from metaharness.report.views import Row

@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 
-from metaharness import amounts
-from metaharness.amounts import show_change, show_score
 from metaharness.archive.store import Archive
-from metaharness.config import Config
-from metaharness.records import Cost, Look
+from metaharness.core import amounts
+from metaharness.core.amounts import show_change, show_score
+from metaharness.core.config import Config
+from metaharness.core.records import Cost, Look
 from metaharness.report.caveats import caveats
 from metaharness.report.verdict import plain_verdict, proof_row, provenance_of_proof
 from metaharness.report.views import Grid, Row, changed_files, frontier_rows, label, ruling
@@ -37,7 +37,7 @@ def build_report(archive: Archive, config: Config) -> Row:
         "spend": [{"role": role, "model": model, **cost.model_dump()} for (role, model), cost in sorted(spend.items())],
         "changes": changed_files(archive, archive.seed, promoted) if promoted and archive.seed else [],
         "study": study.model_dump(include={"id", "model", "sandbox", "enforces", "trials"})
-        | {"search_episodes": len(study.search_episodes), "candidates": len(archive.enrolled())},
+        | {"search_episodes": len(study.search_episodes), "candidates": len(archive.in_study())},
     }
 
 

@@ -7,9 +7,9 @@ from importlib.metadata import version
 from statistics import fmean
 
 from metaharness.archive.store import Archive
-from metaharness.config import Config
-from metaharness.keys import concealed, project_keys
-from metaharness.records import Candidate, Json
+from metaharness.core.config import Config
+from metaharness.core.keys import concealed, project_keys
+from metaharness.core.records import Candidate, Json
 from metaharness.report import views
 from metaharness.report.comparison import curve
 from metaharness.report.heldout import build_report
@@ -38,7 +38,7 @@ def full_report(archive: Archive, config: Config) -> Row:
         "curve": [point._asdict() for point in curve(archive)],
         "grid": _grid(archive, notable),
         "findings": list(_findings(archive, [*notable, *(archive.candidates[r["id"]] for r in report["frontier"])])),
-        "unaudited": sum((archive.study.id, c.id) not in archive.audits for c in archive.enrolled()),
+        "unaudited": sum((archive.study.id, c.id) not in archive.audits for c in archive.in_study()),
         "reproduce": {
             "version": version("metaharness"),
             "settings": concealed(_settings(config), project_keys(config)),
@@ -51,9 +51,9 @@ def _grid(archive: Archive, notable: Sequence[Candidate]) -> Row:
     """Mean scores over trials, of the best candidates, from the easiest episode to the hardest."""
 
     def rank(candidate: Candidate) -> tuple[bool, float]:
-        return archive.status(candidate) != "evaluated", -archive.merit(archive.totals(candidate))
+        return archive.status(candidate) != "evaluated", -archive.rank_score(archive.totals(candidate))
 
-    ran = sorted((c for c in archive.enrolled() if archive.totals(c).episodes), key=rank)
+    ran = sorted((c for c in archive.in_study() if archive.totals(c).episodes), key=rank)
     chosen = list(dict.fromkeys(c.id for c in (*notable, *ran) if archive.totals(c).episodes))[:_GRID_ROWS]
     scores: dict[str, dict[str, list[float]]] = {c.id: {} for c in ran if c.id in chosen}
     for name, found in scores.items():
@@ -74,7 +74,7 @@ def _grid(archive: Archive, notable: Sequence[Candidate]) -> Row:
 def _findings(archive: Archive, notable: Sequence[Candidate]) -> Iterator[Row]:
     """Every audit's and, for the candidates that matter, what their runs showed."""
     in_full = {candidate.id for candidate in notable}
-    for candidate in archive.enrolled():
+    for candidate in archive.in_study():
         audit = archive.audits.get((archive.study.id, candidate.id))
         audited = [*audit.findings, *audit.sealed] if audit else []
         for finding in archive.findings(candidate, sealed=True) if candidate.id in in_full else audited:
@@ -107,7 +107,7 @@ def _settings(config: Config) -> str:
 
 
 def _commands(archive: Archive) -> list[tuple[str, str]]:
-    proposed = sum(candidate.iteration is not None for candidate in archive.enrolled())
+    proposed = sum(candidate.iteration is not None for candidate in archive.in_study())
     found = [("metaharness verify", "recompute the scores and the verdict from the archive")]
     if promoted := archive.promoted:
         found += [

@@ -4,15 +4,15 @@ import json
 import re
 from pathlib import Path
 
-from metaharness import amounts
-from metaharness.amounts import show_change, show_score
-from metaharness.errors import UserError
-from metaharness.records import Cost, Json
+from metaharness.core import amounts
+from metaharness.core.amounts import show_change, show_score
+from metaharness.core.errors import UserError
+from metaharness.core.records import Cost, Json
+from metaharness.core.resources import template
+from metaharness.core.text import markdown, safe, safe_json
+from metaharness.core.trees import write_atomically
 from metaharness.report import heldout, phrases
 from metaharness.report.views import Grid, Row
-from metaharness.resources import template
-from metaharness.text import markdown, safe, safe_json
-from metaharness.trees import write_atomically
 
 _LISTED = 20  # rows of a table that can have hundreds
 

@@ -1,7 +1,7 @@
 """Differences between candidates in words and cells, the same in a terminal and on a page."""
 
-from metaharness import amounts
-from metaharness.amounts import show_change, show_score
+from metaharness.core import amounts
+from metaharness.core.amounts import show_change, show_score
 from metaharness.report.views import Grid, Row
 
 SELECTED = "Search scores flatter a candidate that was picked for them; only held-out is free of that."

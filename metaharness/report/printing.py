@@ -12,7 +12,7 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from metaharness.text import safe
+from metaharness.core.text import safe
 
 _FOLDED_WIDTH = 18
 _NUMBER = re.compile(r"[-+$]?[\d,.]+(e[-+]?\d+)?|")

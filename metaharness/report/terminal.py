@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Iterable
 
-from metaharness import amounts
-from metaharness.amounts import show_change, show_score
+from metaharness.core import amounts
+from metaharness.core.amounts import show_change, show_score
+from metaharness.core.records import Json, Trace, as_text
 from metaharness.models.transcript import Transcript
-from metaharness.records import Json, Trace, as_text
 from metaharness.report.heldout import controls_grid, datasets_grid, look_grid, look_method, look_reasons, spend_grid
 from metaharness.report.lineage import as_tree
 from metaharness.report.phrases import gist, measures, on_heldout, one_line, outcomes, standing

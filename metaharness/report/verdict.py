@@ -1,8 +1,8 @@
 """Where a project stands, and what proves it, in plain sentences."""
 
-from metaharness.amounts import show_change, show_score
 from metaharness.archive.store import Archive
-from metaharness.records import Candidate, Look
+from metaharness.core.amounts import show_change, show_score
+from metaharness.core.records import Candidate, Look
 from metaharness.report.views import Row, label
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from metaharness.archive.store import Archive, carry_over
-from metaharness.audit.review import review
-from metaharness.errors import UserError
-from metaharness.records import SEALED, Candidate, Json, Look, Result, Split, Verdict
+from metaharness.core.errors import UserError
+from metaharness.core.records import SEALED, Candidate, Json, Look, Result, Split, Verdict
+from metaharness.core.trees import File
+from metaharness.evaluation.audit.review import review
 from metaharness.report.behaviour import aligned, behaviour
 from metaharness.report.diffs import unified
 from metaharness.search.frontier import frontier
-from metaharness.trees import File
 
 Row = dict[str, Json]
 Grid = tuple[list[str], list[list[str]]]  # a table's headings and cells
@@ -55,7 +55,7 @@ def list_rows(archive: Archive, objectives: Sequence[str]) -> list[Row]:
     if not archive.studies:
         return []
     front = {candidate.id for candidate in frontier(archive, objectives)}
-    return [_row(archive, candidate) | {"frontier": candidate.id in front} for candidate in archive.enrolled()]
+    return [_row(archive, candidate) | {"frontier": candidate.id in front} for candidate in archive.in_study()]
 
 
 def frontier_rows(archive: Archive, objectives: Sequence[str]) -> list[Row]:

@@ -3,12 +3,20 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from metaharness.config import SandboxConfig
-from metaharness.errors import InfrastructureError
-from metaharness.events import Listener, Notice
+from metaharness.core.config import SandboxConfig
+from metaharness.core.errors import InfrastructureError
+from metaharness.core.events import Listener, Notice
+from metaharness.core.interrupts import in_thread
 from metaharness.sandboxes.base import Launch, Sandbox
 from metaharness.sandboxes.channel import connect
-from metaharness.stopping import in_thread
+
+BUILT_IN = {
+    "auto": "metaharness.core.config.sandbox:SandboxConfig",
+    "docker": "metaharness.core.config.sandbox:SandboxConfig",
+    "bubblewrap": "metaharness.core.config.sandbox:SandboxConfig",
+    "process": "metaharness.core.config.sandbox:SandboxConfig",
+}
+PLUGIN = "metaharness.core.config.sandbox:SandboxConfig"
 
 
 async def open_sandbox(config: SandboxConfig, project: Path, private: Collection[Path], emit: Listener) -> Sandbox:
@@ -40,7 +48,7 @@ async def _open(kind: str, config: SandboxConfig, project: Path, private: Collec
 
         sandbox = await in_thread(lambda: BubblewrapSandbox(config, project, private))
     elif kind != "process":
-        from metaharness.sandboxes.plugged import PluggedSandbox
+        from metaharness.sandboxes.plugin_adapter import PluggedSandbox
 
         sandbox = await in_thread(lambda: PluggedSandbox(config, project, emit))
     else:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
-from metaharness.config import SandboxConfig
-from metaharness.errors import UnavailableError
-from metaharness.resources import PACKAGE
-from metaharness.trees import File, Tree
+from metaharness.core.config import SandboxConfig
+from metaharness.core.errors import UnavailableError
+from metaharness.core.resources import PACKAGE
+from metaharness.core.trees import File, Tree
 
 ROOT = "/metaharness"
 WORKSPACE = "/workspace"

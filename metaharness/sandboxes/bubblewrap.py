@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from metaharness import janitor
-from metaharness.config import SandboxConfig
-from metaharness.errors import InfrastructureError
-from metaharness.resources import PACKAGE
+from metaharness.core import janitor
+from metaharness.core.config import SandboxConfig
+from metaharness.core.errors import InfrastructureError
+from metaharness.core.resources import PACKAGE
+from metaharness.core.trees import write_tree
 from metaharness.sandboxes.base import GUARANTEES, PROGRAM, ROOT, WORKSPACE, Launch, Streams, environment
 from metaharness.sandboxes.child import spawn
 from metaharness.sandboxes.interpreter import host_interpreter
-from metaharness.trees import write_tree
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
 _FOR_NETWORK = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/ssl/certs", "/etc/pki")

@@ -10,9 +10,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from metaharness.errors import HarnessError, UnavailableError
+from metaharness.core.errors import HarnessError, UnavailableError
+from metaharness.core.records import Json, Record, storable
 from metaharness.guest.wire import MAX_PAYLOAD, MAX_VALUES, Decoder, Frame, Kind
-from metaharness.records import Json, Record, storable
 from metaharness.sandboxes.base import Distant, Launch, Sandbox, Streams
 from metaharness.sandboxes.files import SentFile
 

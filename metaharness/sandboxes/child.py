@@ -11,9 +11,9 @@ from typing import IO
 
 import psutil
 
-from metaharness import janitor
-from metaharness.errors import UnavailableError
-from metaharness.stopping import in_thread, uninterrupted
+from metaharness.core import janitor
+from metaharness.core.errors import UnavailableError
+from metaharness.core.interrupts import in_thread, uninterrupted
 
 _EXIT_SECONDS = 2  # how long a killed child is waited for
 _KILL_ROUNDS = 50  # a process may fork between the listing and its kill

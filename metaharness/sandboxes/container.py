@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 import docker
 from docker.errors import DockerException
 
-from metaharness import amounts
-from metaharness.errors import UnavailableError
+from metaharness.core import amounts
+from metaharness.core.errors import UnavailableError
+from metaharness.core.trees import write_atomically
+from metaharness.sandboxes.episode_resources import LENT
 from metaharness.sandboxes.images import STANDARD_IMAGE, find_or_pull
-from metaharness.sandboxes.lending import LENT
 from metaharness.sandboxes.world import Disk, World, WorldSpec, shell
-from metaharness.trees import write_atomically
 
 T = TypeVar("T")
 _FOLDER = "/world"

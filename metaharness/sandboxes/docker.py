@@ -13,15 +13,15 @@ import docker
 from docker.errors import APIError, DockerException
 from docker.types import LogConfig, Mount
 
-from metaharness import janitor
-from metaharness.config import SandboxConfig
-from metaharness.errors import InfrastructureError, UnavailableError
-from metaharness.events import Listener
+from metaharness.core import janitor
+from metaharness.core.config import SandboxConfig
+from metaharness.core.errors import InfrastructureError, UnavailableError
+from metaharness.core.events import Listener
+from metaharness.core.interrupts import in_thread, uninterrupted
 from metaharness.sandboxes.attachment import Attachment, hang_up
 from metaharness.sandboxes.base import GUARANTEES, PROGRAM, ROOT, WORKSPACE, Launch, Streams, environment
 from metaharness.sandboxes.channel import DiedError
 from metaharness.sandboxes.images import as_tar, resolve_image
-from metaharness.stopping import in_thread, uninterrupted
 
 _NOBODY = 65534
 _ENGINE_FAULTS = (DockerException, OSError)  # the SDK's connection errors are OSErrors

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 
 from pydantic import Base64Bytes
 
-from metaharness.records import Json, Record
-from metaharness.trees import MAX_BYTES, MAX_FILES, File, Tree, path_problem
+from metaharness.core.records import Json, Record
+from metaharness.core.trees import MAX_BYTES, MAX_FILES, File, Tree, path_problem
 
 LIMITS = {"max_files": MAX_FILES, "max_bytes": MAX_BYTES}
 

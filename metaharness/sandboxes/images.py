@@ -9,13 +9,13 @@ from typing import Any
 import docker
 from docker.errors import APIError, BuildError, ImageNotFound
 
-from metaharness.config import SandboxConfig
-from metaharness.errors import InfrastructureError, UserError
-from metaharness.events import Activity, Listener
-from metaharness.records import digest
+from metaharness.core.config import SandboxConfig
+from metaharness.core.errors import InfrastructureError, UserError
+from metaharness.core.events import Activity, Listener
+from metaharness.core.interrupts import within
+from metaharness.core.records import digest
+from metaharness.core.trees import File, Tree
 from metaharness.sandboxes.interpreter import SETUP_SECONDS, local_wheel, packages_key, stalled
-from metaharness.stopping import within
-from metaharness.trees import File, Tree
 
 STANDARD_IMAGE = "python:3.12-slim"
 _NAME_ANOTHER = "Set `image` under [sandbox] to an image that this engine has."

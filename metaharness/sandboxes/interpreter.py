@@ -13,11 +13,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from metaharness import janitor
-from metaharness.errors import InfrastructureError, UserError
-from metaharness.records import digest
-from metaharness.resources import cache_folder
-from metaharness.stopping import within
+from metaharness.core import janitor
+from metaharness.core.errors import InfrastructureError, UserError
+from metaharness.core.interrupts import within
+from metaharness.core.records import digest
+from metaharness.core.resources import cache_folder
 
 SETUP_SECONDS = 2 * 3600  # for an installation, or the pull or the build of an image
 

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from metaharness import janitor
-from metaharness.config import SandboxConfig
+from metaharness.core import janitor
+from metaharness.core.config import SandboxConfig
+from metaharness.core.trees import write_tree
 from metaharness.sandboxes.base import Launch, Streams, environment
 from metaharness.sandboxes.child import spawn
 from metaharness.sandboxes.interpreter import host_interpreter
-from metaharness.trees import write_tree
 
 _HALF_WRITTEN = shutil.ignore_patterns(".writing-*")
 

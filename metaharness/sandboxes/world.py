@@ -17,12 +17,12 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.types import DriverConfig, LogConfig, Mount, Ulimit
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
-from metaharness import janitor
-from metaharness.errors import UnavailableError
+from metaharness.core import janitor
+from metaharness.core.errors import UnavailableError
+from metaharness.core.interrupts import in_thread, uninterrupted
 from metaharness.guest.program import Printed
 from metaharness.sandboxes.attachment import hang_up, raw_socket
 from metaharness.sandboxes.channel import DiedError
-from metaharness.stopping import in_thread, uninterrupted
 
 T = TypeVar("T")
 # It ends when its input closes, so a world stops with a killed search even if the janitor is killed too.

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from metaharness.errors import BudgetExhaustedError, UserError
+from metaharness.core.errors import BudgetExhaustedError, UserError
+from metaharness.core.events import Notice
+from metaharness.core.records import Candidate, Split
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import Evaluation
-from metaharness.events import Notice
 from metaharness.promotion.heldout import finish_look, incumbent, last_look, look_to_complete, open_look
-from metaharness.records import Candidate, Split
-from metaharness.search.carrying import carry
 from metaharness.search.finalists import finalists, obstacle, shortlist
 from metaharness.search.forecast import affordable
 from metaharness.search.frontier import frontier
+from metaharness.search.reevaluation import carry
 
 
 async def judge_frontier(bench: Bench) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from metaharness.archive.store import Archive
-from metaharness.config import Config
+from metaharness.core.config import Config
+from metaharness.core.records import Candidate, Look, Rule, Split, Totals
 from metaharness.evaluation.bench import Setting
 from metaharness.promotion.activation import was_rolled_back
 from metaharness.promotion.guards import broken_guards, is_thrifty
 from metaharness.promotion.heldout import incumbent
-from metaharness.records import Candidate, Look, Rule, Split, Totals
 from metaharness.search.frontier import frontier, objectives_of
 
 _ENOUGH_NEW = 0.1  # of the held-out episodes; with fewer new ones, a second look would tell what the first did
@@ -33,7 +33,7 @@ def _eligible(archive: Archive, config: Config) -> list[Candidate]:
     rule, holder = config.promotion.rule, incumbent(archive)
     return [
         candidate
-        for candidate in archive.enrolled("evaluated")
+        for candidate in archive.in_study("evaluated")
         if candidate == holder or not (_obstacle(archive, rule, holder, candidate) or archive.is_superseded(candidate))
     ]
 
@@ -41,7 +41,9 @@ def _eligible(archive: Archive, config: Config) -> list[Candidate]:
 def shortlist(setting: Setting) -> list[Candidate]:
     """Those that meet the selection split: the incumbent, the would-be finalists, and the best on search."""
     archive, holder = setting.archive, incumbent(setting.archive)
-    ranked = sorted(_eligible(archive, setting.config), key=lambda candidate: -archive.merit(archive.totals(candidate)))
+    ranked = sorted(
+        _eligible(archive, setting.config), key=lambda candidate: -archive.rank_score(archive.totals(candidate))
+    )
     others = {c.id: c for c in (*_top(setting, ranked, "search"), *ranked) if c != holder}
     return [holder, *list(others.values())[: setting.config.search.shortlist]]
 
@@ -87,7 +89,7 @@ def _top(setting: Setting, among: Sequence[Candidate], split: Split) -> list[Can
 
 
 def leads(archive: Archive, ours: Totals, theirs: Totals) -> bool:
-    return archive.merit(ours) > archive.merit(theirs) + _TIE
+    return archive.rank_score(ours) > archive.rank_score(theirs) + _TIE
 
 
 def finalists(setting: Setting, split: Split = "search") -> list[Candidate]:
@@ -100,7 +102,7 @@ def finalists(setting: Setting, split: Split = "search") -> list[Candidate]:
 
     def beats(ours: Totals, theirs: Totals) -> bool:
         if is_thrifty(rule, ours, theirs):
-            return archive.merit(ours) >= archive.merit(theirs) - (rule.margin or 0)
+            return archive.rank_score(ours) >= archive.rank_score(theirs) - (rule.margin or 0)
         return leads(archive, ours, theirs)
 
     settled = _judged(setting) | {look.incumbent for look in _standing_looks(archive) if look.winner}

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
+from metaharness.core.records import Candidate
 from metaharness.evaluation.bench import Bench, Setting
 from metaharness.evaluation.evaluator import missing
 from metaharness.evaluation.runner import SMOKE_EPISODES
 from metaharness.models.budget import LIMITS, Amounts
 from metaharness.promotion.heldout import incumbent
-from metaharness.records import Candidate
 from metaharness.search.finalists import finalists, shortlist
 
 _MARGIN = 1.25  # held-out episodes may cost more than search episodes did

@@ -7,9 +7,9 @@ from statistics import fmean
 from typing import TypeVar
 
 from metaharness.archive.store import Archive
-from metaharness.config import MEASURES, Config
-from metaharness.errors import UserError, suggest
-from metaharness.records import Candidate, Split, Totals
+from metaharness.core.config import MEASURES, Config
+from metaharness.core.errors import UserError, suggest
+from metaharness.core.records import Candidate, Split, Totals
 
 K = TypeVar("K")
 
@@ -17,7 +17,7 @@ K = TypeVar("K")
 def _goodness(archive: Archive, totals: dict[str, Totals], objective: str, split: Split) -> dict[str, float]:
     """Each candidate's standing on one objective. Higher is better, and what was not measured is worst."""
     if objective == "score":
-        return {name: archive.merit(found) for name, found in totals.items()}
+        return {name: archive.rank_score(found) for name, found in totals.items()}
     direction, _, metric = objective.partition(":")
     if not metric:
         costs = {name: getattr(found, objective) for name, found in totals.items()}
@@ -59,9 +59,9 @@ def frontier(
     archive: Archive, objectives: Sequence[str], among: Sequence[Candidate] | None = None, split: Split = "search"
 ) -> list[Candidate]:
     """The evaluated candidates that no other equals or beats on every objective; best score first."""
-    totals = {c.id: archive.totals(c, split) for c in (archive.enrolled("evaluated") if among is None else among)}
+    totals = {c.id: archive.totals(c, split) for c in (archive.in_study("evaluated") if among is None else among)}
     columns = [_goodness(archive, totals, objective, split) for objective in objectives]
     points = {name: tuple(column[name] for column in columns) for name in totals}
     names = undominated(points)
-    names.sort(key=lambda name: (-archive.merit(totals[name]), totals[name].tokens))
+    names.sort(key=lambda name: (-archive.rank_score(totals[name]), totals[name].tokens))
     return [archive.candidates[name] for name in names]

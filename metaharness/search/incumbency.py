@@ -1,15 +1,15 @@
 """Keeps the promoted harness the incumbent through a change of study or of seed. No look is taken for this."""
 
-from metaharness.amounts import show_score
 from metaharness.archive.store import Archive
+from metaharness.core.amounts import show_score
+from metaharness.core.events import Notice
+from metaharness.core.records import Candidate
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import missing
-from metaharness.events import Notice
 from metaharness.promotion.activation import replace_incumbent, was_rolled_back
-from metaharness.records import Candidate
-from metaharness.search.carrying import enrol, on_latest_seed
 from metaharness.search.finalists import leads, obstacle
 from metaharness.search.intake import evaluate, twin_of
+from metaharness.search.reevaluation import add_to_study, on_latest_seed
 
 
 async def restore_incumbent(bench: Bench) -> None:
@@ -47,7 +47,7 @@ async def _score(bench: Bench, candidate: Candidate) -> Candidate:
     """
     archive = bench.archive
     candidate = twin_of(archive, candidate.tree) or candidate
-    enrol(archive, candidate)
+    add_to_study(archive, candidate)
     if archive.status(candidate) != "evaluated" or missing(bench, candidate, "search"):
         await evaluate(bench, candidate)
     return candidate

@@ -5,14 +5,14 @@ from functools import partial
 
 from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
+from metaharness.core.events import Judged, Notice
+from metaharness.core.records import Candidate, CandidateState, Draft, Origin
+from metaharness.core.seed import out_of_bounds, relinked
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import Evaluation
-from metaharness.events import Judged, Notice
 from metaharness.proposers.base import Proposal
-from metaharness.records import Candidate, CandidateStatus, Draft, Origin
 from metaharness.search.forecast import Forecast
 from metaharness.search.racing import Race
-from metaharness.seed import out_of_bounds, relinked
 
 UNFINISHED = ("pending", "raced_out")  # `submit` and `reevaluate` run the rest of such a candidate's episodes
 
@@ -39,7 +39,7 @@ def as_draft(bench: Bench, proposal: Proposal, origin: Origin) -> Draft:
 
 def twin_of(archive: Archive, tree: str) -> Candidate | None:
     """The candidate of this study that has these very files, and has been or will be scored."""
-    contenders = archive.enrolled("pending", "evaluated", "invalid", "raced_out")
+    contenders = archive.in_study("pending", "evaluated", "invalid", "raced_out")
     same = [candidate for candidate in contenders if candidate.tree == tree]
     return next((c for c in same if archive.status(c) != "invalid" or archive.totals(c).failed), None)
 
@@ -52,7 +52,7 @@ def trespass(bench: Bench, tree: str) -> str:
     seeds = [
         archive.find("seed"),
         *archive.seeds,
-        *(candidate for candidate in archive.enrolled() if candidate.origin == "seed"),
+        *(candidate for candidate in archive.in_study() if candidate.origin == "seed"),
     ]
     source = archive.repository.load(tree)
     problems = [out_of_bounds(editable, archive.source(seed), source, bench.links_of(seed)) for seed in seeds]
@@ -61,7 +61,7 @@ def trespass(bench: Bench, tree: str) -> str:
 
 def admit(bench: Bench, draft: Draft, iteration: int | None = None, *, folder: str = "") -> Candidate:
     archive = bench.archive
-    status: CandidateStatus = "pending"
+    status: CandidateState = "pending"
     reason = ""
     if problem := draft.problem or ("" if draft.origin == "seed" else trespass(bench, draft.tree)):
         status, reason = "invalid", problem

@@ -3,13 +3,13 @@
 import itertools
 
 from metaharness.archive.notes import merged, read_notes, record_iteration
-from metaharness.errors import HarnessError, InfrastructureError, UnavailableError
+from metaharness.core.errors import HarnessError, InfrastructureError, UnavailableError
+from metaharness.core.events import Activity
+from metaharness.core.records import Cost, Iteration
 from metaharness.evaluation.bench import Bench
-from metaharness.events import Activity
 from metaharness.models.gateway import Gateway
-from metaharness.proposers.base import Harvest, Proposer
+from metaharness.proposers.base import Proposer, ProposerResult
 from metaharness.proposers.workspace import prepare_workspace, resumable
-from metaharness.records import Cost, Iteration
 from metaharness.search.intake import as_draft
 
 
@@ -20,8 +20,8 @@ def free_numbers(bench: Bench, count: int) -> list[int]:
 
 
 async def iterate(
-    bench: Bench, proposer: Proposer, mind: Gateway | None, number: int, wanted: int, paid: Cost
-) -> tuple[Harvest, Cost] | None:
+    bench: Bench, proposer: Proposer, proposer_model: Gateway | None, number: int, wanted: int, paid: Cost
+) -> tuple[ProposerResult, Cost] | None:
     """Returns what it made and cost, with `paid` added, or None if there is nothing left to propose."""
     archive, settings = bench.archive, bench.config.proposer
     bench.emit(Activity(f"iteration {number}: the {settings.kind} proposer is at work"))
@@ -34,7 +34,7 @@ async def iterate(
     if harvest is None:
         return None
     if isinstance(harvest.failure, InfrastructureError):
-        harvest.failure = await _blamed(harvest.failure, mind)
+        harvest.failure = await _blamed(harvest.failure, proposer_model)
     cost = sum(bill, paid)
     iteration = Iteration(
         number=number,
@@ -51,14 +51,14 @@ async def iterate(
     return harvest, cost
 
 
-async def _blamed(failure: InfrastructureError, mind: Gateway | None) -> HarnessError:
+async def _blamed(failure: InfrastructureError, proposer_model: Gateway | None) -> HarnessError:
     """An outage is raised: with no record of the iteration, the same command takes it up where it stopped.
 
     If the model answers another request, this conversation is at fault, and would only fail again.
     """
     if not isinstance(failure, UnavailableError):
         raise failure
-    if mind and await mind.works("proposer"):
+    if proposer_model and await proposer_model.works("proposer"):
         return HarnessError(failure.problem)
     fix = "Run the same command again when it is back; the iteration goes on from where it is."
     raise InfrastructureError(f"the proposer cannot work: {failure.problem}", fix)

@@ -5,21 +5,21 @@ import math
 from collections import Counter
 
 from metaharness.archive.store import Archive
-from metaharness.errors import BudgetExhaustedError, UserError
+from metaharness.core.errors import BudgetExhaustedError, UserError
+from metaharness.core.events import Notice
+from metaharness.core.records import Candidate, Cost, Draft
+from metaharness.core.seed import Seed
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.concurrency import task_group
-from metaharness.events import Notice
 from metaharness.models.gateway import Gateway
 from metaharness.proposers.base import Proposer
 from metaharness.proposers.evidence import write_summaries
-from metaharness.records import Candidate, Cost, Draft
 from metaharness.search.forecast import Forecast
 from metaharness.search.incumbency import restore_incumbent
 from metaharness.search.intake import admit, judge
 from metaharness.search.iterations import free_numbers, iterate
-from metaharness.search.seeding import judge_seeds
-from metaharness.search.streaks import Streaks
-from metaharness.seed import Seed
+from metaharness.search.seeding import evaluate_seeds
+from metaharness.search.stopping import StallDetector
 
 
 class Search:
@@ -28,12 +28,12 @@ class Search:
     A round is the proposers that start together. With `overlap`, it starts as the last round's drafts are taken up.
     """
 
-    def __init__(self, bench: Bench, proposer: Proposer, mind: Gateway | None) -> None:
-        self._mind = mind
+    def __init__(self, bench: Bench, proposer: Proposer, proposer_model: Gateway | None) -> None:
+        self._proposer_model = proposer_model
         self._bench = bench
         self._archive = bench.archive
         self._proposer = proposer
-        self._streaks = Streaks(bench)
+        self._streaks = StallDetector(bench)
         self._round: asyncio.Task[None] | None = None
         self._latest: list[int] | None = None  # the last round's iterations
         self._may_overlap = bench.config.search.overlap
@@ -43,7 +43,7 @@ class Search:
     async def run(self, seeds: list[Seed]) -> str:
         """Returns why the search ended."""
         try:
-            await judge_seeds(self._bench, seeds)
+            await evaluate_seeds(self._bench, seeds)
             await restore_incumbent(self._bench)
             self._warn_of_small_budget()
             await self._finish_unfinished()
@@ -102,7 +102,7 @@ class Search:
             self._bench.emit(Notice(f"With held-out kept back, the {limit} budget has room for {room}."))
 
     async def _finish_unfinished(self) -> None:
-        for candidate in self._archive.enrolled("pending", "evaluated"):
+        for candidate in self._archive.in_study("pending", "evaluated"):
             unfinished = self._archive.status(candidate) == "pending" or self._archive.totals(candidate).unavailable
             if unfinished and candidate not in self._archive.seeds:
                 await self._evaluate(candidate)
@@ -123,8 +123,8 @@ class Search:
         self._latest = numbers = free_numbers(bench, min(settings.parallel, room))
         with bench.budget.billing() as summaries:
             try:
-                if self._mind and settings.evidence == "summaries":
-                    await write_summaries(bench, self._mind)
+                if self._proposer_model and settings.evidence == "summaries":
+                    await write_summaries(bench, self._proposer_model)
             except BudgetExhaustedError as stop:
                 self._refused(_used_up(stop.limit))
                 return
@@ -134,7 +134,7 @@ class Search:
                 group.create_task(self._iterate(number, wanted, sum([] if place else summaries, Cost())))
 
     async def _iterate(self, number: int, wanted: int, paid: Cost) -> None:
-        if (made := await iterate(self._bench, self._proposer, self._mind, number, wanted, paid)) is None:
+        if (made := await iterate(self._bench, self._proposer, self._proposer_model, number, wanted, paid)) is None:
             is_tuner = self._bench.config.proposer.kind == "tuner"
             self._ending = "the tuner has tried every setting of the knobs" if is_tuner else "the proposer has finished"
             return

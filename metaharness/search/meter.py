@@ -2,9 +2,9 @@
 
 import asyncio
 
+from metaharness.core.events import Spending
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import missing
-from metaharness.events import Spending
 from metaharness.models.budget import LIMITS
 from metaharness.promotion.heldout import last_look
 from metaharness.search.forecast import per_episode
@@ -42,5 +42,5 @@ def _shares(bench: Bench) -> dict[str, float]:
     """How much of each limit, time aside, has been used."""
     budget, archive = bench.budget, bench.archive
     used = {limit: getattr(budget.settled, limit) for limit in LIMITS if limit != "time"}
-    used["candidates"] = archive.proposed - sum(c.iteration is not None for c in archive.enrolled("pending"))
+    used["candidates"] = archive.proposed - sum(c.iteration is not None for c in archive.in_study("pending"))
     return {limit: amount / cap for limit, amount in used.items() if (cap := getattr(budget.limits, limit))}

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
-from metaharness.amounts import show_score
 from metaharness.archive.totals import total
+from metaharness.core.amounts import show_score
+from metaharness.core.records import Candidate, Result
 from metaharness.evaluation.bench import Setting
 from metaharness.promotion.guards import broken_guards
-from metaharness.records import Candidate, Result
 from metaharness.search.frontier import frontier, objectives_of
 
 _Z = 1.8  # standard errors; evals/racing.py measures what this saves and what it loses
@@ -85,7 +85,7 @@ class Race:
         rule, bar = config.promotion.rule, archive.totals(archive.find("seed"))
         promotable = [
             other
-            for other in archive.enrolled("evaluated")
+            for other in archive.in_study("evaluated")
             if not archive.memorised(other, sealed=False)
             and not (rule.guards and broken_guards(rule, archive.totals(other), bar))
         ]

@@ -2,8 +2,8 @@
 
 from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
+from metaharness.core.records import Candidate, Draft, Rebase
 from metaharness.evaluation.bench import Bench
-from metaharness.records import Candidate, Draft, Rebase
 from metaharness.search.intake import twin_of
 
 

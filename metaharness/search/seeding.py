@@ -4,22 +4,22 @@ from collections.abc import Sequence
 
 from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
-from metaharness.config import FILE_NAME
-from metaharness.errors import InfrastructureError, UserError
+from metaharness.core.config import FILE_NAME
+from metaharness.core.errors import InfrastructureError, UserError
+from metaharness.core.events import Notice
+from metaharness.core.records import Candidate, Draft
+from metaharness.core.seed import Seed, differences, some
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.evaluator import missing
-from metaharness.events import Notice
-from metaharness.records import Candidate, Draft
 from metaharness.search.frontier import check_objectives
 from metaharness.search.intake import admit, evaluate, twin_of
-from metaharness.seed import Seed, differences, some
 
 
 def _title(seed: Seed) -> str:
     return f"seed {seed.name}" if seed.folder else "seed"
 
 
-def _enrol(bench: Bench, seed: Seed) -> Candidate:
+def _add_seed(bench: Bench, seed: Seed) -> Candidate:
     """If the user has exported a candidate over their seed, that candidate is the seed now."""
     archive = bench.archive
     tree = archive.repository.store(seed.tree)
@@ -40,23 +40,23 @@ def _choose(archive: Archive, seeds: Sequence[Candidate]) -> None:
         archive.record(study)
 
 
-def enrol_seeds(bench: Bench, seeds: Sequence[Seed]) -> list[Candidate]:
+def add_seeds(bench: Bench, seeds: Sequence[Seed]) -> list[Candidate]:
     archive = bench.archive
-    enrolled = [_enrol(bench, seed) for seed in seeds]
+    in_study = [_add_seed(bench, seed) for seed in seeds]
     if len(seeds) > 1:  # `seed` now means the best of them, so no earlier one may go by that name
         for former in [candidate for candidate in archive.candidates.values() if candidate.name == "seed"]:
             archive.name_seed(former, f"seed-{former.id}", "")
-    _choose(archive, enrolled)
-    return enrolled
+    _choose(archive, in_study)
+    return in_study
 
 
-async def judge_seeds(bench: Bench, seeds: Sequence[Seed]) -> None:
-    archive, enrolled, has_run = bench.archive, enrol_seeds(bench, seeds), False
-    for seed, candidate in zip(seeds, enrolled, strict=True):
+async def evaluate_seeds(bench: Bench, seeds: Sequence[Seed]) -> None:
+    archive, in_study, has_run = bench.archive, add_seeds(bench, seeds), False
+    for seed, candidate in zip(seeds, in_study, strict=True):
         if archive.status(candidate) != "evaluated" or missing(bench, candidate, "search"):
             has_run = True
             await evaluate(bench, candidate)
-            _choose(archive, enrolled)
+            _choose(archive, in_study)
         _check(bench, seed, candidate)
     best = archive.find("seed")
     if has_run and len(archive.seeds) > 1:
@@ -98,7 +98,7 @@ def _warn_of_refusals(bench: Bench, seed: Candidate) -> None:
 def _warn_of_grader(bench: Bench, seed: Candidate) -> None:
     """A grader that lacks a file, or takes the wrong one, fails every answer and looks like a hard task."""
     results = list(bench.archive.results(seed, "search").values())
-    if bench.config.task.kind != "command" or len(bench.archive.enrolled()) > len(bench.archive.seeds):
+    if bench.config.task.kind != "command" or len(bench.archive.in_study()) > len(bench.archive.seeds):
         return
     if clash := next((f.detail for result in results for f in result.findings if f.kind == "grader_file"), None):
         bench.emit(Notice(f"The project's {clash}. If that file is a leftover, delete it."))

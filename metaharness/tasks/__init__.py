@@ -3,18 +3,26 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from metaharness.config import TaskConfig
-from metaharness.errors import UserError
-from metaharness.events import Listener
-from metaharness.registry import BUILT_IN
+from metaharness.core.config import TaskConfig
+from metaharness.core.errors import UserError
+from metaharness.core.events import Listener
 from metaharness.tasks.base import Task
+
+BUILT_IN = {
+    "classification": "metaharness.core.config.task:TaskConfig",
+    "qa": "metaharness.core.config.task:TaskConfig",
+    "python": "metaharness.core.config.task:TaskConfig",
+    "command": "metaharness.core.config.task:TaskConfig",
+    "harbor": "metaharness.core.config.task:TaskConfig",
+}
+PLUGIN = "metaharness.core.config.task:TaskConfig"
 
 
 def load_task(
     config: TaskConfig, project: Path, emit: Listener, spared: Callable[[str], bool] = lambda _: False
 ) -> Task:
     """`spared` tells the project's files that are known to be the harness's, and so not the grader's."""
-    if config.kind == "python" or config.kind not in BUILT_IN["task"]:
+    if config.kind == "python" or config.kind not in BUILT_IN:
         return _from_code(config, project, emit)
     if config.kind == "command":
         from metaharness.tasks.command import CommandTask
@@ -34,7 +42,7 @@ def load_task(
 
 
 def _from_code(config: TaskConfig, project: Path, emit: Listener) -> Task:
-    from metaharness.tasks.plugged import plugged_source
+    from metaharness.tasks.plugin_adapter import plugged_source
     from metaharness.tasks.python import PythonTask
     from metaharness.tasks.task_file import run_task_file
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from metaharness.errors import HarnessError, UnavailableError
-from metaharness.events import Listener
-from metaharness.parsing import MARKS
-from metaharness.records import Episode, Finding, Json
+from metaharness.core.errors import HarnessError, UnavailableError
+from metaharness.core.events import Listener
+from metaharness.core.parsing import MARKS
+from metaharness.core.records import Episode, Finding, Json
+from metaharness.core.scale import Scale
+from metaharness.core.trees import Tree
 from metaharness.sandboxes.base import Sandbox
-from metaharness.scale import Scale
-from metaharness.trees import Tree
 
 if TYPE_CHECKING:
     from metaharness.sandboxes.world import Ran

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from metaharness.config import TaskConfig
-from metaharness.errors import UserError
-from metaharness.events import Listener, Notice
-from metaharness.globs import Globs
+from metaharness.core.config import TaskConfig
+from metaharness.core.errors import UserError
+from metaharness.core.events import Listener, Notice
+from metaharness.core.globs import Globs
+from metaharness.core.records import Episode, Finding, Json, Split, as_text, digest
+from metaharness.core.trees import File, Tree, fingerprint, path_problem, program_files, read_tree
 from metaharness.guest.files import EMPTY
-from metaharness.records import Episode, Finding, Json, Split, as_text, digest
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Attempt, Case, Changes, Grade, Task
 from metaharness.tasks.folders import episode_folders, read_text
@@ -18,7 +19,6 @@ from metaharness.tasks.graders.versions import versioned
 from metaharness.tasks.grading import run_grader
 from metaharness.tasks.hooks import is_test_hook, runner_settings
 from metaharness.tasks.tables import read_table
-from metaharness.trees import File, Tree, fingerprint, path_problem, program_files, read_tree
 
 _INSTRUCTIONS = ("instruction.md", "prompt.md", "prompt.txt", "input.md", "input.txt", "task.md")
 

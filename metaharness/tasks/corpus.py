@@ -5,15 +5,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from metaharness.config import TaskConfig
-from metaharness.errors import UserError
-from metaharness.events import Listener, Notice
-from metaharness.records import Episode, Placement, as_text, digest
-from metaharness.resources import cache_folder
+from metaharness.core.config import TaskConfig
+from metaharness.core.errors import UserError
+from metaharness.core.events import Listener, Notice
+from metaharness.core.records import Episode, Placement, as_text, digest
+from metaharness.core.resources import cache_folder
+from metaharness.core.trees import write_atomically
 from metaharness.tasks.base import Task, normalise
 from metaharness.tasks.splits import Splits
 from metaharness.tasks.tables import read_table
-from metaharness.trees import write_atomically
 
 MAX_CHARACTERS = 100_000_000  # each sandbox holds it all
 _METHOD = 1  # of the cleaning; what another found is not reused

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from metaharness.config import TaskConfig
-from metaharness.events import Listener
-from metaharness.records import Episode
+from metaharness.core.config import TaskConfig
+from metaharness.core.events import Listener
+from metaharness.core.records import Episode
+from metaharness.core.scale import Scale
 from metaharness.sandboxes.base import Sandbox
-from metaharness.scale import Scale
 from metaharness.tasks.base import Attempt, Grade, Task
 from metaharness.tasks.labelled import LabelledTask
 

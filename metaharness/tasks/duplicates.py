@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from metaharness.records import SEALED, Episode, digest
+from metaharness.core.records import SEALED, Episode, digest
 from metaharness.tasks.base import normalise
 from metaharness.tasks.quotations import Quotations, texts_of, words_of
 from metaharness.tasks.splits import Splits

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from metaharness.config import TaskConfig
-from metaharness.errors import UserError
-from metaharness.globs import Globs
-from metaharness.records import Split
+from metaharness.core.config import TaskConfig
+from metaharness.core.errors import UserError
+from metaharness.core.globs import Globs
+from metaharness.core.records import Split
 
 
 def episode_folders(config: TaskConfig, project: Path) -> Iterator[tuple[Path, str, Split | None]]:

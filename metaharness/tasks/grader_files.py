@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from itertools import pairwise
 from pathlib import Path
 
-from metaharness.trees import path_problem, walk
+from metaharness.core.trees import path_problem, walk
 
 CHECKERS = ("check", "eval", "grade", "score", "test", "verify")
 _TELLING = (*CHECKERS, "answer", "expected", "gold")

@@ -9,14 +9,14 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from metaharness.config import TaskConfig
-from metaharness.errors import HarnessError
-from metaharness.records import Finding, Json, Record, storable
+from metaharness.core.config import TaskConfig
+from metaharness.core.errors import HarnessError
+from metaharness.core.records import Finding, Json, Record, storable
+from metaharness.core.trees import Tree
 from metaharness.sandboxes.base import Launch, Sandbox
 from metaharness.sandboxes.channel import Done, Failure, connect
 from metaharness.sandboxes.files import packed
 from metaharness.tasks.base import Grade, GradingError
-from metaharness.trees import Tree
 
 _CANNOT_RUN = (126, 127)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)

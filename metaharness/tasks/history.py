@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from metaharness.errors import UserError
-from metaharness.records import Episode, KnownRow, Revision, Split, digest
+from metaharness.core.errors import UserError
+from metaharness.core.records import Episode, KnownRow, Revision, Split, digest
 from metaharness.tasks.base import normalise
 from metaharness.tasks.quotations import input_words
 

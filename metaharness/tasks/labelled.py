@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from metaharness.config import TaskConfig
-from metaharness.errors import UserError
-from metaharness.events import Listener, Notice
-from metaharness.records import Episode, Json, Split, as_text
+from metaharness.core.config import TaskConfig
+from metaharness.core.errors import UserError
+from metaharness.core.events import Listener, Notice
+from metaharness.core.records import Episode, Json, Split, as_text
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Attempt, Changes, Grade, Task, normalise
 from metaharness.tasks.corpus import read_corpus

@@ -14,15 +14,15 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import get_args
 
-from metaharness.config import TaskConfig
-from metaharness.errors import HarnessError, InfrastructureError, UserError, suggest
-from metaharness.events import Listener, Notice
+from metaharness.core.config import TaskConfig
+from metaharness.core.errors import HarnessError, InfrastructureError, UserError, suggest
+from metaharness.core.events import Listener, Notice
+from metaharness.core.interrupts import in_thread
+from metaharness.core.playback import Playback
+from metaharness.core.records import SEALED, Episode, Json, Split, as_text, digest, storable
 from metaharness.guest import descriptors
-from metaharness.playback import Playback
-from metaharness.records import SEALED, Episode, Json, Split, as_text, digest, storable
 from metaharness.sandboxes.base import Sandbox
-from metaharness.sandboxes.lending import LENT, Lent
-from metaharness.stopping import in_thread
+from metaharness.sandboxes.episode_resources import LENT, Lent
 from metaharness.tasks.base import Attempt, Changes, Grade, RefusedActionError, Task, TaskUnavailableError
 from metaharness.tasks.graders.versions import versioned
 from metaharness.tasks.seeds import read_seeds

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from metaharness.records import Episode, Json, Trace, digest
+from metaharness.core.records import Episode, Json, Trace, digest
 from metaharness.tasks.base import Case, normalise
 
 Words = tuple[str, ...]

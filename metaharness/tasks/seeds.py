@@ -4,8 +4,8 @@ import re
 import secrets
 from pathlib import Path
 
-from metaharness.errors import UserError
-from metaharness.events import Listener, Notice
+from metaharness.core.errors import UserError
+from metaharness.core.events import Listener, Notice
 from metaharness.tasks.tables.text import decode
 
 _BYTES = 16

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Literal
 
-from metaharness.config import DatasetConfig, TaskConfig
-from metaharness.errors import UserError
-from metaharness.records import SEALED, Episode, Placement, Retirement, Revision, Split, digest
+from metaharness.core.config import DatasetConfig, TaskConfig
+from metaharness.core.errors import UserError
+from metaharness.core.records import SEALED, Episode, Placement, Retirement, Revision, Split, digest
 from metaharness.tasks.base import Case, Task, normalise
 from metaharness.tasks.history import History, row_key
 

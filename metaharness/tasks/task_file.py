@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
 
 _NAME = "metaharness_task"
 _KEPT = {"__main__", "metaharness", *sys.stdlib_module_names}

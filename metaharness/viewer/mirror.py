@@ -11,7 +11,7 @@ from metaharness.archive.building import build
 from metaharness.archive.layout import Layout
 from metaharness.archive.query import is_current, version_of
 from metaharness.archive.store import Archive
-from metaharness.errors import InfrastructureError
+from metaharness.core.errors import InfrastructureError
 
 _REST = 4  # times as long as the last update took, during a search
 

@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 from metaharness.archive.playbacks import read_playback
 from metaharness.archive.store import Archive
 from metaharness.archive.traces import read_trace
-from metaharness.errors import UserError
-from metaharness.records import Candidate, Json
+from metaharness.core.errors import UserError
+from metaharness.core.records import Candidate, Json
 from metaharness.report import views
 from metaharness.report.behaviour import answer_of, input_of
 from metaharness.report.conversation import parting, turns
@@ -119,7 +119,7 @@ def compare(visit: Visit) -> Row:
     archive, asked = visit.archive, visit.asked
     usual = [archive.seed, archive.promoted or archive.best] if archive.studies else [None, None]
     a, b = (asked.get(side) or (other.id if other else "") for side, other in zip("ab", usual, strict=True))
-    shown: Row = {"a": a, "b": b, "known": archive.enrolled(), "change": None, "traces": None}
+    shown: Row = {"a": a, "b": b, "known": archive.in_study(), "change": None, "traces": None}
     if not (a and b):
         return shown
     pair = archive.find(a), archive.find(b)

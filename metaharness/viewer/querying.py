@@ -5,12 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from metaharness import janitor
 from metaharness.archive.query import saved_queries
-from metaharness.errors import UserError
-from metaharness.records import Json, as_text
+from metaharness.core import janitor
+from metaharness.core.errors import UserError
+from metaharness.core.records import Json, as_text
+from metaharness.core.resources import PACKAGE
 from metaharness.report.views import Grid, Row
-from metaharness.resources import PACKAGE
 from metaharness.viewer.mirror import Mirror
 
 _ROWS, _SECONDS = 500, 30

@@ -5,7 +5,7 @@ from array import array
 from datetime import UTC, datetime
 
 from metaharness.archive.runs import RunFolder
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
 from metaharness.report.conversation import turns
 from metaharness.report.views import Row
 from metaharness.viewer.pages import Visit

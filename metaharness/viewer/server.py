@@ -11,13 +11,13 @@ from pathlib import Path
 
 from aiohttp import web
 
-from metaharness import janitor
-from metaharness.errors import MetaharnessError, UserError
-from metaharness.project import Project
+from metaharness.core import janitor
+from metaharness.core.errors import MetaharnessError, UserError
+from metaharness.core.interrupts import in_thread
+from metaharness.core.resources import PACKAGE
+from metaharness.project.state import Project
 from metaharness.report.pages import render
 from metaharness.report.views import Row
-from metaharness.resources import PACKAGE
-from metaharness.stopping import in_thread
 from metaharness.viewer import pages, querying, runs
 from metaharness.viewer.mirror import Mirror
 from metaharness.viewer.snapshot import Watcher

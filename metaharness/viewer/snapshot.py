@@ -9,15 +9,15 @@ from functools import partial
 from metaharness.archive import lock
 from metaharness.archive.query import version_of
 from metaharness.archive.store import Archive
-from metaharness.config import FILE_NAME, Config
-from metaharness.config_file import load_config
-from metaharness.errors import UserError
-from metaharness.project import Project
-from metaharness.records import digest
+from metaharness.core.config import FILE_NAME, Config
+from metaharness.core.config.file import load_config
+from metaharness.core.errors import UserError
+from metaharness.core.interrupts import in_thread
+from metaharness.core.records import digest
+from metaharness.project.state import Project
 from metaharness.report.overview import full_report
 from metaharness.report.pages import drawn, render
 from metaharness.report.views import Row
-from metaharness.stopping import in_thread
 
 _REST = 4  # times as long as reading took: a search needs the processor more than we do
 _PATIENCE = 1.5  # seconds that a page waits for a newer snapshot

@@ -23,8 +23,8 @@ from contextlib import suppress
 PRELOADED = """
     docker duckdb genai_prices git jinja2 optuna pandas psutil
     rich.live rich.table scipy.special typer metaharness.cli metaharness.cli.progress
-    metaharness.operations.doctor metaharness.operations.exchange metaharness.operations.integrity
-    metaharness.operations.promotion metaharness.archive.repository metaharness.models.openai
+    metaharness.project.doctor metaharness.project.exchange metaharness.project.integrity
+    metaharness.project.promotion metaharness.archive.repository metaharness.models.openai
     metaharness.models.anthropic metaharness.sandboxes.docker metaharness.tasks.command metaharness.tasks.labelled
     metaharness.tasks.duplicates metaharness.report.overview metaharness.promotion.decision
 """

@@ -12,9 +12,9 @@ import re
 from pathlib import Path
 
 import metaharness
-from metaharness.config import SandboxConfig, TaskConfig
-from metaharness.errors import HarnessError, UserError
-from metaharness.records import Episode, as_text
+from metaharness.core.config import SandboxConfig, TaskConfig
+from metaharness.core.errors import HarnessError, UserError
+from metaharness.core.records import Episode, as_text
 from metaharness.sandboxes import open_sandbox
 from metaharness.tasks import load_task
 from metaharness.tasks.base import Changes
@@ -94,7 +94,7 @@ async def grade_case(name, case, task, sandbox):
     if name == "classification":
         target = as_text(target)
     else:
-        grader = grader_of(TaskConfig(kind="qa", data="rows.jsonl", grader=name, **case.get("settings", {})))
+        grader = grader_of(TaskConfig.parse(kind="qa", data="rows.jsonl", grader=name, **case.get("settings", {})))
         if any(grader.objection(one) for one in accepted(target)):
             return "refused"
     answer = case["answer"] * case["repeated"] if "repeated" in case else case["answer"]
@@ -103,7 +103,7 @@ async def grade_case(name, case, task, sandbox):
 
 async def grade_all(name, cases, settings, folder, image):
     task = task_of(name, folder, settings, image)
-    sandbox = await open_sandbox(SandboxConfig(kind="process"), folder, [], ignore)
+    sandbox = await open_sandbox(SandboxConfig.parse(kind="process"), folder, [], ignore)
     await task.prepare(sandbox, ignore)
     lanes = asyncio.Semaphore(4)
 

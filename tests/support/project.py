@@ -10,7 +10,7 @@ import threading
 import time
 from pathlib import Path
 
-from metaharness import project
+from metaharness.project import state as project
 
 COLOURS = ["red", "green", "blue", "amber"]
 ECHO = """

@@ -24,9 +24,9 @@ import metaharness
 import metaharness.plugins
 from metaharness.archive.query import saved_queries
 from metaharness.cli import app
-from metaharness.config import Config
+from metaharness.core.config import Config
 from metaharness.guest import context
-from metaharness.project import Project as OpenProject
+from metaharness.project.state import Project as OpenProject
 from metaharness.viewer.server import _Viewer
 from support.project import Project, tickets
 from support.server import ModelServer, Say
@@ -140,7 +140,7 @@ def accepted_by(field, validate):
 
 
 def config_entries(subject, model):
-    for key, field in model.model_fields.items():
+    for key, field in model.all_keys().items():
         place, section = f"{subject}.{field.alias or key}", section_in(field.annotation)
         validate = TypeAdapter(field.rebuild_annotation()).validate_python
         accepted = accepted_by(field, validate)
@@ -164,7 +164,7 @@ def config_entries(subject, model):
 
 def task_kind_entries():
     """A kind takes a key if a [task] with that key is valid, for some way of naming the episodes."""
-    fields = section_in(Config.model_fields["task"].annotation).model_fields
+    fields = section_in(Config.model_fields["task"].annotation).all_keys()
     sources = [{"data": "a"}, {"search": "a", "heldout": "b"}, {}]
     kinds = accepted_by(fields["kind"], TypeAdapter(fields["kind"].rebuild_annotation()).validate_python)
     for kind in (quoted.strip("'") for quoted in kinds):

@@ -4,8 +4,8 @@ import json
 from contextlib import suppress
 from typing import Literal, Protocol
 
+from metaharness.core.records import Json, as_text
 from metaharness.models.base import Message, Reply, Tool, ToolCall
-from metaharness.records import Json, as_text
 
 Body = dict[str, Json]
 # Readers take what they are given on trust. These are what they raise when it has another shape.

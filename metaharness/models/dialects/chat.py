@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Literal
 
+from metaharness.core.records import Json
 from metaharness.models.base import Message, Reply, ToolCall, Usage
 from metaharness.models.dialects.base import Body, role_of, text_of, tool_call
-from metaharness.records import Json
 
 _STOP_REASONS: dict[str, Json] = {"length": "length", "tool_calls": "tool_calls", "content_filter": "refusal"}
 # Not OpenAI's, but the servers of open reasoning models send these and expect them back.

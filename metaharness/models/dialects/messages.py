@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Literal
 
+from metaharness.core.records import Json
 from metaharness.models.base import Message, Reply, ToolCall, Usage
 from metaharness.models.dialects.base import Body, role_of, text_of, tool_call
-from metaharness.records import Json
 
 _THOUGHTS = ("thinking", "redacted_thinking")
 _STOP_REASONS: dict[str | None, Json] = {

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
+from metaharness.core.records import Json
 from metaharness.models.base import Message, Reply, ToolCall
 from metaharness.models.dialects.base import Body, role_of, text_of, tool_call
 from metaharness.models.dialects.chat import usage_of
-from metaharness.records import Json
 
 _STAGES: dict[str, Json] = {
     "response.created": "opening",

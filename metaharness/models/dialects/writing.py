@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator
 
+from metaharness.core.records import as_text
 from metaharness.models.base import Reply, Usage
 from metaharness.models.dialects import CHAT, MESSAGES
 from metaharness.models.dialects.base import Body, Dialect
-from metaharness.records import as_text
 
 _Written = tuple[Body, Iterator[Body]]  # whole, and as a stream's events
 _ANTHROPICS_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "refusal": "refusal"}

@@ -2,17 +2,17 @@
 
 from functools import partial
 
-from metaharness.errors import HarnessError
+from metaharness.core.errors import HarnessError
+from metaharness.core.events import Activity
+from metaharness.core.resources import template
 from metaharness.evaluation.bench import Bench
-from metaharness.events import Activity
 from metaharness.models.base import RefusedRequestError, Request, Thread
 from metaharness.models.budget import Amounts
-from metaharness.models.gateway import Exchange, Gateway
+from metaharness.models.gateway import CallRecord, Gateway
 from metaharness.proposers.agent.conversation import Conversation
 from metaharness.proposers.agent.tools import Toolbox
-from metaharness.proposers.base import Harvest, Workspace
-from metaharness.proposers.room import Room, work_in_room
-from metaharness.resources import template
+from metaharness.proposers.base import ProposerResult, Workspace
+from metaharness.proposers.session import ProposerSession, work_in_room
 
 _WARNING_TURNS = 5
 
@@ -24,10 +24,10 @@ class Agent:
         self._config = bench.config.proposer
         self._system = template("agent.md").render(turns=self._config.turns)
 
-    async def propose(self, workspace: Workspace) -> Harvest:
+    async def propose(self, workspace: Workspace) -> ProposerResult:
         return await work_in_room(self._bench, workspace, partial(self._work, workspace))
 
-    async def _work(self, workspace: Workspace, room: Room) -> None:
+    async def _work(self, workspace: Workspace, room: ProposerSession) -> None:
         conversation = Conversation(workspace.brief, self._config.context)
         room.caller.thread, reminded = Thread(cache=True), False
         with Toolbox(self._bench, room, conversation.page) as tools:
@@ -47,7 +47,7 @@ class Agent:
                     conversation.add(reply, [], "proposals/ is empty. Write a proposal there before you finish.")
         raise HarnessError(f"the agent was stopped after its {self._config.turns} turns")
 
-    async def _ask(self, conversation: Conversation, room: Room, turn: int) -> Exchange:
+    async def _ask(self, conversation: Conversation, room: ProposerSession, turn: int) -> CallRecord:
         """After a kill, each turn that was paid for gets its reply again, and its tools rebuild the workspace."""
         while True:
             request = Request(
@@ -69,7 +69,7 @@ class Agent:
             room.record(room.transcript.condensed(exchange.event()))
             return exchange
 
-    def _warning(self, turn: int, last: Exchange) -> str:
+    def _warning(self, turn: int, last: CallRecord) -> str:
         turns = self._config.turns - turn
         if turns <= _WARNING_TURNS:
             return f"Turns left: {turns}. Make sure that proposals/ and notes/ are complete."

@@ -1,7 +1,7 @@
 """The agent's messages, kept within its context."""
 
+from metaharness.core.records import as_text
 from metaharness.models.base import Message, Reply
-from metaharness.records import as_text
 
 _CHARACTERS_PER_TOKEN = 2.5  # on the low side, as suits JSON and hashes
 _FIXED_TOKENS = 1500  # the system prompt and the tools

@@ -1,18 +1,18 @@
 """The agent's trial run of a proposal. It is paid for and kept in the transcript, but makes no candidate."""
 
 from metaharness.archive.traces import trace_bytes
-from metaharness.errors import HarnessError, UnavailableError, suggest
+from metaharness.core.errors import HarnessError, UnavailableError, suggest
+from metaharness.core.records import as_text
 from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.concurrency import task_group
 from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.runners import Runners
-from metaharness.proposers.room import Room
-from metaharness.records import as_text
+from metaharness.proposers.session import ProposerSession
 
 _DEFAULT_EPISODES = _LESSONS = 3
 
 
-async def smoke_test(bench: Bench, room: Room, name: str, episodes: list[str]) -> str:
+async def smoke_test(bench: Bench, room: ProposerSession, name: str, episodes: list[str]) -> str:
     name = name.removeprefix("proposals/").strip("/")
     if name not in (names := await room.proposal_names()):
         raise HarnessError(f"there is no folder proposals/{name}. {suggest(name, names)}")

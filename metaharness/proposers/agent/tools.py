@@ -9,18 +9,18 @@ from typing import Self
 
 from pydantic import Field, ValidationError
 
-from metaharness import janitor
 from metaharness.archive import database
 from metaharness.archive.building import build
 from metaharness.archive.rows import Audience
 from metaharness.archive.store import Archive
-from metaharness.errors import BudgetExhaustedError, HarnessError, suggest
+from metaharness.core import janitor
+from metaharness.core.errors import BudgetExhaustedError, HarnessError, suggest
+from metaharness.core.records import Record
+from metaharness.core.resources import PACKAGE
 from metaharness.evaluation.bench import Bench
 from metaharness.models.base import Reply, Tool, ToolCall
 from metaharness.proposers.agent.smoke import smoke_test
-from metaharness.proposers.room import Room
-from metaharness.records import Record
-from metaharness.resources import PACKAGE
+from metaharness.proposers.session import ProposerSession
 
 _SQL_ROWS, _SQL_SECONDS = 500, 30
 _EXIT_SECONDS = 2  # for a query that was killed
@@ -91,7 +91,7 @@ _TOOLS: dict[str, type[Record]] = {tool.__name__.lower(): tool for tool in (Run,
 
 
 class Toolbox:
-    def __init__(self, bench: Bench, room: Room, page: int) -> None:
+    def __init__(self, bench: Bench, room: ProposerSession, page: int) -> None:
         self._bench = bench
         self._room = room
         self._page = page

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from metaharness.errors import UserError
-from metaharness.events import Activity, Listener
+from metaharness.core.errors import UserError
+from metaharness.core.events import Activity, Listener
 from metaharness.sandboxes.base import Sandbox
 
 if TYPE_CHECKING:

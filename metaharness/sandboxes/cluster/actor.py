@@ -10,12 +10,12 @@ from pathlib import Path
 import docker
 from docker.errors import DockerException, ImageNotFound
 
-from metaharness.errors import InfrastructureError
+from metaharness.core.errors import InfrastructureError
+from metaharness.core.trees import write_tree
 from metaharness.sandboxes import open_sandbox
 from metaharness.sandboxes.base import Launch, Sandbox, Streams
 from metaharness.sandboxes.channel import START_SECONDS
 from metaharness.sandboxes.cluster.recipe import Recipe, code_digest
-from metaharness.trees import write_tree
 
 CHUNK = 64 * 1024  # Ray sends so little with the call itself, and not through its object store, which spills to disk
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from metaharness.config import SandboxConfig
-from metaharness.records import digest
-from metaharness.resources import PACKAGE
+from metaharness.core.config import SandboxConfig
+from metaharness.core.records import digest
+from metaharness.core.resources import PACKAGE
+from metaharness.core.trees import File, Tree
 from metaharness.sandboxes.base import Sandbox
 from metaharness.sandboxes.interpreter import local_wheel
-from metaharness.trees import File, Tree
 
 
 def code_digest() -> str:

@@ -9,13 +9,13 @@ from contextlib import chdir, suppress
 import ray
 from ray.exceptions import AuthenticationError, RayError
 
-from metaharness.errors import InfrastructureError, UnavailableError, UserError
-from metaharness.events import Listener, Notice
-from metaharness.resources import PACKAGE
+from metaharness.core.errors import InfrastructureError, UnavailableError, UserError
+from metaharness.core.events import Listener, Notice
+from metaharness.core.interrupts import in_thread
+from metaharness.core.resources import PACKAGE
 from metaharness.sandboxes.base import Launch, LostError
 from metaharness.sandboxes.cluster.recipe import Recipe, code_digest
 from metaharness.sandboxes.cluster.worker import Node, Worker
-from metaharness.stopping import in_thread
 
 _LOOK_SECONDS = 2
 _RETRY_SECONDS = 60  # for a node that was passed over

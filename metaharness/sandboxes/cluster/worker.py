@@ -14,12 +14,12 @@ from docker.errors import DockerException
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from metaharness.errors import MetaharnessError
+from metaharness.core.errors import MetaharnessError
+from metaharness.core.interrupts import in_thread
 from metaharness.sandboxes.base import Launch, LostError
 from metaharness.sandboxes.cluster.actor import Sandboxes
 from metaharness.sandboxes.cluster.recipe import Recipe
 from metaharness.sandboxes.interpreter import SETUP_SECONDS
-from metaharness.stopping import in_thread
 
 _FIRST_ANSWER_SECONDS = 60
 _SILENT_SECONDS = 10  # Ray's own verdict on a silent node can take a minute

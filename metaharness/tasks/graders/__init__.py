@@ -1,6 +1,6 @@
 """The graders of a `qa` task. Each scores an answer against one accepted target."""
 
-from metaharness.config import TaskConfig
+from metaharness.core.config import TaskConfig
 from metaharness.tasks.graders.base import Grader
 from metaharness.tasks.graders.confined import Mathematics, Regex
 from metaharness.tasks.graders.plain import F1, Contains, Exact, Fields, Judged, Numeric

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 
-from metaharness.config import TaskConfig
-from metaharness.errors import HarnessError
-from metaharness.records import Json, as_text, digest
+from metaharness.core.config import TaskConfig
+from metaharness.core.errors import HarnessError
+from metaharness.core.records import Json, as_text, digest
 from metaharness.tasks.graders.versions import versioned
 
 LONGEST_ANSWER = 100_000  # characters

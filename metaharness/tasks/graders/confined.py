@@ -14,9 +14,9 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from metaharness.config import TaskConfig
-from metaharness.errors import HarnessError, InfrastructureError
-from metaharness.records import Json, as_text, digest
+from metaharness.core.config import TaskConfig
+from metaharness.core.errors import HarnessError, InfrastructureError
+from metaharness.core.records import Json, as_text, digest
 from metaharness.tasks.graders.base import Grader, text_of
 from metaharness.tasks.graders.plain import answer_key
 

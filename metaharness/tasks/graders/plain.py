@@ -6,8 +6,8 @@ from collections import Counter
 from contextlib import suppress
 from decimal import Decimal
 
-from metaharness.errors import HarnessError
-from metaharness.records import Json, as_text, storable
+from metaharness.core.errors import HarnessError
+from metaharness.core.records import Json, as_text, storable
 from metaharness.tasks.base import normalise
 from metaharness.tasks.graders.base import Grader, text_of
 from metaharness.tasks.quotations import words_of

@@ -5,7 +5,7 @@ from before the change are never compared with scores from after it. The golden 
 each version does.
 """
 
-from metaharness.records import digest
+from metaharness.core.records import digest
 
 VERSIONS = {
     "classification": 1,

@@ -9,14 +9,14 @@ from pathlib import Path
 import docker
 from docker.errors import DockerException, ImageNotFound
 
-from metaharness.config import SandboxConfig, TaskConfig
-from metaharness.errors import InfrastructureError
-from metaharness.events import Activity, Listener, Notice
-from metaharness.records import Episode, digest
+from metaharness.core.config import SandboxConfig, TaskConfig
+from metaharness.core.errors import InfrastructureError
+from metaharness.core.events import Activity, Listener, Notice
+from metaharness.core.interrupts import in_thread
+from metaharness.core.records import Episode, digest
 from metaharness.sandboxes import images
 from metaharness.sandboxes.base import Sandbox
 from metaharness.sandboxes.world import WorldSpec
-from metaharness.stopping import in_thread
 from metaharness.tasks.base import Case, Task
 from metaharness.tasks.folders import episode_folders
 from metaharness.tasks.graders.versions import versioned

@@ -11,16 +11,16 @@ from dataclasses import dataclass, replace
 import docker
 from pydantic import Field, ValidationError
 
-from metaharness.errors import HarnessError, UnavailableError
-from metaharness.records import Json, Record, storable
+from metaharness.core.errors import HarnessError, UnavailableError
+from metaharness.core.records import Json, Record, storable
+from metaharness.core.scale import Scale
+from metaharness.core.trees import Tree
 from metaharness.sandboxes.base import ROOT
 from metaharness.sandboxes.images import as_tar
 from metaharness.sandboxes.world import Ran, World, WorldSpec, shell
-from metaharness.scale import Scale
 from metaharness.tasks.base import Attempt, Changes, Grade, GradingError, RefusedActionError, TaskUnavailableError
 from metaharness.tasks.harbor import tampering
 from metaharness.tasks.harbor.format import Folder, variables
-from metaharness.trees import Tree
 
 _KEPT_OUTPUT = 100_000  # bytes of each stream of one command
 _ALL_OUTPUT = 64 * 1024**2

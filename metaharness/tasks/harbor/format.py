@@ -13,13 +13,13 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from metaharness import amounts
-from metaharness.config import plain_message
-from metaharness.errors import UserError
-from metaharness.globs import Ignored
-from metaharness.records import Json, digest
+from metaharness.core import amounts
+from metaharness.core.config import plain_message
+from metaharness.core.errors import UserError
+from metaharness.core.globs import Ignored
+from metaharness.core.records import Json, digest
+from metaharness.core.trees import walk
 from metaharness.tasks.folders import read_text
-from metaharness.trees import walk
 
 _CANARY = re.compile(r"\A([ \t]*(<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*([ \t]*\n)*", re.IGNORECASE)
 _FROM_HOST = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import PurePosixPath
 
-from metaharness.records import Finding
+from metaharness.core.records import Finding
 from metaharness.tasks.hooks import SHARED_SETTINGS, is_test_hook, runner_settings
 
 _PROGRAMS = re.compile(r"(ba|da|z)?sh|env|python[\d.]*|pip[\d.]*|py\.?test|uvx?|node|npm|npx|perl|ruby|curl|apt(-get)?")

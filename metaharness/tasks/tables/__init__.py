@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
 from metaharness.tasks.tables.delimited import read_delimited
 from metaharness.tasks.tables.objects import read_objects
 from metaharness.tasks.tables.table import MAX_BYTES, Table

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from metaharness.errors import UserError
-from metaharness.records import Json
+from metaharness.core.errors import UserError
+from metaharness.core.records import Json
 from metaharness.tasks.tables.grid import TOP, Record, fill, shows_header
 from metaharness.tasks.tables.table import MAX_BYTES, Table, count_named
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
 from metaharness.tasks.tables.table import Table, column_key, count_named
 
 TOP = 20  # rows, among which the header is looked for

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from metaharness.errors import UserError
-from metaharness.records import Json, storable
+from metaharness.core.errors import UserError
+from metaharness.core.records import Json, storable
 from metaharness.tasks.tables.grid import check_names
 from metaharness.tasks.tables.table import Row, Table, count_named, is_blank
 

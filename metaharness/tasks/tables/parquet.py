@@ -10,8 +10,8 @@ import duckdb
 from duckdb.sqltypes import DOUBLE, VARCHAR, DuckDBPyType
 
 from metaharness.archive.query import hide_progress
-from metaharness.errors import UserError
-from metaharness.records import Json, storable
+from metaharness.core.errors import UserError
+from metaharness.core.records import Json, storable
 from metaharness.tasks.tables.grid import check_names
 from metaharness.tasks.tables.table import Table, check_unpacked, is_blank
 

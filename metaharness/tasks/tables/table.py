@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from metaharness.errors import UserError, suggest
-from metaharness.records import Json, as_text
+from metaharness.core.errors import UserError, suggest
+from metaharness.core.records import Json, as_text
 from metaharness.tasks.base import normalise
 
 MAX_BYTES = 1024**3

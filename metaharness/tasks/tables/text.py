@@ -4,7 +4,7 @@ import codecs
 import re
 from pathlib import Path
 
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Collection
 from itertools import islice
 
-from metaharness.errors import UserError, suggest
+from metaharness.core.errors import UserError, suggest
 from metaharness.tasks.tables.cells import Cell
 from metaharness.tasks.tables.grid import TOP, fill, shows_header
 from metaharness.tasks.tables.table import Table, check_unpacked, column_key

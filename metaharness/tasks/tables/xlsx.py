@@ -19,7 +19,7 @@ from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 from openpyxl.xml.functions import iterparse
 
-from metaharness.errors import UserError
+from metaharness.core.errors import UserError
 from metaharness.tasks.tables.cells import Cell, to_cell
 
 MAX_XML = 256 * 1024**2

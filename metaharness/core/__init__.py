@@ -1,0 +1,1 @@
+"""What every other folder uses: records, errors, events, configuration, the registry of kinds, and files."""

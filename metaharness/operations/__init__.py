@@ -1,1 +1,0 @@
-"""What the commands other than the search itself do to a project, without any printing."""

@@ -1,0 +1,149 @@
+"""What makes a study, and what a new one does not have to pay for."""
+
+from types import SimpleNamespace
+
+import pytest
+from support.engine import Engine
+from support.project import harness, tickets
+
+from metaharness.core import config
+from metaharness.evaluation.bench import Bench
+from metaharness.project import state as projects
+
+MODEL = {"provider": "openai", "name": "m", "base_url": "http://127.0.0.1:1/v1"}
+QA = {"kind": "qa", "grader": "numeric", "target": "number"}
+
+
+def study_id(project):
+    """With a sandbox and models of a fixed identity, as the real ones name this machine's Python or image."""
+
+    def gateway(settings):
+        return settings and SimpleNamespace(config=settings, model=SimpleNamespace(identity=settings.name))
+
+    project.write_rows("tickets.csv", [row | {"number": n} for n, row in enumerate(tickets())])
+    opened = projects.Project(project.root)
+    sandbox = SimpleNamespace(name="docker", identity="sha256:0", enforces=())
+    models = {"gateway": gateway(opened.config.model), "judge": gateway(opened.config.task.judge)}
+    return (
+        Bench(**vars(opened.setting(opened.task(), opened.limits())), sandbox=sandbox, emit=print, **models).study().id
+    )
+
+
+# The ids are those of the release fd6668f. If one changes, every user with such a project loses their scores.
+COUNTED = {
+    "nothing": ({}, "7a298a3065332c90"),
+    "grader": ({"task": QA}, "17c5eebdf97fbc6c"),
+    "tolerance": ({"task": QA | {"tolerance": 0.5}}, "e8cdf95849a7b5e9"),
+    "judge": ({"task": QA | {"grader": "judge", "judge": MODEL}}, "d2b54c723659f64f"),
+    "judge's max_tokens": ({"task": QA | {"grader": "judge", "judge": MODEL | {"max_tokens": 99}}}, "e0b04b71f92cc94d"),
+    "train data": ({"task": {"split_seed": 1}}, "0f8802da5c171fc2"),
+    "model": ({"model": MODEL}, "c06de1490ce53afe"),
+    "max_tokens": ({"model": MODEL | {"max_tokens": 99}}, "a381c3b44d49e0bc"),
+    "allow": ({"model": MODEL | {"allow": ["web_search"]}}, "d436f13e17006013"),
+    "command": ({"harness": {"command": "sh run.sh"}}, "fbda92a216b5b2fd"),
+    "network": ({"harness": {"allow": {"network": True}}}, "03a251f4dae87f6e"),
+    "secrets": ({"harness": {"allow": {"secrets": ["TOKEN"]}}}, "8dd8c852d5ae0529"),
+    "state": ({"harness": {"allow": {"state": True}}}, "166cd7b1cde4850c"),
+    "isolation": ({"sandbox": {"isolation": "fresh"}}, "7bf6a4348fb2ce29"),
+    "timeout": ({"sandbox": {"timeout": 90}}, "b04ea94032bcd15c"),
+    "setup_timeout": ({"sandbox": {"setup_timeout": 90}}, "c9d5289942dcf66a"),
+    "memory": ({"sandbox": {"memory": "1GB"}}, "984cb2b7c026ee7b"),
+    "disk": ({"sandbox": {"disk": "1GB"}}, "1d5f39ace0067ecd"),
+    "processes": ({"sandbox": {"processes": 9}}, "b1be8af1f1dd9c58"),
+    "calls": ({"sandbox": {"calls": 9}}, "9c5b2cf3e35cd44c"),
+    "tokens": ({"sandbox": {"tokens": 9}}, "a524d843f23906bb"),
+}
+
+
+@pytest.mark.parametrize("name", COUNTED)
+def test_study_ids_are_those_of_the_release(project, name):
+    sections, released = COUNTED[name]
+    assert study_id(project.configure(**sections)) == released
+
+
+def test_what_cannot_change_a_score_starts_no_study(project):
+    project.configure(
+        model=MODEL | {"retries": 0, "timeout": 5, "price": {"input": 1, "output": 1}, "api_key_env": "OTHER"},
+        sandbox={"output": "2MB"},
+        harness={"editable": ["harness.py"], "exclude": ["docs/"], "allow": {"packages": ["numpy"]}},
+        search={"concurrency": 2, "trials": 3, "cache": False},
+        task={"description": "Name the colour.", "id": "number"},
+    )
+    assert study_id(project) == COUNTED["model"][1]
+
+
+def test_each_setting_of_a_run_has_been_decided_on():
+    """A new key belongs in evaluation/study.py if it can change a score, and otherwise in the last set here."""
+    through_an_identity = {"kind", "image", "dockerfile", "packages", "options", "provider", "name", "base_url"}
+    with_the_command = {"placement"}
+    of_no_account = {"output", "api_key_env", "price", "retries", "path", "editable", "exclude"}
+    sections = (config.SandboxConfig, config.ModelConfig, config.HarnessConfig, config.Needs)
+    keys = {key for section in sections for key in section.model_fields}
+    assert keys <= {*COUNTED, *through_an_identity, *with_the_command, *of_no_account}
+    assert len({released for _, released in COUNTED.values()}) == len(COUNTED)
+
+
+# No kept reply can answer it twice, and it fails on some episodes after it has paid for them.
+NEVER_THE_SAME = harness(
+    "said = self.ctx.model(f'{time.time()} {self.mood} {episode.input}').text",
+    "assert said != 'amber'",
+    "return f'It is {said}'",
+    top="import time",
+    init="self.mood = ctx.model(f'{time.time()} calm').text",
+)
+
+
+@pytest.mark.slow
+def test_a_new_grader_or_label_grades_the_stored_answers_without_the_model(project, serve):
+    server = serve(lambda asked: asked.prompt.split()[-1])
+    project.configure(task={"kind": "qa"}, model=server.settings(), search={"cache": False})
+    project.submit("wordy", NEVER_THE_SAME)
+    project.run("heldout", "wordy")
+    calls = len(server.asked)
+    assert project.json("show", "wordy")["score"] == 0
+
+    project.configure(task={"grader": "contains"}).run("reevaluate", "wordy")
+    assert "Promoted: wordy" in project.run("heldout").stdout
+    shown = project.json("show", "wordy")
+    assert (shown["score"], shown["failed"], len(server.asked)) == (0.6, 8, calls) and shown["tokens"] > 0
+
+    mended = next(trace[0]["input"] for trace in project.traces("c001") if "blue" in trace[0]["input"])
+    project.write_rows("tickets.csv", [row | {"label": "red"} if row["text"] == mended else row for row in tickets()])
+    project.run("search", "--candidates", 0)
+    assert (project.json("show", "wordy")["score"], len(server.asked)) == (0.55, calls)
+    project.run("verify")
+
+
+def test_a_harness_that_learns_is_taught_again_by_a_new_grader(project):
+    source = harness(
+        "return f'It is {episode.input.split()[-1]}' if self.praised else 'It is blue'", init="self.praised = 0"
+    )
+    source += "\n    def learn(self, episode, answer, feedback):\n        self.praised += feedback['score']\n"
+    project.write("harness/harness.py", source)
+    project.configure(task={"kind": "qa"}).submit("copy", source + "# with a comment")
+    project.configure(task={"grader": "contains"}).run("reevaluate", "copy")
+    assert [row["score"] for row in project.json("list")] == [1, 1]
+
+
+@pytest.mark.slow
+def test_auto_stops_when_the_docker_that_it_chose_is_away(project, image, bubblewrap, monkeypatch):
+    engine = Engine(standard_image=image)
+    monkeypatch.setenv("DOCKER_HOST", engine.address)
+    project.configure(sandbox={"kind": "auto"}).run("search", "--candidates", 0)
+    engine.close()
+    assert "this project's scores are from docker" in project.run("search", "--candidates", 0, status=1).stderr
+    assert "scores are from docker" in project.run("doctor", status=1).stdout
+    assert project.rows("SELECT sandbox FROM studies") == [("docker",)]
+    project.configure(sandbox=bubblewrap).run("search", "--candidates", 0)
+
+
+@pytest.mark.slow
+def test_auto_keeps_to_bubblewrap_when_docker_appears(project, image, bubblewrap, monkeypatch):
+    engine = Engine(standard_image=image)
+    engine.up = False
+    monkeypatch.setenv("DOCKER_HOST", engine.address)
+    project.configure(sandbox={"kind": "auto"}).run("search", "--candidates", 0)
+    engine.up = True
+    project.run("search", "--candidates", 0)
+    engine.close()
+    assert project.rows("SELECT sandbox FROM studies") == [("bubblewrap",)]

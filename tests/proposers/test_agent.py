@@ -1,0 +1,165 @@
+"""The agent proposer, through both real SDKs, against a model whose replies depend on what the tools returned."""
+
+import json
+import re
+
+import pytest
+from support.project import ECHO, PERFECT
+from support.server import Fail, Say
+
+both = pytest.mark.parametrize("dialect", ["anthropic", "openai"])
+
+
+def use_agent(project, proposer_model, dialect="openai", **more):
+    return project.configure(proposer={"kind": "agent", "model": proposer_model.settings(dialect), **more})
+
+
+def detective(asked):
+    """Finds the cue in a failed trace, which is the only place that has it, and builds on the best candidate."""
+    best = re.search(r"archive/candidates/(c\d+)/source", asked.brief)[1]
+    match asked.step, asked.results:
+        case 0, _:
+            query = "SELECT episode FROM episodes WHERE candidate = 'c000' AND score = 0 ORDER BY 1 LIMIT 1"
+            return Say("Which episode failed?", [("sql", {"query": query}), ("read", {"path": "notes"})], "think")
+        case 1, [rows, notes] if notes == "(empty)":
+            (episode,) = json.loads(rows.splitlines()[1])
+            return Say(calls=[("read", {"path": f"archive/candidates/c000/traces/{episode}-0.jsonl"})])
+        case 1, [_, notes]:
+            return Say(calls=[("grep", {"pattern": "Say", "path": f"notes/{notes}"})])
+        case 2, [text]:
+            cue = re.search(r"Say (\w+)", text)[1]
+            copy = f"for p in cue plain; do cp -r archive/candidates/{best}/source proposals/$p; done"
+            manifest = f'parents = ["{best}"]\nhypothesis = "The model wants {cue}."'
+            return Say(
+                calls=[
+                    ("run", {"command": copy}),
+                    ("edit", {"path": "proposals/cue/harness.py", "old": "model(", "new": "model(CUE + "}),
+                    ("write", {"path": "proposals/cue/proposal.toml", "content": manifest}),
+                    ("write", {"path": "proposals/cue/words.py", "content": f"CUE = '{cue} '"}),
+                    ("write", {"path": "notes/cue.md", "content": f"Say {cue}"}),
+                    ("smoke", {"name": "cue"}),
+                ]
+            )
+        case 3, [*_, smoke] if "NameError" in smoke:
+            fix = {"path": "proposals/cue/harness.py", "old": "class ", "new": "from words import CUE\nclass "}
+            return Say(calls=[("edit", fix), ("smoke", {"name": "cue"})])
+        case _, [*_, smoke]:
+            assert smoke.count("ok, score 1") == 3
+            return "Done."
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sandbox"), [("anthropic", "docker"), ("openai", "bubblewrap")], indirect=["sandbox"]
+)
+def test_a_whole_search(project, serve, dialect, sandbox):
+    model = serve(lambda asked: asked.prompt.split()[-1] if asked.prompt.startswith("pretty") else "Say pretty first")
+    proposer_model = serve(detective)
+    project.write("harness/harness.py", ECHO)
+    use_agent(project, proposer_model, dialect, guidance="Prefer short prompts.")
+    done = project.configure(sandbox=sandbox, model=model.settings(dialect)).run("search", "--candidates", 4)
+
+    assert "Promoted: cue (c001) scores 1.000 against 0.000" in done.stdout
+    assert project.rows("SELECT name, status, parents FROM candidates")[1:] == [
+        ("cue", "evaluated", ["c000"]),
+        ("plain", "duplicate", ["c000"]),
+        ("cue-2", "evaluated", ["c001"]),
+        ("plain-2", "duplicate", ["c000"]),
+    ]
+    first, second = (files for (files,) in project.rows("SELECT files_read FROM iterations"))
+    assert re.fullmatch(r"archive/candidates/c000/traces/\w+-0.jsonl", first[0])
+    assert "archive/candidates/c000/source/harness.py" in first, "what a shell command reads counts too"
+    assert second[0] == "notes/cue.md"
+    transcript = project.transcript(1)
+    assert transcript[0]["request"]["messages"][0]["content"] == proposer_model.asked[0].brief
+    assert [event["reply"]["text"] for event in transcript if event["kind"] == "model"][-1] == "Done."
+    assert "Prefer short prompts." in proposer_model.asked[0].brief
+    assert project.value("SELECT input_tokens FROM spend WHERE role = 'proposer'") == proposer_model.input_tokens
+    assert project.value("SELECT calls FROM spend WHERE role = 'smoke'") == 6
+
+    # Caching needs each request to begin with the one before it and, for Anthropic, to be marked.
+    for before, after in zip(proposer_model.asked[:4], proposer_model.asked[1:5], strict=True):
+        assert after.turns[: len(before.turns)] == before.turns and after.body["tools"] == before.body["tools"]
+        assert dialect == "openai" or "cache_control" in after.body["messages"][-1]["content"][-1]
+
+
+@both
+def test_large_output_is_paged_and_the_context_never_overflows(project, serve, dialect):
+    pages = []
+
+    def reader(asked):
+        latest = "\n".join(asked.results) or asked.prompt
+        if len(proposer_model.asked) == 1:
+            return Say(calls=[("run", {"command": "python3 -c \"for n in range(12_000): print('line', n)\""})])
+        if place := re.search(r"read (\S+) from offset", latest):
+            pages.append(place[1])
+            return Say(calls=[("read", {"path": place[1]})])
+        pages.append(latest)
+        if more := re.search(r"read again with offset (\d+)", latest):
+            return Say(calls=[("read", {"path": pages[0], "offset": int(more[1])})])
+        write = ("write", {"path": "proposals/p/harness.py", "content": PERFECT})
+        return "Done." if "wrote" in latest else Say(calls=[write])
+
+    proposer_model = serve(reader)
+    use_agent(project, proposer_model, dialect, context=16_000).run("search", "--candidates", 1)
+    assert {int(n) for page in pages for n in re.findall(r"^line (\d+)$", page, re.M)} == set(range(12_000))
+    assert max(len(json.dumps(asked.body)) // 4 + asked.body["max_tokens"] for asked in proposer_model.asked) <= 16_000
+    assert sum("starts again" in asked.prompt for asked in proposer_model.asked) >= 2
+
+
+def test_the_brief_does_not_grow_with_the_archive(project, serve):
+    command = "for n in %s; do mkdir proposals/$n; echo $n > proposals/$n/notes; done"
+    names = " ".join(f"p{n}" for n in range(60))
+    proposer_model = serve(lambda asked: "Done." if asked.step else Say(calls=[("run", {"command": command % names})]))
+    use_agent(project, proposer_model).run("search", "--candidates", 121)
+    briefs = [asked.brief for asked in proposer_model.asked[::2]]
+    assert "108 more are in the archive" in briefs[2] and len(briefs[2]) < len(briefs[1]) + 100
+
+
+def test_a_refused_request_is_tried_again_shorter(project, serve):
+    def forgetful(asked):
+        if len(json.dumps(asked.body)) > 60_000:
+            return Fail(400, "This model's maximum context length is 15000 tokens")
+        if "starts again" in asked.prompt:
+            return Say(calls=[("write", {"path": "proposals/p/harness.py", "content": PERFECT})])
+        return (
+            "Done."
+            if "wrote" in asked.prompt
+            else Say(calls=[("run", {"command": "python3 -c \"print('x' * 9000)\""})])
+        )
+
+    assert "Promoted" in use_agent(project, serve(forgetful)).run("search", "--candidates", 1).stdout
+
+
+@pytest.mark.slow
+def test_the_agents_mistakes_are_told_to_it(project, serve, bubblewrap):
+    mistakes = {
+        "Did you mean `read`": ("reed", {}),
+        "path: Field required": ("read", {}),
+        "valid dictionary": ("read", '{"path": '),
+        "holds: scores.json, source, traces": ("read", {"path": "archive/candidates/c000/harness.py"}),
+        "Read-only": ("write", {"path": "archive/x", "content": ""}),
+        "occurs 0 times": ("edit", {"path": "BRIEF.md", "old": "no such text", "new": ""}),
+        "bad regular expression": ("grep", {"pattern": "("}),
+        "Its views: candidates": ("sql", {"query": "FROM nowhere"}),
+        "no folder proposals/p": ("smoke", {"name": "p"}),
+        "early\n\n[timed out after 1s]": ("run", {"command": "echo early; sleep 60", "timeout": 1}),
+        "[exit status 3]": ("run", {"command": "exit 3"}),
+        "cut off": ("write", {"path": "proposals/half/harness.py", "content": "cla"}),
+    }
+    proposer_model = serve(lambda asked: "Done." if asked.step else Say(calls=list(mistakes.values()), cut_off=True))
+    done = use_agent(project, proposer_model).configure(sandbox=bubblewrap).run("search", status=1)
+    for words, result in zip(mistakes, proposer_model.asked[1].results, strict=True):
+        assert words in result
+    assert "proposals/ is empty" in proposer_model.asked[2].prompt and "made no proposal" in done.stderr
+
+
+def test_proposals_survive_a_providers_failure(project, serve):
+    write = ("write", {"path": "proposals/p/harness.py", "content": PERFECT})
+    proposer_model = serve(
+        lambda asked: Fail(401, "key revoked") if len(proposer_model.asked) > 1 else Say(calls=[write])
+    )
+    assert "key revoked" in use_agent(project, proposer_model).run("search", "--candidates", 1, status=1).stderr
+    assert project.rows("FROM iterations") == [], "the agent may not have finished with its proposal"
+    proposer_model.script, proposer_model.asked = lambda asked: "Done.", []
+    assert "Promoted" in project.run("search", "--candidates", 1).stdout
+    assert [asked.step for asked in proposer_model.asked] == [1]

@@ -1,0 +1,55 @@
+import pytest
+from support.project import harness
+
+from metaharness.core.trees import File
+from metaharness.proposers.knobs import find_knobs, turn
+
+SOURCE = """\ufeff# é\r
+import typing
+NOTE = "é"; DEPTH: typing.Literal[-1, 2, None] = 2  # keep me
+STYLE: Literal["a", "b"] = (
+    "a"
+)
+FAST = True
+slow = False
+COUNT: int = 3
+def inner():
+    LOCAL: Literal[1, 2] = 1
+"""
+KNOBBED = harness(
+    "n = int(episode.input.split()[1])",
+    "return episode.input.split()[WORD] if n % 5 < REACH + 2 * BOLD else 'red'",
+    top="from typing import Literal\nWORD: Literal[0, 1, -1] = 0\nREACH: Literal[1, 3] = 1\nBOLD = False",
+)
+
+
+def test_knobs_are_found_and_nothing_else_is_rewritten():
+    tree = {"harness.py": File(SOURCE.encode()), "broken.py": File(b"def ("), "data.txt": File(b"X = True")}
+    knobs = find_knobs(tree)
+    assert [(knob.name, knob.choices, knob.current) for knob in knobs] == [
+        ("DEPTH", ("-1", "2", "None"), 1),
+        ("STYLE", ('"a"', '"b"'), 0),
+        ("FAST", ("False", "True"), 1),
+    ]
+    expected = SOURCE.replace("= 2  #", "= None  #").replace('    "a"', '    "b"').replace("= True", "= False")
+    assert turn(tree, knobs, [2, 1, 0]) == tree | {"harness.py": File(expected.encode())}
+
+
+@pytest.mark.slow
+def test_the_tuner_is_the_default_never_repeats_and_stops_when_done(project):
+    project.write("harness/harness.py", KNOBBED)
+    done = project.run("search")
+    assert "tried every setting" in done.stderr
+    assert project.rows("SELECT status, count(*) FROM candidates GROUP BY 1") == [("evaluated", 12)]
+    assert project.json("show", "promoted")["hypothesis"] == "WORD = -1, REACH = 3, BOLD = True"
+
+
+@pytest.mark.slow
+def test_a_continued_search_makes_the_same_choices(project):
+    project.write("harness/harness.py", KNOBBED)
+    project.run("search", "--candidates", 6, "--no-heldout")
+    whole = project.rows("SELECT hypothesis FROM candidates")
+    project.state.rename(project.root / "set-aside")
+    for count in (3, 6):
+        project.run("search", "--candidates", count, "--no-heldout", fresh=True)
+    assert project.rows("SELECT hypothesis FROM candidates") == whole
