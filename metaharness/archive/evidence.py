@@ -1,45 +1,61 @@
-"""A candidate's folder on the search side, which is what a proposer reads."""
+"""Writes each candidate's folder on the search side, which is the evidence that a proposer reads.
+
+Nothing in this module may depend on a sealed episode.
+"""
 
 import json
 import shutil
 
+from metaharness.archive.findings import findings_of
 from metaharness.archive.store import Archive
-from metaharness.core.records import Candidate, Json
+from metaharness.core.records import Candidate, CandidateStatus, Json
 from metaharness.core.trees import make_folder, write_atomically, write_tree
 
 
 def scores_of(archive: Archive, candidate: Candidate) -> dict[str, Json]:
-    """As a proposer reads them."""
-    standing = archive.standing(candidate)
-    assert standing is not None
+    """Return the contents of the scores.json of a candidate in the current study."""
+    record = archive.status_record(candidate)
+    assert record is not None
     totals = archive.totals(candidate)
+    results = archive.results(candidate, "search")
     return {
         **candidate.model_dump(include={"id", "name", "parents", "hypothesis"}),
-        **standing.model_dump(include={"status", "reason"}),
+        **record.model_dump(include={"status", "reason"}),
         **totals.model_dump(exclude={"floor"}),
-        "score": totals.score if standing.status == "evaluated" else None,
-        "findings": [finding.model_dump() for finding in archive.findings(candidate, sealed=False)],
+        "score": totals.score if record.status == "evaluated" else None,
+        "findings": [finding.model_dump() for finding in findings_of(archive, candidate, sealed=False)],
         "setup_tokens": archive.setup_cost(candidate).tokens,
-        "by_trace": {
-            f"traces/{episode}-{trial}.jsonl": result.score
-            for (episode, trial), result in archive.results(candidate, "search").items()
-        },
+        "by_trace": {f"traces/{episode}-{trial}.jsonl": result.score for (episode, trial), result in results.items()},
     }
 
 
+def reason_without_details(record: CandidateStatus) -> str:
+    """Return the reason for a status, for a proposer that may see only scores.
+
+    The text of an error is left out. It comes from a trace, and a harness could have put an episode in it.
+    """
+    if record.cause == "does_not_load":
+        return "does not load"
+    if record.cause in ("failed_smoke", "grader_failed"):
+        return "failed all smoke episodes"
+    return record.reason
+
+
 def publish_evidence(archive: Archive, candidate: Candidate) -> None:
-    """Write the source and scores.json that a proposer reads. Nothing here may depend on held-out."""
+    """Write the candidate's source and scores.json where proposers read them, or bring scores.json up to date."""
     folder = archive.layout.candidate(archive.study.id, candidate.id)
     scores = json.dumps(scores_of(archive, candidate), indent=1, ensure_ascii=False).encode()
-    if (folder / "scores.json").exists():
-        if (folder / "scores.json").read_bytes() != scores:
-            write_atomically(folder / "scores.json", scores)
+    scores_file = folder / "scores.json"
+    if scores_file.exists():
+        if scores_file.read_bytes() != scores:
+            write_atomically(scores_file, scores)
         return
-    # A new folder appears whole, as a proposer may be reading the archive.
-    place = folder if folder.exists() else archive.layout.root / "search/.writing-candidate"
-    shutil.rmtree(place / "source", ignore_errors=True)
-    make_folder(place / "traces")
-    write_tree(archive.source(candidate), place / "source")
-    write_atomically(place / "scores.json", scores)
+
+    # A proposer may be reading the archive now, so a new folder is filled elsewhere and then renamed into place.
+    staging = folder if folder.exists() else archive.layout.root / "search/.writing-candidate"
+    shutil.rmtree(staging / "source", ignore_errors=True)
+    make_folder(staging / "traces")
+    write_tree(archive.source(candidate), staging / "source")
+    write_atomically(staging / "scores.json", scores)
     make_folder(folder.parent)
-    place.rename(folder)
+    staging.rename(folder)

@@ -1,72 +1,98 @@
-"""One writer at a time. The lock's file names it, and is emptied unless it is killed. Readers never wait."""
+"""The lock that allows one writer at a time. Readers never wait for it.
+
+The lock file names the command that holds it, and is emptied when that command ends. If a new holder finds text in
+the file, the last holder was killed.
+"""
 
 import fcntl
 import json
+import logging
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import BinaryIO
 
 from metaharness.archive.layout import FORMAT, Layout
 from metaharness.core.errors import UserError
 from metaharness.core.trees import write_atomically
 
-_TRIES = 10  # a reader holds it for an instant, to see whether there is a writer
+logger = logging.getLogger(__name__)
+
+_ATTEMPTS = 10
+# Readers write to the first two of these folders without the lock. A candidate or a proposer chooses the file names
+# in the other two. So a file there is not ours to delete, whatever its name.
+_NEVER_CLEANED = ("unsealings", "outputs", "source", "notes")
 
 
-def writer(layout: Layout) -> str:
-    """Who is writing to the archive, if anyone is."""
+def lock_holder(layout: Layout) -> str | None:
+    """Describe the command that is writing to the archive, or return None if none is."""
     try:
-        with (layout.root / "lock").open() as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return lock.read().strip() or "another command"
+        lock_file = (layout.root / "lock").open()
     except FileNotFoundError:
-        pass
-    return ""
+        return None
+    with lock_file:
+        try:
+            fcntl.flock(lock_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return lock_file.read().strip() or "another command"
+    return None
 
 
 def refuse_second_writer(layout: Layout) -> None:
-    if holder := writer(layout):
+    """Raise UserError if a command is writing to the archive."""
+    if holder := lock_holder(layout):
         raise UserError(f"is in use by {holder}", "Wait for it to end, or stop it.", where=layout.root.parent)
 
 
 @contextmanager
 def locked(layout: Layout, command: str) -> Iterator[None]:
-    """Make the folder if need be, and keep other writers out."""
+    """Keep other writers out during the block. The archive is first created, or upgraded, if it needs to be."""
     layout.check_format()
     layout.root.mkdir(exist_ok=True)
-    with (layout.root / "lock").open("ab", buffering=0) as lock:
-        for _ in range(_TRIES):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                refuse_second_writer(layout)
-                time.sleep(0.1)
-        else:
-            raise UserError("is in use by another command", "Wait for it to end.", where=layout.root.parent)
-        if os.fstat(lock.fileno()).st_size:
-            _clear_half_written(layout)
-        lock.truncate(0)
-        lock.write(f"`metaharness {command}` (process {os.getpid()})\n".encode())
+    with (layout.root / "lock").open("ab", buffering=0) as lock_file:
+        _acquire(layout, lock_file)
+        if os.fstat(lock_file.fileno()).st_size:
+            logger.info("The last command was killed, so its half-written files are being deleted")
+            _delete_half_written_files(layout)
+        lock_file.truncate(0)
+        lock_file.write(f"`metaharness {command}` (process {os.getpid()})\n".encode())
+        logger.debug("Locked %s for %s", layout.root, command)
         try:
-            # Each format only adds to the one before, so the number is all that an upgrade changes.
             if layout.check_format() < FORMAT:
-                (layout.root / "search").mkdir(exist_ok=True)
-                (layout.root / "sealed").mkdir(exist_ok=True)
-                write_atomically(layout.root / ".gitignore", b"*\n")
-                write_atomically(layout.root / "format.json", json.dumps({"version": FORMAT}).encode())
+                _create_or_upgrade(layout)
             yield
         finally:
-            lock.truncate(0)
+            lock_file.truncate(0)
 
 
-def _clear_half_written(layout: Layout) -> None:
-    for folder, inner, names in os.walk(layout.root):
-        # Readers write to the first two, and a candidate or a proposer names the files in the others.
-        inner[:] = [name for name in inner if name not in ("unsealings", "outputs", "source", "notes")]
-        for name in names:
+def _acquire(layout: Layout, lock_file: BinaryIO) -> None:
+    """Take the lock. It can take several attempts, because `lock_holder` holds the lock for an instant too."""
+    for _ in range(_ATTEMPTS):
+        try:
+            fcntl.flock(lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        except BlockingIOError:
+            refuse_second_writer(layout)
+            time.sleep(0.1)
+    raise UserError("is in use by another command", "Wait for it to end.", where=layout.root.parent)
+
+
+def _create_or_upgrade(layout: Layout) -> None:
+    """Each format only adds to the one before, so an upgrade changes nothing but the format's number."""
+    (layout.root / "search").mkdir(exist_ok=True)
+    (layout.root / "sealed").mkdir(exist_ok=True)
+    write_atomically(layout.root / ".gitignore", b"*\n")
+    write_atomically(layout.root / "format.json", json.dumps({"version": FORMAT}).encode())
+    logger.info("The archive at %s now has format %d", layout.root, FORMAT)
+
+
+def _delete_half_written_files(layout: Layout) -> None:
+    for folder, subfolders, file_names in os.walk(layout.root):
+        subfolders[:] = [name for name in subfolders if name not in _NEVER_CLEANED]
+        for name in file_names:
             if name.startswith(".writing-"):
                 (layout.root / folder / name).unlink(missing_ok=True)
+
+
+writer = lock_holder  # DEPRECATED: use lock_holder

@@ -1,65 +1,121 @@
-"""Archives results in batches, off the event loop: a disk takes as long to flush many of them as one."""
+"""Saves the results of episodes with their traces. A trace is written first, so every stored result has one."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Self
 
+from typing_extensions import deprecated
+
+from metaharness.archive.layout import Layout
 from metaharness.archive.store import Archive
+from metaharness.archive.traces import content_hash, trace_bytes, trace_path
 from metaharness.core.records import Result, Trace
+from metaharness.core.trees import write_all
 
-_Put = Callable[[Result, Trace], "asyncio.Future[None]"]
-_GATHERING = 0.04  # seconds from one batch to the next
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_BATCHES = 0.04
 
 
-class _Keeper:
-    def __init__(self, archive: Archive, kept: Callable[[Result], None]) -> None:
-        self._archive, self._kept = archive, kept
-        self._waiting: list[tuple[Result, Trace, asyncio.Future[None]]] = []
-        self._writer: asyncio.Task[None] | None = None
-        self._ending = asyncio.Event()
+def store_traces(layout: Layout, runs: Sequence[tuple[Result, Trace]]) -> list[Result]:
+    """Write each run's trace file, and return the results with the hashes of those files filled in."""
+    files = []
+    hashed_results = []
+    for result, trace in runs:
+        data = trace_bytes(trace)
+        files.append((trace_path(layout, result), data))
+        hashed_results.append(result.model_copy(update={"trace": content_hash(data)}))
+    write_all(files)
+    # The hash chain is verified on results as they are read back, so it must be computed on that form too.
+    return [Result.model_validate_json(result.model_dump_json()) for result in hashed_results]
 
-    def put(self, result: Result, trace: Trace) -> "asyncio.Future[None]":
-        """The future ends when the result is on disk, or cannot be."""
-        if self._writer and self._writer.done():
-            self._writer.result()
-            self._writer = None
-        self._waiting.append((result, trace, done := asyncio.get_running_loop().create_future()))
-        self._writer = self._writer or asyncio.create_task(self._write())
-        return done
 
-    async def _write(self) -> None:
-        batch = self._waiting
+def save_result(archive: Archive, result: Result, trace: Trace) -> None:
+    """Save one result and its trace, and block until both are on disk."""
+    results = store_traces(archive.layout, [(result, trace)])
+    journal = archive.all_results.add(results)
+    journal.sync()
+
+
+@dataclass(frozen=True)
+class _QueuedRun:
+    result: Result
+    trace: Trace
+    done: asyncio.Future[None]
+
+    def finish(self) -> None:
+        if not self.done.done():
+            self.done.set_result(None)
+
+
+class ResultWriter:
+    """Saves results in batches and off the event loop, since a disk flushes many results as fast as it flushes one.
+
+    Use it in `async with`. Every result that was put is on disk when the block ends, however it ends. `on_saved` is
+    called with each result once it is on disk. The results must be all sealed or all from the search side.
+    """
+
+    def __init__(self, archive: Archive, on_saved: Callable[[Result], None]) -> None:
+        self._archive = archive
+        self._on_saved = on_saved
+        self._queue: list[_QueuedRun] = []
+        self._task: asyncio.Task[None] | None = None
+        self._closing = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._closing.set()
+        if self._task:
+            await asyncio.shield(self._task)
+
+    def put(self, result: Result, trace: Trace) -> asyncio.Future[None]:
+        """Queue a result, and return a future that completes when the result is on disk or writing has failed.
+
+        A failure is raised by the next `put`, or at the end of the block.
+        """
+        if self._task and self._task.done():
+            self._task.result()
+            self._task = None
+        run = _QueuedRun(result, trace, asyncio.get_running_loop().create_future())
+        self._queue.append(run)
+        if self._task is None:
+            self._task = asyncio.create_task(self._write_until_empty())
+        return run.done
+
+    async def _write_until_empty(self) -> None:
+        batch: list[_QueuedRun] = []
         try:
-            while batch := self._waiting:
-                self._waiting = []
-                results = await asyncio.to_thread(self._archive.store_traces, [entry[:2] for entry in batch])
-                await self._archive.all_results.add(results).synced()
-                for result, (*_, done) in zip(results, batch, strict=True):
-                    self._kept(result)
-                    _end(done)
+            while self._queue:
+                batch = self._queue
+                self._queue = []
+                await self._write(batch)
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_GATHERING):
-                        await self._ending.wait()
+                    async with asyncio.timeout(_SECONDS_BETWEEN_BATCHES):
+                        await self._closing.wait()
         finally:
-            for *_, done in (*batch, *self._waiting):
-                _end(done)
+            for run in batch + self._queue:
+                run.finish()
 
-    async def drain(self) -> None:
-        self._ending.set()
-        if self._writer:
-            await asyncio.shield(self._writer)
+    async def _write(self, batch: list[_QueuedRun]) -> None:
+        runs = [(run.result, run.trace) for run in batch]
+        results = await asyncio.to_thread(store_traces, self._archive.layout, runs)
+        journal = self._archive.all_results.add(results)
+        await journal.sync_in_background()
+        logger.debug("Saved %d results", len(results))
+        for result, run in zip(results, batch, strict=True):
+            self._on_saved(result)
+            run.finish()
 
 
-def _end(done: "asyncio.Future[None]") -> None:
-    if not done.done():
-        done.set_result(None)
-
-
+@deprecated("use ResultWriter", category=None)
 @asynccontextmanager
-async def keeping(archive: Archive, kept: Callable[[Result], None]) -> AsyncIterator[_Put]:
-    """All that was put is on disk when the block ends, however it ends. `kept` is told of each."""
-    keeper = _Keeper(archive, kept)
-    try:
-        yield keeper.put
-    finally:
-        await keeper.drain()
+async def keeping(
+    archive: Archive, kept: Callable[[Result], None]
+) -> AsyncIterator[Callable[[Result, Trace], asyncio.Future[None]]]:
+    async with ResultWriter(archive, kept) as writer:
+        yield writer.put

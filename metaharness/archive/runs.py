@@ -1,4 +1,4 @@
-"""Open-ended runs: a folder each, which no score, SQL view or proposer reads."""
+"""The files of open-ended runs, which `metaharness run` makes. No score, SQL view or proposer reads them."""
 
 import json
 import re
@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import RootModel
 
-from metaharness.archive.journal import Journal
 from metaharness.archive.layout import Layout
+from metaharness.archive.storage.journal import Journal
 from metaharness.core.errors import UserError
 from metaharness.core.records import Json
 from metaharness.core.trees import make_folder
@@ -19,10 +19,13 @@ _Event = RootModel[dict[str, Json]]
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run, which holds its trace and the files of its world."""
+
     path: Path
 
     @classmethod
     def named(cls, layout: Layout, name: str) -> "RunFolder":
+        """Return the folder for a name that a user gave. Raises UserError if the name cannot be a folder's."""
         if not re.fullmatch(r"[\w=+-][\w.=+-]{0,79}", name):
             raise UserError(f"{name!r} cannot be the name of a run", "Use up to 80 letters, digits and hyphens.")
         return cls(layout.runs / name)
@@ -44,23 +47,26 @@ class RunFolder:
 
     @property
     def episode(self) -> str | None:
-        """The one that it began on."""
-        return next(self.events(), {}).get("episode")
+        """The id of the episode that the run began on, or None if it has not begun."""
+        first_event = next(self.events(), {})
+        return first_event.get("episode")
 
 
 class TraceWriter:
-    """Each event survives a kill as soon as it is added. It goes on after the last whole line of the command before."""
+    """Appends events to a run's trace, after any that earlier commands wrote. An added event survives a kill."""
 
     def __init__(self, folder: RunFolder) -> None:
         make_folder(folder.world)
         self._journal = folder.trace
-        self._journal.write()  # cuts a torn line off
+        self._journal.write()  # Writing nothing creates the file, and removes a torn last line.
         self.count = sum(1 for _ in self._journal.lines())
 
     def add(self, event: dict[str, Json]) -> None:
+        numbered = {"kind": event["kind"], **event, "seq": self.count}
         with self._journal.path.open("ab") as file:
-            file.write(json.dumps({"kind": event["kind"], **event, "seq": self.count}).encode() + b"\n")
+            file.write(json.dumps(numbered).encode() + b"\n")
         self.count += 1
 
     def sync(self) -> None:
+        """Flush the events to disk, so that they also survive a power cut."""
         self._journal.sync()

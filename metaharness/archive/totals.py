@@ -1,4 +1,4 @@
-"""From episodes' results to a candidate's totals."""
+"""Turns the results of episodes into a candidate's totals."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -9,48 +9,76 @@ from metaharness.core.records import Cost, Result, Totals
 from metaharness.core.scale import Scale
 
 
-def _means(results: Sequence[Result], scale: Scale) -> dict[str, float]:
-    """By dataset, with a run that has no score as the worst."""
-    scores = defaultdict(list)
-    for result in results:
-        scores[result.dataset * scale.by_dataset].append(scale.failure if result.score is None else result.score)
-    return {name: fmean(found) for name, found in sorted(scores.items())}
+def compute_totals(results: Sequence[Result], scale: Scale) -> Totals:
+    """Return the totals of one candidate's results on one split.
 
-
-def weights(units: Sequence[Sequence[Result]], scale: Scale) -> list[list[float]] | None:
-    """Each run's, so that datasets weigh the same, as do the units of one, and the mean unit weighs 1.
-
-    None where that is the plain mean of the units' means. A unit can lie in several datasets.
+    The score and the costs are means over the runs that got a score. `floor` is the score if every unavailable run
+    is counted as a failure. If the scale is by dataset, both are means of the datasets' means.
     """
-    if not scale.by_dataset:
-        return None
-    runs = [Counter(result.dataset for result in unit) for unit in units]
-    sizes = Counter(name for counts in runs for name in counts)
-    found = [
-        [len(units) / (len(sizes) * sizes[result.dataset] * counts[result.dataset]) for result in unit]
-        for unit, counts in zip(units, runs, strict=True)
-    ]
-    return None if all(isclose(weight * len(unit), 1) for unit in found for weight in unit) else found
-
-
-def total(results: Sequence[Result], scale: Scale) -> Totals:
     scored = [result for result in results if result.score is not None]
+    divisor = len(scored) or 1
     cost = sum((result.cost for result in scored), Cost())
-    count = len(scored) or 1
+    seconds = sum(result.seconds for result in scored)
+
     metrics = defaultdict(list)
     for result in scored:
         for name, value in result.metrics.items():
             metrics[name].append(value)
-    means = _means(scored, scale)
+
+    means = _dataset_means(scored, scale)
+    worst_case_means = _dataset_means(results, scale)
     return Totals(
         episodes=len(results),
         failed=sum(result.status in ("error", "timeout") for result in results),
         unavailable=len(results) - len(scored),
         score=fmean(means.values()) if scored else None,
-        floor=fmean(_means(results, scale).values() or [scale.failure]),
-        tokens=cost.tokens / count,
-        usd=None if cost.usd is None else cost.usd / count,
-        seconds=round(sum(result.seconds for result in scored) / count, 4),
+        floor=fmean(worst_case_means.values()) if results else scale.failure,
+        tokens=cost.tokens / divisor,
+        usd=None if cost.usd is None else cost.usd / divisor,
+        seconds=round(seconds / divisor, 4),
         metrics={name: fmean(values) for name, values in sorted(metrics.items())},
         datasets=means if scale.by_dataset else {},
     )
+
+
+def _dataset_means(results: Sequence[Result], scale: Scale) -> dict[str, float]:
+    """Return each dataset's mean score, or one mean under "" if the scale is not by dataset.
+
+    A run that has no score counts as a failure.
+    """
+    scores = defaultdict(list)
+    for result in results:
+        dataset = result.dataset if scale.by_dataset else ""
+        scores[dataset].append(scale.failure if result.score is None else result.score)
+    return {dataset: fmean(values) for dataset, values in sorted(scores.items())}
+
+
+def run_weights(units: Sequence[Sequence[Result]], scale: Scale) -> list[list[float]] | None:
+    """Return a weight for each run of each unit, or None if the plain mean of the units' means is already right.
+
+    A unit is a group of runs that count as one observation, and it can span several datasets. With these weights
+    every dataset counts the same, every unit counts the same within a dataset, and the average unit weighs 1.
+    """
+    if not scale.by_dataset:
+        return None
+    runs_by_unit = [Counter(result.dataset for result in unit) for unit in units]
+    units_in_dataset: Counter[str] = Counter()
+    for runs_in_dataset in runs_by_unit:
+        units_in_dataset.update(runs_in_dataset.keys())
+    dataset_count = len(units_in_dataset)
+
+    weights = []
+    is_plain_mean = True
+    for unit, runs_in_dataset in zip(units, runs_by_unit, strict=True):
+        unit_weights = []
+        for result in unit:
+            weight = len(units) / (dataset_count * units_in_dataset[result.dataset] * runs_in_dataset[result.dataset])
+            unit_weights.append(weight)
+            if not isclose(weight * len(unit), 1):
+                is_plain_mean = False
+        weights.append(unit_weights)
+    return None if is_plain_mean else weights
+
+
+total = compute_totals  # DEPRECATED: use compute_totals
+weights = run_weights  # DEPRECATED: use run_weights

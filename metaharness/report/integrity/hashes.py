@@ -7,9 +7,10 @@ from contextlib import suppress
 
 from metaharness.archive.playbacks import read_playback
 from metaharness.archive.query import is_current, run_query
-from metaharness.archive.rows import shown_keys
+from metaharness.archive.sql.rows import visible_results as shown_keys
+from metaharness.archive.storage.results import chain_hash as seal_of
 from metaharness.archive.store import Archive
-from metaharness.archive.traces import seal_of, trace_hash
+from metaharness.archive.traces import content_hash as trace_hash
 from metaharness.core.errors import UserError
 from metaharness.core.records import Candidate, Result, as_text
 from metaharness.core.seed import some
@@ -58,7 +59,7 @@ def check_candidates(archive: Archive, counts: Counter[str]) -> Iterator[str]:
     sound = set()
     for candidate in archive.candidates.values():
         counts["commits"] += 1
-        if fault := archive.repository.fault(f"candidate/{candidate.id}", candidate.commit_sha, candidate.tree):
+        if fault := archive.repository.check_branch(f"candidate/{candidate.id}", candidate.commit_sha, candidate.tree):
             yield f"{candidate.id}: {fault}"
         else:
             sound.add(candidate.id)
@@ -66,7 +67,7 @@ def check_candidates(archive: Archive, counts: Counter[str]) -> Iterator[str]:
         for candidate in (candidate for candidate in view.in_study() if candidate.id in sound):
             yield from _check_evidence(view, candidate)
     if archive.studies and (promoted := archive.promoted) and promoted.id in sound:
-        fault = archive.repository.fault("promoted", promoted.commit_sha, promoted.tree)
+        fault = archive.repository.check_branch("promoted", promoted.commit_sha, promoted.tree)
         yield from [f"{promoted.id}: {fault}"] if fault else []
 
 

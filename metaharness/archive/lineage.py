@@ -1,0 +1,47 @@
+"""How candidates descend from seeds and from each other.
+
+When the user edits the seed, a candidate can be rebased: its changes are applied to the new seed, which makes a new
+candidate.
+"""
+
+from metaharness.archive.store import Archive
+from metaharness.core.records import Candidate, Rebase
+from metaharness.core.trees import Tree
+
+
+def lineage_of(archive: Archive, candidate: Candidate) -> list[Candidate]:
+    """Return the candidate followed by all its ancestors, newest first."""
+    wanted = {candidate.id}
+    lineage = []
+    for other in reversed(archive.candidates.values()):
+        if other.id in wanted:
+            wanted.update(other.parents)
+            lineage.append(other)
+    return lineage
+
+
+def seed_files(archive: Archive) -> Tree:
+    """Return the files of all the seeds together. Where two seeds have the same path, the best seed's file wins."""
+    best_last = sorted(archive.seeds, key=lambda seed: seed.id == archive.study.seed)
+    files: Tree = {}
+    for seed in best_last:
+        files.update(archive.source(seed))
+    return files
+
+
+def rebase_of(archive: Archive, candidate: Candidate) -> Rebase | None:
+    """Return the attempt to apply the candidate's changes to one of the present seeds, if there has been one."""
+    for seed in archive.seeds:
+        if rebase := archive.rebases.get((candidate.id, seed.id)):
+            return rebase
+    return None
+
+
+def is_superseded(archive: Archive, candidate: Candidate) -> bool:
+    """Return whether the candidate was rebased on a present seed, and the rebased candidate has been evaluated."""
+    if not archive.rebases:
+        return False
+    rebase = rebase_of(archive, candidate)
+    if rebase is None or rebase.result is None or rebase.result == candidate.id:
+        return False
+    return archive.status(archive.candidates[rebase.result]) == "evaluated"

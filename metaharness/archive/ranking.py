@@ -1,0 +1,32 @@
+"""Orders the candidates of the current study by their search scores."""
+
+from collections.abc import Sequence
+
+from metaharness.archive.lineage import is_superseded
+from metaharness.archive.store import Archive
+from metaharness.core.records import Candidate, Totals
+from metaharness.core.scale import Scale
+
+
+def rank_score(scale: Scale, totals: Totals) -> float:
+    """Return the number to rank by. Higher is always better, and an unavailable episode counts as a failure."""
+    return scale.sign * totals.floor
+
+
+def best_of(archive: Archive, candidates: Sequence[Candidate]) -> Candidate | None:
+    """Return the candidate with the best search score.
+
+    A tie goes to a candidate that is not superseded by a rebase, then to the one that uses the fewest tokens, and
+    then to the first.
+    """
+
+    def rank(candidate: Candidate) -> tuple[float, bool, float]:
+        totals = archive.totals(candidate)
+        return rank_score(archive.scale, totals), not is_superseded(archive, candidate), -totals.tokens
+
+    return max(candidates, key=rank, default=None)
+
+
+def best_candidate(archive: Archive) -> Candidate | None:
+    """Return the best of the candidates that were evaluated on every search episode."""
+    return best_of(archive, archive.in_study("evaluated"))

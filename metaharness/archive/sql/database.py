@@ -1,0 +1,122 @@
+"""Keeps the project's archive.duckdb up to date.
+
+A command that writes to the archive publishes the file when it ends. A reader rebuilds the file if it is missing or
+damaged. While a search is writing, a reader gets a temporary database instead.
+"""
+
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+
+import duckdb
+
+from metaharness.archive.layout import Layout
+from metaharness.archive.lock import lock_holder
+from metaharness.archive.sql.builder import build_database
+from metaharness.archive.sql.query import is_current, journals_version, read_only, schema_version
+from metaharness.archive.sql.rows import Audience
+from metaharness.archive.store import Archive
+from metaharness.core import janitor
+from metaharness.core.errors import InfrastructureError
+
+logger = logging.getLogger(__name__)
+
+
+def needs_events(query: str) -> bool:
+    """Return whether a query might read the events of traces. Loading them is slow, and few queries need them."""
+    lowered = query.lower()
+    return "events" in lowered or "query" in lowered  # query() and query_table() can compute a view's name.
+
+
+def publish(archive: Archive, version: str = "") -> None:
+    """Bring archive.duckdb up to date. `version` is the `journals_version` from before the archive was opened.
+
+    The file is replaced by a rename, so a notebook that has it open neither blocks this nor sees half a file.
+    """
+    layout = archive.layout
+    if is_current(layout):
+        return
+    staging = layout.root / f".writing-database-{os.getpid()}"
+    with _temporary_database(archive, "user", version=version or journals_version(layout)) as path:
+        try:
+            shutil.move(path, staging)
+            staging.replace(layout.database)
+        finally:
+            staging.unlink(missing_ok=True)
+    logger.info("Published %s", layout.database)
+
+
+def restore(layout: Layout) -> bool:
+    """Rebuild an archive.duckdb that is missing, damaged or out of date, and return whether it is now current.
+
+    This is for readers, so it does nothing while another command is writing, or if the folder is read-only.
+    """
+    if not layout.check_format() or not os.access(layout.root, os.W_OK) or lock_holder(layout):
+        return False
+    try:
+        # The version is taken first. If a search starts during the rebuild, the file must not pass for current.
+        version = journals_version(layout)
+        publish(Archive(layout.root), version)
+        return is_current(layout)
+    except (OSError, InfrastructureError):
+        return False
+
+
+@contextmanager
+def for_query(layout: Layout, query: str, audience: Audience) -> Iterator[Path]:
+    """Yield a database that is up to date and has all that the query needs, even during a search."""
+    if audience == "user" and (is_current(layout) or restore(layout)):
+        yield layout.database
+        return
+    with _temporary_database(Archive(layout.root), audience, events=needs_events(query)) as path:
+        yield path
+
+
+def build_from_published(archive: Archive, path: Path, version: str) -> bool:
+    """Make a user's database at `path` by copying archive.duckdb and adding what is new, which saves time.
+
+    Returns False if archive.duckdb is missing, damaged or from another release. `path` must be in a folder of its own,
+    which is emptied if the attempt fails partway.
+    """
+    try:
+        with read_only(archive.layout.database) as published:  # While this is open, nobody can write to the file.
+            if published.execute("SELECT recipe FROM stored.version").fetchone() != (schema_version(),):
+                return False
+            shutil.copyfile(archive.layout.database, path)
+        build_database(archive, path, "user", version=version)
+    except (duckdb.Error, RuntimeError):
+        for leftover in path.parent.iterdir():
+            shutil.rmtree(leftover, ignore_errors=True)
+            leftover.unlink(missing_ok=True)
+        return False
+    return True
+
+
+@contextmanager
+def _temporary_database(
+    archive: Archive, audience: Audience, *, events: bool = True, version: str = ""
+) -> Iterator[Path]:
+    """Build a database in a scratch folder or else in shared memory, so that a full disk does not stop readers."""
+    for make_folder in (janitor.scratch, _folder_in_memory):
+        with ExitStack() as stack:
+            try:
+                path = Path(stack.enter_context(make_folder()), archive.layout.database.name)
+                is_like_published = audience == "user" and events
+                if not (is_like_published and build_from_published(archive, path, version)):
+                    build_database(archive, path, audience, events=events, version=version)
+            except (OSError, duckdb.OperationalError, duckdb.FatalException) as error:
+                logger.info("Building a query database failed with %s", type(error).__name__)
+                problem = str(error).partition("\n")[0]
+                continue
+            yield path
+            return
+    fix = "Check the disk's free space. If a trace is missing, `metaharness verify` names it. Finished work is saved."
+    raise InfrastructureError(f"the query database cannot be built: {problem}", fix)
+
+
+def _folder_in_memory() -> AbstractContextManager[str]:
+    return tempfile.TemporaryDirectory(prefix="metaharness-", dir="/dev/shm")
