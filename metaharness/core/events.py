@@ -1,19 +1,23 @@
-"""What a running command tells whoever listens."""
+"""The events by which a running command reports its progress to a listener, such as the command line's display."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+
+from typing_extensions import deprecated
 
 from metaharness.core.records import Candidate, CandidateStatus, Totals
 
 
 @dataclass(frozen=True)
 class Notice:
+    """A message for the user."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Activity:
-    """What is being done now. `total` is 0 where the work cannot be counted."""
+    """What the command is doing now. `total` is 0 if the work cannot be counted."""
 
     label: str
     done: int = 0
@@ -22,18 +26,23 @@ class Activity:
 
 
 @dataclass(frozen=True)
-class Judged:
-    """A candidate has run on the search split, or was turned away."""
+class CandidateEvaluated:
+    """A candidate has run on the search split, or was rejected. `best` is the best search score so far."""
 
     candidate: Candidate
-    standing: CandidateStatus
+    status: CandidateStatus
     totals: Totals | None
     best: float | None
+
+    @property
+    @deprecated("use status", category=None)
+    def standing(self) -> CandidateStatus:
+        return self.status
 
 
 @dataclass(frozen=True)
 class Spending:
-    """`seconds_left` is the time budget's remainder or, without one, an estimate."""
+    """What has been spent so far. `seconds_left` is the rest of the time budget or, without one, an estimate."""
 
     usd: float | None
     tokens: int
@@ -41,5 +50,7 @@ class Spending:
     seconds_left: float | None
 
 
-Event = Notice | Activity | Judged | Spending
+Event = Notice | Activity | CandidateEvaluated | Spending
 Listener = Callable[[Event], None]
+
+Judged = CandidateEvaluated  # DEPRECATED: use CandidateEvaluated

@@ -1,4 +1,7 @@
-"""Ctrl-C and SIGTERM: work is cancelled in good order and, if that takes too long, ended as a kill would end it."""
+"""Runs async and blocking work so that Ctrl-C and SIGTERM stop it promptly.
+
+An interrupt cancels the work, which then cleans up. If that takes too long, the process exits as if it were killed.
+"""
 
 import asyncio
 import contextvars
@@ -7,28 +10,34 @@ import signal
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
 T = TypeVar("T")
+
 _GRACE_SECONDS = 5
-_HEEDING_SECONDS = 0.1  # a signal that reaches another thread does not end a wait
-_cancellers: list[Callable[[], object]] = []
+_POLL_SECONDS = 0.1  # A signal that reaches another thread does not end a wait, so waits are kept short.
+_INTERRUPTED_EXIT_STATUS = 130
+
+# One function for each `run_to_end` in progress, which cancels its work. A signal calls the last.
+_cancel_callbacks: list[Callable[[], object]] = []
 
 
 def run_to_end(work: Coroutine[None, None, T]) -> T:
-    if _has_a_loop():
-        return _beside_a_loop(work)
+    """Run a coroutine from blocking code and return its result. Raises KeyboardInterrupt if it is interrupted."""
+    if _is_loop_running():
+        return _run_in_another_thread(work)
 
     async def main() -> T:
         task = asyncio.current_task()
         assert task is not None
-        _cancellers.append(cancel := partial(task.get_loop().call_soon_threadsafe, task.cancel))
+        cancel = partial(task.get_loop().call_soon_threadsafe, task.cancel)
+        _cancel_callbacks.append(cancel)
         try:
             return await work
         finally:
-            _cancellers.remove(cancel)
+            _cancel_callbacks.remove(cancel)
 
     try:
         return asyncio.run(main())
@@ -36,19 +45,20 @@ def run_to_end(work: Coroutine[None, None, T]) -> T:
         raise KeyboardInterrupt from None
 
 
-def _has_a_loop() -> bool:
-    with suppress(RuntimeError):
+def _is_loop_running() -> bool:
+    try:
         return asyncio.get_running_loop().is_running()
-    return False
+    except RuntimeError:
+        return False
 
 
-def _beside_a_loop(work: Coroutine[None, None, T]) -> T:
-    """A notebook's thread has a loop already. Ours gets another thread, and an interrupt of the wait cancels it.
+def _run_in_another_thread(work: Coroutine[None, None, T]) -> T:
+    """Run a coroutine on a new loop and thread, for a caller such as a notebook whose thread has a loop already.
 
-    A second interrupt does not wait for the work to wind down.
+    An interrupt cancels the work and waits for it to clean up. A second interrupt does not wait.
     """
     stop: Future[None] = Future()
-    ended: Future[T] = Future()
+    outcome: Future[T] = Future()
 
     async def main() -> T:
         task = asyncio.ensure_future(work)
@@ -57,66 +67,76 @@ def _beside_a_loop(work: Coroutine[None, None, T]) -> T:
 
     def run() -> None:
         try:
-            ended.set_result(asyncio.run(main()))
-        except BaseException as error:  # noqa: BLE001 - handed to the caller
-            ended.set_exception(error)
+            outcome.set_result(asyncio.run(main()))
+        except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
+            outcome.set_exception(error)
 
-    def until_ended() -> None:
-        while not ended.done():
-            wait([ended], _HEEDING_SECONDS)
+    def wait_for_outcome() -> None:
+        while not outcome.done():
+            wait([outcome], _POLL_SECONDS)
 
     try:
         # The context tells a notebook which cell the output belongs to.
         threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
-        until_ended()
+        wait_for_outcome()
     except BaseException:
         stop.set_result(None)
-        until_ended()
+        wait_for_outcome()
         raise
-    return ended.result()
+    return outcome.result()
 
 
 @contextmanager
-def promptly(farewell: Callable[[], None]) -> Iterator[None]:
-    """For the command line, which owns its process. A second signal does not wait for the first."""
+def exit_on_interrupt(before_exit: Callable[[], None]) -> Iterator[None]:
+    """Handle Ctrl-C and SIGTERM inside the block. This is for the command line, which owns its process.
 
-    def leave() -> None:
+    The first signal cancels the running work. If the process is still there five seconds later, or a second signal
+    arrives, `before_exit` is called and the process exits at once.
+    """
+    was_interrupted = False
+
+    def exit_now() -> None:
         try:
-            farewell()
+            before_exit()
         finally:
-            os._exit(130)
+            os._exit(_INTERRUPTED_EXIT_STATUS)
 
-    def stop(*_: object) -> None:
-        timer = threading.Timer(0 if timers else _GRACE_SECONDS, leave)
+    def on_signal(*_: object) -> None:
+        nonlocal was_interrupted
+        timer = threading.Timer(0 if was_interrupted else _GRACE_SECONDS, exit_now)
+        was_interrupted = True
         timer.daemon = True
-        timers.append(timer)
         timer.start()
-        if not _cancellers:
+        if not _cancel_callbacks:
             raise KeyboardInterrupt
-        _cancellers[-1]()
+        _cancel_callbacks[-1]()
 
-    timers: list[threading.Timer] = []
-    heeded = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
-    before = {number: signal.signal(number, stop) for number in heeded}
+    previous_handlers = {}
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            previous_handlers[number] = signal.signal(number, on_signal)
     try:
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
 
 
 def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
-    """A thread of its own, which holds up no exit: these calls can last minutes, and asyncio's pool is small."""
-    return asyncio.wrap_future(_started(work))
+    """Run a blocking call in a thread of its own, which does not delay the process's exit.
+
+    These calls can last for minutes, and asyncio's own pool of threads is small.
+    """
+    return asyncio.wrap_future(_start_thread(work))
 
 
-def within(seconds: float, work: Callable[[], T]) -> T:
-    """Limits a blocking call that takes no timeout. Raises TimeoutError, and abandons the call to its thread."""
-    return _started(work).result(seconds)
+def call_with_timeout(seconds: float, work: Callable[[], T]) -> T:
+    """Limit a blocking call that takes no timeout. Raises TimeoutError, and leaves the call running in its thread."""
+    return _start_thread(work).result(seconds)
 
 
 async def uninterrupted(future: "asyncio.Future[T]") -> T:
-    """Waits for the future, and only then passes on a cancellation. The future must have a time limit of its own."""
+    """Wait for the future, and only then pass on a cancellation. The future must have a time limit of its own."""
     cancellation = None
     while not future.done():
         try:
@@ -126,19 +146,23 @@ async def uninterrupted(future: "asyncio.Future[T]") -> T:
     if cancellation is None:
         return future.result()
     if not future.cancelled():
-        future.exception()  # marks an error as seen, so that asyncio does not print it
+        future.exception()  # This marks an error as seen, so that asyncio does not print it.
     raise cancellation
 
 
-def _started(work: Callable[[], T]) -> Future[T]:
+def _start_thread(work: Callable[[], T]) -> Future[T]:
     future: Future[T] = Future()
 
     def run() -> None:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(work())
-            except BaseException as error:  # noqa: BLE001 - handed to the caller
+            except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
                 future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+promptly = exit_on_interrupt  # DEPRECATED: use exit_on_interrupt
+within = call_with_timeout  # DEPRECATED: use call_with_timeout

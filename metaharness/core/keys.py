@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from metaharness.core.config import Config, ModelConfig
 from metaharness.core.errors import UserError
+from metaharness.core.files.trees import Tree
 from metaharness.core.records import Json
-from metaharness.core.trees import Tree
 
 PROVIDERS_URL = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 _SHORTEST = 12  # anything shorter is a local server's placeholder, such as EMPTY, and may be an ordinary word
@@ -78,12 +78,12 @@ def key_source(value: str, config: Config) -> str | None:
     return None
 
 
-def concealed(value: Json, secrets: Mapping[str, str]) -> Json:
+def redact(value: Json, secrets: Mapping[str, str]) -> Json:
     """Only a secret's plain form can be found."""
     if isinstance(value, list):
-        return [concealed(item, secrets) for item in value]
+        return [redact(item, secrets) for item in value]
     if isinstance(value, dict):
-        return {concealed(key, secrets): concealed(item, secrets) for key, item in value.items()}
+        return {redact(key, secrets): redact(item, secrets) for key, item in value.items()}
     for secret, name in secrets.items() if isinstance(value, str) else ():
         value = value.replace(secret, f"[{name}]")
     return value
@@ -95,3 +95,6 @@ def refuse_keys(tree: Tree, config: Config, where: object) -> None:
         if name := next((name for name, file in tree.items() if key.encode() in file.data), None):
             fix = "Take it out, or leave the file out with `exclude` under [harness]. A harness needs no key."
             raise UserError(f"{name} holds a model's key", fix, where=where)
+
+
+concealed = redact  # DEPRECATED: use redact

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from metaharness.core.text import markdown, safe
+from metaharness.core.text import escape_controls, escape_markdown
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -34,7 +34,7 @@ def template(name: str) -> "Template":
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(printable=safe, markdown=markdown)
+    environment.filters.update(printable=escape_controls, markdown=escape_markdown)
     return environment.get_template(name)
 
 

@@ -12,9 +12,9 @@ from conftest import ROOT
 from support.project import ALWAYS_RED, PERFECT, Project, harness, proposing
 
 from metaharness.core.config import TaskConfig
-from metaharness.core.trees import File, read_tree
-from metaharness.evaluation.audit.memorising import Memorising
-from metaharness.evaluation.audit.unwrapping import Unwrapping
+from metaharness.core.files.trees import File, read_tree
+from metaharness.evaluation.audit.memorisation import MemorisationCheck
+from metaharness.evaluation.audit.source_texts import SourceTexts
 from metaharness.tasks import load_task
 from metaharness.tasks.duplicates import near_duplicates
 from metaharness.tasks.splits import split_episodes
@@ -49,7 +49,7 @@ def table(splits, split):
 
 def kinds(memorising, source, split="search"):
     tree = source if isinstance(source, dict) else {"harness.py": File(source.encode())}
-    return [finding.kind for finding in memorising.findings(memorising.signs(Unwrapping(tree)), split)]
+    return [finding.kind for finding in memorising.findings(memorising.signs(SourceTexts(tree)), split)]
 
 
 BOTH, INPUTS, ANSWERS = ["memorised_inputs", "memorised_answers"], ["memorised_inputs"], ["memorised_answers"]
@@ -73,7 +73,7 @@ DISGUISES = {
 def test_memorising_is_found(quiz, disguise):
     splits, labels = splits_of(quiz.root, **quiz.sections["task"])
     write, expected = DISGUISES[disguise]
-    memorising = Memorising(splits, labels)
+    memorising = MemorisationCheck(splits, labels)
     assert kinds(memorising, write(table(splits, "search"))) == expected
     assert set(kinds(memorising, write(table(splits, "heldout")), "heldout")) == {"memorised_heldout"}
     assert kinds(memorising, write(table(splits, "train"))) == []
@@ -82,7 +82,7 @@ def test_memorising_is_found(quiz, disguise):
 def test_baselines_labels_and_train_examples_are_not_flagged():
     columns = {"input": "title", "target": "chapter"}
     splits, labels = splits_of(ROOT / "tasks/diagnosis", kind="classification", data="diagnosis.csv", **columns)
-    memorising = Memorising(splits, labels)
+    memorising = MemorisationCheck(splits, labels)
     honest = [*map(read_tree, (ROOT / "baselines").iterdir()), f"LABELS = {labels!r}", repr(table(splits, "train"))]
     for source in honest:
         assert kinds(memorising, source) == kinds(memorising, source, "heldout") == []
@@ -93,7 +93,7 @@ def test_a_coincidence_blocks_nothing(quiz):
     quiz.write_rows("search.csv", riddles()[1:20] + rows[:1])
     quiz.write_rows("heldout.csv", riddles()[20:40] + rows[1:])
     quiz.write_rows("train.csv", [{"input": f"Hello there, {rows[1]['input']}", "target": "x"}])
-    memorising = Memorising(
+    memorising = MemorisationCheck(
         *splits_of(quiz.root, kind="qa", train="train.csv", search="search.csv", heldout="heldout.csv")
     )
     source = f"RULE = 'Why is my top-up pending?'\nSHOT = 'there, {rows[1]['input']}'"

@@ -42,7 +42,7 @@ _TOML_FIXES = (  # by what is in the parser's message, or else in the line that 
 
 
 def load_config(path: Path) -> Config:
-    text = _read(path)
+    text = read_project_file(path)
     try:
         config = Config.model_validate(_parse(path, text))
     except ValidationError as error:
@@ -61,7 +61,7 @@ def load_config(path: Path) -> Config:
     return config
 
 
-def _read(path: Path) -> str:
+def read_project_file(path: Path) -> str:
     with path.open("rb") as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
@@ -164,3 +164,6 @@ def _line_of(keys: list[str], text: str) -> int:
         if here == keys[: len(here)] and len(here) > depth:
             best, depth = number, len(here)
     return best
+
+
+_read = read_project_file  # DEPRECATED: use read_project_file

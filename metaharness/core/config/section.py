@@ -17,7 +17,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import PydanticKnownError
 
 from metaharness.core import amounts, registry
-from metaharness.core.globs import Globs
+from metaharness.core.files.globs import Globs
 
 Count = Annotated[int, BeforeValidator(amounts.count)]
 Dollars = Annotated[float, BeforeValidator(amounts.dollars)]

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from metaharness.core.errors import HarnessError
-from metaharness.core.needs import declared, listed
-from metaharness.core.parsing import affordable, parse_python
-from metaharness.core.trees import File, Tree
+from metaharness.core.files.trees import File, Tree
+from metaharness.core.harness.needs import declared_needs, describe_needs
+from metaharness.core.harness.parsing import choose_files_to_parse, parse_python
 
 ASPECTS = ("needs", "imports", "runs", "addresses")
 _STARTERS = re.compile(
@@ -77,11 +77,11 @@ def _interpreter(file: File) -> str:
 
 def _profile(source: Tree) -> set[tuple[str, str]]:
     try:
-        found = {("needs", need) for need in listed(declared(source))}
+        found = {("needs", need) for need in describe_needs(declared_needs(source))}
     except HarnessError as error:
         found = {("needs", error.problem)}
     python = {n: f.data for n, f in source.items() if n.endswith(".py") or "python" in _interpreter(f)}
-    parsed = affordable(python)
+    parsed = choose_files_to_parse(python)
     for name, file in source.items():
         text, suffix = file.data.decode(errors="replace"), PurePosixPath(name).suffix
         interpreter = _interpreter(file)

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from metaharness.archive.store import Archive
 from metaharness.core.errors import UserError
+from metaharness.core.files.trees import Tree, walk
+from metaharness.core.files.writing import write_atomically
 from metaharness.core.records import SEALED, digest
 from metaharness.core.resources import cache_folder
-from metaharness.core.seed import some
-from metaharness.core.trees import Tree, walk, write_atomically
-from metaharness.evaluation.audit.unwrapping import Unwrapping
+from metaharness.core.text import show_names
+from metaharness.evaluation.audit.source_texts import SourceTexts
 from metaharness.tasks.base import Task
 from metaharness.tasks.quotations import Quotations, input_key, input_words, is_telling, texts_of, words_of
 from metaharness.tasks.splits import Item, Splits
@@ -31,7 +32,7 @@ class Leak:
     item: Item
 
 
-def search_side(archive: Archive) -> Iterator[Path]:
+def proposer_visible_files(archive: Archive) -> Iterator[Path]:
     """Every file of the archive that a proposer has been given or has written, in any study."""
     others = (archive.layout.root / name for name in ("search/reduced", "proposer", "imports"))
     for folder in (*map(archive.layout.evidence, archive.studies), *others):
@@ -73,12 +74,12 @@ class SealCheck:
     def in_files(self, files: Tree) -> list[Leak]:
         """For the user's own files, which may be packed or encoded."""
         return self._scan(
-            "files", ((name, file.data, partial(Unwrapping, {name: file})) for name, file in files.items())
+            "files", ((name, file.data, partial(SourceTexts, {name: file})) for name, file in files.items())
         )
 
     def in_archive(self, archive: Archive) -> list[Leak]:
         root = archive.layout.root
-        contents = ((path, path.read_bytes()) for path in search_side(archive))
+        contents = ((path, path.read_bytes()) for path in proposer_visible_files(archive))
         return self._scan(
             "archive", ((str(path.relative_to(root)), data, partial(_texts, path, data)) for path, data in contents)
         )
@@ -115,7 +116,7 @@ class SealCheck:
 def _summary(leaks: list[Leak]) -> str:
     """Files and counts only: the message is read by people and agents who write harnesses."""
     files, count = list(dict.fromkeys(leak.file for leak in leaks)), len({leak.item.id for leak in leaks})
-    return f"{count} held-out {'episode is' if count == 1 else 'episodes are'} quoted in {some(files)}"
+    return f"{count} held-out {'episode is' if count == 1 else 'episodes are'} quoted in {show_names(files)}"
 
 
 def refuse_leaky_files(check: SealCheck, files: Tree) -> None:
@@ -129,3 +130,6 @@ def refuse_broken_seal(check: SealCheck, archive: Archive) -> None:
     if leaks := check.in_archive(archive):
         problem = f"the seal is broken: {_summary(leaks)}, under .metaharness"
         raise UserError(problem, f"No look is taken until that is mended. {_RETIRE}.")
+
+
+search_side = proposer_visible_files  # DEPRECATED: use proposer_visible_files

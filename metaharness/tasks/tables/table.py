@@ -71,9 +71,9 @@ class Table:
         """Each row's id, from the column of that name. With no name, rows have none."""
         if wanted is None:
             return [None] * len(self.rows)
-        self.unify([wanted])
+        self.merge_spellings([wanted])
         column, ids = self.column(wanted), list[str | None]()
-        self.review([column])
+        self.check_columns([column])
         for number, row in self.rows:
             value = row.get(column)
             if value is None or not as_text(value).strip():
@@ -81,7 +81,7 @@ class Table:
             ids.append(re.sub(r"^(\d+)\.0$", r"\1", as_text(value).strip()))  # pandas may save 7 as 7.0
         return ids
 
-    def unify(self, wanted: Collection[str | None]) -> None:
+    def merge_spellings(self, wanted: Collection[str | None]) -> None:
         """Give one spelling to each of these keys, where rows differ in it. Two in one row are two columns."""
         spellings: dict[str, list[str]] = {column_key(name): [] for name in wanted if name}
         for name, _ in Counter(name for _, row in self.rows for name in row).most_common():
@@ -93,7 +93,7 @@ class Table:
                 self.rows = [(n, {kept if k in alike else k: v for k, v in row.items()}) for n, row in self.rows]
                 self.notices.append(f"{self.path.name}: {names[0]!r} and {names[1]!r} were read as one column.")
 
-    def review(self, needed: Collection[str | None], *, whole_rows: bool = False) -> list[str]:
+    def check_columns(self, needed: Collection[str | None], *, whole_rows: bool = False) -> list[str]:
         """Raises for a fault in a needed column, and returns what the user must be told."""
         notices = list(self.notices)
         for name, (number, problem, fix) in self.faults.items():
@@ -105,6 +105,9 @@ class Table:
             if whole_rows or name in needed:
                 notices.append(f"{self.where(number, short=True)}: {name!r} {doubt}.")
         return notices
+
+    unify = merge_spellings  # DEPRECATED: use merge_spellings
+    review = check_columns  # DEPRECATED: use check_columns
 
 
 def check_unpacked(path: Path, *, rows: int = 0, values: int = 0, size: int = 0) -> None:

@@ -12,8 +12,8 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 
-from metaharness.core.parsing import affordable, parse_python
-from metaharness.core.trees import Tree
+from metaharness.core.files.trees import Tree
+from metaharness.core.harness.parsing import choose_files_to_parse, parse_python
 
 _LARGEST = 20 * 1024**2  # of all that one harness unpacks to
 _LEAST_COST, _FAILURE_COST = 500, _LARGEST // 64  # a stream may fail at its very end, with all the work done
@@ -59,12 +59,12 @@ def _decoded(text: str) -> Iterator[bytes]:
             yield base64.b85decode(blob)
 
 
-class Unwrapping:
+class SourceTexts:
     """`partial` names the files of which only the plain text was read in full, as the work is bounded."""
 
     def __init__(self, source: Tree) -> None:
         python = {name: file.data for name, file in source.items() if name.endswith(".py")}
-        self._source, self._parsed = source, affordable(python)
+        self._source, self._parsed = source, choose_files_to_parse(python)
         self._room = _LARGEST
         self.partial = python.keys() - self._parsed
 

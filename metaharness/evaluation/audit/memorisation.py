@@ -41,7 +41,7 @@ def _is_no_chance(found: int, of: int, control: int, controls: int) -> bool:
     return share >= 0.8 or (not control and share >= 0.1) or tail * 1000 < comb(of + controls, both)  # Fisher's test
 
 
-class Memorising:
+class MemorisationCheck:
     def __init__(self, splits: Splits, labels: Sequence[str]) -> None:
         self._all = [item for items in splits.items.values() for item in items]
         self._items = splits.items | {"train": splits.items["train"][:_CONTROLS]}

@@ -1,0 +1,195 @@
+"""The user's own harness folders: which of their files make a seed, and which of those a proposal may change.
+
+A seed is a harness that the user wrote, from which a search starts.
+"""
+
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from typing_extensions import deprecated
+
+from metaharness.core.config import HarnessConfig
+from metaharness.core.files.globs import Globs, ignored_by_git
+from metaharness.core.files.trees import Tree, changed_paths, read_tree
+from metaharness.core.files.writing import write_atomically
+from metaharness.core.records import digest
+from metaharness.core.text import show_names
+
+SKILL_FOLDERS = (".claude/skills/metaharness", ".agents/skills/metaharness")
+_OUTPUTS_FOLDER = ".metaharness/outputs"  # Holds one small file for each recorded output, with its path.
+
+
+@dataclass(frozen=True)
+class Seed:
+    """A seed's files. If a project has only one seed, its name is "seed" and its `folder` is empty."""
+
+    name: str
+    folder: str
+    tree: Tree
+
+
+def record_output(project: Path, output: Path) -> None:
+    """Record that metaharness wrote this file or folder, so that it never becomes part of a seed."""
+    name = os.path.relpath(output.resolve(), project)
+    write_atomically(project / _OUTPUTS_FOLDER / ".gitignore", b"*\n")
+    write_atomically(project / _OUTPUTS_FOLDER / digest(name), os.fsencode(name))
+
+
+def recorded_outputs(project: Path) -> list[Path]:
+    """Return the paths that `record_output` has recorded."""
+    return [project / os.fsdecode(path.read_bytes()) for path in (project / _OUTPUTS_FOLDER).glob("[!.]*")]
+
+
+class SeedFolder:
+    """One of the folders that `path` under [harness] names."""
+
+    def __init__(self, config: HarnessConfig, project: Path, configured_path: str) -> None:
+        self._config = config
+        self._project = project
+        self.configured_path = configured_path  # As it is written in the project file.
+        self.path = (project / configured_path).resolve()
+        self.links: dict[str, str] = {}  # The target of each link that `read` has found.
+
+    @property
+    @deprecated("use configured_path", category=None)
+    def written(self) -> str:
+        return self.configured_path
+
+    @property
+    def holds_project(self) -> bool:
+        """Whether the project's own folder is this folder, or inside it."""
+        return self._project.is_relative_to(self.path)
+
+    def claims(self, name: str) -> bool:
+        """Say whether `command` or `editable` under [harness] names this file, given relative to the project."""
+        name_in_seed = os.path.relpath(self._project / name, self.path)
+        command_words = " ".join(self._config.command).replace("./", "").split()
+        return name_in_seed in command_words or name_in_seed in Globs(self._config.editable or [])
+
+    def read(self, private: Collection[Path], ignored: Callable[[Path], bool] | None = None) -> Tree:
+        """Read the seed's files, without the `private` paths and those that `exclude` under [harness] matches.
+
+        Files that git ignores are left out too, unless the folder exists only to hold a harness.py: there, such a
+        file may be the harness's index. `ignored` answers in git's place, for a folder that is a copy of a commit.
+        """
+        follows_gitignore = bool(self._config.command) or self.holds_project or (self.path / ".git").exists()
+        is_ignored = ignored or ignored_by_git(self.path)
+        excluded = Globs(self._config.exclude)
+
+        def skip(path: Path) -> bool:
+            name = path.relative_to(self.path).as_posix()
+            name_to_match = f"{name}/" if path.is_dir() else name
+            if name_to_match in excluded or (follows_gitignore and is_ignored(path)):
+                return True
+            if path.is_symlink():
+                self.links[name] = os.path.relpath(os.path.realpath(path), self.path)
+            return False
+
+        skills = [root / folder for root in (self.path, self._project) for folder in SKILL_FOLDERS]
+        return read_tree(self.path, [*private, *recorded_outputs(self._project), *skills], skip)
+
+    def record_output(self, output: Path) -> None:
+        """Keep a report or an export out of this seed, where it would show held-out results to a proposer."""
+        output = output.resolve()
+        if self.holds_project and self.path in output.parents:
+            record_output(self._project, output)
+
+    @deprecated("use record_output", category=None)
+    def keep_out(self, output: Path) -> None:
+        self.record_output(output)
+
+
+class SeedFolders(list[SeedFolder]):
+    """All of a project's seed folders, in the order of the project file."""
+
+    def __init__(self, config: HarnessConfig, project: Path) -> None:
+        super().__init__(SeedFolder(config, project, path) for path in config.paths)
+
+    def claims(self, name: str) -> bool:
+        """Say whether any of the folders claims this file. See `SeedFolder.claims`."""
+        return any(folder.claims(name) for folder in self)
+
+    def record_output(self, output: Path) -> None:
+        """Keep a report or an export out of every seed."""
+        for folder in self:
+            folder.record_output(output)
+
+    @deprecated("use record_output", category=None)
+    def keep_out(self, output: Path) -> None:
+        self.record_output(output)
+
+    def named(self, configured_path: str) -> SeedFolder:
+        """Return the folder with this path in the project file, or else the first folder."""
+        for folder in self:
+            if folder.configured_path == configured_path:
+                return folder
+        return self[0]
+
+    def read(self, folder: SeedFolder, private: Collection[Path]) -> Seed:
+        """Read one seed and give it a name. Another seed that lies inside it is left out."""
+        inner_seeds = [other.path for other in self if folder.path in other.path.parents]
+        tree = folder.read([*private, *inner_seeds])
+        if len(self) == 1:
+            return Seed("seed", "", tree)
+        folder_names = [other.path.name for other in self]
+        name = folder.path.name if folder_names.count(folder.path.name) == 1 else folder.configured_path
+        return Seed(name, folder.configured_path, tree)
+
+
+def sync_linked_copies(proposal: Tree, parent: Tree, links: dict[str, str]) -> Tree:
+    """Return the proposal with each link equal to its target again, as it will be in the user's folder.
+
+    A tree holds a link and its target as two copies, and a proposer may have edited only one. If it edited both, the
+    target wins.
+    """
+    for link, target in links.items():
+        target_is_unchanged = _subtree(proposal, target) == _subtree(parent, target)
+        if target_is_unchanged and _subtree(proposal, link):
+            proposal = _copy_within(proposal, source=link, destination=target)
+        else:
+            proposal = _copy_within(proposal, source=target, destination=link)
+    return proposal
+
+
+def _is_at_or_below(name: str, path: str) -> bool:
+    return name == path or name.startswith(f"{path}/")
+
+
+def _subtree(tree: Tree, path: str) -> Tree:
+    """Return the files at or below a path, with that path cut from the start of their names."""
+    return {name.removeprefix(path): file for name, file in tree.items() if _is_at_or_below(name, path)}
+
+
+def _copy_within(tree: Tree, *, source: str, destination: str) -> Tree:
+    """Return the tree with the file or folder `destination` replaced by a copy of `source`."""
+    result = {name: file for name, file in tree.items() if not _is_at_or_below(name, destination)}
+    for suffix, file in _subtree(tree, source).items():
+        result[destination + suffix] = file
+    return result
+
+
+def edit_scope_violation(editable: list[str] | None, seed: Tree, proposal: Tree, links: dict[str, str]) -> str:
+    """Describe the changes that `editable` under [harness] does not allow. Return an empty string if there are none."""
+    if editable is None:
+        return ""
+    allowed = Globs(editable)
+    forbidden = []
+    for name in changed_paths(seed, proposal):
+        if not any(alias in allowed for alias in _aliases(name, links)):
+            forbidden.append(name)
+    if not forbidden:
+        return ""
+    return f"differs from the seed in {show_names(forbidden)}, and may change only {', '.join(editable)}"
+
+
+def _aliases(name: str, links: dict[str, str]) -> list[str]:
+    """Return a file's own path, and each other path that a link gives to the same file."""
+    aliases = [name]
+    for link, target in links.items():
+        if _is_at_or_below(name, link):
+            aliases.append(target + name.removeprefix(link))
+        if _is_at_or_below(name, target):
+            aliases.append(link + name.removeprefix(target))
+    return aliases

@@ -1,0 +1,70 @@
+"""The values that pass between folders and are stored in a project's archive. Import them from this package.
+
+Field names and values are the archive's format. A change to one needs a new format version and a migration.
+"""
+
+from metaharness.core.names import SEALED, Json, Split
+from metaharness.core.records.base import Record, Stamped, as_text, digest, storable
+from metaharness.core.records.data import Episode, KnownRow, Placement, Retirement, Revision
+from metaharness.core.records.evaluation import Audit, EpisodeStatus, Finding, Result, Study, Totals, Trace
+from metaharness.core.records.promotion import Activation, Basis, Control, Look, Rule, Unsealing, Verdict, VerdictCause
+from metaharness.core.records.scale import Scale
+from metaharness.core.records.search import (
+    Candidate,
+    CandidateState,
+    CandidateStatus,
+    Draft,
+    Evidence,
+    Import,
+    Iteration,
+    Origin,
+    Rebase,
+    StatusCause,
+)
+from metaharness.core.records.spending import Charge, Cost, Role, Tick
+
+__all__ = [
+    "SEALED",
+    "Activation",
+    "Audit",
+    "Basis",
+    "Candidate",
+    "CandidateState",
+    "CandidateStatus",
+    "Charge",
+    "Control",
+    "Cost",
+    "Draft",
+    "Episode",
+    "EpisodeStatus",
+    "Evidence",
+    "Finding",
+    "Import",
+    "Iteration",
+    "Json",
+    "KnownRow",
+    "Look",
+    "Origin",
+    "Placement",
+    "Rebase",
+    "Record",
+    "Result",
+    "Retirement",
+    "Revision",
+    "Role",
+    "Rule",
+    "Scale",
+    "Split",
+    "Stamped",
+    "StatusCause",
+    "Study",
+    "Tick",
+    "Totals",
+    "Trace",
+    "Unsealing",
+    "Verdict",
+    "VerdictCause",
+    "as_text",
+    "digest",
+    "storable",
+]

@@ -1,0 +1,101 @@
+"""The records of scoring candidates: the conditions, each episode's result, the totals and the audit."""
+
+from typing import Literal
+
+from pydantic import Field
+from typing_extensions import deprecated
+
+from metaharness.core.names import Json, Split
+from metaharness.core.records.base import Record, digest, is_empty
+from metaharness.core.records.scale import Scale
+from metaharness.core.records.spending import Cost
+
+EpisodeStatus = Literal["ok", "error", "timeout", "unavailable"]
+Trace = list[dict[str, Json]]  # The events of one episode, in order.
+
+
+class Study(Record):
+    """The conditions under which candidates are scored. Results from different studies are never compared."""
+
+    type: Literal["study"] = "study"
+    id: str  # A hash of `parts`.
+    parts: dict[str, str]  # Everything that can change a score, apart from the harness and the episode.
+    model: str | None
+    sandbox: str
+    enforces: list[str]  # The limits that the sandbox enforces.
+    score_range: tuple[float, float] | None = None  # Before format 3, this stood in place of `scale`.
+    scale: Scale | None = None
+    trials: int
+    search_episodes: list[str]
+    seed: str | None = None  # If there are several `seeds`, this is the best of them on the search split.
+    seeds: list[str] = Field(default=[], exclude_if=is_empty)
+    caveats: list[str] = []  # What a reader of the report must know about how it was scored.
+    selection_episodes: list[str] = []
+    heldout_runs: str = ""  # A hash that is compared with `Look.episodes`.
+    near_duplicates: dict[str, int] | None = None
+
+    @property
+    def is_side_study(self) -> bool:
+        """Whether it exists only to keep some runs apart, such as a control's. Such a study is not recorded."""
+        return self.id != digest(self.parts)
+
+    @property
+    @deprecated("use is_side_study", category=None)
+    def is_aside(self) -> bool:
+        return self.is_side_study
+
+
+class Finding(Record):
+    """Something about a harness that a sceptic should know before trusting its score."""
+
+    kind: str
+    detail: str
+
+
+class Audit(Record):
+    """The findings about a candidate as a whole."""
+
+    study: str
+    candidate: str
+    basis: str  # A hash of what the candidate was checked against.
+    findings: list[Finding]
+    sealed: list[Finding]  # Findings about sealed episodes, which no proposer sees.
+
+
+class Result(Record):
+    """The outcome of one candidate on one trial of one episode."""
+
+    study: str
+    candidate: str
+    tree: str
+    dataset: str
+    split: Split
+    episode: str
+    group_id: str
+    trial: int
+    status: EpisodeStatus
+    score: float | None
+    answer: Json = None
+    error: str = ""
+    metrics: dict[str, float] = {}
+    cost: Cost = Cost()
+    seconds: float = 0.0
+    findings: list[Finding] = []
+    trace: str = ""  # From format 3: a hash of its trace's file.
+    playback: str = ""  # From format 4: a hash of its playback, if it has one.
+    seal: str = ""  # From format 3: a link of the hash chain, over the other fields and the previous result's link.
+
+
+class Totals(Record):
+    """The results of one candidate on one split. Tokens, dollars and seconds are means per episode."""
+
+    episodes: int
+    failed: int
+    unavailable: int
+    score: float | None
+    floor: float  # The score if every unavailable episode counts as a failure.
+    tokens: float
+    usd: float | None
+    seconds: float
+    metrics: dict[str, float]
+    datasets: dict[str, float] = Field(default={}, exclude_if=is_empty)  # The score on each, if there are several.
