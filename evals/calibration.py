@@ -1,4 +1,4 @@
-"""Simulates searches, and lets the product's own decision code judge each. It prints the tables of docs/results.md.
+"""Simulates searches, and lets the product's own decision code judge each. It prints the tables of docs/reference/results.md.
 
 python evals/calibration.py [--runs 1000]
 

@@ -1,4 +1,4 @@
-"""The figures in docs/results.md: a whole search with the local model, and nearest neighbour beside it.
+"""The figures in docs/reference/results.md: a whole search with the local model, and nearest neighbour beside it.
 
 python evals/classification.py DIR                        the demo
 python evals/classification.py DIR --data banking77/train.csv [--image IMAGE]

@@ -3,7 +3,7 @@
 python -m evals.comparison PROJECT OUT [--seeds 3] [--plan]
 
 PROJECT's metaharness.toml gives the task, the model, the proposer, and the budget of each search. It is only read.
-The same command resumes. docs/baselines.md explains the tables.
+The same command resumes. docs/examples/baselines.md explains the tables.
 """
 
 import argparse

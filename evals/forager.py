@@ -1,4 +1,4 @@
-"""The figures in docs/forager.md, on the example's committed seeds.
+"""The figures in docs/examples/forager.md, on the example's committed seeds.
 
 python evals/forager.py search DIR       the keyless search
 python evals/forager.py baselines DIR    the local model beside the rules and doing nothing; the same command resumes

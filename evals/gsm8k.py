@@ -1,4 +1,4 @@
-"""The figures in docs/math.md: the three math baselines on a sample of GSM8K, with the local model.
+"""The figures in docs/examples/math.md: the three math baselines on a sample of GSM8K, with the local model.
 
 python evals/gsm8k.py DIR --data GSM8K [--problems 40]
 

@@ -1,4 +1,4 @@
-"""What each layer of the palimpsest is worth to a body. It prints a table of docs/palimpsest.md.
+"""What each layer of the palimpsest is worth to a body. It prints a table of docs/examples/palimpsest.md.
 
     python -m evals.palimpsest_layers [--worlds 100]
 

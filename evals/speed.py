@@ -1,4 +1,4 @@
-"""Throughput, latency and start-up, each beside its peer in one run. It prints rows of docs/results.md.
+"""Throughput, latency and start-up, each beside its peer in one run. It prints rows of docs/reference/results.md.
 
     python -m evals.speed --image IMAGE [--inspect .venv/peers/bin/inspect] [--only throughput latency help]
 

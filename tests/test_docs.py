@@ -1,42 +1,109 @@
-"""The docs' examples run, and their tables name what the code has."""
+"""The manual's examples run, its links lead somewhere, and its tables name what the code has."""
 
 import re
 import shlex
+import subprocess
 import tomllib
-from pathlib import Path
 
 import pytest
-from support.docs import PAGES, blocks, write_files
-from support.project import Project, tickets
+import typer
+from support.docs import PAGES, PATHS, ROOT, blocks, write_files
+from support.project import Project, harness, proposing, tickets
 
-from metaharness.core import config
-from metaharness.core.config.section import KindSection
+from metaharness.cli import app
+from metaharness.core.config import Config
+from metaharness.core.config.section import KindSection, Section
 
 
+def links(path):
+    """List the files and anchors that a page links to."""
+    found = re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]+))?\)", path.read_text())
+    return [((path.parent / target).resolve() if target else path, anchor) for target, anchor in found]
+
+
+def anchors(path):
+    prose = re.sub(r"```.*?```", "", path.read_text(), flags=re.S)
+    return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", prose, re.M)]
+
+
+@pytest.mark.unit
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")])
 def test_project_files_are_valid(page):
     for block in blocks(page, "toml"):
-        config.Config.model_validate({"task": {"kind": "qa", "data": "rows.csv"}} | tomllib.loads(block))
+        Config.model_validate({"task": {"kind": "qa", "data": "rows.csv"}} | tomllib.loads(block))
 
 
+@pytest.mark.unit
 def test_every_key_is_documented():
-    sections = [*config.Section.__subclasses__(), *KindSection.__subclasses__()]
-    sections = [kind for kind in sections if kind not in (config.Config, KindSection)]
-    assert [key for kind in sections for key in kind.all_keys() if f"`{key}`" not in PAGES["configuration.md"]] == []
+    tables = {*Section.__subclasses__(), *KindSection.__subclasses__()} - {Config, KindSection}
+    keys = {key for table in tables for key in table.all_keys()}
+    assert {"hidden", "tolerance", "dockerfile", "base_url"} < keys
+    assert [key for key in keys if f"`{key}`" not in PAGES["configuration.md"]] == []
+
+
+@pytest.mark.unit
+def test_every_command_is_documented():
+    commands = typer.main.get_command(app).commands
+    assert [name for name in commands if not re.search(f"`{name}[ `]", PAGES["commands.md"])] == []
+
+
+@pytest.mark.unit
+def test_the_tests_that_are_named_exist():
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    named = re.findall(r"`(test_\w+)`", PAGES["testing.md"])
+    assert len(named) > 13
+    assert [name for name in named if f"def {name}(" not in tests] == []
+
+
+@pytest.mark.unit
+def test_the_source_files_that_are_named_exist():
+    named = re.findall(r"(?<![\w/.])((?:metaharness|tests|evals)/[\w/]+\.py)", "".join(PAGES.values()))
+    assert len(named) > 10
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+@pytest.mark.unit
+def test_links_lead_somewhere():
+    broken = []
+    for path in PATHS:
+        for target, anchor in links(path):
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{path.name}: {target.name}#{anchor}")
+    assert broken == []
+
+
+@pytest.mark.unit
+def test_every_page_is_within_two_links_of_the_readme():
+    near = {target for target, _ in links(ROOT / "README.md") if target.suffix == ".md"}
+    reached = near | {target for page in near for target, _ in links(page)}
+    assert set(PATHS) - reached == {ROOT / "README.md"}
+
+
+def test_the_python_grader(tmp_path):
+    table = tomllib.loads(blocks("python-task.md", "toml")[0])
+    project = Project(tmp_path).configure(**table, sandbox={"kind": "process"})
+    project.write("task.py", blocks("python-task.md", "python")[0])
+    project.write_rows("questions.csv", [{"question": row["text"], "answer": row["label"]} for row in tickets()])
+    project.write("harness/harness.py", harness("return episode.input * 20"))
+    project.run("search", "--candidates", 0)
+    assert project.json("show", "seed")["score"] == 0.5
 
 
 def test_the_python_task(tmp_path):
-    project = Project(tmp_path).configure(**tomllib.loads(blocks("tasks.md", "toml")[1]), sandbox={"kind": "process"})
-    write_files(project, "tasks.md")
+    table = tomllib.loads(blocks("python-task.md", "toml")[1])
+    project = Project(tmp_path).configure(**table, sandbox={"kind": "process"})
+    write_files(project, "python-task.md")
     project.run("search", "--candidates", 0)
     shown = project.json("show", "seed")
-    assert shown["score"] == 1 and shown["metrics"]["questions"] > 10
+    assert shown["score"] == 1
+    assert shown["metrics"]["questions"] > 10
 
 
 def test_the_harness_and_the_queries(project, serve):
     write_files(project, "harnesses.md")
     model = serve(lambda asked: asked.prompt.split()[-2] if "\n" in asked.prompt else "red")
-    assert "Promoted" in project.configure(model=model.settings()).run("search").stdout
+    project.configure(model=model.settings()).run("search")
+    assert project.value("SELECT count(*) FROM promotions WHERE winner") == 1
     assert [len(project.rows(query)) for query in blocks("sql.md", "sql")] == [3, 20]
     views = re.findall(r"^\| `(\w+)` \| `(\w+, [\w, ]+)`", PAGES["sql.md"], re.M)
     assert len(views) > 10
@@ -44,23 +111,11 @@ def test_the_harness_and_the_queries(project, serve):
         assert set(columns.split(", ")) | {"study"} == {row[0] for row in project.rows(f"DESCRIBE {view}")} | {"study"}
 
 
-def test_the_tests_that_are_named_exist():
-    tests = "".join(path.read_text() for path in Path(__file__).parent.rglob("test_*.py"))
-    named = re.findall(r"`(test_\w+)`", PAGES["failures.md"])
-    assert len(named) > 13 and [name for name in named if f"def {name}(" not in tests] == []
-
-
-def test_links_lead_somewhere():
-    for page, text in PAGES.items():
-        for target, anchor in re.findall(r"\]\((?!http)(?:docs/)?((?:[\w-]+\.md)?)(?:#([\w-]+))?\)", text):
-            headings = re.findall(r"^#+ (.*)", PAGES[target or page], re.M)
-            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-
-
 @pytest.mark.slow
 def test_the_quickstart(tmp_path, serve):
-    """With a scripted model in place of the local one."""
-    server, project = serve(lambda asked: asked.prompt.split()[-1], strict=False), Project(tmp_path)
+    """A scripted model stands in for the local one."""
+    server = serve(lambda asked: asked.prompt.split()[-1], strict=False)
+    project = Project(tmp_path)
     project.write_rows("tickets.csv", [{"text": row["text"], "category": row["label"]} for row in tickets(40)])
     for line in "".join(blocks("quickstart.md", "sh")).splitlines():
         program, *arguments = shlex.split(line, comments=True)
@@ -70,5 +125,35 @@ def test_the_quickstart(tmp_path, serve):
             project.configure(model=server.settings(), sandbox={"kind": "process"})
         else:
             project.run(*arguments)
-    assert len(project.json("list")) == 6 and (project.root / "my-harness/harness.py").exists()
-    assert "Candidates by episodes" in (project.root / "report.html").read_text()
+    assert len(project.json("list")) == 6
+    assert (project.root / "my-harness/harness.py").exists()
+    assert project.json("show", "best")["name"] in (project.root / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_python_service(tmp_path, serve, bubblewrap):
+    """A scripted model is right only with a better prompt, which a scripted proposer puts into the package."""
+    page = "python-service.md"
+    server = serve(lambda asked: asked.prompt.split()[-1] if "last word" in str(asked.body) else "red", strict=False)
+    proposer = proposing("""
+        import shutil
+        shutil.copytree("archive/candidates/c000/source", "proposals/clearer", copy_function=shutil.copyfile)
+        module = pathlib.Path("proposals/clearer/support/triage.py")
+        module.write_text(module.read_text().replace("the category", "the last word"))
+    """)
+    project = Project(tmp_path).configure(**tomllib.loads(blocks(page, "toml")[0]))
+    project.configure(model=server.settings(price={"input": 1, "output": 1}), sandbox=bubblewrap)
+    project.configure(proposer=proposer | {"model": None})
+    write_files(project, page)
+    project.write("support/__init__.py", "")
+    project.write_rows("evals/tickets.csv", [{"text": row["text"], "category": row["label"]} for row in tickets(40)])
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+
+    for line in "".join(blocks(page, "console")).splitlines():
+        program, *arguments = line.replace("--candidates 10", "--candidates 1").split()[1:]
+        if program == "metaharness":
+            project.run(*arguments)
+        else:
+            subprocess.run([program, *arguments], cwd=tmp_path, check=True)
+    assert "the last word" in (tmp_path / "support/triage.py").read_text()
+    assert project.rows("SELECT verdict, delta FROM promotions") == [("promoted", 0.75)]
