@@ -1,4 +1,4 @@
-"""The figures in docs/examples/baselines.md: every table baseline with the local model, on the splits of docs/reference/results.md.
+"""Prints the figures in docs/examples/baselines.md: every table baseline, with the local model.
 
 python -m evals.baselines OUT                               diagnosis
 python -m evals.baselines OUT --data banking77/train.csv

@@ -1,4 +1,4 @@
-"""Simulates searches, and lets the product's own decision code judge each. It prints the tables of docs/reference/results.md.
+"""Simulates searches, decides each with the promotion code, and prints the tables of docs/reference/results.md.
 
 python evals/calibration.py [--runs 1000]
 

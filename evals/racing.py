@@ -1,4 +1,4 @@
-"""What racing saves and what it loses, decided by the product's own code. It prints a table of docs/reference/results.md.
+"""Measures what racing saves and loses, and prints a table of docs/reference/results.md.
 
     python -m evals.racing [--runs 1000]
     python -m evals.racing --project DIR    what it saved in a real search
