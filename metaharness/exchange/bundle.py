@@ -1,64 +1,118 @@
-"""A candidate as a folder that stands alone: its source, and beside it where it came from and how it scored."""
+"""Writes a candidate as a bundle: a folder that stands alone, and that `metaharness.load` can run.
+
+A bundle is the harness's source plus one subfolder, which says where the harness came from and how it scored, and has
+the data that it is built with. Held-out episodes appear only as totals.
+"""
 
 import json
+import logging
 from importlib.metadata import version
+from pathlib import Path
 
+from metaharness.archive.lineage import lineage_of
 from metaharness.archive.store import Archive
 from metaharness.core.config import Config
+from metaharness.core.files.trees import BUNDLE, File, Tree, fingerprint, write_tree
+from metaharness.core.files.writing import staged_folder
 from metaharness.core.records import Candidate, Json
 from metaharness.core.resources import template
-from metaharness.core.trees import BUNDLE, File, Tree, fingerprint
+from metaharness.evaluation.setup import describe_setup, recorded_labels
 from metaharness.report import views
-from metaharness.report.overview import full_report
+from metaharness.report.overview import full_report as build_full_report
 from metaharness.report.pages import render_report
-from metaharness.report.verdict import proof_row, provenance_of_proof
+from metaharness.report.verdict import proof_row
+from metaharness.report.verdict import provenance_of_proof as describe_proof
 
-FORMAT = 1
-_TOLD = {"id", "name", "commit_sha", "origin", "parents", "hypothesis", "iteration", "at"}
+logger = logging.getLogger(__name__)
+
+BUNDLE_FORMAT = 1
+_CANDIDATE_FIELDS = {"id", "name", "commit_sha", "origin", "parents", "hypothesis", "iteration", "at"}
+_OMITTED_STUDY_FIELDS = {"type", "search_episodes", "selection_episodes", "heldout_runs", "caveats"}
+_SEARCH_FIELDS = ("score", "episodes", "failed", "unavailable", "tokens", "usd", "seconds", "metrics")
 
 
-def _json(value: Json) -> File:
-    return File(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
+def write_bundle(archive: Archive, candidate: Candidate, config: Config, folder: Path) -> None:
+    """Write the candidate as it was in the latest study that scored it. The folder appears whole or not at all."""
+    view = archive.as_of(candidate)
+    with staged_folder(folder) as staging:
+        write_tree(_bundle_files(view, candidate, config), staging)
+    logger.info("Exported %s to %s", candidate.id, folder)
 
 
-def bundle(archive: Archive, candidate: Candidate, config: Config, setup: dict[str, Json]) -> Tree:
-    """`setup` is what the candidate ran with in the archive's study. Held-out appears as totals only."""
-    source, study, layout = archive.source(candidate), archive.study, archive.layout
-    details, report = views.details(archive, candidate, unseal=False), full_report(archive, config)
-    provenance = {
-        "format": FORMAT,
+def snapshot_name(dataset: str | None) -> str:
+    """Return the name of the file in a bundle that holds what the harness learned on a dataset."""
+    return f"snapshot-{dataset}" if dataset else "snapshot"
+
+
+def _bundle_files(archive: Archive, candidate: Candidate, config: Config) -> Tree:
+    source = archive.source(candidate)
+    setup = _setup_of_study(archive, config)
+    report = build_full_report(archive, config)
+    evidence = _evidence(archive, candidate, report)
+    readme = template("bundle.md").render(
+        candidate=candidate, setup=setup, proven=describe_proof(archive, candidate), **evidence
+    )
+    added = {
+        "README.md": File(readme.encode()),
+        "provenance.json": _json_file(_provenance(archive, candidate, source, setup)),
+        "evidence.json": _json_file(evidence),
+        "report.md": File(render_report(report, ".md").encode()),
+        **_training_files(archive, candidate, list(setup.get("datasets", ()))),
+    }
+    return source | {f"{BUNDLE}/{name}": file for name, file in added.items()}
+
+
+def _setup_of_study(archive: Archive, config: Config) -> dict[str, Json]:
+    """Return the settings that the study's harnesses ran with. Format 1 kept none, so the project file stands in."""
+    path = archive.layout.setup(archive.study.id)
+    if path.exists():
+        return dict(json.loads(path.read_bytes()))
+    return describe_setup(config, archive.layout.root.parent, recorded_labels(archive, config))
+
+
+def _provenance(archive: Archive, candidate: Candidate, source: Tree, setup: dict[str, Json]) -> dict[str, Json]:
+    """Return the contents of provenance.json."""
+    ancestors = lineage_of(archive, candidate)[1:]
+    return {
+        "format": BUNDLE_FORMAT,
         "metaharness": version("metaharness"),
-        "candidate": candidate.model_dump(mode="json", include=_TOLD) | {"files": fingerprint(source)},
-        "lineage": [c.model_dump(mode="json", include=_TOLD) for c in archive.lineage(candidate)[1:]],
-        "study": study.model_dump(
-            mode="json", exclude={"type", "search_episodes", "selection_episodes", "heldout_runs", "caveats"}
-        ),
+        "candidate": {**candidate.model_dump(mode="json", include=_CANDIDATE_FIELDS), "files": fingerprint(source)},
+        "lineage": [ancestor.model_dump(mode="json", include=_CANDIDATE_FIELDS) for ancestor in ancestors],
+        "study": archive.study.model_dump(mode="json", exclude=_OMITTED_STUDY_FIELDS),
         "setup": setup,
     }
-    measures = ("score", "episodes", "failed", "unavailable", "tokens", "usd", "seconds", "metrics")
-    evidence = {
+
+
+def _evidence(archive: Archive, candidate: Candidate, report: dict[str, Json]) -> dict[str, Json]:
+    """Return the contents of evidence.json, in the same form as the JSON of `show` and `report`."""
+    details = views.details(archive, candidate, unseal=False)
+    proof = proof_row(archive, candidate)
+    reviews = views.reviews(archive, candidate)
+    return {
         "status": details["status"],
         "promoted": details["promoted"],
-        "search": {name: details[name] for name in measures},
+        "search": {name: details[name] for name in _SEARCH_FIELDS},
         "heldout": details["heldout"],
-        "proof": proof_row(archive, candidate),
+        "proof": proof,
         "findings": details["findings"],
-        "review": views.reviews(archive, candidate),
+        "review": reviews,
         "controls": [control for control in report["controls"] if control["candidate"] == candidate.id],
         "caveats": report["caveats"],
     }
-    told = {"candidate": candidate, "setup": setup, "proven": provenance_of_proof(archive, candidate)}
-    files = {
-        "README.md": File(template("bundle.md").render(**told, **evidence).encode()),
-        "provenance.json": _json(provenance),
-        "evidence.json": _json(evidence),
-        "report.md": File(render_report(report, ".md").encode()),
-    }
-    kept = {
-        "train.jsonl": layout.evidence(study.id) / "train.jsonl",
-        "corpus.jsonl": layout.evidence(study.id) / "corpus.jsonl",
-        "snapshot": archive.snapshot(candidate, ""),
-        **{f"snapshot-{dataset}": archive.snapshot(candidate, dataset) for dataset in setup.get("datasets", ())},
-    }
-    files |= {name: File(path.read_bytes()) for name, path in kept.items() if path.exists()}
-    return source | {f"{BUNDLE}/{name}": file for name, file in files.items()}
+
+
+def _training_files(archive: Archive, candidate: Candidate, datasets: list[str]) -> Tree:
+    """Return the examples that the harness is built with and what it has learned, as far as it has either."""
+    evidence = archive.layout.evidence(archive.study.id)
+    paths = {"train.jsonl": evidence / "train.jsonl", "corpus.jsonl": evidence / "corpus.jsonl"}
+    for dataset in ["", *datasets]:
+        paths[snapshot_name(dataset)] = archive.snapshot(candidate, dataset)
+    return {name: File(path.read_bytes()) for name, path in paths.items() if path.exists()}
+
+
+def _json_file(value: Json) -> File:
+    return File(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
+
+
+def bundle(archive: Archive, candidate: Candidate, config: Config, setup: object) -> Tree:  # DEPRECATED: write_bundle
+    return _bundle_files(archive, candidate, config)

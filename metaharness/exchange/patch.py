@@ -1,85 +1,121 @@
-"""A candidate as a patch that `git apply` takes: modes, empty files and binary files included."""
+"""Writes the changes that a candidate makes to its seed as a patch for `git apply`."""
 
-import base64
-import hashlib
 import os
-import re
-import string
-import zlib
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
+import pygit2
+from pygit2.enums import DiffOption, FileMode
+
+from metaharness.archive.lineage import lineage_of
+from metaharness.archive.lookup import find_candidate
 from metaharness.archive.store import Archive
-from metaharness.core.globs import repository_of
+from metaharness.core.errors import UserError
+from metaharness.core.files.globs import repository_of
+from metaharness.core.files.trees import Tree, changed_paths
+from metaharness.core.files.writing import write_atomically
+from metaharness.core.harness.seeds import SeedFolders
 from metaharness.core.records import Candidate
-from metaharness.core.seed import differences
-from metaharness.core.trees import File, Tree
-from metaharness.report.diffs import unified
 
-_LINE = 52  # bytes in a line of a binary patch
+# The first two override settings in the user's ~/.gitconfig that would change the a/ and b/ before each path.
+# The third allows any name that the user's own folders may have.
+_GIT_SETTINGS = {"diff.noprefix": False, "diff.mnemonicprefix": False, "core.protectNTFS": False}
 
 
-def origin_of(archive: Archive, candidate: Candidate) -> Candidate:
-    """The seed that it grew from. What the user has changed since is then no part of the patch."""
-    for ancestor in archive.lineage(candidate):
+@dataclass(frozen=True)
+class Patch:
+    """The bytes of a patch, and the folder that its paths are relative to."""
+
+    data: bytes
+    apply_in: Path
+
+
+def make_patch(archive: Archive, candidate: Candidate, seed_folders: SeedFolders) -> Patch:
+    """Return the patch from the seed that the candidate grew from. The user's later edits are not part of it."""
+    seed = _original_seed(archive, candidate)
+    if seed.tree == candidate.tree:
+        problem = f"{candidate.name} has the same files as its seed, so there is no patch"
+        raise UserError(problem, "Name another candidate.")
+    seed_folder = seed_folders.named(seed.folder).path
+    return diff_folder(archive.source(seed), archive.source(candidate), seed_folder, archive.layout.root.parent)
+
+
+def save_patch(patch: Patch, path: Path) -> None:
+    """Write a patch to a file. It may replace an earlier patch, but nothing else."""
+    if path.exists():
+        is_patch = path.is_file() and path.read_bytes().startswith(b"diff --git ")
+        if not is_patch:
+            raise UserError("already exists, and is not a patch", "Name a new file.", where=path)
+    write_atomically(path, patch.data)
+
+
+def diff_folder(old: Tree, new: Tree, folder: Path, project: Path) -> Patch:
+    """Return the patch that changes the files of a harness folder from `old` to `new`."""
+    top = _top_folder(folder, project)
+    before: Tree = {}
+    after: Tree = {}
+    for real_name, name in _changed_files(old, new, folder).items():
+        path = (folder / real_name).relative_to(top).as_posix()
+        if name in old:
+            before[path] = old[name]
+        if name in new:
+            after[path] = new[name]
+    return Patch(_git_diff(before, after), top)
+
+
+def _original_seed(archive: Archive, candidate: Candidate) -> Candidate:
+    """Return the candidate's nearest ancestor that is a seed, or the seed that a nearer ancestor was rebased on."""
+    for ancestor in lineage_of(archive, candidate):
         if ancestor.base or ancestor.origin == "seed":
             return archive.candidates.get(ancestor.base, ancestor)
-    return archive.find("seed")
+    return find_candidate(archive, "seed")
 
 
-def top_of(seed: Path, project: Path) -> Path:
-    """Where a patch's paths start: at the top of the repository that holds the seed or, without one, at the project."""
-    return repository_of(seed) or (project if seed.is_relative_to(project) else seed)
+def _top_folder(folder: Path, project: Path) -> Path:
+    """Return where the patch's paths start: the git repository that holds the folder, or else the project."""
+    if repository := repository_of(folder):
+        return repository
+    return project if folder.is_relative_to(project) else folder
 
 
-def write_patch(old: Tree, new: Tree, seed: Path, project: Path) -> bytes:
-    top, changes = top_of(seed, project), {}
-    for name in differences(old, new):
-        real = Path(os.path.realpath(seed / name))  # a link was read as a copy, so its target takes the change
-        if real == seed / name or not real.is_relative_to(seed):
-            changes[name] = name
+def _changed_files(old: Tree, new: Tree, folder: Path) -> dict[str, str]:
+    """Map each file that must change in the folder to its name in the trees.
+
+    The two differ for a symbolic link. A tree holds a link as a copy of its target, so a change to the copy goes to
+    the target, unless the target has a change of its own. Deleting the copy does not delete the target.
+    """
+    changed = {}
+    for name in changed_paths(old, new):
+        real_path = Path(os.path.realpath(folder / name))
+        if real_path == folder / name or not real_path.is_relative_to(folder):
+            changed[name] = name
         else:
-            changes.setdefault(real.relative_to(seed).as_posix(), name)
-    return b"".join(
-        _file((seed / path).relative_to(top).as_posix(), old.get(name), new.get(name))
-        for path, name in sorted(changes.items())
-        if path == name or name in new
-    )
+            changed.setdefault(real_path.relative_to(folder).as_posix(), name)
+    return {real_name: name for real_name, name in changed.items() if real_name == name or name in new}
 
 
-def _quoted(path: str) -> str:
-    return '"' + path.replace('"', '\\"') + '"' if re.search(r'[" ]', path) else path
+def _git_diff(before: Tree, after: Tree) -> bytes:
+    """Return what `git diff --binary` would print for two trees. libgit2 makes it, in a throwaway repository."""
+    with tempfile.TemporaryDirectory(prefix="metaharness-") as scratch:
+        repository = pygit2.init_repository(scratch, bare=True)
+        for key, value in _GIT_SETTINGS.items():
+            repository.config[key] = value
+        diff = _store(repository, before).diff_to_tree(_store(repository, after), DiffOption.SHOW_BINARY)
+        return b"".join(file_patch.data for file_patch in diff if file_patch)
 
 
-def _mode(file: File) -> str:
-    return "100755" if file.executable else "100644"
+def _store(repository: pygit2.Repository, tree: Tree) -> pygit2.Tree:
+    index = pygit2.Index()
+    for path, file in tree.items():
+        mode = FileMode.BLOB_EXECUTABLE if file.executable else FileMode.BLOB
+        index.add(pygit2.IndexEntry(path, repository.create_blob(file.data), mode))
+    return repository[index.write_tree(repository)].peel(pygit2.Tree)
 
 
-def _blob(file: File | None) -> str:
-    return hashlib.sha1(b"blob %d\0%s" % (len(file.data), file.data)).hexdigest() if file else "0" * 40
+origin_of = _original_seed  # DEPRECATED: use make_patch
+top_of = _top_folder  # DEPRECATED: use make_patch
 
 
-def _file(path: str, old: File | None, new: File | None) -> bytes:
-    a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
-    lines = [f"diff --git {a} {b}"]
-    if old and new and old.executable != new.executable:
-        lines += [f"old mode {_mode(old)}", f"new mode {_mode(new)}"]
-    elif new and not old:
-        lines.append(f"new file mode {_mode(new)}")
-    elif old and not new:
-        lines.append(f"deleted file mode {_mode(old)}")
-    head = "\n".join([*lines, f"index {_blob(old)}..{_blob(new)}\n"]).encode()
-    before, after = (file.data if file else b"" for file in (old, new))
-    if before == after:
-        return head
-    if b"\0" in before or b"\0" in after:
-        return head + b"GIT binary patch\n" + _literal(after) + _literal(before)
-    texts = [data.decode(errors="surrogateescape") for data in (before, after)]
-    hunks = unified(texts[0], texts[1], a if old else "/dev/null", b if new else "/dev/null")
-    return head + hunks.encode(errors="surrogateescape")
-
-
-def _literal(data: bytes) -> bytes:
-    packed, lengths = zlib.compress(data), (string.ascii_uppercase + string.ascii_lowercase).encode()
-    parts = (packed[at : at + _LINE] for at in range(0, len(packed), _LINE))
-    lines = (lengths[len(part) - 1 : len(part)] + base64.b85encode(part, pad=True) + b"\n" for part in parts)
-    return b"literal %d\n%s\n" % (len(data), b"".join(lines))
+def write_patch(old: Tree, new: Tree, seed: Path, project: Path) -> bytes:  # DEPRECATED: use make_patch
+    return diff_folder(old, new, seed, project).data

@@ -1,6 +1,7 @@
-"""`import`, and `trace --format atif`."""
+"""`import` and the formats that it reads, and `trace --format atif`."""
 
 import json
+import re
 
 import pytest
 from support.project import PERFECT, harness, proposing, tickets
@@ -8,7 +9,7 @@ from support.server import Say
 
 from metaharness import Episode
 from metaharness.core.errors import UserError
-from metaharness.exchange.reading import read_transcripts
+from metaharness.exchange.transcripts.reader import read_transcripts
 from metaharness.tasks.base import Case
 from metaharness.tasks.quotations import Quotations, input_key
 
@@ -64,6 +65,7 @@ def inputs_by_split(project):
     return exposed, [row["text"] for row in tickets() if row["text"] not in exposed]
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize(
     "data",
     [
@@ -89,30 +91,32 @@ def test_every_form_gives_the_same_trace(tmp_path, data):
     assert second["reply"] == {"text": "One file."}
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize(
-    ("data", "said"),
+    ("data", "location", "named"),
     [
-        (b"", "log: holds no transcripts"),
-        (b'{"text": "a row of data"}', "log: holds no transcripts"),
-        (lines(chat("a")).encode() + b'{"messages": [{"role"', "log:2: is not valid JSON"),
-        (lines(chat("a"), {"other": 1}).encode(), "log:2: is not a transcript, unlike the others"),
-        (
-            lines(chat("a"), {"messages": [ASKED, {"content": "x"}]}).encode(),
-            "log:2: is not a transcript that can be read",
+        pytest.param(b"", "log", "transcripts", id="empty"),
+        pytest.param(b'{"text": "a row of data"}', "log", "transcripts", id="data"),
+        pytest.param(lines(chat("a")).encode() + b'{"messages": [{"role"', "log:2", "JSON", id="cut short"),
+        pytest.param(lines(chat("a"), {"other": 1}).encode(), "log:2", "transcript", id="stray line"),
+        pytest.param(
+            lines(chat("a"), {"messages": [ASKED, {"content": "x"}]}).encode(), "log:2", "'from'", id="no role"
         ),
-        (json.dumps(ATIF | {"steps": [{"message": "x"}]}).encode(), "it lacks 'source'"),
-        (b"[" * 100_000, "is not a transcript that can be read"),
-        (b"PK\x03\x04 cut short", "is not a whole Inspect AI log"),
-        (b"\x89PNG\xff\x00", "is not UTF-8 text"),
+        pytest.param(json.dumps(ATIF | {"steps": [{"message": "x"}]}).encode(), "log:1", "'source'", id="no source"),
+        pytest.param(b"[" * 100_000, "log", "transcript", id="too deep"),
+        pytest.param(b"PK\x03\x04 cut short", "log", "Inspect AI", id="zip"),
+        pytest.param(b"\x89PNG\xff\x00", "log", "UTF-8", id="binary"),
     ],
-    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_file_is_named(tmp_path, data, said):
+def test_a_bad_file_is_named(tmp_path, data, location, named):
     (path := tmp_path / "log").write_bytes(data)
-    with pytest.raises(UserError, match=said):
+    with pytest.raises(UserError) as raised:
         read_transcripts([path])
+    place, _, problem = raised.value.problem.removeprefix(f"{tmp_path}/").partition(" ")
+    assert place.startswith(f"{location}:") and named in problem
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize(
     ("given", "text", "quoted"),
     [
@@ -139,13 +143,15 @@ def test_what_counts_as_quoting_an_input(given, text, quoted):
     assert (input_key(Episode(given)) in quotations.quoted([{"kind": "log", "fields": {"text": text}}])) == quoted
 
 
+@pytest.mark.unit
 def test_folders_with_one_instruction_are_told_by_their_names():
     cases = [Case("Make the tests pass.", name=f"cases/{name}") for name in ("parser", "lexer")]
     trace = [{"kind": "input", "input": "Make the tests pass.", "name": "cases/lexer"}]
     assert Quotations(cases).quoted(trace) == {input_key(cases[1])}
 
 
-def test_thoughts_and_a_logged_response_are_kept(tmp_path):
+@pytest.mark.unit
+def test_reasoning_and_a_logged_response_are_kept(tmp_path):
     thought = {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm."}]}
     (path := tmp_path / "log").write_text(
         lines({"messages": [ASKED, thought], "response": {"choices": [{"message": SAID}]}})
@@ -158,11 +164,12 @@ def test_thoughts_and_a_logged_response_are_kept(tmp_path):
 def test_a_proposer_reads_what_was_imported(project):
     exposed, _ = inputs_by_split(project)
     project.write("old runs.jsonl", lines(*map(chat, exposed[:3])))
-    assert "Imported 3 transcripts (chat)" in project.run("import", "old runs.jsonl").stdout
-    assert "Already imported" in project.run("import", "old runs.jsonl", "--name", "again").stdout
+    assert "old-runs" in project.run("import", "old runs.jsonl").stdout
+    assert "old-runs" in project.run("import", "old runs.jsonl", "--name", "again").stdout
     assert project.rows("FROM imports") == [("old-runs", f"old-runs-{n}", "chat", 0) for n in (1, 2, 3)]
     project.write("old runs.jsonl", lines(*map(chat, exposed[:4])))
-    assert "Imported 1 transcripts" in project.run("import", "old runs.jsonl", "--name", "more").stdout
+    project.run("import", "old runs.jsonl", "--name", "more")
+    assert project.rows("SELECT trace FROM imports WHERE name = 'more'") == [("old-runs-4",)]
     asked = project.rows("SELECT data ->> 'input' FROM imported_events WHERE kind = 'input' AND trace LIKE '%-2'")
     assert asked == [(exposed[1],)] and project.value("SELECT count(*) FROM episodes") == 20
 
@@ -172,7 +179,7 @@ def test_a_proposer_reads_what_was_imported(project):
         propose("informed", {PERFECT!r})
     """
     project.configure(proposer=proposing(script), sandbox={"timeout": 50})  # a new study has them too
-    assert "could read 4 imported transcripts" in project.run("search", "--candidates", 1).stdout
+    assert "4 imported" in project.run("search", "--candidates", 1).stdout
     assert project.json("show", "informed")["score"] == 1
 
 
@@ -182,10 +189,12 @@ def test_heldout_inputs_are_refused(project):
     project.write("logs/clean.jsonl", lines(chat(exposed[0])))
     project.write("logs/mixed.jsonl", lines(chat(exposed[1]), chat(f"Classify: {sealed[0]}."), hidden))
     refusal = project.run("import", "logs", status=2).stderr
-    assert "2 of 4 transcripts contain held-out inputs, in logs/mixed.jsonl" in refusal and sealed[0] not in refusal
+    assert "2 of 4" in refusal and "logs/mixed.jsonl" in refusal
+    assert "logs/clean.jsonl" not in refusal and sealed[0] not in refusal
     assert project.rows("FROM imports") == [] and not (project.state / "imports").exists()
 
-    assert "Left out 2 transcripts" in project.run("import", "logs", "--skip-heldout").stderr
+    assert re.search(r"\b2\b", project.run("import", "logs", "--skip-heldout").stderr)
+    assert project.value("SELECT count(*) FROM imports") == 2
     project.run("workspace", "desk")
     shown = "".join(path.read_text() for path in (project.root / "desk").rglob("*") if path.is_file()).lower()
     assert exposed[1] in shown and not [text for text in sealed if text in shown]
@@ -210,7 +219,7 @@ def test_a_harbor_job_brings_its_rewards(project):
     project.write("job/fix__a1/agent/trajectory.json", json.dumps(ATIF))
     project.write("job/fix__a1/verifier/reward.txt", "1\n")
     project.write("job/fix__a1/config.json", "{}")
-    assert "Passed over, as they hold no transcripts: job/fix__a1/config.json" in project.run("import", "job").stderr
+    assert "job/fix__a1/config.json" in project.run("import", "job").stderr
     assert project.rows("FROM imports") == [("job", "fix__a1", "atif", 1)]
 
 
@@ -256,8 +265,9 @@ def test_logs_of_the_real_inspect_ai(project, peer):
         assert [event["kind"] for event in first.trace] == ["input", "model", "action", "model", "answer", "grade"]
         assert (first.trace[0]["input"], first.score, second.score) == (exposed[0], 1, 0)
         assert first.trace[2]["result"] == "It is red" + "." * 200 and second.trace[-1]["target"] == "blue"
-    assert "Imported 2 transcripts (inspect)" in project.run("import", "a").stdout
-    assert "contain held-out inputs" in project.run("import", "c", status=2).stderr
+    project.run("import", "a")
+    assert project.rows("SELECT format FROM imports") == [("inspect",), ("inspect",)]
+    assert "held-out" in project.run("import", "c", status=2).stderr
 
 
 def test_harbor_accepts_our_atif_and_we_read_it_back(project, serve, peer):
