@@ -11,6 +11,7 @@ from conftest import ROOT, unavailable
 from support.project import ECHO, harness, proposing, tickets
 
 from metaharness.archive.layout import FORMAT
+from metaharness.archive.lookup import find_candidate
 from metaharness.archive.store import Archive
 
 RELEASE = "fd6668f"
@@ -51,9 +52,11 @@ def test_it_opens_verifies_and_continues_with_no_new_call(old, release):
     queries = [["sql", f"FROM {view} ORDER BY ALL", "--format", "json"] for view in everything]
     before, calls = [release(old, *query).stdout for query in queries], len(old.server.asked)
     old.run("verify")
-    assert Archive(old.state).standing(Archive(old.state).find("broken")).cause == "does_not_load"
+    archive = Archive(old.state)
+    assert archive.status_record(find_candidate(archive, "broken")).cause == "does_not_load"
 
-    assert "Promoted: asking" in old.run("search", "--candidates", 3).stdout
+    assert "asking" in old.run("search", "--candidates", 3).stdout
+    assert old.json("show", "promoted")["name"] == "asking"
     old.run("verify")
     assert json.loads((old.state / "format.json").read_text()) == {"version": FORMAT}
     assert [old.run(*query).stdout for query in queries] == before
@@ -65,7 +68,9 @@ def test_it_opens_verifies_and_continues_with_no_new_call(old, release):
 
 def test_a_winner_that_the_release_hid_is_found_again(old, release):
     release(old.configure(sandbox={"timeout": 90}), "search", "--candidates", 3)
-    assert "proved asking (c003) at look 2" in old.run("export", "promoted", "out").stdout
+    assert "c003" in old.run("export", "promoted", "out").stdout
+    proof = json.loads((old.root / "out/metaharness-bundle/evidence.json").read_text())["proof"]
+    assert (proof["candidate"], proof["look"]) == ("c003", 2)
     old.run("report", "--output", "report.html")
     old.run("search", "--candidates", 3)
     assert old.json("show", "promoted")["score"] == 1

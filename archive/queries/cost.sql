@@ -1,4 +1,4 @@
--- What each candidate costs to run on search episodes, cached replies included, the dearest first.
+-- What each candidate costs to run on search episodes, cached replies included, the most expensive first.
 WITH runs AS (
     SELECT candidate, split = 'search' AS searched, score, input_tokens + output_tokens AS tokens, usd, seconds
     FROM episodes
@@ -9,7 +9,7 @@ SELECT
     name,
     status,
     count(*) FILTER (searched) AS runs,
-    if(status = 'evaluated', avg(score) FILTER (searched), NULL) AS score,  -- a part of the runs is no score
+    if(status = 'evaluated', avg(score) FILTER (searched), NULL) AS score,  -- only a candidate with all its runs has a score
     avg(tokens) FILTER (searched) AS tokens_per_run,
     if(count(usd) = count(*), avg(usd) FILTER (searched), NULL) AS usd_per_run,  -- NULL where a price is unknown
     avg(seconds) FILTER (searched) AS seconds_per_run,

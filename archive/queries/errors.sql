@@ -1,9 +1,9 @@
--- The runs that failed or were unavailable, by kind of error, the commonest first.
+-- The runs that failed or were unavailable, by kind of error, the most common first.
 WITH failures AS (
     SELECT
         status, candidate, episode, trial,
         regexp_extract(coalesce(error, ''), '([^\n]*\S)\s*$', 1) AS last_line,
-        -- An exception's name, which a message of several lines leaves above the last, or else the wording.
+        -- The name of the exception, which may be above the last line. If there is none, the wording without numbers.
         coalesce(
             regexp_extract_all(error, '(?m)^([\w.]*(?:Error|Exception|Exit|Interrupt))(?::|$)', 1)[-1],
             left(regexp_replace(split_part(last_line, ': ', 1), '\d+(\.\d+)?', 'N', 'g'), 80)

@@ -4,7 +4,7 @@ runs AS (
     SELECT episode, candidate, avg(score) AS score, count(*) FILTER (episodes.status IN ('error', 'timeout')) AS failed
     FROM episodes JOIN candidates ON candidate = id
     WHERE split = 'search' AND score IS NOT NULL
-        AND candidates.status = 'evaluated'  -- one that was raced out would weigh on the first episodes alone
+        AND candidates.status = 'evaluated'  -- one that was raced out ran only the first episodes, and would skew them
     GROUP BY episode, candidate
 )
 SELECT

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, cast
 
 from typing_extensions import deprecated
 
+from metaharness.core.files.trees import Tree
 from metaharness.core.records import (
     Activation,
     Audit,
@@ -20,7 +21,6 @@ from metaharness.core.records import (
     Trace,
     Unsealing,
 )
-from metaharness.core.trees import Tree
 
 if TYPE_CHECKING:
     from metaharness.archive.promotions import Proof

@@ -8,8 +8,9 @@ import shutil
 
 from metaharness.archive.findings import findings_of
 from metaharness.archive.store import Archive
+from metaharness.core.files.trees import write_tree
+from metaharness.core.files.writing import make_folder, write_atomically
 from metaharness.core.records import Candidate, CandidateStatus, Json
-from metaharness.core.trees import make_folder, write_atomically, write_tree
 
 
 def scores_of(archive: Archive, candidate: Candidate) -> dict[str, Json]:

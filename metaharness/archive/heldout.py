@@ -4,8 +4,8 @@ A mark is any of the hashes by which an episode can be recognised again, even af
 """
 
 from metaharness.archive.store import Archive
+from metaharness.core.files.writing import write_atomically
 from metaharness.core.records import Look, Unsealing
-from metaharness.core.trees import write_atomically
 
 
 def marks_of(archive: Archive, look: Look) -> set[str]:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from metaharness.archive.layout import Layout
 from metaharness.archive.traces import read_trace, trace_bytes
+from metaharness.core.files.writing import make_folder, write_atomically
 from metaharness.core.records import Import, Trace
-from metaharness.core.trees import make_folder, write_atomically
 
 
 def store(layout: Layout, record: Import, traces: dict[str, Trace]) -> None:

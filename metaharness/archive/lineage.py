@@ -5,8 +5,8 @@ candidate.
 """
 
 from metaharness.archive.store import Archive
+from metaharness.core.files.trees import Tree
 from metaharness.core.records import Candidate, Rebase
-from metaharness.core.trees import Tree
 
 
 def lineage_of(archive: Archive, candidate: Candidate) -> list[Candidate]:

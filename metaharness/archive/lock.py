@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from metaharness.archive.layout import FORMAT, Layout
 from metaharness.core.errors import UserError
-from metaharness.core.trees import write_atomically
+from metaharness.core.files.writing import write_atomically
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import shutil
 from pathlib import Path
 
 from metaharness.archive.store import Archive
+from metaharness.core.files.trees import Tree, read_tree, write_tree
 from metaharness.core.records import Iteration
-from metaharness.core.trees import Tree, read_tree, write_tree
 
 _MAX_NAME_LENGTH = 200
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from metaharness.archive.lineage import is_superseded
 from metaharness.archive.store import Archive
-from metaharness.core.records import Candidate, Totals
-from metaharness.core.scale import Scale
+from metaharness.core.records import Candidate, Scale, Totals
 
 
 def rank_score(scale: Scale, totals: Totals) -> float:

@@ -12,8 +12,8 @@ from typing_extensions import deprecated
 from metaharness.archive.layout import Layout
 from metaharness.archive.store import Archive
 from metaharness.archive.traces import content_hash, trace_bytes, trace_path
+from metaharness.core.files.writing import write_all_atomically
 from metaharness.core.records import Result, Trace
-from metaharness.core.trees import write_all
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def store_traces(layout: Layout, runs: Sequence[tuple[Result, Trace]]) -> list[R
         data = trace_bytes(trace)
         files.append((trace_path(layout, result), data))
         hashed_results.append(result.model_copy(update={"trace": content_hash(data)}))
-    write_all(files)
+    write_all_atomically(files)
     # The hash chain is verified on results as they are read back, so it must be computed on that form too.
     return [Result.model_validate_json(result.model_dump_json()) for result in hashed_results]
 

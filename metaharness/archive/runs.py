@@ -11,8 +11,8 @@ from pydantic import RootModel
 from metaharness.archive.layout import Layout
 from metaharness.archive.storage.journal import Journal
 from metaharness.core.errors import UserError
+from metaharness.core.files.writing import make_folder
 from metaharness.core.records import Json
-from metaharness.core.trees import make_folder
 
 _Event = RootModel[dict[str, Json]]
 

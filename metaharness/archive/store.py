@@ -19,6 +19,7 @@ from metaharness.archive.storage.results import ResultIndex, Results, Side, side
 from metaharness.archive.totals import compute_totals
 from metaharness.archive.traces import read_trace, trace_path
 from metaharness.core.errors import UserError
+from metaharness.core.files.trees import Tree
 from metaharness.core.records import (
     Activation,
     Audit,
@@ -37,14 +38,13 @@ from metaharness.core.records import (
     Retirement,
     Revision,
     Role,
+    Scale,
     Split,
     Study,
     Tick,
     Totals,
     Trace,
 )
-from metaharness.core.scale import Scale
-from metaharness.core.trees import Tree
 
 if TYPE_CHECKING:
     from metaharness.archive.storage.repository import Repository

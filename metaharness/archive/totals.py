@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from math import isclose
 from statistics import fmean
 
-from metaharness.core.records import Cost, Result, Totals
-from metaharness.core.scale import Scale
+from metaharness.core.records import Cost, Result, Scale, Totals
 
 
 def compute_totals(results: Sequence[Result], scale: Scale) -> Totals:

@@ -13,8 +13,8 @@ import zstandard
 
 from metaharness.archive.layout import Layout
 from metaharness.core.errors import UserError
+from metaharness.core.files.writing import write_atomically
 from metaharness.core.records import Result, Trace
-from metaharness.core.trees import write_atomically
 
 # JSON allows these characters unescaped, but str.splitlines() in a reader's script would break a line at them.
 _UNICODE_LINE_BREAK = re.compile("[\x85\u2028\u2029]")

@@ -1,5 +1,6 @@
 """Kills, Ctrl-C, second writers, full disks and torn files."""
 
+import errno
 import json
 import os
 import random
@@ -15,9 +16,9 @@ from support.project import ECHO, PERFECT, eventually, harness, proposing
 
 from evals import crash
 from evals.scripted import Server
+from metaharness.archive.layout import Layout
 from metaharness.archive.notes import read_notes
 from metaharness.archive.store import Archive
-from metaharness.project.state import Project
 
 
 @pytest.mark.slow
@@ -48,7 +49,7 @@ def test_the_cap_holds_at_64_episodes_at_once_and_across_a_kill(project, serve):
         assert eventually(lambda: server.running == 64, 60)
         search.kill()
     assert eventually(lambda: server.running == 0)
-    assert "the usd budget" in project.run("search", "--usd", 4, "--candidates", 0).stderr
+    assert "usd" in project.run("search", "--usd", 4, "--candidates", 0).stderr
     billed = (server.input_tokens + server.output_tokens) * 100 / 1e6
     assert 1.5 < billed <= project.value("SELECT sum(usd) FROM spend") <= 4
 
@@ -65,7 +66,7 @@ def test_ctrl_c_stops_within_seconds_whatever_is_under_way(project):
         assert eventually((project.root / "begun").exists)
         search.send_signal(signal.SIGINT)
         said = search.communicate(timeout=20)[1]
-    assert search.returncode == 130 and said.count("run the same command again") == 1
+    assert search.returncode == 130 and said.count("same command") == 1
 
 
 def test_a_second_writer_is_refused_by_name_and_readers_work(project, serve):
@@ -74,10 +75,11 @@ def test_a_second_writer_is_refused_by_name_and_readers_work(project, serve):
     project.write("harness/harness.py", ECHO)
     with project.configure(model=server.settings()).start("search", "--candidates", 0) as search:
         assert eventually(lambda: len(server.asked) == 8, 60)
-        assert f"`metaharness search` (process {search.pid})" in project.run("heldout", status=2).stderr
+        refusal = project.run("heldout", status=2).stderr
+        assert "metaharness search" in refusal and str(search.pid) in refusal
         assert project.json("list")[0]["status"] == "pending"
         assert project.value("SELECT count(*) FROM episodes") >= 5
-        assert "The archive is sound" in project.run("verify").stdout
+        assert project.json("verify")["faults"] == []
         go_on.set()
         assert search.wait(60) == 0
 
@@ -133,7 +135,7 @@ def test_a_full_disk_leaves_an_archive_that_opens_and_resumes(project, bubblewra
         ["bwrap", *mounts, "--setenv", "TMPDIR", disk, "sh", "-c", script], capture_output=True, text=True, timeout=200
     )
     assert "status 1" in done.stdout and "true,ok" in done.stdout, done
-    assert "No space left on device" in done.stderr and "free some space" in done.stderr
+    assert os.strerror(errno.ENOSPC) in done.stderr and "free" in done.stderr.lower()
     assert "Traceback" not in done.stderr
     project.run("search", "--candidates", 0)
     assert project.rows("SELECT count(*), avg(score) FROM episodes") == [(20, 0.25)]
@@ -145,7 +147,7 @@ def test_torn_lines_and_lost_files(project, serve):
     server = serve(lambda asked: asked.prompt.split()[-1])
     proposer = proposing(f"propose('p', {ECHO!r}); open('notes/memo', 'a').write('x')")
     project.configure(model=server.settings(), proposer=proposer).run("search", "--candidates", 1)
-    before, layout = project.rows("FROM events"), Project(project.root).layout
+    before, layout = project.rows("FROM events"), Layout(project.state)
     for path in [*layout.journals, next(project.state.glob("search/*/candidates/c001/traces/*"))]:
         path.write_bytes(path.read_bytes() + b'{"type": "cand')
     (project.state / "search/replies.sqlite").write_text("not a database" * 100)

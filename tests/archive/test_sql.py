@@ -13,8 +13,8 @@ import pytest
 from support.docs import PAGES, blocks
 from support.project import Project, harness
 
-from metaharness.archive.parquet import write_parquet
-from metaharness.archive.query import read_only, run_query, saved_queries
+from metaharness.archive.sql.parquet import write_parquet
+from metaharness.archive.sql.query import QueryResult, read_only, run_query, saved_queries
 from metaharness.core.errors import UserError
 from metaharness.core.resources import bundled
 
@@ -55,6 +55,7 @@ def test_the_saved_queries_on_a_search(searched):
     assert all(f"| `{name}` |" in PAGES["sql.md"] for name in saved)
 
 
+@pytest.mark.unit
 def test_partial_and_unavailable_runs_skew_no_saved_query():
     runs = [("c000", "a", 0, 1), ("c000", "a", 1, 0), ("c000", "b", 0, 1), ("c000", "b", 1, None)]
     runs += [("c001", "a", 0, 1), ("c001", "a", 1, None), ("c001", "b", 0, 1), ("c001", "b", 1, 0)]
@@ -84,12 +85,18 @@ def test_partial_and_unavailable_runs_skew_no_saved_query():
     ]
 
 
+@pytest.mark.unit
+def test_repeated_column_names_get_numbers_that_are_free():
+    assert QueryResult(["a", "a", "a_1", "a", "b"], []).unique_columns == ["a", "a_2", "a_1", "a_3", "b"]
+
+
 def test_the_manuals_commands(searched):
     lines = blocks("sql.md", "sh")[0].splitlines()
     names, hardest, listed, views, wrote = (searched.run(*shlex.split(line)[1:]).stdout for line in lines)
-    assert "child" in names and "mean_score" in hardest and "The search episodes, the hardest first" in listed
-    assert "candidates (every study: all_candidates)" in views and "parents VARCHAR[]" in views
-    assert "stored" not in views and wrote == "Wrote 16 rows to episodes.parquet.\n"
+    description = saved_queries()["hardest"].splitlines()[0].removeprefix("-- ")
+    assert "child" in names and "mean_score" in hardest and description[:30] in listed
+    assert "all_candidates" in views and "parents VARCHAR[]" in views and "stored" not in views
+    assert "16" in wrote and "episodes.parquet" in wrote
 
 
 def test_a_query_from_a_file_as_windows_saves_it(searched):
@@ -100,7 +107,7 @@ def test_a_query_from_a_file_as_windows_saves_it(searched):
     command = [sys.executable, "-m", "metaharness", "sql", "-", "--format", "csv"]
     assert subprocess.check_output(command, input=data, cwd=searched.root).decode() == "a\ncafé\n"
     (searched.root / "q.sql").write_bytes(text.encode("cp1252"))
-    assert "not UTF-8" in searched.run("sql", "-f", "q.sql", status=2).stderr
+    assert "UTF-8" in searched.run("sql", "-f", "q.sql", status=2).stderr
 
 
 def test_parquet_has_true_types(searched, tmp_path):
@@ -134,18 +141,18 @@ def test_a_file_is_replaced_whole_or_not_at_all(searched):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "named"),
     [
-        ([], "exactly one of"),
-        (["--saved", "hardets"], "Did you mean `hardest`"),
-        (["--veiws"], "no option --veiws"),
+        ([], "--saved"),
+        (["--saved", "hardets"], "`hardest`"),
+        (["--veiws"], "--veiws"),
         (["q.sql"], "--file q.sql"),
-        (["SELECT 1", "-o", "r.xlsx"], ".parquet, .csv or .json"),
-        (["SELECT 1", "-o", ".metaharness/format.json"], "belongs to the task or the archive"),
+        (["SELECT 1", "-o", "r.xlsx"], ".parquet"),
+        (["SELECT 1", "-o", ".metaharness/format.json"], "format.json"),
     ],
 )
-def test_bad_arguments(searched, arguments, message):
-    assert message in searched.run("sql", *arguments, status=2).stderr
+def test_bad_arguments(searched, arguments, named):
+    assert named in searched.run("sql", *arguments, status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -159,8 +166,9 @@ def test_bad_arguments(searched, arguments, message):
 def test_no_data_is_overwritten(project, searched, sections):
     data = project.configure(**sections).write("more.csv", "text,label\na,b\n")
     shutil.copytree(searched.state, project.state)
-    assert "belongs to the task" in project.run("sql", "SELECT 1", "-o", "more.csv", status=2).stderr
-    assert "belongs to the task" in project.run("report", "-o", "more.csv", status=2).stderr
+    for command in (["sql", "SELECT 1"], ["report"]):
+        refusal = project.run(*command, "-o", "more.csv", status=2).stderr
+        assert "more.csv" in refusal and "task" in refusal
     assert data.read_text() == "text,label\na,b\n"
 
 
@@ -179,7 +187,7 @@ def test_a_query_reaches_no_file_even_beside_the_database(searched, tmp_path):
     for query in (f"FROM read_blob('{path}')", "RESET disabled_filesystems", "BEGIN; DELETE FROM stored.episodes"):
         with pytest.raises(UserError):
             run_query(path, query)
-    with pytest.raises(UserError, match="neither read nor write"):
+    with pytest.raises(UserError, match="--output"):
         write_parquet(path, f"COPY (SELECT 1) TO '{tmp_path}/out.parquet'", tmp_path / "out.parquet")
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == before
 

@@ -9,9 +9,10 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, Literal
 
+from metaharness.core.files.trees import File, Tree
+from metaharness.core.files.writing import write_atomically
 from metaharness.core.resources import default_variable, without_variables
-from metaharness.core.text import safe
-from metaharness.core.trees import File, Tree, write_atomically
+from metaharness.core.text import escape_controls
 
 # Without this setting, GitPython refuses to be imported on a machine that has no git program.
 with default_variable("GIT_PYTHON_REFRESH", "quiet"):
@@ -77,7 +78,7 @@ class Repository:
         commit = Commit.create_from_tree(
             self._repo,
             self._repo.tree(tree),
-            safe(message),  # A proposer wrote the message, and `git log` would print its control characters.
+            escape_controls(message),  # A proposer wrote the message, and `git log` would print its control characters.
             parent_commits=[Commit(self._repo, bytes.fromhex(parent)) for parent in parents],
             author=_AUTHOR,
             committer=_AUTHOR,

@@ -12,9 +12,9 @@ from metaharness.archive.storage.results import chain_hash as seal_of
 from metaharness.archive.store import Archive
 from metaharness.archive.traces import content_hash as trace_hash
 from metaharness.core.errors import UserError
+from metaharness.core.files.trees import read_file, walk
 from metaharness.core.records import Candidate, Result, as_text
-from metaharness.core.seed import some
-from metaharness.core.trees import read_file, walk
+from metaharness.core.text import show_names
 
 
 def named(result: Result) -> str:
@@ -83,7 +83,7 @@ def _check_evidence(archive: Archive, candidate: Candidate) -> Iterator[str]:
         copy = {path.relative_to(folder / "source").as_posix(): read_file(path).data for path in paths}
         source = {name: file.data for name, file in archive.source(candidate).items()}
         if changed := [name for name in sorted(copy.keys() | source.keys()) if copy.get(name) != source.get(name)]:
-            yield f"{candidate.id}: the copy of its source that proposers read differs in {some(changed)}"
+            yield f"{candidate.id}: the copy of its source that proposers read differs in {show_names(changed)}"
         shown = json.loads((folder / "scores.json").read_bytes())
         for (episode, trial), result in results.items():
             if shown["by_trace"].get(f"traces/{episode}-{trial}.jsonl") != result.score:

@@ -8,7 +8,7 @@ from math import isclose
 from metaharness.archive.store import Archive
 from metaharness.core.errors import HarnessError, UnavailableError
 from metaharness.core.records import SEALED, Json, Look, Result, Verdict, digest
-from metaharness.evaluation.audit.seal import SealCheck, search_side
+from metaharness.evaluation.audit.seal import SealCheck, proposer_visible_files
 from metaharness.evaluation.bench import Setting
 from metaharness.evaluation.study import grader_part
 from metaharness.report.integrity.hashes import named
@@ -125,7 +125,7 @@ def check_audits(setting: Setting, counts: Counter[str]) -> Iterator[str]:
 
 def check_seal(setting: Setting, counts: Counter[str]) -> Iterator[str]:
     archive = setting.archive
-    counts["files on the search side"] += sum(1 for _ in search_side(archive))
+    counts["files on the search side"] += sum(1 for _ in proposer_visible_files(archive))
     for leak in SealCheck(setting.task, setting.splits, thorough=True).in_archive(archive):
         yield f"{leak.file} has the input of {leak.item.episode.split} episode {leak.item.id}"
     for result in archive.result_journals["search"].read():
