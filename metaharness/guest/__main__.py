@@ -46,6 +46,7 @@ def _set_dumpable(allowed: bool) -> None:
 
 def main() -> None:
     settings = json.loads(sys.argv[1])
+    settings.update(*map(json.loads, sys.argv[2:]))
     _confine(settings)
     _set_dumpable(False)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # where it is not process 1, a daemon would otherwise leave its family

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from . import files, leftovers, link, loopback
-from .program import NOT_FOUND, Printed, execute
+from .program import NOT_FOUND, CapturedOutput, execute
 
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
@@ -61,18 +61,18 @@ class _Loaded:
             (scratch / "home").mkdir()
             variables = {**self.variables, "METAHARNESS_SEED": str(seed % 2**31), "TMPDIR": str(scratch / "home")}
             variables["HOME"] = os.environ.get("METAHARNESS_USERS_HOME") or variables["TMPDIR"]
-            command = resolved(self.command, source, () if at_home else self.own)
-            out, err = Printed(self.keep), Printed(0, echo=True)
+            command = resolve_command(self.command, source, () if at_home else self.own)
+            out, err = CapturedOutput(self.keep), CapturedOutput(0, echo=True)
             with loopback.serving() as gateway:
                 status = execute(command, out, err, stdin=as_text(input), variables={**variables, **gateway})
             if status != 0:
                 print(out.text, end="", flush=True)
             elif artifacts:
                 artifacts.send()
-            return answer(status, out.text, err.text)
+            return answer_from_output(status, out.text, err.text)
 
 
-def resolved(command: list[str], source: str, own: Collection[str]) -> list[str]:
+def resolve_command(command: list[str], source: str, own: Collection[str]) -> list[str]:
     """Away from its own folder, a command still finds those of its `own` files that it names."""
     if command[:2] == ["sh", "-c"]:
         return command
@@ -89,7 +89,7 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def answer(status: int | None, printed: str, said: str) -> str:
+def answer_from_output(status: int | None, printed: str, said: str) -> str:
     """What a command that has ended answered. Raises RefusedError if it failed."""
     if status == 0:
         return printed.rstrip("\r\n")
@@ -109,3 +109,5 @@ def lend_gateway() -> Any:
 
 _loaded = _Loaded()
 OPERATIONS = {"build": _loaded.build, "run": _loaded.run, "lend_gateway": lend_gateway}
+resolved = resolve_command  # DEPRECATED: use resolve_command
+answer = answer_from_output  # DEPRECATED: use answer_from_output

@@ -12,7 +12,7 @@ from typing import Any
 from . import link
 
 Sent = dict[str, dict[str, Any]]
-EMPTY = ".metaharness-empty"  # as a file's name, it stands for its folder having nothing in it
+EMPTY_FOLDER_MARKER = ".metaharness-empty"  # as a file's name, it stands for its folder having nothing in it
 _NOT_ARTIFACTS = ("__pycache__", ".git", ".venv", "node_modules", ".pytest_cache")
 
 
@@ -20,13 +20,13 @@ def unpack(files: Sent, root: Path) -> None:
     for name, file in files.items():
         path = root / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.name != EMPTY:
+        if path.name != EMPTY_FOLDER_MARKER:
             path.write_bytes(base64.b64decode(file["data"]))
             path.chmod(0o755 if file["executable"] else 0o644)
 
 
 def pack(path: Path) -> dict[str, Any]:
-    if path.name == EMPTY:
+    if path.name == EMPTY_FOLDER_MARKER:
         return {"data": "", "executable": False}
     return {"data": base64.b64encode(path.read_bytes()).decode(), "executable": bool(path.stat().st_mode & 0o100)}
 
@@ -74,15 +74,18 @@ class Artifacts:
                 state[path.relative_to(self._root).as_posix()] = (path.stat().st_mode & 0o100, content)
         for folder, inner, names in os.walk(self._root):
             if not (inner or names or folder == str(self._root)):
-                state[Path(folder, EMPTY).relative_to(self._root).as_posix()] = (0, b"")
+                state[Path(folder, EMPTY_FOLDER_MARKER).relative_to(self._root).as_posix()] = (0, b"")
             inner[:] = [name for name in inner if name not in _NOT_ARTIFACTS]
         return state
 
     def send(self) -> None:
         now = self._state()
         changed = [name for name in now if now[name] != self._before.get(name)]
-        size = sum((self._root / name).stat().st_size for name in changed if not name.endswith(EMPTY))
+        size = sum((self._root / name).stat().st_size for name in changed if not name.endswith(EMPTY_FOLDER_MARKER))
         if len(changed) > self._max_files or size > self._max_bytes:
             raise link.RefusedError(f"it changed more than {self._max_files} files or {self._max_bytes >> 20} MB")
         files = {name: pack(self._root / name) for name in changed}
         link.current().send({"type": "artifacts", "files": files, "deleted": sorted(self._before.keys() - now.keys())})
+
+
+EMPTY = EMPTY_FOLDER_MARKER  # DEPRECATED: use EMPTY_FOLDER_MARKER

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import files
-from .program import Printed, execute
+from .program import CapturedOutput, execute
 
 
 def _shadows(name: str, work: Path, own: files.Sent) -> bool:
@@ -38,7 +38,7 @@ def grade(
         (aside / name).write_bytes(text.encode(errors="replace"))
     os.chdir(work)
     variables = {f"METAHARNESS_{name.upper()}_FILE": str(aside / name) for name in given}
-    out, err = Printed(keep), Printed(keep)
+    out, err = CapturedOutput(keep), CapturedOutput(keep)
     status = execute(command, out, err, stdin=given["answer"], variables=variables)
     return {"status": status, "stdout": out.text, "stderr": err.text, "withheld": withheld}
 

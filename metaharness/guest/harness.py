@@ -13,7 +13,7 @@ from pathlib import Path
 from types import CoroutineType
 from typing import Any
 
-from . import attempts, files, leftovers, loopback, snapshot
+from . import audit_hook, files, leftovers, loopback, snapshot
 from .context import Context, Episode, Fields
 from .link import RefusedError
 
@@ -53,7 +53,7 @@ class _Loaded:
     ) -> dict[str, bool]:
         files.receive_grants(**granted)
         if watch:
-            attempts.watch(**watch)
+            audit_hook.watch(**watch)
         source = os.environ["METAHARNESS_SOURCE"]
         sys.path.insert(0, source)
         os.chdir(source)  # so that a harness can open its own files by name while it is built

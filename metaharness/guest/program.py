@@ -16,7 +16,7 @@ _LAST_READS = 64  # after its end: a child that it left may write for ever
 
 
 @dataclass
-class Printed:
+class CapturedOutput:
     """The start and the end of a stream. With `echo`, all of it also goes to the job's own output."""
 
     keep: int
@@ -42,8 +42,8 @@ class Printed:
 
 def execute(
     command: list[str],
-    out: Printed,
-    err: Printed | None = None,
+    out: CapturedOutput,
+    err: CapturedOutput | None = None,
     *,
     stdin: str = "",
     variables: dict[str, str] | None = None,

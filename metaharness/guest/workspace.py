@@ -14,7 +14,7 @@ from typing import Any
 from . import loopback
 from .files import Sent, pack, unpack, walk
 from .link import RefusedError
-from .program import Printed, execute
+from .program import CapturedOutput, execute
 from .reads import Reads
 
 _EXCERPT = 240
@@ -65,7 +65,7 @@ def run(
 
     With `variables`, which it gets too, the program can reach the gateway.
     """
-    reads, out = Reads(["archive", "notes"]), Printed(keep)
+    reads, out = Reads(["archive", "notes"]), CapturedOutput(keep)
     with ExitStack() as stack:
         gateway = {} if variables is None else stack.enter_context(loopback.serving())
         status = execute(command, out, variables={**gateway, **(variables or {})}, timeout=timeout, tick=reads.drain)

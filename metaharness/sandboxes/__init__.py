@@ -1,59 +1,59 @@
-"""Where untrusted code runs: docker, bubblewrap, process or a plug-in."""
+"""Sandboxes: where harnesses, proposers and graders' commands run.
+
+`open_sandbox` prepares the kind of sandbox that a project names. `channel.start_guest` then starts the guest
+(`metaharness.guest`) in it, as often as needed, and gives a channel on which to run jobs.
+
+    base.py            the contract that every kind keeps
+    launch.py          the description of one start: command line, variables, folders and limits
+    channel.py         the host's end of the connection to a guest
+    messages.py        what a guest can send, and how that is validated
+    auto.py, docker/, bubblewrap.py, process.py     the built-in kinds
+    plugin_adapter.py  the kind that loads a third party's sandbox
+    host.py            no sandbox, for an exported harness
+    cluster/           runs any kind on the nodes of a Ray cluster
+    shared/            child processes and package installation, which several kinds use
+"""
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import cast
 
+from metaharness.core import registry
 from metaharness.core.config import SandboxConfig
-from metaharness.core.errors import InfrastructureError
-from metaharness.core.events import Listener, Notice
-from metaharness.core.interrupts import in_thread
-from metaharness.sandboxes.base import Launch, Sandbox
-from metaharness.sandboxes.channel import connect
+from metaharness.core.events import Listener
+from metaharness.sandboxes.base import OpenContext, Sandbox, SandboxKind
 
 BUILT_IN = {
-    "auto": "metaharness.core.config.sandbox:SandboxConfig",
-    "docker": "metaharness.core.config.sandbox:SandboxConfig",
-    "bubblewrap": "metaharness.core.config.sandbox:SandboxConfig",
-    "process": "metaharness.core.config.sandbox:SandboxConfig",
+    "auto": "metaharness.sandboxes.auto:AutoKind",
+    "docker": "metaharness.sandboxes.docker:DockerKind",
+    "bubblewrap": "metaharness.sandboxes.bubblewrap:BubblewrapKind",
+    "process": "metaharness.sandboxes.process:ProcessKind",
 }
-PLUGIN = "metaharness.core.config.sandbox:SandboxConfig"
+PLUGIN = "metaharness.sandboxes.plugin_adapter:PluginKind"
 
 
-async def open_sandbox(config: SandboxConfig, project: Path, private: Collection[Path], emit: Listener) -> Sandbox:
-    """The sandbox that the project names or, for `auto`, the best one that works here."""
-    if config.kind != "auto" or config.image or config.dockerfile:
-        return await _open("docker" if config.kind == "auto" else config.kind, config, project, private, emit)
-    reasons = []
-    for kind in ("docker", "bubblewrap"):
-        try:
-            sandbox = await _open(kind, config, project, private, emit)
-        except InfrastructureError as error:
-            reasons.append(error.problem)
-        else:
-            if reasons:
-                emit(Notice(f"Using bubblewrap, because {reasons[0]}."))
-            return sandbox
-    emit(Notice(f"Harnesses will run as plain processes, with no isolation: {'; '.join(reasons)}."))
-    return await _open("process", config, project, private, emit)
+def sandbox_kind(name: str | None) -> type[SandboxKind]:
+    """Return the class of the kind with this name, or of the default kind for None.
+
+    Use it to ask about a name that was stored. An unknown name gives the class of plug-ins.
+    """
+    default_name = SandboxConfig.model_fields["kind"].default
+    return cast(type[SandboxKind], registry.find("sandbox", name or default_name))
 
 
-async def _open(kind: str, config: SandboxConfig, project: Path, private: Collection[Path], emit: Listener) -> Sandbox:
-    sandbox: Sandbox
-    if kind == "docker":
-        from metaharness.sandboxes.docker import DockerSandbox
+async def open_sandbox(
+    config: SandboxConfig, project: Path, private: Collection[Path], emit: Listener, previous: str | None = None
+) -> Sandbox:
+    """Prepare the sandbox that `config` describes, and check that a guest starts in it.
 
-        sandbox = await in_thread(lambda: DockerSandbox(config, project, emit))
-    elif kind == "bubblewrap":
-        from metaharness.sandboxes.bubblewrap import BubblewrapSandbox
+    The other arguments are described in `OpenContext`.
+    """
+    from metaharness.sandboxes.channel import check_guest_starts  # Loading a project file does not need the channel.
 
-        sandbox = await in_thread(lambda: BubblewrapSandbox(config, project, private))
-    elif kind != "process":
-        from metaharness.sandboxes.plugin_adapter import PluggedSandbox
-
-        sandbox = await in_thread(lambda: PluggedSandbox(config, project, emit))
-    else:
-        from metaharness.sandboxes.process import ProcessSandbox
-
-        sandbox = await in_thread(lambda: ProcessSandbox(config, project))
-    async with connect(sandbox, Launch("harness")):
-        return sandbox
+    if type(config) is not sandbox_kind(config.kind):  # DEPRECATED: pass `previous`, and do not copy in another kind
+        config = SandboxConfig.model_validate(config.model_dump(exclude_unset=True))
+    assert isinstance(config, SandboxKind)
+    sandbox = await config.open(OpenContext(project, private, emit, previous))
+    if not config.is_automatic:  # An automatic kind has checked the sandbox that it chose.
+        await check_guest_starts(sandbox)
+    return sandbox

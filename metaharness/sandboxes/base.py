@@ -1,108 +1,159 @@
-"""The sandbox seam: start the guest somewhere, and hand back its standard streams."""
+"""The sandbox seam. A sandbox starts the guest somewhere, and hands back the guest's standard streams."""
 
 import asyncio
-import json
+from abc import ABC, abstractmethod
+from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
+
+from typing_extensions import deprecated
 
 from metaharness.core.config import SandboxConfig
 from metaharness.core.errors import UnavailableError
-from metaharness.core.resources import PACKAGE
-from metaharness.core.trees import File, Tree
+from metaharness.core.events import Listener
+from metaharness.core.files.trees import Tree
+from metaharness.sandboxes import launch as _launch
 
-ROOT = "/metaharness"
-WORKSPACE = "/workspace"
-PROGRAM = "/metaharness-program"
-GUEST = "_metaharness_guest"  # a name that no module of a harness is likely to have
+# All that a sandbox can claim to confine. docs/ says what each name promises.
 GUARANTEES = ("environment", "time", "output", "network", "files", "user", "source", "memory", "processes", "disk")
 
 
 @dataclass(frozen=True)
-class Launch:
-    """`archive` and `program` are mounted read-only in a workspace. `jobs` is how many may run at once.
+class OpenContext:
+    """What a kind is given when it is opened."""
 
-    `beside` is a Docker container whose network the sandbox shares. `network` gives it a way out.
+    # The project's folder, from which paths in the settings are resolved.
+    project: Path
+    # The task's files. A sandbox that claims "files" must hide these and the project's folder.
+    private: Collection[Path]
+    # Takes progress and notices for the user.
+    emit: Listener
+    # The kind that an automatic kind chose for the current study, if one did.
+    previous: str | None = None
+
+
+class SandboxKind(SandboxConfig):
+    """A kind of sandbox: its keys under [sandbox], its capabilities, and how to open it.
+
+    Registering
+        Subclass this class and `Sandbox` in a new module, and add a line to `BUILT_IN` in `metaharness.sandboxes`.
+        Declare the kind's own keys as fields, and override the capabilities of `SandboxConfig` that apply. The module
+        is imported when a project file is loaded, so import slow libraries inside `open`. A third party uses an entry
+        point instead; see `plugin_adapter.py`. tests/sandboxes/test_sandboxes_conformance.py tests every kind.
+
+    Duties
+        `open` runs once for a command and does the slow work, such as building an image. `Sandbox.start` then runs
+        Python 3.9 or later as a `Launch` describes it, and yields that process's streams. It passes the bytes through
+        unchanged and never interprets them. A sandbox lists in `enforces` only the guarantees that hold on this
+        machine, because the report shows the user that list. The host itself enforces "time" and "output".
+
+    Errors
+        `UserError` from `open` means that the settings are wrong. The command stops with status 2.
+        `InfrastructureError` from `open` means that the kind does not work on this machine. The command stops with
+        status 1, or "auto" tries its next choice.
+        `UnavailableError` from `start` is an outage. The episode gets no score, and a later command runs it again.
+        Any other `InfrastructureError` from `start` stops the command.
+        Never raise `HarnessError`, which is scored against the candidate. When the guest dies, end the stream, and the
+        channel raises `JobDiedError`. A sandbox that can tell that it was itself at fault may catch that error at its
+        `yield` and raise `UnavailableError` in its place.
+
+    Identity
+        The kind's name and `Sandbox.identity` are hashed into the study's id. The identity must change when the
+        software inside changes, and must otherwise be the same on every run and every machine.
+
+    Concurrency
+        Many starts run at once in one event loop. They must share no writable files, and must not block the loop.
+
+    Cancellation and clean-up
+        Leaving the context of `start` ends every process in the sandbox and removes what the start made. That holds
+        even if the task is cancelled, repeatedly, while it starts or stops. Every wait needs a time limit. If the
+        host is killed, the guest sees its input close and exits. Register all else with `metaharness.core.janitor`.
+
+    Clusters
+        With `executor = "ray"`, each node opens `Sandbox.pinned_config()`. A node gets the local wheels of `packages`
+        and the sandbox's `image`, but no other file of the project. It is used only if its sandbox has the same
+        identity and enforces as much.
     """
 
-    role: Literal["harness", "command", "grader", "workspace"]
+    @abstractmethod
+    async def open(self, context: OpenContext) -> "Sandbox":
+        """Prepare the software that the guest will run on, and return the sandbox."""
+
+
+class Streams(Protocol):
+    """The standard output and input of a running guest."""
+
+    reader: asyncio.StreamReader
+
+    def write(self, data: bytes) -> None:
+        """Send bytes without blocking. They are dropped if the guest has ended."""
+
+    def exit_message(self) -> str:
+        """Return what is known of why the guest ended, such as the end of its standard error."""
+
+
+@runtime_checkable
+class RemoteStreams(Protocol):
+    """Streams from another machine. The loss of that machine looks at first like a harness that dies or hangs."""
+
+    async def check_node(self) -> None:
+        """Raise `NodeLostError` unless the machine still answers."""
+
+
+class NodeLostError(UnavailableError):
+    """The machine that a sandbox ran on is gone. Its work can run again on another."""
+
+
+class Sandbox(ABC):
+    """An opened sandbox, in which any number of guests can be started. `SandboxKind` has the contract."""
+
+    # Names the software inside.
+    identity: str
+    # The part of GUARANTEES that holds, in the same order.
+    enforces: tuple[str, ...]
+    # The id of the Docker image that guests run in, if they run in one.
+    image: str | None = None
+    # Whether `start` honours `Launch.network_of`, which a harness that runs inside a task's world needs.
+    can_join_container: bool = False
+    # Whether this sandbox isolates nothing and was taken for want of a better one, not by the user's choice.
+    is_fallback: bool = False
+
+    def __init__(self, config: SandboxConfig) -> None:
+        self.config = config
+        self.name = config.kind
+
+    @property
+    def machine_count(self) -> int:
+        """The number of machines that guests are spread over."""
+        return 1
+
+    @property
+    @deprecated("use machine_count", category=None)
+    def width(self) -> int:
+        return self.machine_count
+
+    def pinned_config(self) -> SandboxConfig:
+        """Return the settings with which another machine opens exactly this sandbox."""
+        return self.config
+
+    @abstractmethod
+    def start(self, launch: _launch.Launch) -> AbstractAsyncContextManager[Streams]:
+        """Start a guest and yield its streams. Leaving the context ends every process in it."""
+
+
+ROOT = _launch.ROOT  # DEPRECATED: use metaharness.sandboxes.launch.ROOT
+LostError = NodeLostError  # DEPRECATED: use NodeLostError
+
+
+@deprecated("pass these to channel.start_guest", category=None)
+@dataclass(frozen=True)
+class Launch:
+    role: _launch.Role
     source: Tree = field(default_factory=dict)
     archive: Path | None = None
     jobs: int = 1
     program: Path | None = None
     beside: str | None = None
     network: bool = False
-
-    def files(self) -> Tree:
-        """All that goes under the sandbox's read-only root."""
-        guest = {f"lib/{GUEST}/{path.name}": File(path.read_bytes()) for path in PACKAGE.glob("guest/*.py")}
-        return guest | {f"source/{name}": file for name, file in self.source.items()}
-
-    def arguments(self, config: SandboxConfig, **confinement: object) -> list[str]:
-        """What follows `python3` on the guest's command line."""
-        settings = {"role": self.role, "output": config.output, "processes": config.processes, **confinement}
-        return ["-B", "-s", "-u", "-m", GUEST, json.dumps(settings)]
-
-    def limits(self, config: SandboxConfig) -> SandboxConfig:
-        """Commands share no memory as forks do, so each that may run at once has the limits to itself.
-
-        The supervisor, the worker, and each job's own process and listener are not the harness's to pay for.
-        """
-        share = self.jobs if self.role == "command" else 1
-        scaled = {name: getattr(config, name) * share for name in ("memory", "disk", "processes")}
-        return config.model_copy(update=scaled | {"processes": scaled["processes"] + 2 * self.jobs + 2})
-
-
-def environment(root: str = ROOT, home: str = "/tmp", workspace: str = WORKSPACE) -> dict[str, str]:
-    return {
-        "HOME": home,
-        "TMPDIR": home,
-        "LANG": "C.UTF-8",
-        "PYTHONUTF8": "1",
-        "PYTHONHASHSEED": "0",
-        "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTHONPATH": f"{root}/lib",
-        "METAHARNESS_SOURCE": f"{root}/source",
-        "METAHARNESS_WORKSPACE": workspace,
-        # Numeric libraries' thread pools do not survive a fork.
-        "OMP_NUM_THREADS": "1",
-        "OPENBLAS_NUM_THREADS": "1",
-    }
-
-
-class Streams(Protocol):
-    reader: asyncio.StreamReader
-
-    def write(self, data: bytes) -> None: ...
-
-    def last_words(self) -> str:
-        """What is known of why the sandbox ended."""
-
-
-class LostError(UnavailableError):
-    """The machine that a sandbox ran on is gone. Another may take its work."""
-
-
-@runtime_checkable
-class Distant(Protocol):
-    """Streams from another machine, whose loss looks at first like a harness that dies or hangs."""
-
-    async def confirm(self) -> None:
-        """Raises LostError unless that machine still answers."""
-
-
-class Sandbox(Protocol):
-    """`identity` names the software inside. `enforces` is the part of GUARANTEES that holds."""
-
-    name: str
-    identity: str
-    enforces: tuple[str, ...]
-    config: SandboxConfig
-
-    @property
-    def width(self) -> int:
-        """How many shared sandboxes are of use to one harness: one for each machine."""
-
-    def start(self, launch: Launch) -> AbstractAsyncContextManager[Streams]:
-        """Leaving the context ends every process in the sandbox."""

@@ -1,103 +1,153 @@
-"""Linux namespaces through bubblewrap, around the host's own Python."""
+"""The "bubblewrap" kind: Linux namespaces around the host's own Python."""
 
 import os
 import secrets
 import shutil
 import site
 import sys
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import ClassVar
 
 from metaharness.core import janitor
 from metaharness.core.config import SandboxConfig
 from metaharness.core.errors import InfrastructureError
+from metaharness.core.files.trees import write_tree
+from metaharness.core.interrupts import in_thread
 from metaharness.core.resources import PACKAGE
-from metaharness.core.trees import write_tree
-from metaharness.sandboxes.base import GUARANTEES, PROGRAM, ROOT, WORKSPACE, Launch, Streams, environment
-from metaharness.sandboxes.child import spawn
-from metaharness.sandboxes.interpreter import host_interpreter
+from metaharness.sandboxes.base import GUARANTEES, OpenContext, Sandbox, SandboxKind, Streams
+from metaharness.sandboxes.launch import ROOT, Launch, confinement_argument, root_files
+from metaharness.sandboxes.shared.child_process import spawn
+from metaharness.sandboxes.shared.host_python import prepare_host_python
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
-_FOR_NETWORK = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/ssl/certs", "/etc/pki")
+_SYSTEM_PATHS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
+_NETWORK_PATHS = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/ssl/certs", "/etc/pki")
+_PACKAGES = "/packages"
 
 
-class BubblewrapSandbox:
-    name = "bubblewrap"
-    width = 1
-    enforces: tuple[str, ...] = GUARANTEES
+class BubblewrapKind(SandboxKind):
+    """Runs the guest under `bwrap`, with a read-only view of the host's system folders."""
 
-    def __init__(self, config: SandboxConfig, project: Path, private: Collection[Path]) -> None:
-        program = shutil.which("bwrap")
-        if program is None:
+    installs_packages: ClassVar[bool] = True
+    identity_label: ClassVar[str | None] = "Python or packages"
+
+    async def open(self, context: OpenContext) -> Sandbox:
+        return await in_thread(lambda: BubblewrapSandbox(self, context))
+
+
+class BubblewrapSandbox(Sandbox):
+    """There is no control group, so rlimits bound each process and the host watches the total memory."""
+
+    enforces = GUARANTEES
+
+    def __init__(self, config: SandboxConfig, context: OpenContext) -> None:
+        super().__init__(config)
+        bwrap = shutil.which("bwrap")
+        if bwrap is None:
             raise InfrastructureError("bubblewrap is not installed", "Install the package bubblewrap.")
-        self.config = config
-        self._program = program
-        self._python = host_interpreter(config.packages, project)
-        self._system = _system_mounts([project, *private])
+        self._bwrap = bwrap
+        self._python = prepare_host_python(config.packages, context.project)
+        self._system_mounts = _system_mounts(private=[context.project, *context.private])
         self.identity = self._python.identity
 
     @asynccontextmanager
     async def start(self, launch: Launch) -> AsyncIterator[Streams]:
         with janitor.scratch() as scratch:
             root = Path(scratch, "root")
-            write_tree(launch.files(), root)
-            async with spawn(
-                self._command(launch, root), {}, Path(scratch), launch.limits(self.config).memory
-            ) as child:
+            write_tree(root_files(launch), root)
+            async with spawn(self._command(launch, root), {}, Path(scratch), memory_limit=launch.memory) as child:
                 yield child
 
     def _command(self, launch: Launch, root: Path) -> list[str]:
-        config = launch.limits(self.config)
-        command = [self._program, "--die-with-parent", "--new-session", "--clearenv", "--as-pid-1"]
-        uid = None
+        command = [self._bwrap, "--die-with-parent", "--new-session", "--clearenv", "--as-pid-1"]
         if os.geteuid() == 0:
-            # In a user namespace made by root the guest would still be root to the kernel, which exempts
-            # root from the process limit. So the guest starts as root and becomes a user of its own.
+            # In a user namespace that root made, the guest would still be root to the kernel, which exempts root from
+            # the process limit. So the guest starts as root and then becomes a user that nothing else runs as.
             uid = 2**30 + secrets.randbelow(2**29)
-            command += ["--unshare-pid", "--unshare-ipc", "--unshare-uts", *["--unshare-net"] * (not launch.network)]
-            command += ["--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+            command += _namespaces_for_root(launch.network)
         else:
-            command += ["--unshare-all", "--unshare-user", "--disable-userns", *["--share-net"] * launch.network]
-        command += ["--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
-        for folder in ["/tmp", "/dev/shm", *([WORKSPACE] if launch.role == "workspace" else [])]:
-            command += ["--perms", "1777", "--size", str(config.disk), "--tmpfs", folder]
-        command += [*self._system, "--ro-bind", str(root), ROOT]
-        for path in _FOR_NETWORK * launch.network:
-            command += ["--dir", str(Path(path).parent), "--ro-bind-try", path, path]
-        if launch.archive:
-            command += ["--ro-bind", str(launch.archive), f"{WORKSPACE}/archive"]
-        variables = environment() | {"PATH": self._python.search_path("/packages")}
-        if launch.program:
-            command += ["--ro-bind", str(launch.program), PROGRAM]
-            variables["METAHARNESS_PROGRAM"] = PROGRAM
-        if self._python.packages:
-            command += ["--ro-bind", str(self._python.packages), "/packages"]
-            variables["PYTHONPATH"] += ":/packages"
-        for name, value in variables.items():
+            uid = None
+            command += _namespaces_for_user(launch.network)
+        command += ["--hostname", "sandbox"]
+        command += self._file_system(launch, root)
+        for name, value in self._environment(launch).items():
             command += ["--setenv", name, value]
-        command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/tmp"]
-        rlimits = {"RLIMIT_DATA": self.config.memory, "RLIMIT_NPROC": config.processes}
-        return [*command, str(self._python.executable), "-S", *launch.arguments(config, uid=uid, rlimits=rlimits)]
+        command += ["--chdir", "/tmp"]
+
+        rlimits = {"RLIMIT_DATA": self.config.memory, "RLIMIT_NPROC": launch.processes}
+        return [*command, str(self._python.executable), "-S", *launch.arguments, confinement_argument(rlimits, uid)]
+
+    def _file_system(self, launch: Launch, root: Path) -> list[str]:
+        options = ["--proc", "/proc", "--dev", "/dev"]
+        for folder in [*launch.scratch, "/dev/shm"]:
+            options += ["--perms", "1777", "--size", str(launch.disk), "--tmpfs", folder]
+        options += self._system_mounts
+        if launch.network:
+            for path in _NETWORK_PATHS:
+                options += ["--dir", str(Path(path).parent), "--ro-bind-try", path, path]
+        mounts = {ROOT: root, **launch.mounts}
+        if self._python.packages:
+            mounts[_PACKAGES] = self._python.packages
+        for inside, outside in mounts.items():
+            options += ["--ro-bind", str(outside), inside]
+        return [*options, "--remount-ro", "/dev", "--remount-ro", "/"]
+
+    def _environment(self, launch: Launch) -> dict[str, str]:
+        environment = {**launch.environment, "PATH": self._python.search_path(_PACKAGES)}
+        if self._python.packages:
+            environment["PYTHONPATH"] += f":{_PACKAGES}"
+        return environment
+
+
+def _namespaces_for_root(network: bool) -> list[str]:
+    options = ["--unshare-pid", "--unshare-ipc", "--unshare-uts"]
+    if not network:
+        options.append("--unshare-net")
+    # The guest needs these two capabilities to change its user, and loses them when it does.
+    return [*options, "--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+
+
+def _namespaces_for_user(network: bool) -> list[str]:
+    options = ["--unshare-all", "--unshare-user", "--disable-userns"]
+    if network:
+        options.append("--share-net")
+    return options
 
 
 def _system_mounts(private: list[Path]) -> list[str]:
-    mounts: list[str] = []
-    shared: list[Path] = []
-    for path in (*map(Path, _SYSTEM), Path(sys.base_prefix).resolve()):
-        if path.is_symlink():  # a merged /usr
-            mounts += ["--symlink", str(path.readlink()), str(path)]
-        elif path.exists() and not any(path.is_relative_to(folder) for folder in shared):
-            for parent in reversed(path.parents[:-1]):  # bubblewrap would make them closed to other users
-                mounts += ["--dir", str(parent)]
-            mounts += ["--ro-bind", str(path), str(path)]
-            shared.append(path)
-    # A project in /usr/src, or an installed copy of the bundled data, would come along with the system.
+    """Return the options that show the system folders and Python, and hide the private paths inside them."""
+    options: list[str] = []
+    shown: list[Path] = []
+    for path in [*map(Path, _SYSTEM_PATHS), Path(sys.base_prefix).resolve()]:
+        if path.is_symlink():  # Many systems link /bin and /lib into /usr.
+            options += ["--symlink", str(path.readlink()), str(path)]
+        elif path.exists() and not _is_inside(path, shown):
+            # If bubblewrap made the parent folders itself, they would be closed to other users.
+            for parent in reversed(path.parents[:-1]):
+                options += ["--dir", str(parent)]
+            options += ["--ro-bind", str(path), str(path)]
+            shown.append(path)
+
+    # A project in /usr/src, or an installed copy of the bundled data, would come along with the system folders.
+    site_packages = map(Path, site.getsitepackages([sys.base_prefix]))
+    return options + _hiding_mounts([*private, PACKAGE.parent, *site_packages], shown)
+
+
+def _hiding_mounts(private: list[Path], shown: list[Path]) -> list[str]:
+    """Return the options that cover, with something empty, each private path that is inside a shown folder."""
+    options: list[str] = []
     covered: list[Path] = []
-    hidden = [*private, PACKAGE.parent, *map(Path, site.getsitepackages([sys.base_prefix]))]
-    for path in sorted({path.resolve() for path in hidden if path.exists()}):
-        if any(map(path.is_relative_to, shared)) and not any(map(path.is_relative_to, covered)):
-            blank = ["--tmpfs", str(path), "--remount-ro"] if path.is_dir() else ["--ro-bind", os.devnull]
-            mounts += [*blank, str(path)]
-            covered.append(path)
-    return mounts
+    for path in sorted({path.resolve() for path in private if path.exists()}):
+        if not _is_inside(path, shown) or _is_inside(path, covered):
+            continue
+        if path.is_dir():
+            options += ["--tmpfs", str(path), "--remount-ro", str(path)]
+        else:
+            options += ["--ro-bind", os.devnull, str(path)]
+        covered.append(path)
+    return options
+
+
+def _is_inside(path: Path, folders: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)

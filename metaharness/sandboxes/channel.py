@@ -1,145 +1,141 @@
-"""The host's end of the channel. All that arrives is hostile: bounded and validated before use."""
+"""The host's end of the connection to a guest. `metaharness.guest` describes the other end and the protocol.
+
+async with start_guest(sandbox, "harness", source) as channel:
+    with channel.job("run", arguments, fork=True) as job:
+        message = await job.receive()
+"""
 
 import asyncio
 import itertools
 import json
+import logging
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from typing import Annotated, Literal
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from pathlib import Path
 
-from pydantic import Field, TypeAdapter, ValidationError
+from typing_extensions import deprecated
 
 from metaharness.core.errors import HarnessError, UnavailableError
-from metaharness.core.records import Json, Record, storable
-from metaharness.guest.wire import MAX_PAYLOAD, MAX_VALUES, Decoder, Frame, Kind
-from metaharness.sandboxes.base import Distant, Launch, Sandbox, Streams
-from metaharness.sandboxes.files import SentFile
+from metaharness.core.files.trees import Tree
+from metaharness.core.records import Json
+from metaharness.guest.wire import MAX_PAYLOAD, Decoder, Frame, Kind
+from metaharness.sandboxes import base, messages
+from metaharness.sandboxes.base import RemoteStreams, Sandbox, Streams
+from metaharness.sandboxes.launch import Role, plan_launch
+from metaharness.sandboxes.messages import Message, parse_message
 
-_FRAME_OVERHEAD = 64  # charged to a job for each frame, so that empty ones are bounded too
+logger = logging.getLogger(__name__)
+
 START_SECONDS = 60
-_LATE, _STALLED, _DEAD = 1, 1.5, 10  # seconds without a word from a supervisor, which has a pulse of two a second
+_READ_BYTES = 256 * 1024
+_FRAME_OVERHEAD = 64  # A job is charged this many bytes for each frame, so that empty frames are bounded too.
+
+# The supervisor sends a heartbeat twice a second. These are lengths of silence.
+_LATE_SECONDS = 1
+_STALLED_SECONDS = 1.5
+_DEAD_SECONDS = 10
+_POLLS_PER_SECOND = 10
 
 
-class DiedError(HarnessError):
+class JobDiedError(HarnessError):
     """A job's process, or its whole sandbox, ended without an answer."""
 
 
-class Call(Record):
-    type: Literal["call"]
-    id: int
-    service: Literal["model", "http", "world", "program"]
-    arguments: dict[str, Json]
-
-
-class Log(Record):
-    type: Literal["log"]
-    fields: dict[str, Json]
-
-
-class Artifacts(Record):
-    type: Literal["artifacts"]
-    files: dict[str, SentFile]
-    deleted: list[str]
-
-
-class Done(Record):
-    type: Literal["result"]
-    value: Json
-
-
-class Failure(Record):
-    type: Literal["failure"]
-    message: str = Field(max_length=10_000)
-    starved: bool
-    out_of_descriptors: bool = False
-
-
-Message = Call | Log | Artifacts | Done | Failure
-_MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
-
-
-def _marks(text: str) -> int:
-    return sum(map(text.count, ",[{"))
-
-
-def bounded_json(text: str) -> Json:
-    """Values are counted first: millions of them would take gigabytes, and stall the host while other clocks run."""
-    if _marks(text) > MAX_VALUES:
-        pieces = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * MAX_VALUES)
-        if len(pieces) > 4 * MAX_VALUES or _marks("".join(pieces[::2])) > MAX_VALUES:  # those outside strings
-            raise ValueError(f"it holds more than {MAX_VALUES:,} values")
-    return json.loads(text)
-
-
 class Job:
-    """If it is `endless`, the limit on what it sends is for what is still unread."""
+    """One operation that is running in the guest, such as an episode.
+
+    A job may send MAX_PAYLOAD bytes in all. If `open_ended` is set, that limit applies to the unread bytes only.
+    """
 
     def __init__(self, number: int, streams: Streams) -> None:
-        self.endless = False
+        self.open_ended = False
         self._number = number
         self._streams = streams
         self._frames: asyncio.Queue[Frame] = asyncio.Queue()
-        self._received = 0
+        self._bytes_charged = 0
+
+    @property
+    def _is_over_limit(self) -> bool:
+        return self._bytes_charged > MAX_PAYLOAD
+
+    async def receive(self) -> Message | bytes:
+        """Return the job's next message, or bytes that it printed. Raise `HarnessError` if it died or misbehaved."""
+        # Yield to the loop, so that a job which floods its queue cannot starve other jobs or its own timeout.
+        await asyncio.sleep(0)
+        frame = await self._frames.get()
+        if self.open_ended and not self._is_over_limit:
+            self._bytes_charged -= len(frame.payload) + _FRAME_OVERHEAD
+        if frame.kind == Kind.OUTPUT:
+            return frame.payload
+        if frame.kind == Kind.MESSAGE:
+            return parse_message(frame.payload)
+        how_it_ended = frame.payload[:2000].decode(errors="replace")
+        raise JobDiedError(f"the process {how_it_ended} before it answered")
+
+    def reply(self, call: messages.Call, **fields: Json) -> None:
+        """Answer a call with `value` or `error`. Any number of replies with `part` may come first."""
+        self.send(Kind.MESSAGE, {"id": call.id, **fields})
+
+    def refund_bytes(self, size: int) -> None:
+        """Do not count a paid model request towards the job's limit. The limits on calls and tokens bound those."""
+        if not self.open_ended and not self._is_over_limit:
+            self._bytes_charged -= size
+
+    def send(self, kind: Kind, message: Json = None) -> None:
+        frame = Frame(self._number, kind, json.dumps(message).encode())
+        self._streams.write(frame.encode())
 
     def deliver(self, frame: Frame) -> None:
-        if self._received > MAX_PAYLOAD:
+        """Queue a frame for `receive`. The frame that takes the job over its limit ends the job."""
+        if self._is_over_limit:
             return
-        self._received += len(frame.payload) + _FRAME_OVERHEAD
-        if self._received > MAX_PAYLOAD:
+        self._bytes_charged += len(frame.payload) + _FRAME_OVERHEAD
+        if self._is_over_limit:
             frame = Frame(frame.job, Kind.ENDED, f"sent more than {MAX_PAYLOAD >> 20} MB".encode())
         self._frames.put_nowait(frame)
 
+    @property
+    @deprecated("use open_ended", category=None)
+    def endless(self) -> bool:
+        return self.open_ended
+
+    @endless.setter
+    @deprecated("use open_ended", category=None)
+    def endless(self, value: bool) -> None:
+        self.open_ended = value
+
+    @deprecated("use refund_bytes", category=None)
     def excuse(self, size: int) -> None:
-        """Bytes that a model call was paid for, which the limits on calls and tokens bound already."""
-        if self._received <= MAX_PAYLOAD and not self.endless:
-            self._received -= size
-
-    def reply(self, call: Call, **fields: Json) -> None:
-        """With `value` or `error`, after any number of replies with `part`."""
-        self.send(Kind.MESSAGE, {"id": call.id, **fields})
-
-    def send(self, kind: Kind, message: Json = None) -> None:
-        self._streams.write(Frame(self._number, kind, json.dumps(message).encode()).encode())
-
-    async def receive(self) -> Message | bytes:
-        """The next message, or bytes that the job printed."""
-        await asyncio.sleep(0)  # a job that floods its queue must not starve the others, or its own clock
-        frame = await self._frames.get()
-        if self.endless and self._received <= MAX_PAYLOAD:
-            self._received -= len(frame.payload) + _FRAME_OVERHEAD
-        if frame.kind == Kind.OUTPUT:
-            return frame.payload
-        if frame.kind != Kind.MESSAGE:
-            raise DiedError(f"the process {frame.payload[:2000].decode(errors='replace')} before it answered")
-        try:
-            # ASCII, as the guest writes it. Other text could swell in a trace beyond what DuckDB reads.
-            return _MESSAGE.validate_python(storable(bounded_json(frame.payload.decode("ascii"))))
-        except (ValidationError, RecursionError):
-            raise HarnessError("the process sent a malformed message to the host") from None
-        except ValueError as error:
-            raise HarnessError(f"the process sent a malformed message to the host: {error}") from None
+        self.refund_bytes(size)
 
 
 class Channel:
-    """`stalled` adds up the times when the sandbox, its engine or this process stood still."""
+    """The connection to one guest, which carries any number of jobs at once."""
 
     def __init__(self, streams: Streams) -> None:
+        # Why the guest is gone, worded to follow "the sandbox". It is None while the guest runs.
+        self.end_reason: str | None = None
+        # The total time for which the sandbox, its engine or this process stood still.
+        self.stalled_seconds = 0.0
         self._streams = streams
-        self._numbers = itertools.count(1)
+        self._job_numbers = itertools.count(1)
         self._jobs: dict[int, Job] = {}
-        self.greeted = asyncio.Event()
-        self.death: str | None = None
-        self.stalled = 0.0
-        self._heard = time.monotonic()
+        self._started_or_ended = asyncio.Event()
+        self._last_heard = time.monotonic()
 
     @contextmanager
     def job(self, operation: str, arguments: dict[str, Json], *, fork: bool) -> Iterator[Job]:
-        """Start a job. Leaving the context kills it, if it was forked."""
-        if self.death is not None:
-            raise DiedError(f"the sandbox {self.death}")
-        number = next(self._numbers)
-        job = self._jobs[number] = Job(number, self._streams)
+        """Start one of the operations of the guest's role.
+
+        With `fork`, the job runs in a process of its own, which is killed when the context is left. Otherwise it runs
+        in the guest's worker, and later jobs see what it changed there.
+        """
+        if self.end_reason is not None:
+            raise JobDiedError(f"the sandbox {self.end_reason}")
+        number = next(self._job_numbers)
+        job = Job(number, self._streams)
+        self._jobs[number] = job
         job.send(Kind.FORK if fork else Kind.INLINE, {"operation": operation, **arguments})
         try:
             yield job
@@ -148,64 +144,162 @@ class Channel:
             job.send(Kind.CLOSE)
 
     @asynccontextmanager
-    async def fair(self) -> AsyncIterator[None]:
-        """A failure inside is held against the harness only if its machine is still there."""
+    async def detect_node_loss(self) -> AsyncIterator[None]:
+        """Turn a `HarnessError` in the block into a `NodeLostError` if the sandbox's machine is gone."""
         try:
             yield
         except HarnessError:
-            if isinstance(self._streams, Distant):
-                await self._streams.confirm()
+            await self._check_node()
             raise
 
-    async def check_pulse(self) -> None:
-        """Bring `stalled` up to date. A sandbox that stays silent is given up."""
-        for _ in range(_DEAD * 10):
-            if self.death or time.monotonic() - self._heard < _LATE:
+    async def check_heartbeat(self) -> None:
+        """Wait until the guest is heard from, which updates `stalled_seconds`. Give up on one that stays silent."""
+        for _ in range(_DEAD_SECONDS * _POLLS_PER_SECOND):
+            silence = time.monotonic() - self._last_heard
+            if self.end_reason or silence < _LATE_SECONDS:
                 return
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(1 / _POLLS_PER_SECOND)
+        logger.info("Gave up on a sandbox that was silent for %d seconds", _DEAD_SECONDS)
         self._end("stopped answering")
 
+    async def wait_for_start(self) -> None:
+        """Wait for the first heartbeat. If none comes, `end_reason` says why."""
+        try:
+            async with asyncio.timeout(START_SECONDS):  # Python 3.11's `wait_for` can swallow a cancellation.
+                await self._started_or_ended.wait()
+        except TimeoutError:
+            self.end_reason = f"did not start within {START_SECONDS}s"
+        if self.end_reason is not None:
+            await self._check_node()
+
     async def listen(self) -> None:
+        """Read frames and deliver them to their jobs, until the guest ends."""
         decoder = Decoder(MAX_PAYLOAD)
         try:
-            while data := await self._streams.reader.read(1 << 18):
-                before, self._heard = self._heard, time.monotonic()
-                if self.greeted.is_set() and self._heard - before > _STALLED:
-                    self.stalled += self._heard - before
+            while True:
+                data = await self._streams.reader.read(_READ_BYTES)
+                if not data:
+                    break
+                self._note_activity()
                 for frame in decoder.feed(data):
-                    if frame.kind == Kind.READY:
-                        self.greeted.set()
-                    elif job := self._jobs.get(frame.job):
-                        job.deliver(frame)
+                    self._dispatch(frame)
         except (ValueError, OSError) as error:
             self._end(f"broke its channel ({error})")
         else:
-            self._end(f"ended ({self._streams.last_words() or 'no reason given'})")
+            self._end(f"ended ({self._streams.exit_message() or 'no reason given'})")
 
-    def _end(self, death: str) -> None:
-        self.death = death
+    def _note_activity(self) -> None:
+        now = time.monotonic()
+        silence = now - self._last_heard
+        self._last_heard = now
+        if self._started_or_ended.is_set() and silence > _STALLED_SECONDS:
+            self.stalled_seconds += silence
+
+    def _dispatch(self, frame: Frame) -> None:
+        if frame.kind == Kind.READY:
+            self._started_or_ended.set()
+        elif frame.job in self._jobs:
+            self._jobs[frame.job].deliver(frame)
+
+    def _end(self, reason: str) -> None:
+        logger.debug("A sandbox ended with %d jobs running", len(self._jobs))
+        self.end_reason = reason
         for number, job in self._jobs.items():
-            job.deliver(Frame(number, Kind.ENDED, f"was lost: its sandbox {self.death}".encode()))
-        self.greeted.set()
+            job.deliver(Frame(number, Kind.ENDED, f"was lost: its sandbox {reason}".encode()))
+        self._started_or_ended.set()
+
+    async def _check_node(self) -> None:
+        if isinstance(self._streams, RemoteStreams):
+            await self._streams.check_node()
+
+    @property
+    @deprecated("use end_reason", category=None)
+    def death(self) -> str | None:
+        return self.end_reason
+
+    @property
+    @deprecated("use stalled_seconds", category=None)
+    def stalled(self) -> float:
+        return self.stalled_seconds
+
+    @deprecated("use detect_node_loss", category=None)
+    def fair(self) -> AbstractAsyncContextManager[None]:
+        return self.detect_node_loss()
+
+    @deprecated("use check_heartbeat", category=None)
+    async def check_pulse(self) -> None:
+        await self.check_heartbeat()
 
 
 @asynccontextmanager
-async def connect(sandbox: Sandbox, launch: Launch) -> AsyncIterator[Channel]:
-    """Start a sandbox. No candidate code has run by the time this yields, so a failure here is ours."""
+async def start_guest(
+    sandbox: Sandbox,
+    role: Role,
+    source: Tree | None = None,
+    *,
+    jobs: int = 1,
+    network: bool = False,
+    network_of: str | None = None,
+    archive: Path | None = None,
+    program: Path | None = None,
+) -> AsyncIterator[Channel]:
+    """Start a guest in the sandbox and yield the channel to it. Leaving the context ends the guest.
+
+    `source` is the harness's files, and `jobs` is how many jobs may run at once. `network` gives the guest a way out.
+    `network_of` is a Docker container whose network it shares instead. `archive` and `program` are folders of the host
+    that a proposer's workspace may read.
+
+    No candidate's code has run by the time this yields, so a failure to start raises `UnavailableError`.
+    """
+    launch = plan_launch(
+        sandbox.config,
+        role,
+        {} if source is None else source,
+        jobs=jobs,
+        network=network,
+        network_of=network_of,
+        archive=archive,
+        program=program,
+    )
     async with sandbox.start(launch) as streams:
         channel = Channel(streams)
         listener = asyncio.create_task(channel.listen())
         try:
-            try:
-                async with asyncio.timeout(START_SECONDS):  # Python 3.11's `wait_for` can swallow a cancellation
-                    await channel.greeted.wait()
-            except TimeoutError:
-                channel.death = f"did not start within {START_SECONDS}s"
-            if channel.death is not None:
-                if isinstance(streams, Distant):
-                    await streams.confirm()
+            await channel.wait_for_start()
+            if channel.end_reason is not None:
                 fix = "Check [sandbox]. An image needs python3, version 3.9 or later, on its PATH."
-                raise UnavailableError(f"the {sandbox.name} sandbox {channel.death}", fix)
+                raise UnavailableError(f"the {sandbox.name} sandbox {channel.end_reason}", fix)
+            logger.debug("Started a %s guest in the %s sandbox, for up to %d jobs", role, sandbox.name, jobs)
             yield channel
         finally:
             listener.cancel()
+
+
+async def check_guest_starts(sandbox: Sandbox) -> None:
+    """Start an empty guest and end it. Raise `InfrastructureError` if that fails."""
+    async with start_guest(sandbox, "harness"):
+        logger.info("Opened the %s sandbox, which enforces: %s", sandbox.name, ", ".join(sandbox.enforces))
+
+
+# DEPRECATED: all from here to the end of the file. Use JobDiedError, and import the messages from `messages`.
+DiedError = JobDiedError
+Artifacts = messages.Artifacts
+Call = messages.Call
+Done = messages.Done
+Failure = messages.Failure
+Log = messages.Log
+bounded_json = messages.bounded_json
+
+
+@deprecated("use start_guest", category=None)
+def connect(sandbox: Sandbox, launch: base.Launch) -> AbstractAsyncContextManager[Channel]:
+    return start_guest(
+        sandbox,
+        launch.role,
+        launch.source,
+        jobs=launch.jobs,
+        network=launch.network,
+        network_of=launch.beside,
+        archive=launch.archive,
+        program=launch.program,
+    )

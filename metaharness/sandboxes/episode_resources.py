@@ -1,17 +1,17 @@
-"""What an episode lends to the containers that its `World` makes. Apart from them, as Docker's SDK is slow to load."""
+"""DEPRECATED: use metaharness.sandboxes.docker.episode_resources."""
 
 from contextlib import ExitStack
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+
+from metaharness.sandboxes.docker.episode_resources import CURRENT_EPISODE, EpisodeResources
+
+LENT = CURRENT_EPISODE
 
 
-@dataclass
-class Lent:
-    """`image` is the sandbox's, if it has one. `closing` is closed when the episode ends."""
+class Lent(EpisodeResources):
+    @property
+    def closing(self) -> ExitStack:
+        return self.cleanup
 
-    image: str | None
-    closing: ExitStack = field(default_factory=ExitStack)
-    containers: int = 0
-
-
-LENT: ContextVar[Lent | None] = ContextVar("lent", default=None)
+    @property
+    def containers(self) -> int:
+        return self.container_count

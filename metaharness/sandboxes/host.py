@@ -1,4 +1,7 @@
-"""No sandbox at all: an exported harness, run with its user's own Python, packages and environment."""
+"""No sandbox at all: the guest runs with the user's own Python, packages and environment.
+
+This is how an exported harness runs. It is not a kind, so a project file cannot select it.
+"""
 
 import os
 import sys
@@ -8,28 +11,37 @@ from pathlib import Path
 
 from metaharness.core import janitor
 from metaharness.core.config import SandboxConfig
-from metaharness.core.trees import write_tree
-from metaharness.sandboxes.base import Launch, Streams, environment
-from metaharness.sandboxes.child import spawn
+from metaharness.core.files.trees import write_tree
+from metaharness.sandboxes.base import Sandbox, Streams
+from metaharness.sandboxes.launch import Launch, guest_environment, root_files
+from metaharness.sandboxes.shared.child_process import spawn
 
 
-class Host:
-    name = identity = "host"
-    width = 1
-    enforces: tuple[str, ...] = ("time", "output")
+class Host(Sandbox):
+    """Runs the guest as a child of this process. Only the limits of `config` are used."""
+
+    identity = "host"
+    enforces = ("time", "output")
 
     def __init__(self, config: SandboxConfig) -> None:
-        self.config = config
+        super().__init__(config)
+        self.name = "host"
 
     @asynccontextmanager
     async def start(self, launch: Launch) -> AsyncIterator[Streams]:
         with janitor.scratch() as scratch:
             root = Path(scratch).resolve()
-            write_tree(launch.files(), root)
-            (root / "home").mkdir()
-            variables = os.environ | environment(str(root), str(root / "home"))
-            variables["PYTHONPATH"] += f":{os.environ['PYTHONPATH']}" if os.environ.get("PYTHONPATH") else ""
-            variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
-            variables["METAHARNESS_USERS_HOME"] = str(Path.home())
-            async with spawn([sys.executable, *launch.arguments(self.config)], variables, root / "home") as child:
+            home = root / "home"
+            write_tree(root_files(launch), root)
+            home.mkdir()
+            async with spawn([sys.executable, *launch.arguments], _environment(root, home), home) as child:
                 yield child
+
+
+def _environment(root: Path, home: Path) -> dict[str, str]:
+    environment = os.environ | guest_environment(str(root), str(home))
+    if os.environ.get("PYTHONPATH"):
+        environment["PYTHONPATH"] += f":{os.environ['PYTHONPATH']}"
+    environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
+    environment["METAHARNESS_USERS_HOME"] = str(Path.home())
+    return environment

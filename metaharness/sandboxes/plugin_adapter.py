@@ -1,111 +1,127 @@
-"""A third party's sandbox: it names a command that runs the guest, and the channel is that command's streams."""
+"""The kind that loads a third party's sandbox, from the entry-point group "metaharness.sandboxes".
+
+A plug-in has less to do than a built-in kind. It only names the command that runs the guest, and the adapter here
+starts that command. The adapter also keeps the plug-in's faults from being scored against a harness.
+"""
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
-from metaharness.core import janitor, registry
-from metaharness.core.config import SandboxConfig
+from pydantic import JsonValue
+
+from metaharness.core import janitor
+from metaharness.core.config.section import Options
 from metaharness.core.errors import InfrastructureError, UnavailableError, UserError
-from metaharness.core.events import Listener, Notice
-from metaharness.core.trees import write_tree
+from metaharness.core.events import Notice
+from metaharness.core.files.trees import write_tree
+from metaharness.core.interrupts import in_thread
+from metaharness.core.plugin_loader import Context, load_plugin
 from metaharness.sandboxes import base
-from metaharness.sandboxes.child import spawn
+from metaharness.sandboxes.base import GUARANTEES, OpenContext, SandboxKind, Streams
+from metaharness.sandboxes.launch import ROOT, root_files
+from metaharness.sandboxes.launch import Launch as Launch  # DEPRECATED: import it from launch
+from metaharness.sandboxes.shared.child_process import spawn
 
-_PLUGIN_SECONDS = 600  # for a plug-in to prepare a sandbox, or to clear one away
-
-
-@dataclass(frozen=True)
-class Launch:
-    """Run Python with `arguments`, and with `environment` and a PATH as its only variables.
-
-    `scratch` are the folders to make, empty and writable. Then each of `mounts` is to show a host's folder, read-only.
-    `memory` and `processes` are the limits for the whole sandbox, and `disk` for each scratch folder.
-    """
-
-    arguments: list[str]
-    environment: Mapping[str, str]
-    scratch: list[str]
-    mounts: Mapping[str, Path]
-    network: bool
-    memory: int
-    disk: int
-    processes: int
+_PLUGIN_SECONDS = 600  # The time that a plug-in has to prepare a sandbox, or to remove one.
+# Plug-ins are promised these keys in `Context.settings`, although they cannot be set for one.
+_UNSET_KEYS = {"image": None, "dockerfile": None}
 
 
 class Sandbox(Protocol):
-    """`enforces` names what it confines, and `identity` the software inside."""
+    """What a third party writes. It is public, as `metaharness.plugins.Sandbox`."""
 
     @property
-    def enforces(self) -> Collection[str]: ...
+    def enforces(self) -> Collection[str]:
+        """The guarantees that the sandbox keeps, such as "network" and "files"."""
 
     @property
-    def identity(self) -> str: ...
+    def identity(self) -> str:
+        """Names the software inside. When it changes, earlier scores are set aside."""
 
     def start(self, launch: Launch, /) -> AbstractAsyncContextManager[Sequence[str]]:
-        """Yield the command. It has been killed, with its children, by the time that the context is left."""
+        """Yield the command that runs the launch. It has been killed, with its children, when the context is left."""
 
 
-class PluggedSandbox:
-    width = 1
+class PluginKind(SandboxKind):
+    """Stands for every kind that is not built in. `options` are passed to the plug-in's constructor."""
 
-    def __init__(self, config: SandboxConfig, project: Path, emit: Listener) -> None:
-        context = registry.Context(project, config.model_dump(), lambda text: emit(Notice(text)))
-        self._plugin = plugin = registry.make("sandbox", config.kind, context)
-        plugin.require("start", "launch")
-        claimed = getattr(plugin.made, "enforces", None)
-        if not isinstance(claimed, Collection) or any(name not in base.GUARANTEES for name in claimed):
-            fix = f"Its author must list in `enforces` which of these it confines: {', '.join(base.GUARANTEES)}."
+    is_plugin: ClassVar[bool] = True
+
+    options: Options = {}
+
+    @property
+    def study_settings(self) -> dict[str, JsonValue]:
+        return {"options": self.options} if self.options else {}
+
+    async def open(self, context: OpenContext) -> base.Sandbox:
+        return await in_thread(lambda: PluginAdapter(self, context))
+
+
+class PluginAdapter(base.Sandbox):
+    """Runs the command that a plug-in yields as a child process."""
+
+    def __init__(self, config: PluginKind, context: OpenContext) -> None:
+        super().__init__(config)
+        settings = _UNSET_KEYS | config.model_dump()
+        plugin_context = Context(context.project, settings, lambda text: context.emit(Notice(text)))
+        plugin = load_plugin("sandbox", config.kind, plugin_context)
+        plugin.require_method("start", "launch")
+
+        claimed = getattr(plugin.instance, "enforces", None)
+        if not isinstance(claimed, Collection) or any(name not in GUARANTEES for name in claimed):
+            fix = f"Its author must list in `enforces` which of these it confines: {', '.join(GUARANTEES)}."
             raise UserError(f"{plugin.title} does not say what it enforces", fix)
-        if not getattr(plugin.made, "identity", ""):
+        if not getattr(plugin.instance, "identity", ""):
             fix = "Its author must name that in `identity`, so that scores from other software are set aside."
             raise UserError(f"{plugin.title} does not say what software it holds", fix)
-        self.config, self.name, self.identity = config, config.kind, plugin.identity
-        self.enforces: tuple[str, ...] = tuple(name for name in base.GUARANTEES if name in claimed)
+
+        self._plugin = plugin
+        self.identity = plugin.identity
+        self.enforces = tuple(name for name in GUARANTEES if name in claimed)
 
     @asynccontextmanager
-    async def start(self, launch: base.Launch) -> AsyncIterator[base.Streams]:
-        async with AsyncExitStack() as stack:
-            scratch = Path(stack.enter_context(janitor.scratch()))
-            write_tree(launch.files(), scratch / "root")
-            command = await self._command(self._described(launch, scratch / "root"), stack)
-            variables = {"PATH": os.environ.get("PATH", os.defpath)}
-            yield await stack.enter_async_context(spawn(command, variables, scratch))
+    async def start(self, launch: Launch) -> AsyncIterator[Streams]:
+        with janitor.scratch() as scratch:
+            root = Path(scratch, "root")
+            write_tree(root_files(launch), root)
+            launch = replace(launch, mounts={ROOT: root, **launch.mounts})
+            environment = {"PATH": os.environ.get("PATH", os.defpath)}
+            async with self._command(launch) as command, spawn(command, environment, Path(scratch)) as child:
+                yield child
 
-    def _described(self, launch: base.Launch, root: Path) -> Launch:
-        limits = launch.limits(self.config)
-        mounts = {base.ROOT: root, f"{base.WORKSPACE}/archive": launch.archive, base.PROGRAM: launch.program}
-        return Launch(
-            arguments=launch.arguments(self.config),
-            environment=base.environment() | ({"METAHARNESS_PROGRAM": base.PROGRAM} if launch.program else {}),
-            scratch=["/tmp", *[base.WORKSPACE] * (launch.role == "workspace")],
-            mounts={inside: path for inside, path in mounts.items() if path},
-            network=launch.network,
-            memory=limits.memory,
-            disk=limits.disk,
-            processes=limits.processes,
-        )
-
-    async def _command(self, launch: Launch, stack: AsyncExitStack) -> list[str]:
+    @asynccontextmanager
+    async def _command(self, launch: Launch) -> AsyncIterator[list[str]]:
+        """Enter the plug-in's own `start`, and yield the command that it gives."""
         try:
-            context = self._plugin.made.start(launch)
+            started = self._plugin.instance.start(launch)
             async with asyncio.timeout(_PLUGIN_SECONDS):
-                command = await context.__aenter__()
-        except Exception as error:  # noqa: BLE001 - a third party's fault, which must not become a harness's score
-            raise UnavailableError(self._plugin.fault(error), "Check its options.") from None
-        stack.push_async_callback(self._leave, context)
-        if not (isinstance(command, list | tuple) and command and all(isinstance(w, str | Path) for w in command)):
-            raise InfrastructureError(f"{self._plugin.title} did not yield a list of words", "Tell its author.")
-        return list(map(str, command))
+                command = await started.__aenter__()
+        except Exception as error:  # noqa: BLE001 - A third party's fault must not become a harness's score.
+            raise UnavailableError(self._plugin.describe_error(error), "Check its options.") from None
+        try:
+            if not _is_command(command):
+                raise InfrastructureError(f"{self._plugin.title} did not yield a list of words", "Tell its author.")
+            yield [str(word) for word in command]
+        finally:
+            await self._clean_up(started)
 
-    async def _leave(self, context: AbstractAsyncContextManager[object]) -> None:
-        """Always as if nothing had been raised, so that a plug-in cleans up, and cannot swallow our errors."""
+    async def _clean_up(self, started: AbstractAsyncContextManager[object]) -> None:
+        """Leave the plug-in's context as if nothing was raised, so that it cleans up and cannot swallow our errors."""
         try:
             async with asyncio.timeout(_PLUGIN_SECONDS):
-                await context.__aexit__(None, None, None)
-        except Exception as error:  # noqa: BLE001 - as above
-            raise InfrastructureError(self._plugin.fault(error), "It may have left a sandbox running.") from None
+                await started.__aexit__(None, None, None)
+        except Exception as error:  # noqa: BLE001 - As above.
+            raise InfrastructureError(
+                self._plugin.describe_error(error), "It may have left a sandbox running."
+            ) from None
+
+
+def _is_command(value: object) -> bool:
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return all(isinstance(word, str | Path) for word in value)

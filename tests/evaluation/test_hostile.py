@@ -11,8 +11,8 @@ from support.processes import running
 from support.project import PERFECT, eventually, harness, proposing
 
 from metaharness.core.errors import HarnessError
-from metaharness.core.needs import NEEDS_FILE, declared
-from metaharness.core.trees import File
+from metaharness.core.files.trees import File
+from metaharness.core.harness.needs import NEEDS_FILE, declared_needs
 from metaharness.project.state import Project
 from metaharness.proposers.base import MANIFEST, read_proposal
 from metaharness.proposers.knobs import find_knobs, turn
@@ -289,4 +289,4 @@ def test_awkward_toml_is_refused(text):
     files = dict.fromkeys(("harness.py", MANIFEST, NEEDS_FILE), File(text.encode()))
     assert "not valid TOML" in read_proposal("x", files, needs_class=True).problem
     with pytest.raises(HarnessError, match="not valid TOML"):
-        declared(files)
+        declared_needs(files)

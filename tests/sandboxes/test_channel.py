@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metaharness.core.errors import HarnessError
+from metaharness.core.files.trees import path_problem, read_tree, write_tree
 from metaharness.core.records import storable
-from metaharness.core.trees import path_problem, read_tree, write_tree
 from metaharness.guest.wire import MAX_PAYLOAD, MAX_VALUES, Frame, Kind
 from metaharness.sandboxes.channel import Channel, DiedError, Done
 from metaharness.sandboxes.files import SentFile, unpacked
@@ -24,7 +24,7 @@ class Played:
     def write(self, data):
         self.written = data
 
-    def last_words(self):
+    def exit_message(self):
         return ""
 
     async def say(self, data, size):

@@ -9,8 +9,8 @@ import pytest
 from support.project import ALWAYS_RED, PERFECT, harness
 
 from metaharness.core.errors import UserError
-from metaharness.core.needs import check_secrets
-from metaharness.core.trees import File
+from metaharness.core.files.trees import File
+from metaharness.core.harness.needs import check_secrets
 from metaharness.evaluation.audit.review import review
 from metaharness.project.state import Project
 

@@ -108,7 +108,7 @@ def test_losses_are_never_scored(project, cluster, serve, bubblewrap):
     def script(asked):
         node = workers[asked.prompt[0]]
         if (blow := blows.pop(len(model.asked), None)) == "actor":
-            (actor,) = node.processes("ray::Sandboxes")
+            (actor,) = node.processes("ray::SandboxActor")
             actor.kill()
         elif blow:
             getattr(node, blow)()
@@ -173,8 +173,8 @@ def test_only_a_like_worker_is_used(project, cluster, bubblewrap, tmp_path):
 
     cluster.worker(3).wait()
     found = json.loads(driven.run("doctor", "--format", "json", **no_docker).stdout)["checks"]["cluster"]
-    assert found.startswith("Ray runs harnesses on 127.0.1.3 (1 CPU)\n") and found.count("is passed over") == 2
-    assert "127.0.1.2 is passed over" in search(driven, **no_docker).stderr
+    assert found.startswith("Ray runs harnesses on 127.0.1.3 (1 CPU)\n") and found.count("is skipped") == 2
+    assert "127.0.1.2 is skipped" in search(driven, **no_docker).stderr
     assert project.rows("SELECT DISTINCT answer FROM episodes") == [("13",)]
 
 
@@ -201,7 +201,7 @@ def test_what_spreads_and_what_is_left(project, cluster, bubblewrap):
             for thing in (
                 *node.processes("_metaharness_guest"),
                 *node.processes("sleep 987"),
-                *node.processes("ray::Sandboxes"),
+                *node.processes("ray::SandboxActor"),
                 *node.file(cluster.own).glob("metaharness-*"),
             )
         ]

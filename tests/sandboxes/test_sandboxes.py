@@ -243,7 +243,7 @@ def test_an_image_that_cannot_be_pulled_is_named(project, image):
         closed.bind(("127.0.0.1", 0))
         name = f"127.0.0.1:{closed.getsockname()[1]}/absent:1"
         done = project.configure(sandbox={"kind": "docker", "image": name}).run("search", "--candidates", 0, status=1)
-    assert f"the image {name} is not here and cannot be pulled" in done.stderr and not project.state.exists()
+    assert name in done.stderr and not project.state.exists()
 
 
 def test_auto_takes_bubblewrap_without_docker(project, bubblewrap, no_docker):

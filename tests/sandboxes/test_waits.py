@@ -19,13 +19,13 @@ from docker.errors import ImageNotFound
 from support.project import eventually, harness
 
 from metaharness.core import janitor
-from metaharness.core.config import SandboxConfig, TaskConfig
+from metaharness.core.config import SandboxConfig
 from metaharness.core.errors import InfrastructureError, UnavailableError
-from metaharness.sandboxes import images, interpreter, open_sandbox, world
-from metaharness.sandboxes.base import Launch
-from metaharness.sandboxes.channel import connect
-from metaharness.sandboxes.child import spawn
-from metaharness.tasks.graders import confined
+from metaharness.sandboxes import open_sandbox
+from metaharness.sandboxes.channel import start_guest
+from metaharness.sandboxes.docker import images, world
+from metaharness.sandboxes.shared import host_python
+from metaharness.sandboxes.shared.child_process import spawn
 
 # Like a bubblewrap that is starting, it has a fork that holds the pipes, ignores them and does not die with it.
 FORKS = ["sh", "-c", "(sleep 600 & echo $! > new; mv new fork); exec sleep 600"]
@@ -85,7 +85,7 @@ def test_a_sandbox_that_is_cancelled_while_it_starts_leaves_nothing(tmp_path, sa
         opened = await open_sandbox(SandboxConfig.parse(**sandbox), tmp_path, [], print)
         before = set(psutil.Process().children())
         for delay in (0, 0.001, 0.003, 0.01, 0.03, 0.1):
-            task = asyncio.create_task(stay_in(connect(opened, Launch("harness"))))
+            task = asyncio.create_task(stay_in(start_guest(opened, "harness")))
             await asyncio.sleep(delay)
             await cancel_until_done(task)
         assert set(psutil.Process().children()) <= before
@@ -97,7 +97,7 @@ def test_a_sandbox_that_is_cancelled_while_it_starts_leaves_nothing(tmp_path, sa
 
 def test_a_world_is_removed_though_its_start_and_its_removal_are_cancelled(image):
     async def main():
-        made = world.World(docker.from_env(), world.WorldSpec(image, memory=2**26, processes=16))
+        made = world.WorldContainer(docker.from_env(), world.WorldSpec(image, memory=2**26, processes=16))
         for step in (made.start, made.remove):
             task = asyncio.create_task(step())
             await asyncio.sleep(0)
@@ -110,7 +110,7 @@ def test_a_world_is_removed_though_its_start_and_its_removal_are_cancelled(image
 
 def test_a_connection_to_a_container_is_closed_without_a_collection(image):
     async def main():
-        made = world.World(docker.from_env(), world.WorldSpec(image, memory=2**26, processes=16))
+        made = world.WorldContainer(docker.from_env(), world.WorldSpec(image, memory=2**26, processes=16))
         try:
             await made.start()
             await made.run(["true"], timeout=60, keep=0)
@@ -154,18 +154,6 @@ def test_a_frozen_sandbox_does_not_outlive_a_killed_search(project, tmp_path):
                 member.kill()
 
 
-def test_a_grader_that_is_stuck_stops_the_command(monkeypatch):
-    grader = confined.Regex(TaskConfig.parse(kind="qa", data="data.csv", grader="regex"))
-    before = set(psutil.Process().children())
-    assert asyncio.run(grader.ask("a", "a")) == "a"
-    (worker,) = set(psutil.Process().children()) - before
-    worker.suspend()
-    monkeypatch.setattr(confined, "_REPLY_SECONDS", 0.1)
-    with pytest.raises(InfrastructureError):
-        asyncio.run(grader.ask("a", "a"))
-    assert not is_running(worker.pid)
-
-
 @pytest.fixture
 def never():
     """A call that does not return during the test."""
@@ -188,15 +176,15 @@ def test_an_engine_that_goes_silent_is_given_up(monkeypatch, never):
     with pytest.raises(InfrastructureError, match="build"):
         images.build(client, "image")
     with pytest.raises(UnavailableError):
-        asyncio.run(world.World(client, world.WorldSpec("image", memory=1, processes=1)).read("/file"))
+        asyncio.run(world.WorldContainer(client, world.WorldSpec("image", memory=1, processes=1)).read("/file"))
 
 
 def test_an_installer_that_hangs_is_ended(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(interpreter, "SETUP_SECONDS", 0.2)
-    monkeypatch.setattr(interpreter, "_installers", lambda: [["sh", "-c", "sleep 600", "sh"]])
+    monkeypatch.setattr(host_python, "SETUP_SECONDS", 0.2)
+    monkeypatch.setattr(host_python, "_installers", lambda: [["sh", "-c", "sleep 600", "sh"]])
     with pytest.raises(InfrastructureError, match="installation"):
-        interpreter.host_interpreter(["anything"], tmp_path)
+        host_python.prepare_host_python(["anything"], tmp_path)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from urllib.parse import quote
 
-from metaharness.sandboxes.images import STANDARD_IMAGE
+from metaharness.sandboxes.docker.images import STANDARD_IMAGE
 
 
 class Engine:

@@ -1,22 +1,27 @@
-"""The keys under [sandbox] that every kind of sandbox takes."""
+"""The keys under [sandbox] that every kind of sandbox takes, and the capabilities that a kind can declare."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, JsonValue, model_validator
+from typing_extensions import deprecated
 
 from metaharness.core import registry
-from metaharness.core.config.section import Count, KindSection, Options, Seconds, Size, _is_plugin, one_of
+from metaharness.core.config.section import Count, KindSection, Seconds, Size, one_of
 
 
 class SandboxConfig(KindSection):
+    """The [sandbox] table. Each kind subclasses it through `metaharness.sandboxes.base.SandboxKind`."""
+
     seam: ClassVar[registry.Seam] = "sandbox"
 
+    # Whether the kind installs `packages`. A project that lists any for another kind is refused.
+    installs_packages: ClassVar[bool] = False
+    # Whether the kind picks another kind when it is opened, as "auto" does.
+    is_automatic: ClassVar[bool] = False
+    # What the sandbox's identity stands for, such as "image". The user is told that this changed when it does.
+    identity_label: ClassVar[str | None] = None
+
     kind: Annotated[str, one_of("sandbox")] = "auto"
-    image: str | None = None
-    dockerfile: str | None = None
     packages: list[str] = []
     isolation: Literal["fork", "fresh"] = "fork"
     timeout: Seconds = 60.0
@@ -27,16 +32,46 @@ class SandboxConfig(KindSection):
     output: Size = Field(default=1024**2, ge=1024, le=16 * 1024**2)
     calls: Count = 200
     tokens: Count = 2_000_000
-    options: Options = {}
+
+    @property
+    def has_custom_image(self) -> bool:
+        """Whether the project supplies the sandbox's software, which may then hold more than Python and `packages`."""
+        return False
+
+    @property
+    def project_files(self) -> list[str]:
+        """The files that the kind's own keys name, as paths from the project's folder."""
+        return []
+
+    @property
+    def study_settings(self) -> dict[str, JsonValue]:
+        """The kind's own settings that can change a score. They are hashed into the study's id with the limits."""
+        return {}
 
     @model_validator(mode="after")
-    def _one_image(self) -> Self:
-        if _is_plugin("sandbox", self.kind, self.options) and self.packages:
-            raise ValueError("`packages` cannot be installed in a plug-in's sandbox; see its own `options`")
-        if self.image and self.dockerfile:
-            raise ValueError("give `image` or `dockerfile`, but not both")
-        if (self.image or self.dockerfile) and self.kind not in ("auto", "docker"):
-            raise ValueError('`image` and `dockerfile` need kind = "docker"')
+    def _check_packages(self) -> Self:
+        if self.packages and not self.installs_packages:
+            raise ValueError(f"a {self.kind} sandbox cannot install `packages`; remove the key, or use another `kind`")
         if any(package.startswith("-") for package in self.packages):
             raise ValueError('`packages` takes requirements such as "numpy>=2", not pip options')
         return self
+
+    # DEPRECATED: all from here to the end of the file.
+    if TYPE_CHECKING:
+
+        @property
+        @deprecated("use has_custom_image", category=None)
+        def image(self) -> str | None: ...
+
+        @property
+        @deprecated("use has_custom_image or project_files", category=None)
+        def dockerfile(self) -> str | None: ...
+
+        @property
+        @deprecated("use study_settings", category=None)
+        def options(self) -> dict[str, JsonValue]: ...
+    else:
+
+        def __getattr__(self, name):
+            moved = {"image": None, "dockerfile": None, "options": {}}
+            return moved[name] if name in moved else super().__getattr__(name)

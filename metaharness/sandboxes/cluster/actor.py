@@ -1,4 +1,7 @@
-"""What runs on a worker: it starts ordinary sandboxes there and moves their bytes, which it never interprets."""
+"""The Ray actor that runs on each node. It starts ordinary sandboxes there and moves their bytes without reading them.
+
+The messages of its errors are shown at the driver after the node's address, so they call the node "it".
+"""
 
 import asyncio
 import os
@@ -6,94 +9,104 @@ import subprocess
 import tempfile
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-
-import docker
-from docker.errors import DockerException, ImageNotFound
+from typing import NamedTuple
 
 from metaharness.core.errors import InfrastructureError
-from metaharness.core.trees import write_tree
-from metaharness.sandboxes import open_sandbox
-from metaharness.sandboxes.base import Launch, Sandbox, Streams
+from metaharness.sandboxes.base import Sandbox, Streams
 from metaharness.sandboxes.channel import START_SECONDS
 from metaharness.sandboxes.cluster.recipe import Recipe, code_digest
+from metaharness.sandboxes.docker import images
+from metaharness.sandboxes.docker.engine import ENGINE_ERRORS
+from metaharness.sandboxes.launch import Launch
 
-CHUNK = 64 * 1024  # Ray sends so little with the call itself, and not through its object store, which spills to disk
-
-
-def _scratch_folder() -> Path:
-    """Removed when this process ends. Ray ends it with no warning, and its children too, so a grandchild does that."""
-    folder = tempfile.mkdtemp(prefix="metaharness-")
-    script = 'exec 3<&0; (cat <&3; sleep 1; rm -rf "$0") >/dev/null 2>&1 &'
-    reader, _held = os.pipe()
-    subprocess.run(["sh", "-c", script, folder], stdin=reader, start_new_session=True, check=True)
-    os.close(reader)
-    return Path(folder)
+# Ray sends data of this size with the call itself. More would go through its object store, which spills to disk.
+CHUNK_BYTES = 64 * 1024
+# Waits in the background for its input to close, and then removes the folder $0.
+_REMOVE_AT_END_OF_INPUT = 'exec 3<&0; (cat <&3; sleep 1; rm -rf "$0") >/dev/null 2>&1 &'
 
 
-class Sandboxes:
-    """Every method is a coroutine, so that Ray runs them side by side in one event loop."""
+class _Guest(NamedTuple):
+    streams: Streams
+    cleanup: AsyncExitStack
+
+
+class SandboxActor:
+    """Every method is a coroutine, so that Ray runs the calls side by side in one event loop.
+
+    The driver gives each guest a number, by which it refers to the guest in later calls.
+    """
 
     _sandbox: Sandbox
 
     def __init__(self) -> None:
-        self._scratch = _scratch_folder()
+        self._scratch = _make_scratch_folder()
+        self._image_file = self._scratch / "image.tar"
+        self._guests: dict[int, _Guest] = {}
         tempfile.tempdir = str(self._scratch)
-        self._running: dict[int, tuple[Streams, AsyncExitStack]] = {}
 
     async def ping(self) -> None:
         pass
 
-    async def code(self) -> str:
+    async def code_digest(self) -> str:
         return code_digest()
 
     async def has_image(self, image: str) -> bool:
         try:
-            await asyncio.to_thread(lambda: docker.from_env().images.get(image))
-        except ImageNotFound:
-            return False
-        except (DockerException, OSError):
+            return await asyncio.to_thread(images.has_image, image)
+        except ENGINE_ERRORS:
             raise InfrastructureError("its Docker engine cannot be reached") from None
-        return True
 
-    async def add_to_image(self, data: bytes) -> None:
-        with (self._scratch / "image.tar").open("ab") as file:
+    async def receive_image_chunk(self, data: bytes) -> None:
+        with self._image_file.open("ab") as file:
             await asyncio.to_thread(file.write, data)
 
-    async def load_image(self) -> None:
-        path = self._scratch / "image.tar"
-        with path.open("rb") as file:
-            path.unlink()
-            await asyncio.to_thread(lambda: docker.from_env(timeout=3600).images.load(file))
+    async def import_image(self) -> None:
+        """Load the chunks that were received into this node's engine."""
+        with self._image_file.open("rb") as file:
+            self._image_file.unlink()
+            await asyncio.to_thread(images.import_image, file)
 
     async def open(self, recipe: Recipe) -> None:
-        folder = self._scratch / "wheels"
-        write_tree(recipe.wheels, folder)
-        self._sandbox = await open_sandbox(recipe.config, folder, recipe.private, lambda event: None)
-        if difference := recipe.difference(self._sandbox):
-            raise InfrastructureError(difference)
+        self._sandbox = await recipe.open(self._scratch / "wheels")
 
     async def start(self, number: int, launch: Launch) -> bytes:
-        """The sandbox's greeting. No candidate code has run by then, so without one the fault is this worker's."""
-        async with AsyncExitStack() as stack:
-            streams = await stack.enter_async_context(self._sandbox.start(launch))
+        """Start a guest and return its first bytes. No candidate's code has run yet, so a failure is this node's."""
+        async with AsyncExitStack() as cleanup:
+            streams = await cleanup.enter_async_context(self._sandbox.start(launch))
+            first_bytes = b""
             with suppress(TimeoutError):
                 async with asyncio.timeout(START_SECONDS):
-                    greeting = await streams.reader.read(CHUNK)
-                if greeting:
-                    self._running[number] = streams, stack.pop_all()
-                    return greeting
-            raise InfrastructureError(f"its sandbox did not start ({streams.last_words() or 'no reason given'})")
+                    first_bytes = await streams.reader.read(CHUNK_BYTES)
+            if not first_bytes:
+                raise InfrastructureError(f"its sandbox did not start ({streams.exit_message() or 'no reason given'})")
+            self._guests[number] = _Guest(streams, cleanup.pop_all())
+            return first_bytes
 
     async def read(self, number: int) -> bytes | str:
-        """The next bytes or, once the sandbox has ended, its last words."""
-        if number not in self._running:  # Ray may let `stop` overtake
+        """Return the guest's next bytes or, once it has ended, its exit message as text."""
+        if number not in self._guests:  # Ray may let `stop` overtake this call.
             return ""
-        streams, _ = self._running[number]
-        return await streams.reader.read(CHUNK) or streams.last_words()
+        streams = self._guests[number].streams
+        data = await streams.reader.read(CHUNK_BYTES)
+        if not data:
+            return streams.exit_message()
+        return data
 
     async def write(self, number: int, data: bytes) -> None:
-        if number in self._running:
-            self._running[number][0].write(data)
+        if number in self._guests:
+            self._guests[number].streams.write(data)
 
     async def stop(self, number: int) -> None:
-        await self._running.pop(number)[1].aclose()
+        await self._guests.pop(number).cleanup.aclose()
+
+
+def _make_scratch_folder() -> Path:
+    """Make a folder that is removed when this process ends.
+
+    Ray kills an actor and its children without warning. So a grandchild does the removal, when a pipe from here closes.
+    """
+    folder = tempfile.mkdtemp(prefix="metaharness-")
+    read_end, _write_end_left_open = os.pipe()
+    subprocess.run(["sh", "-c", _REMOVE_AT_END_OF_INPUT, folder], stdin=read_end, start_new_session=True, check=True)
+    os.close(read_end)
+    return Path(folder)

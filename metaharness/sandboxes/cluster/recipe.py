@@ -1,4 +1,4 @@
-"""All that a worker is told, so that it can start the driver's sandbox without the driver's files."""
+"""What a node needs to open the driver's sandbox without the driver's files."""
 
 import hashlib
 from collections.abc import Collection
@@ -7,46 +7,70 @@ from pathlib import Path
 from typing import Self
 
 from metaharness.core.config import SandboxConfig
+from metaharness.core.errors import InfrastructureError
+from metaharness.core.files.trees import File, Tree, write_tree
 from metaharness.core.records import digest
 from metaharness.core.resources import PACKAGE
-from metaharness.core.trees import File, Tree
+from metaharness.sandboxes import open_sandbox
 from metaharness.sandboxes.base import Sandbox
-from metaharness.sandboxes.interpreter import local_wheel
+from metaharness.sandboxes.shared.packages import local_wheel
 
 
 def code_digest() -> str:
-    """Not the version number, which two checkouts can share."""
-    names = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
-    ours = [name for name in names if name.parts[0] != "bundled"]
-    return digest([(str(name), hashlib.sha256((PACKAGE / name).read_bytes()).hexdigest()) for name in ours])
+    """Return a hash of this package's source. The version number would not do, as two checkouts can share one."""
+    hashes = []
+    for path in sorted(PACKAGE.rglob("*.py")):
+        name = path.relative_to(PACKAGE)
+        if name.parts[0] != "bundled":
+            hashes.append((str(name), hashlib.sha256(path.read_bytes()).hexdigest()))
+    return digest(hashes)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`private` is for a worker that has those paths after all, as the driver's own node does."""
+    """A description of a sandbox of any kind, which can be pickled and sent to a node."""
 
+    # The settings of the kind that the driver opened. They are never "auto", which could settle for less on a node.
     config: SandboxConfig
+    # The local wheels among the packages, by file name.
     wheels: Tree
+    # The Docker image that the node's engine must be given first, if there is one.
+    image: str | None
+    # The paths to hide on a node that does have them, as the driver's own node does.
     private: list[Path]
     identity: str
     enforces: tuple[str, ...]
 
     @classmethod
-    def of(cls, local: Sandbox, project: Path, private: Collection[Path]) -> Self:
+    def from_sandbox(cls, local: Sandbox, project: Path, private: Collection[Path]) -> Self:
+        config = local.pinned_config()
         wheels: Tree = {}
         packages = []
-        # Two builds of an image are never the same, so that is copied whole, with its packages.
-        image = local.identity if local.name == "docker" else None
-        for package in [] if image else local.config.packages:
+        for package in config.packages:
             if wheel := local_wheel(package, project):
                 wheels[wheel.name] = File(wheel.read_bytes())
-            packages.append(wheel.name if wheel else package)
-        # Never `auto`, which could settle for less on a worker than it did here.
-        settled = {"kind": local.name, "image": image, "dockerfile": None, "packages": packages}
-        return cls(local.config.model_copy(update=settled), wheels, [project, *private], local.identity, local.enforces)
+                packages.append(wheel.name)
+            else:
+                packages.append(package)
+        return cls(
+            config=config.model_copy(update={"packages": packages}),
+            wheels=wheels,
+            image=local.image,
+            private=[project, *private],
+            identity=local.identity,
+            enforces=local.enforces,
+        )
 
-    def difference(self, sandbox: Sandbox) -> str | None:
+    async def open(self, folder: Path) -> Sandbox:
+        """Open the sandbox on this node, with `folder` standing in for the project's folder.
+
+        Raise `InfrastructureError` if it differs from the driver's. The message is for the user at the driver.
+        """
+        write_tree(self.wheels, folder)
+        sandbox = await open_sandbox(self.config, folder, self.private, lambda event: None)
         if sandbox.identity != self.identity:
-            return f"its sandbox has {sandbox.identity}, and this machine's has {self.identity}"
-        lacking = [name for name in self.enforces if name not in sandbox.enforces]
-        return f"its sandbox does not confine {', '.join(lacking)}" if lacking else None
+            raise InfrastructureError(f"its sandbox has {sandbox.identity}, and this machine's has {self.identity}")
+        missing = [name for name in self.enforces if name not in sandbox.enforces]
+        if missing:
+            raise InfrastructureError(f"its sandbox does not confine {', '.join(missing)}")
+        return sandbox
