@@ -1,32 +1,39 @@
-"""Serves the viewer's pages on loopback. Nothing that a browser can ask for writes anything."""
+"""Serves the viewer's pages on loopback. No request can write anything to the project."""
 
 import asyncio
 import errno
+import logging
 import re
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from aiohttp import web
 
+from metaharness.archive.layout import FOLDER, Layout
 from metaharness.core import janitor
+from metaharness.core.config import FILE_NAME
 from metaharness.core.errors import MetaharnessError, UserError
-from metaharness.core.interrupts import in_thread
+from metaharness.core.interrupts import in_thread, run_to_end
 from metaharness.core.resources import PACKAGE
-from metaharness.project.state import Project
-from metaharness.report.pages import render
-from metaharness.report.views import Row
-from metaharness.viewer import pages, querying, runs
+from metaharness.report.renderers.documents import render
 from metaharness.viewer.mirror import Mirror
+from metaharness.viewer.pages import candidates, proposer, runs
+from metaharness.viewer.pages.base import Page, PageRequest
+from metaharness.viewer.pages.sql import sql_page
 from metaharness.viewer.snapshot import Watcher
 
-_USUAL_PORTS = range(8642, 8662)
-_LONGEST_ADDRESS = 100_000  # a query is in it
-# Another site can point a name of its own at loopback, and only this header tells. A tunnel may change the port.
-_OUR_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
-_HEADERS = {
+logger = logging.getLogger(__name__)
+
+_DEFAULT_PORTS = range(8642, 8662)
+_MAX_ADDRESS_BYTES = 100_000  # an address can hold a whole SQL query
+# Another site can point a name of its own at loopback, and only the Host header gives that away.
+# Any port is allowed, because an SSH tunnel may change it.
+_LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; "
     "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -34,110 +41,183 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-_PAGES: list[tuple[str, str, str, Callable[[pages.Visit], Row]]] = [  # address, section, template, content
-    ("/", "", "home", pages.home),
-    ("/candidates", "candidates", "candidates", pages.candidates),
-    ("/candidates/{candidate}", "candidates", "candidate", pages.candidate),
-    ("/candidates/{candidate}/{episode}", "candidates", "trace", pages.trace),
-    ("/candidates/{candidate}/{episode}/playback", "candidates", "playback", pages.playback),
-    ("/source/{candidate}", "candidates", "source", pages.source),
-    ("/compare", "compare", "compare", pages.compare),
-    ("/iterations", "iterations", "iterations", pages.iterations),
-    ("/iterations/{number}", "iterations", "iteration", pages.iteration),
-    ("/imported", "iterations", "trace", pages.imported),
-    ("/runs", "runs", "runs", runs.listing),
-    ("/runs/{run}", "runs", "run", runs.trace),
-    ("/runs/{run}/playback", "runs", "playback", runs.playback),
+
+
+class Tab(NamedTuple):
+    """A link in the navigation bar."""
+
+    name: str
+    path: str
+
+
+_REPORT = Tab("Report", "/")
+_CANDIDATES = Tab("Candidates", "/candidates")
+_PROPOSER = Tab("Proposer", "/iterations")
+_COMPARE = Tab("Compare", "/compare")
+_RUNS = Tab("Runs", "/runs")
+_SQL = Tab("SQL", "/sql")
+
+
+class Route(NamedTuple):
+    """A page that is built from a snapshot of the archive."""
+
+    path: str
+    tab: Tab
+    build: Callable[[PageRequest], Page]
+
+
+_ROUTES = [
+    Route("/", _REPORT, candidates.report_page),
+    Route("/candidates", _CANDIDATES, candidates.list_page),
+    Route("/candidates/{candidate}", _CANDIDATES, candidates.candidate_page),
+    Route("/candidates/{candidate}/{episode}", _CANDIDATES, candidates.trace_page),
+    Route("/candidates/{candidate}/{episode}/playback", _CANDIDATES, candidates.playback_page),
+    Route("/source/{candidate}", _CANDIDATES, candidates.source_page),
+    Route("/compare", _COMPARE, candidates.compare_page),
+    Route("/iterations", _PROPOSER, proposer.list_page),
+    Route("/iterations/{number}", _PROPOSER, proposer.iteration_page),
+    Route("/imported", _PROPOSER, proposer.imported_trace_page),
+    Route("/runs", _RUNS, runs.list_page),
+    Route("/runs/{run}", _RUNS, runs.trace_page),
+    Route("/runs/{run}/playback", _RUNS, runs.playback_page),
 ]
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-class _Viewer:
-    def __init__(self, project: Project, scratch: Path) -> None:
-        self._project = project
-        self._mirror = Mirror(project.layout, scratch)
-        self._watcher = Watcher(project)
-        self._reading = asyncio.Lock()  # an archive's caches are for one thread at a time
-        self._querying = asyncio.Lock()
+def serve_viewer(root: Path, port: int | None, ready: Callable[[str], None]) -> None:
+    """Serve the project in the folder `root` until interrupted. `ready` is called with the viewer's address.
 
-    def application(self) -> web.Application:
-        application = web.Application(middlewares=[self._guard])
-        for address, section, name, content in _PAGES:
-            application.router.add_get(address, partial(self._page, section, name, content))
-        for address, handler in (
-            ("/sql", self._sql),
-            ("/version", self._version),
-            ("/{script:(?:live|playback)[.]js}", self._script),
-        ):
-            application.router.add_get(address, handler)
-        return application
-
-    @web.middleware
-    async def _guard(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
-        is_foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
-        if not _OUR_HOST.fullmatch(request.headers.get("Host", "")):
-            response: web.StreamResponse = web.Response(status=403, text="The viewer answers only as localhost.")
-        elif is_foreign and (request.path == "/sql" or request.headers.get("Sec-Fetch-Dest") != "document"):
-            response = web.Response(status=403, text="Another site may not ask for this. Type the address in.")
-        else:
-            try:
-                response = await handler(request)
-            except web.HTTPNotFound:
-                response = self._html("problem", {"problem": "There is no such page."}, 404)
-            except (MetaharnessError, OSError) as error:
-                response = self._html("problem", {"problem": str(error)}, 404 if isinstance(error, UserError) else 500)
-        response.headers.update(_HEADERS)
-        return response
-
-    def _html(self, name: str, values: Row, status: int = 200) -> web.Response:
-        frame = {"project": self._project.root.name, "state": self._watcher.state, "section": None, "live": False}
-        page = render(
-            f"pages/{name}.html", **frame | {"version": "", "has_runs": self._project.layout.runs.exists()} | values
-        )
-        return web.Response(status=status, text=page, content_type="text/html")
-
-    async def _page(
-        self, section: str, name: str, content: Callable[[pages.Visit], Row], request: web.Request
-    ) -> web.Response:
-        snapshot = await self._watcher.latest()
-        visit, frame = pages.Visit(snapshot, {**request.query, **request.match_info}), {"section": section}
-        async with self._reading:
-            return await in_thread(lambda: self._html(name, content(visit) | frame | {"version": snapshot.version}))
-
-    async def _sql(self, request: web.Request) -> web.Response:
-        async with self._querying:
-            shown = await in_thread(partial(querying.sql, self._mirror, request.query.get("q", "")))
-        return self._html("sql", shown | {"section": "sql"})
-
-    async def _version(self, request: web.Request) -> web.Response:
-        return web.json_response({"version": (await self._watcher.latest()).version, "state": self._watcher.state})
-
-    async def _script(self, request: web.Request) -> web.Response:
-        script = PACKAGE / "templates/pages" / request.match_info["script"]
-        return web.Response(text=script.read_text(), content_type="text/javascript")
-
-    async def run(self, listener: socket.socket, ready: Callable[[str], None]) -> None:
-        runner = web.AppRunner(self.application(), access_log=None, max_line_size=_LONGEST_ADDRESS)
-        await runner.setup()
-        await web.SockSite(runner, listener).start()
-        ready(f"http://127.0.0.1:{listener.getsockname()[1]}/")
-        with suppress(MetaharnessError, OSError):  # the first page says what is wrong
-            await self._watcher.latest()
-        await asyncio.Event().wait()
+    Without a `port`, the first free one from 8642 on is used.
+    """
+    with janitor.scratch() as scratch:
+        viewer = Viewer(root, Path(scratch))
+        with _listen(port) as listener:
+            run_to_end(viewer.run(listener, ready))
 
 
 def _listen(port: int | None) -> socket.socket:
-    for number in (*_USUAL_PORTS, 0) if port is None else (port,):
+    ports = [*_DEFAULT_PORTS, 0] if port is None else [port]  # 0 asks for any free port
+    for number in ports:
         try:
             return socket.create_server(("127.0.0.1", number))
         except OSError as error:
             if error.errno not in (errno.EADDRINUSE, errno.EACCES):
                 raise
-    raise UserError(f"port {port} is in use, or not allowed", "Name another with --port, or leave that out.")
+    raise UserError(f"port {port} is in use, or not allowed", "Name another with --port, or leave that option out.")
 
 
-def serve(project: Project, port: int | None, ready: Callable[[str], None]) -> None:
-    """Until it is interrupted. `ready` is told the address."""
-    project.layout.check_format()
-    with _listen(port) as listener, janitor.scratch() as scratch:
-        asyncio.run(_Viewer(project, Path(scratch)).run(listener, ready))
+class Viewer:
+    """The web application for the project in the folder `root`. It may write only in `scratch`."""
+
+    def __init__(self, root: Path, scratch: Path) -> None:
+        self._project_name = root.name
+        self._layout = Layout(root / FOLDER)
+        self._watcher = Watcher(self._layout, root / FILE_NAME)
+        self._layout.check_format()
+        self._mirror = Mirror(self._layout, scratch)
+        self._archive_lock = asyncio.Lock()  # an archive's caches are for one thread at a time
+        self._query_lock = asyncio.Lock()
+
+    def application(self) -> web.Application:
+        application = web.Application(middlewares=[self._guard])
+        for route in _ROUTES:
+            application.router.add_get(route.path, partial(self._serve_page, route))
+        application.router.add_get("/sql", self._serve_sql)
+        application.router.add_get("/version", self._serve_version)
+        application.router.add_get("/{script:(?:live|playback)[.]js}", self._serve_script)
+        return application
+
+    async def run(self, listener: socket.socket, ready: Callable[[str], None]) -> None:
+        """Serve on the listening socket until cancelled."""
+        runner = web.AppRunner(self.application(), access_log=None, max_line_size=_MAX_ADDRESS_BYTES)
+        await runner.setup()
+        await web.SockSite(runner, listener).start()
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        logger.info("Serving the viewer at %s", address)
+        ready(address)
+        with suppress(MetaharnessError, OSError):  # the first page will say what is wrong
+            await self._watcher.latest()
+        await asyncio.Event().wait()
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
+        """Refuse requests that another site makes, show errors as pages, and add the security headers."""
+        response: web.StreamResponse
+        if not _LOOPBACK_HOST.fullmatch(request.headers.get("Host", "")):
+            response = web.Response(status=403, text="The viewer answers only at localhost or 127.0.0.1.")
+        elif _is_forbidden_cross_site(request):
+            response = web.Response(status=403, text="Another site may not request this. Type the address yourself.")
+        else:
+            response = await self._handle(request, handler)
+        response.headers.update(_SECURITY_HEADERS)
+        return response
+
+    async def _handle(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
+        try:
+            return await handler(request)
+        except web.HTTPNotFound:
+            return self._error_page("There is no such page.", status=404)
+        except UserError as error:
+            return self._error_page(str(error), status=404)
+        except (MetaharnessError, OSError) as error:
+            logger.info("A page of the viewer failed with %s", type(error).__name__)
+            return self._error_page(str(error), status=500)
+
+    async def _serve_page(self, route: Route, request: web.Request) -> web.Response:
+        snapshot = await self._watcher.latest()
+        page_request = PageRequest(snapshot, {**request.query, **request.match_info})
+
+        def build_and_render() -> web.Response:
+            return self._respond(route.build(page_request), route.tab, version=snapshot.version)
+
+        async with self._archive_lock:
+            return await in_thread(build_and_render)
+
+    async def _serve_sql(self, request: web.Request) -> web.Response:
+        async with self._query_lock:
+            page = await in_thread(partial(sql_page, self._mirror, request.query.get("q", "")))
+        return self._respond(page, _SQL)
+
+    async def _serve_version(self, request: web.Request) -> web.Response:
+        """Tell live.js whether the archive has changed."""
+        snapshot = await self._watcher.latest()
+        return web.json_response({"version": snapshot.version, "state": self._watcher.activity})
+
+    async def _serve_script(self, request: web.Request) -> web.Response:
+        script = PACKAGE / "templates/pages" / request.match_info["script"]
+        return web.Response(text=script.read_text(), content_type="text/javascript")
+
+    def _error_page(self, problem: str, *, status: int) -> web.Response:
+        return self._respond(Page("problem.html", {"problem": problem}), None, status=status)
+
+    def _respond(self, page: Page, tab: Tab | None, *, version: str = "", status: int = 200) -> web.Response:
+        tabs = [_REPORT, _CANDIDATES, _PROPOSER, _COMPARE, _RUNS, _SQL]
+        if not self._layout.runs.exists():
+            tabs.remove(_RUNS)
+        html = render(
+            f"pages/{page.template}",
+            project_name=self._project_name,
+            tabs=tabs,
+            current_tab=tab,
+            activity=self._watcher.activity,
+            version=version,
+            is_live=page.is_live,
+            **page.values,
+        )
+        return web.Response(status=status, text=html, content_type="text/html")
+
+
+def _is_forbidden_cross_site(request: web.Request) -> bool:
+    """Another site may link to a page, but may not fetch or embed one, and may never run a query."""
+    if request.headers.get("Sec-Fetch-Site") not in ("cross-site", "same-site"):
+        return False
+    is_navigation = request.headers.get("Sec-Fetch-Dest") == "document"
+    return request.path == "/sql" or not is_navigation
+
+
+def serve(project: Any, port: int | None, ready: Callable[[str], None]) -> None:  # DEPRECATED: use serve_viewer
+    serve_viewer(project.root, port, ready)
+
+
+def _Viewer(project: Any, scratch: Path) -> Viewer:  # DEPRECATED: use Viewer
+    return Viewer(project.root, scratch)

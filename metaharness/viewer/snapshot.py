@@ -1,84 +1,103 @@
 """The archive as the viewer's pages see it, read again when it changes."""
 
 import asyncio
+import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
-from metaharness.archive import lock
-from metaharness.archive.query import version_of
+from metaharness.archive.layout import Layout
+from metaharness.archive.lock import lock_holder
+from metaharness.archive.sql.query import journals_version
 from metaharness.archive.store import Archive
-from metaharness.core.config import FILE_NAME, Config
 from metaharness.core.config.file import load_config
 from metaharness.core.errors import UserError
 from metaharness.core.interrupts import in_thread
 from metaharness.core.records import digest
-from metaharness.project.state import Project
-from metaharness.report.overview import full_report
-from metaharness.report.pages import drawn, render
-from metaharness.report.views import Row
+from metaharness.report.builders.overview import build_full_report
+from metaharness.report.renderers.documents import render_report_body
+from metaharness.report.types import ListedCandidate
 
-_REST = 4  # times as long as reading took: a search needs the processor more than we do
-_PATIENCE = 1.5  # seconds that a page waits for a newer snapshot
+logger = logging.getLogger(__name__)
+
+# During a search, which needs the processor more, the pause after a read is this many times as long as the read.
+_PAUSE_FACTOR = 4
+# A request waits this long for a new snapshot, and is then served from the previous one.
+_WAIT_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`sections` is the report, as HTML."""
+    """The archive at one moment, with what is expensive to work out from it."""
 
-    version: str
+    version: str  # changes whenever anything that a page shows may have changed
     archive: Archive
-    candidates: list[Row]
-    sections: str
-
-
-def _settings(project: Project) -> Config:
-    """The last that could be read, while the file is being edited."""
-    with suppress(UserError):
-        project.config = load_config(project.root / FILE_NAME)
-    return project.config
-
-
-def _taken(project: Project, version: str, last: Snapshot | None) -> Snapshot:
-    archive = last.archive.reopened() if last else project.archive()
-    if not archive.studies:
-        return Snapshot(version, archive, [], "")
-    report = full_report(archive, _settings(project))
-    return Snapshot(version, archive, report["candidates"], render("pages/sections.html", **drawn(report, links=True)))
+    candidates: list[ListedCandidate]
+    report_html: str  # empty before the first search
 
 
 class Watcher:
-    """It reads only when it is asked, and one snapshot serves while the next is taken."""
+    """Provides the latest snapshot. It reads only when asked, and serves the previous snapshot while it reads."""
 
-    def __init__(self, project: Project) -> None:
-        self._project = project
-        self._last: Snapshot | None = None
-        self._taking: asyncio.Future[None] | None = None
-        self._rested = 0.0
+    def __init__(self, layout: Layout, config_path: Path) -> None:
+        self._layout = layout
+        self._config_path = config_path
+        self._config = load_config(config_path)
+        self._snapshot: Snapshot | None = None
+        self._refresh_task: asyncio.Task[None] | None = None
+        self._paused_until = 0.0
 
     @property
-    def state(self) -> str:
-        return f"Live: {writer}" if (writer := lock.writer(self._project.layout)) else ""
+    def activity(self) -> str:
+        """Name the command that is writing to the project. The text is empty if there is none."""
+        holder = lock_holder(self._layout)
+        return f"Live: {holder}" if holder else ""
 
     async def latest(self) -> Snapshot:
-        layout = self._project.layout
-        others = self._project.root / FILE_NAME, layout.root / "sealed/unsealings"
-        version = digest(version_of(layout), [path.stat().st_mtime_ns for path in others if path.exists()])
-        is_due = time.monotonic() >= self._rested or not self.state
-        if self._taking is None and (self._last is None or (self._last.version != version and is_due)):
-            self._taking = asyncio.ensure_future(self._take(version))
-            await asyncio.wait([self._taking], timeout=_PATIENCE)
-        if (taking := self._taking) and (taking.done() or self._last is None):
-            try:
-                await asyncio.shield(taking)
-            finally:
-                self._taking = None if taking.done() else taking
-        if self._last is None:
-            return await self.latest()
-        return self._last
+        """Return the newest snapshot that is ready in time. Raises the error of a read that failed."""
+        while True:
+            version = self._version()
+            if self._refresh_task is None and self._needs_refresh(version):
+                self._refresh_task = asyncio.create_task(self._refresh(version))
+                await asyncio.wait([self._refresh_task], timeout=_WAIT_SECONDS)
 
-    async def _take(self, version: str) -> None:
+            task = self._refresh_task
+            if task and (task.done() or self._snapshot is None):
+                try:
+                    await asyncio.shield(task)  # other requests share the task, so this one must not cancel it
+                finally:
+                    if task.done() and self._refresh_task is task:
+                        self._refresh_task = None
+
+            # There is still no snapshot if the first read failed and another request has taken its error.
+            if self._snapshot:
+                return self._snapshot
+
+    def _version(self) -> str:
+        other_inputs = (self._config_path, self._layout.unsealings)
+        modified = [path.stat().st_mtime_ns for path in other_inputs if path.exists()]
+        return digest(journals_version(self._layout), modified)
+
+    def _needs_refresh(self, version: str) -> bool:
+        if self._snapshot is None:
+            return True
+        is_paused = time.monotonic() < self._paused_until and lock_holder(self._layout) is not None
+        return self._snapshot.version != version and not is_paused
+
+    async def _refresh(self, version: str) -> None:
         started = time.monotonic()
-        self._last = await in_thread(partial(_taken, self._project, version, self._last))
-        self._rested = time.monotonic() + _REST * (time.monotonic() - started)
+        self._snapshot = await in_thread(partial(self._read, version))
+        seconds = time.monotonic() - started
+        self._paused_until = time.monotonic() + _PAUSE_FACTOR * seconds
+        logger.debug("Read the archive in %.2fs", seconds)
+
+    def _read(self, version: str) -> Snapshot:
+        archive = self._snapshot.archive.reopened() if self._snapshot else Archive(self._layout.root)
+        if not archive.studies:
+            return Snapshot(version, archive, candidates=[], report_html="")
+        with suppress(UserError):  # while the project file is being edited, the last valid settings serve
+            self._config = load_config(self._config_path)
+        report = build_full_report(archive, self._config)
+        return Snapshot(version, archive, report.candidates, render_report_body(report, links=True))

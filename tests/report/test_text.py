@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from metaharness.cli import app
 from metaharness.cli.progress import Progress
-from metaharness.core.text import csv_line, markdown, spreadsheet
+from metaharness.core.text import csv_line, escape_formula, escape_markdown
 from metaharness.project import state as api
 from metaharness.report.diffs import unified
 
@@ -130,13 +130,13 @@ def test_a_spreadsheet_gets_no_formula(run):
 
 @given(st.lists(st.text('=+-@\t\r\n ",;a', max_size=4), min_size=1, max_size=3))
 def test_no_cell_breaks_out_or_starts_a_formula(cells):
-    (row,) = csv.reader(io.StringIO(csv_line(list(map(spreadsheet, cells))), newline=""))
+    (row,) = csv.reader(io.StringIO(csv_line(list(map(escape_formula, cells))), newline=""))
     assert [cell.removeprefix("'") for cell in row] == cells
     assert not any(cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@")) for cell in row)
 
 
 def test_markdown_leaves_prices_alone():
-    assert [markdown(text) for text in ("$1,000.50", "$x$ ~~y~~")] == ["$1,000.50", r"\$x\$ \~\~y\~\~"]
+    assert [escape_markdown(text) for text in ("$1,000.50", "$x$ ~~y~~")] == ["$1,000.50", r"\$x\$ \~\~y\~\~"]
 
 
 lines = st.lists(st.sampled_from(["a\n", "b\n", "c\r\n", "\x0c\n"]), max_size=15)

@@ -95,8 +95,8 @@ def browse(page):
     page.locator("td a").first.click()
     assert page.locator(".turn b").all_text_contents() == ["input", "output", "user", "reply", "answer", "grade"]
     assert EVIL in sound(page)
-    page.get_by_text("Beside c000").click()
-    assert "They part at step 2" in sound(page) and EVIL in "".join(page.locator(".removed").all_inner_texts())
+    page.get_by_text("Compare with c000").click()
+    assert "differ at step 2" in sound(page) and EVIL in "".join(page.locator(".removed").all_inner_texts())
 
     page.get_by_role("link", name="Compare").click()
     page.fill("[name=a]", "better")

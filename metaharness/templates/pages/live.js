@@ -1,29 +1,47 @@
-// Swaps the page's content when the archive has changed. Forms, traces and whatever is selected are left alone.
-const state = document.getElementById("state");
-let version = document.body.dataset.version;
+// Keeps a page up to date while a search runs, by swapping its <main> whenever the archive has changed.
+// Only pages marked data-live are swapped, so forms and traces stay as they are. So does a page with selected text.
+const POLL_MILLISECONDS = 2000;
+const SCROLLING_BOXES = ".scroll, pre";
+
+const activity = document.getElementById("state");
+let shownVersion = document.body.dataset.version;
 
 async function refresh() {
-  const now = await (await fetch("/version")).json();
-  state.textContent = now.state;
+  const latest = await (await fetch("/version")).json();
+  activity.textContent = latest.state;
+
   const main = document.querySelector("main");
-  if (now.version === version || !main.hasAttribute("data-live") || String(getSelection())) return;
-  const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
-  const fresh = page.querySelector("main");
-  version = page.body.dataset.version;
-  if (fresh.textContent === main.textContent) return;
-  const scrolls = [...main.querySelectorAll(".scroll, pre")].map((box) => [box.scrollLeft, box.scrollTop]);
-  const folds = fresh.querySelectorAll("details");
-  main.querySelectorAll("details").forEach((fold, place) => folds[place]?.toggleAttribute("open", fold.open));
-  main.replaceWith(fresh);
-  fresh.querySelectorAll(".scroll, pre").forEach((box, place) => box.scrollTo(...(scrolls[place] ?? [0, 0])));
+  const hasSelection = String(getSelection()) !== "";
+  if (latest.version === shownVersion || !main.hasAttribute("data-live") || hasSelection) return;
+
+  const html = await (await fetch(location.href)).text();
+  const page = new DOMParser().parseFromString(html, "text/html");
+  shownVersion = page.body.dataset.version;
+  const newMain = page.querySelector("main");
+  if (newMain.textContent !== main.textContent) swap(main, newMain);
 }
 
-async function watch() {
-  if (!document.hidden) await refresh().catch(() => (state.textContent = "The viewer has stopped."));
-  setTimeout(watch, 2000);
+// Replaces the content, and keeps what the reader has unfolded and where they have scrolled to.
+function swap(oldMain, newMain) {
+  const newFolds = newMain.querySelectorAll("details");
+  oldMain.querySelectorAll("details").forEach((fold, index) => newFolds[index]?.toggleAttribute("open", fold.open));
+  const offsets = [...oldMain.querySelectorAll(SCROLLING_BOXES)].map((box) => [box.scrollLeft, box.scrollTop]);
+  oldMain.replaceWith(newMain);
+  newMain.querySelectorAll(SCROLLING_BOXES).forEach((box, index) => box.scrollTo(...(offsets[index] ?? [0, 0])));
 }
 
-setTimeout(watch, 1000);
+async function poll() {
+  try {
+    if (!document.hidden) await refresh();
+  } catch {
+    activity.textContent = "The viewer has stopped.";
+  }
+  setTimeout(poll, POLL_MILLISECONDS);
+}
+
+setTimeout(poll, POLL_MILLISECONDS / 2);
+
+// On the SQL page, Ctrl-Enter runs the query.
 document.querySelector("textarea")?.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
 });

@@ -1,0 +1,150 @@
+"""Compares the scores and costs of two candidates, on the search runs that both have a score for.
+
+The trials of an episode, and the episodes of a group, are not independent. Each group therefore counts as one
+observation. An episode that the task puts in no group is a group of its own.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from math import sqrt
+from statistics import fmean, stdev
+from typing import Literal, NamedTuple
+
+from metaharness.archive.storage.results import Results
+from metaharness.archive.store import Archive
+from metaharness.archive.totals import run_weights
+from metaharness.core.records import Candidate, Result, Scale
+from metaharness.report.builders.episodes import answer_preview, input_preview
+from metaharness.report.types import BehaviourDiff, ChangedEpisode, MeasureChange
+
+_ALPHA = 0.025  # at each end of a 95% interval
+
+
+class RunPair(NamedTuple):
+    """The results of the candidates a and b on the same episode and trial."""
+
+    a: Result
+    b: Result
+
+
+_Group = Sequence[RunPair]
+
+
+def compare_behaviour(archive: Archive, a: Candidate, b: Candidate) -> BehaviourDiff | None:
+    """Compare two candidates of the current study. Return None if they have no scored run in common."""
+    pairs = scored_pairs(archive.results(a, "search"), archive.results(b, "search"))
+    return compare_pairs(archive, pairs) if pairs else None
+
+
+def scored_pairs(results_a: Results, results_b: Results) -> list[RunPair]:
+    """Pair the runs that have a score on both sides."""
+    pairs = [RunPair(result, results_b[run]) for run, result in results_a.items() if run in results_b]
+    return [pair for pair in pairs if pair.a.score is not None and pair.b.score is not None]
+
+
+def compare_pairs(archive: Archive, pairs: Sequence[RunPair]) -> BehaviourDiff:
+    """Compare paired runs. The sides may come from two studies that have the archive's scale and search episodes."""
+    groups = _group_by(pairs, lambda pair: pair.a.group_id)
+    group_sizes = {len(group) for group in groups}
+    is_priced = all(run.cost.usd is not None for pair in pairs for run in pair)
+    return BehaviourDiff(
+        runs=len(pairs),
+        of=len(archive.study.search_episodes) * archive.study.trials,
+        by_group=len(group_sizes) > 1,
+        direction=archive.scale.direction,
+        score=_score_change(groups, archive.scale),
+        tokens=_cost_change(groups, lambda run: run.cost.tokens),
+        usd=_cost_change(groups, lambda run: run.cost.usd or 0) if is_priced else None,
+        seconds=_cost_change(groups, lambda run: run.seconds),
+        fixed=_changed_episodes(archive, pairs, "better"),
+        broken=_changed_episodes(archive, pairs, "worse"),
+    )
+
+
+def _group_by(pairs: Iterable[RunPair], key: Callable[[RunPair], str]) -> list[list[RunPair]]:
+    groups = defaultdict(list)
+    for pair in pairs:
+        groups[key(pair)].append(pair)
+    return list(groups.values())
+
+
+def _score(run: Result) -> float:
+    assert run.score is not None, "only scored runs are paired"
+    return run.score
+
+
+def _group_means(groups: Sequence[_Group], measure: Callable[[Result], float]) -> tuple[list[float], list[float]]:
+    """Return the mean of each group for a, and the same for b."""
+    means_a = [fmean(measure(pair.a) for pair in group) for group in groups]
+    means_b = [fmean(measure(pair.b) for pair in group) for group in groups]
+    return means_a, means_b
+
+
+def _score_change(groups: Sequence[_Group], scale: Scale) -> MeasureChange:
+    """Return the change in score. Its interval comes from the same test that held-out uses."""
+    from metaharness.promotion.statistics import compare  # NumPy and SciPy are slow to load
+
+    group_weights = run_weights([[pair.a for pair in group] for group in groups], scale)
+    if group_weights:
+        pairs = [pair for group in groups for pair in group]
+        pair_weights = [weight for group in group_weights for weight in group]
+        mean_a = fmean([_score(pair.a) for pair in pairs], pair_weights)
+        mean_b = fmean([_score(pair.b) for pair in pairs], pair_weights)
+    else:
+        means_a, means_b = _group_means(groups, _score)
+        mean_a = fmean(means_a)
+        mean_b = fmean(means_b)
+
+    low = high = None
+    if len(groups) > 1:
+        scores = [[(pair.b.score, pair.a.score) for pair in group] for group in groups]
+        verdict = compare("", scores, scale, _ALPHA, weights=group_weights)
+        low = verdict.low
+        high = verdict.high
+    return MeasureChange(a=mean_a, b=mean_b, delta=mean_b - mean_a, low=low, high=high)
+
+
+def _cost_change(groups: Sequence[_Group], cost: Callable[[Result], float]) -> MeasureChange:
+    """Return the change in a cost, with a paired t-interval."""
+    from scipy.special import stdtrit  # SciPy is slow to load
+
+    means_a, means_b = _group_means(groups, cost)
+    changes = [b - a for a, b in zip(means_a, means_b, strict=True)]
+    delta = fmean(changes)
+    low = high = None
+    if len(changes) > 1:
+        t_quantile = float(stdtrit(len(changes) - 1, 1 - _ALPHA))
+        half_width = t_quantile * stdev(changes) / sqrt(len(changes))
+        low = delta - half_width
+        high = delta + half_width
+    return MeasureChange(a=fmean(means_a), b=fmean(means_b), delta=delta, low=low, high=high)
+
+
+def _changed_episodes(
+    archive: Archive, pairs: Sequence[RunPair], way: Literal["better", "worse"]
+) -> list[ChangedEpisode]:
+    """Return the episodes whose mean score over trials changed that way, the largest change first."""
+    sign = archive.scale.sign if way == "better" else -archive.scale.sign
+
+    def change(pair: RunPair) -> float:
+        return sign * (_score(pair.b) - _score(pair.a))
+
+    def mean_change(trials: _Group) -> float:
+        return round(fmean(map(change, trials)), 12)  # so that a rounding error does not count as a change
+
+    episodes = _group_by(pairs, lambda pair: pair.a.episode)
+    changed = [trials for trials in episodes if mean_change(trials) > 0]
+    changed.sort(key=mean_change, reverse=True)
+    return [_changed_episode(archive, trials, example=max(trials, key=change)) for trials in changed]
+
+
+def _changed_episode(archive: Archive, trials: _Group, example: RunPair) -> ChangedEpisode:
+    return ChangedEpisode(
+        episode=example.a.episode,
+        trial=example.a.trial,
+        score_a=fmean(_score(pair.a) for pair in trials),
+        score_b=fmean(_score(pair.b) for pair in trials),
+        input=input_preview(archive, example.a),
+        answer_a=answer_preview(example.a),
+        answer_b=answer_preview(example.b),
+    )
