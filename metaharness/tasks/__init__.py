@@ -1,53 +1,43 @@
-"""Episodes, their splits, and the graders."""
+"""Tasks: the episodes that a harness is run on, how they are graded, and how they are split.
 
+`base` states the contract, and `settings` has the keys that several kinds share. Each kind is one module or folder:
+`classification`, `qa`, `python`, `command`, `harbor`, and `plugin_adapter` for third parties' kinds. The graders that
+a `qa` task chooses from are in `graders`, and `splits` puts any task's episodes in train, search and held-out.
+"""
+
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
+from metaharness.core import registry
 from metaharness.core.config import TaskConfig
-from metaharness.core.errors import UserError
 from metaharness.core.events import Listener
-from metaharness.tasks.base import Task
+from metaharness.tasks.base import Task, TaskContext, TaskKind
+
+logger = logging.getLogger(__name__)
 
 BUILT_IN = {
-    "classification": "metaharness.core.config.task:TaskConfig",
-    "qa": "metaharness.core.config.task:TaskConfig",
-    "python": "metaharness.core.config.task:TaskConfig",
-    "command": "metaharness.core.config.task:TaskConfig",
-    "harbor": "metaharness.core.config.task:TaskConfig",
+    "classification": "metaharness.tasks.classification:ClassificationKind",
+    "qa": "metaharness.tasks.qa:QaKind",
+    "python": "metaharness.tasks.python:PythonKind",
+    "command": "metaharness.tasks.command:CommandKind",
+    "harbor": "metaharness.tasks.harbor:HarborKind",
 }
-PLUGIN = "metaharness.core.config.task:TaskConfig"
+PLUGIN = "metaharness.tasks.plugin_adapter:PluginKind"
+
+
+def kind_named(name: str) -> type[TaskKind]:
+    """Return a kind's class, to ask for its capabilities where only its name is on record."""
+    kind = registry.find("task", name)
+    assert issubclass(kind, TaskKind)
+    return kind
 
 
 def load_task(
-    config: TaskConfig, project: Path, emit: Listener, spared: Callable[[str], bool] = lambda _: False
+    config: TaskConfig, project: Path, emit: Listener, is_harness_file: Callable[[str], bool] = lambda _: False
 ) -> Task:
-    """`spared` tells the project's files that are known to be the harness's, and so not the grader's."""
-    if config.kind == "python" or config.kind not in BUILT_IN:
-        return _from_code(config, project, emit)
-    if config.kind == "command":
-        from metaharness.tasks.command import CommandTask
-
-        return CommandTask(config, project, emit, spared)
-    if config.kind == "harbor":
-        from metaharness.tasks.harbor import HarborTask
-
-        return HarborTask(config, project)
-    if config.datasets:
-        from metaharness.tasks.datasets import DatasetsTask
-
-        return DatasetsTask(config, project, emit)
-    from metaharness.tasks.labelled import LabelledTask
-
-    return LabelledTask(config, project, emit)
-
-
-def _from_code(config: TaskConfig, project: Path, emit: Listener) -> Task:
-    from metaharness.tasks.plugin_adapter import plugged_source
-    from metaharness.tasks.python import PythonTask
-    from metaharness.tasks.task_file import run_task_file
-
-    own = [project / (config.path or "task.py")] if config.kind == "python" else []
-    for path in (*own, *(project / name for name in config.files)):
-        if not path.is_file():
-            raise UserError("no such file", "Correct `path` or `files` under [task].", where=path)
-    return PythonTask(config, project, emit, run_task_file(own[0]) if own else plugged_source(config, project, emit))
+    """Read the task that [task] describes. `TaskContext` explains the other arguments."""
+    assert isinstance(config, TaskKind)
+    task = config.open(TaskContext(project, emit, is_harness_file))
+    logger.info("Loaded a %s task with %d episodes", config.kind, len(task.episodes))
+    return task

@@ -1,38 +1,120 @@
-"""The task seam. A task or an attempt inherits these protocols for their defaults."""
+"""The task seam: what a kind of task must provide, and what the rest of metaharness may rely on."""
 
-import unicodedata
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
+from typing_extensions import deprecated
+
+from metaharness.core.config import TaskConfig
 from metaharness.core.errors import HarnessError, UnavailableError
 from metaharness.core.events import Listener
-from metaharness.core.parsing import MARKS
-from metaharness.core.records import Episode, Finding, Json
-from metaharness.core.scale import Scale
-from metaharness.core.trees import Tree
+from metaharness.core.files.trees import Tree
+from metaharness.core.records import Episode, Finding, Json, Scale, digest
 from metaharness.sandboxes.base import Sandbox
+from metaharness.tasks.text import normalise as normalise  # DEPRECATED: use metaharness.tasks.text
 
 if TYPE_CHECKING:
-    from metaharness.sandboxes.world import Ran
+    from metaharness.models.base import Reply, Request
+    from metaharness.sandboxes.docker.world import CommandResult
+
+
+@dataclass(frozen=True)
+class TaskContext:
+    """What a task is loaded with.
+
+    `project` is the folder that the paths under [task] start from, and `emit` shows the user a notice.
+    `is_harness_file` says whether a path from that folder is known to be the harness's, and so not the grader's.
+    """
+
+    project: Path
+    emit: Listener
+    is_harness_file: Callable[[str], bool]
+
+
+class TaskKind(TaskConfig):
+    """A kind of task, as `kind = "..."` under [task] names it. This docstring is the whole contract of the seam.
+
+    Registration. Subclass this class in a new module, and add one line to `BUILT_IN` in `metaharness.tasks`. The
+    subclass has the kind's own keys as fields, with their validators, and overrides the capabilities of `TaskConfig`
+    that apply. `metaharness.tasks.settings` has ready-made keys for tables and score ranges. The module is imported
+    whenever a project file names the kind, so import slow libraries inside `open`. A third party registers an entry
+    point instead, and `plugin_adapter` turns its object into a `Task`.
+
+    Life cycle. `open` reads and checks the episodes, and returns a `Task`. It starts no sandbox and calls no model.
+    `Task.prepare` is awaited once before anything is spent. Each run of an episode then takes these steps:
+
+        attempt = task.new_attempt(episode, context)
+        await attempt.open()
+        await attempt.act(...)                 # for each action that the harness takes, if the task has a world
+        await attempt.grade(answer, changes)   # if the harness gave no answer, task.failure_grade(episode) instead
+        await attempt.close()                  # always
+
+    Secrecy. A harness gets an episode's `input`, `Attempt.files` and the results of its actions, and nothing else.
+    List every file that holds a target or the grader in `Task.files`. On the search split, a proposer reads
+    `Grade.details` and the text of errors. Never log an episode, an answer or the grader's output.
+
+    Identity. Stored scores are reused for as long as `Task.grader_identity` and the episode stay the same. The
+    identity must therefore change with all that can move a score, and must not depend on where the project is. Pass it
+    through `versioned_identity`. An episode that has files is a `Case`, so that they count as a part of it.
+
+    Errors.
+        UserError            The settings, the data or the grader is wrong. The command stops and shows the fix.
+        HarnessError         This answer cannot be graded. The episode gets `failure_grade`.
+        GradingError         The same, with a grade of its own that keeps what the grader printed.
+        RefusedActionError   From `act` only. The harness is told, and may go on.
+        TaskUnavailableError Something that the task needs is down. The episode gets no score and is run again later.
+                             Several in a row stop the command.
+        InfrastructureError  The machine or the set-up has failed. The command stops, and can be resumed.
+
+    Concurrency. Many attempts run at once on one event loop, also for the same episode. They share no state that an
+    action can change, and do not block the loop. `act` may be called again before an earlier call has returned.
+
+    Cancellation and clean-up. Any coroutine may be cancelled. `close` is called even if `open` failed or was never
+    called, and releases all that the attempt holds. A `Task` is never closed, so it holds nothing that outlives the
+    process.
+
+    tests/tasks/test_tasks_conformance.py checks every registered kind against this contract.
+    """
+
+    grader_version: ClassVar[int] = 1
+    """The version of the kind's own grading code. See `versioned_identity`."""
+
+    @abstractmethod
+    def open(self, context: TaskContext) -> "Task":
+        """Read the episodes and return the task. Raise UserError, with the place and the fix, if they are wrong."""
+
+
+def versioned_identity(identity: str, name: str, version: int) -> str:
+    """Combine the hash of a grader's settings with the version of our code that turns an answer into a score.
+
+    Raise a version with any change that moves a score. Studies that use the grader then get new ids, so that scores
+    from before the change are never compared with scores from after it. The golden cases in tests/data/graders/ pin
+    what each version does. Version 1 changes nothing, so studies from before graders had versions keep their ids.
+    """
+    if version == 1:
+        return identity
+    return digest(identity, name, version)
 
 
 @dataclass(frozen=True)
 class Case(Episode):
-    """An episode that is more than its input and target.
+    """An episode that has more to it than an input and a target, such as files.
 
-    `name` is its folder. `shown` hashes the files that the harness meets, and `kept` what only the grader gets.
+    `name` is the path of its folder, if it is one. `visible_hash` is the hash of the files that the harness gets, and
+    `hidden_hash` is the hash of what only the grader gets.
     """
 
     name: str = ""
-    shown: str = ""
-    kept: str = ""
+    visible_hash: str = ""
+    hidden_hash: str = ""
 
 
 @dataclass(frozen=True)
 class Changes:
-    """A harness's artifacts: what it wrote and deleted in the folder where it started."""
+    """A harness's artifacts: the files that it wrote and deleted in the folder where it started."""
 
     files: Tree = field(default_factory=dict)
     deleted: list[str] = field(default_factory=list)
@@ -40,7 +122,10 @@ class Changes:
 
 @dataclass(frozen=True)
 class Grade:
-    """`details` goes into the trace, and to a harness that learns. `playback` goes to neither."""
+    """The result of grading one answer.
+
+    `details` go into the trace, and to a harness that learns. `playback` goes to neither: it is for the user alone.
+    """
 
     score: float
     metrics: dict[str, float] = field(default_factory=dict)
@@ -50,7 +135,7 @@ class Grade:
 
 
 class GradingError(HarnessError):
-    """The grader ran and gave no score. `grade` is the worst one, with what the grader printed."""
+    """The grader ran and gave no score. `grade` has the failure score and what the grader printed."""
 
     def __init__(self, problem: str, grade: Grade) -> None:
         super().__init__(problem)
@@ -58,83 +143,149 @@ class GradingError(HarnessError):
 
 
 class RefusedActionError(HarnessError):
-    """The world turned an action down. The harness is told, and may go on."""
+    """The world refused an action. The harness is told, and may go on."""
 
 
 class TaskUnavailableError(UnavailableError):
     """The grader or the world could not reach something that it needs."""
 
 
+class GraderModel(Protocol):
+    """A metered way for a grader to call its model about one episode. The calls are no part of a harness's cost."""
+
+    @property
+    def episode_id(self) -> str:
+        """The id of the episode that is being graded. A harness is never told it."""
+
+    async def complete(self, request: "Request", *, is_usable: Callable[["Reply"], bool]) -> "Reply":
+        """Return the model's reply.
+
+        A usable reply is cached, so the same request is paid for once, whichever candidate gave the answer. After a
+        reply that is not usable, the same request goes to the model again.
+        """
+
+
+@dataclass(frozen=True)
+class AttemptContext:
+    """What evaluation provides for one run of an episode.
+
+    `sandbox` is where a grader may run untrusted files. `grader_model` is there if the task declares a model and the
+    command may pay for it. `run_folder` is where the world of an open-ended run may keep its state between commands.
+    """
+
+    sandbox: Sandbox
+    grader_model: GraderModel | None = None
+    run_folder: Path | None = None
+
+
 class Attempt(Protocol):
-    """One run of one episode. The harness starts among `files`, if there are any, and `container` is its world."""
+    """One run of one episode. Inherit from this protocol to get its defaults."""
 
     files: Tree | None = None
+    """The files of the harness's working folder, if the episode is a folder."""
+
     wants_artifacts: bool = False
+    """Whether `grade` needs the files that the harness changed."""
+
     timeout: float | None = None
+    """The seconds that the harness has, in place of the sandbox's limit."""
+
     container: str | None = None
+    """The id of the episode's container, once `open` has returned."""
 
     async def open(self) -> None:
         """Do what must be done before the episode's clock starts."""
         return
 
     async def act(self, name: str, arguments: dict[str, Json]) -> Json:
+        """Perform an action of the harness's on the world, and return its result."""
         raise RefusedActionError("this task has no world")
 
-    async def host(self, source: Tree, command: list[str], stdin: str, given: dict[str, str], keep: int) -> "Ran":
-        """Run a command harness inside `container`, with the variables `given`."""
+    async def run_harness(
+        self, source: Tree, command: list[str], stdin: str, variables: dict[str, str], output_limit: int
+    ) -> "CommandResult":
+        """Run a command harness inside `container`, and keep up to `output_limit` bytes of each of its streams."""
         raise RefusedActionError("this task has no container")
 
-    async def grade(self, answer: Json, changes: Changes) -> Grade: ...
+    @deprecated("use run_harness", category=None)
+    async def host(
+        self, source: Tree, command: list[str], stdin: str, given: dict[str, str], keep: int
+    ) -> "CommandResult":
+        return await self.run_harness(source, command, stdin, given, keep)
+
+    async def grade(self, answer: Json, changes: Changes) -> Grade:
+        """Score what the harness has done. The answer is untrusted, and may be any JSON value."""
 
     async def close(self) -> None:
+        """Release all that this attempt holds."""
         return
 
 
 class Task(Protocol):
-    """`grader` changes whenever the grading might. `files` may never enter a harness's or a proposer's sandbox.
-
-    `actions` tells a proposer what the world does, and `caveats` tell a report's reader how far to trust the scores.
-    `corpus` is as the user gave it, and must be cleaned before a harness gets it.
-    """
+    """A loaded task. Inherit from this protocol to get its defaults. `TaskKind` states the contract."""
 
     name: str
+    """The dataset's name in the results."""
+
     description: str
+    """Tells a proposer what a harness must do and how it is scored."""
+
     episodes: list[Episode]
-    scale: Scale = Scale()
-    grader: str
+
+    grader_identity: str
+    """A value that changes whenever the grading might. `prepare` may change it once more."""
+
     files: list[Path]
+    """The files and folders that must never enter a harness's or a proposer's sandbox."""
+
+    scale: Scale = Scale()
+
     corpus: Sequence[Episode] = ()
-    datasets: Mapping[str, "Task"] = {}  # where there are several
+    """Solved problems, as the user gave them. They must go through `clean_corpus` before a harness gets them."""
+
+    datasets: Mapping[str, "Task"] = {}
+    """The task for each dataset, where there are several."""
+
     has_world: bool = False
+    """Whether a harness can act on something, through `Attempt.act`, before it answers."""
+
     has_folders: bool = False
+    """Whether a harness starts in a copy of the episode's folder."""
+
     actions: str = ""
+    """Tells a proposer what each of the world's actions does."""
+
     caveats: tuple[str, ...] = ()
+    """Tell a report's reader how far to trust the scores. They are stored with the study."""
 
     async def prepare(self, sandbox: Sandbox, emit: Listener) -> None:
         """Get ready to run episodes, before anything is spent."""
         return
 
     def stratum(self, episode: Episode) -> str:
+        """Return the episode's class, such as its label. Each split gets every class in proportion."""
         return ""
 
     def labels(self, exposed: Sequence[Episode]) -> list[str]:
-        """Taken from train and search alone, so that not even a label comes from held-out."""
+        """Return `ctx.labels`. `exposed` are the train and search episodes, so that no label comes from held-out."""
         return []
 
-    def attempt(self, episode: Episode, sandbox: Sandbox) -> Attempt: ...
+    def new_attempt(self, episode: Episode, context: AttemptContext) -> Attempt:
+        """Begin one run of an episode."""
 
-    def forfeit(self, episode: Episode) -> Grade:
-        """The grade when the harness gives no answer."""
+    def failure_grade(self, episode: Episode) -> Grade:
+        """Return the grade for a run in which the harness gave no answer."""
         return Grade(self.scale.failure)
 
+    @property
+    @deprecated("use grader_identity", category=None)
+    def grader(self) -> str:
+        return self.grader_identity
 
-def normalise(value: Json) -> Json:
-    """Equal for values that differ only in case, spacing or Unicode form."""
-    if isinstance(value, str):
-        pieces = [value] if value.isascii() else MARKS.split(value)
-        return " ".join("".join(unicodedata.normalize("NFKC", piece) for piece in pieces).casefold().split())
-    if isinstance(value, list):
-        return [normalise(item) for item in value]
-    if isinstance(value, dict):
-        return {key: normalise(item) for key, item in value.items()}
-    return value
+    @deprecated("use new_attempt", category=None)
+    def attempt(self, episode: Episode, sandbox: Sandbox, run_folder: Path | None = None) -> Attempt:
+        return self.new_attempt(episode, AttemptContext(sandbox, run_folder=run_folder))
+
+    @deprecated("use failure_grade", category=None)
+    def forfeit(self, episode: Episode) -> Grade:
+        return self.failure_grade(episode)

@@ -1,77 +1,101 @@
-"""Solved problems that a harness may search."""
+"""A corpus: solved problems that a harness may search. Those that resemble an episode are removed first."""
 
 import json
+import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from metaharness.core.config import TaskConfig
 from metaharness.core.errors import UserError
 from metaharness.core.events import Listener, Notice
+from metaharness.core.files.writing import write_atomically
 from metaharness.core.records import Episode, Placement, as_text, digest
 from metaharness.core.resources import cache_folder
-from metaharness.core.trees import write_atomically
-from metaharness.tasks.base import Task, normalise
+from metaharness.tasks.base import Task
+from metaharness.tasks.rows import required_value
+from metaharness.tasks.settings import TableSettings
 from metaharness.tasks.splits import Splits
+from metaharness.tasks.splits.history import row_key
 from metaharness.tasks.tables import read_table
+from metaharness.tasks.text import normalise
 
-MAX_CHARACTERS = 100_000_000  # each sandbox holds it all
-_METHOD = 1  # of the cleaning; what another found is not reused
-_SOLUTION = "solution"
+logger = logging.getLogger(__name__)
+
+MAX_CHARACTERS = 100_000_000  # Each sandbox holds the whole corpus.
+_CLEANING_VERSION = 1  # Raise this when the cleaning changes, so that cached results are not reused.
+_SOLUTION_COLUMN = "solution"
 
 
-def read_corpus(config: TaskConfig, path: Path, emit: Listener) -> list[Episode]:
-    """A worked solution is worth more than a bare answer, so a column of that name takes the target's place."""
-    table = read_table(path, [config.input, config.target, _SOLUTION], config.sheet, one_row=True)
-    names = [config.input, _SOLUTION if table.has_column(_SOLUTION) else config.target]
-    table.unify(names)
-    columns = list(map(table.column, names))
-    for notice in table.review(columns):
+def read_corpus(config: TableSettings, path: Path, emit: Listener) -> list[Episode]:
+    """Read a corpus that has the task's own columns.
+
+    A worked solution is worth more than a bare answer, so a column called `solution` takes the target's place.
+    """
+    table = read_table(path, [config.input, config.target, _SOLUTION_COLUMN], config.sheet, one_row=True)
+    wanted = [config.input, _SOLUTION_COLUMN if table.has_column(_SOLUTION_COLUMN) else config.target]
+    table.merge_spellings(wanted)
+    columns = [table.column(name) for name in wanted]
+    for notice in table.check_columns(columns):
         emit(Notice(notice))
-    entries, size = {}, 0
-    for line, row in table.rows:
-        values = [value.strip() if isinstance(value := row.get(name), str) else value for name in columns]
-        if empty := [name for name, value in zip(columns, values, strict=True) if value in (None, "", [])]:
-            raise UserError(f"{empty[0]!r} is empty", "Fill it in, or delete the row.", where=table.where(line))
-        if (size := size + len(as_text(values))) > MAX_CHARACTERS:
+
+    problems = {}
+    characters = 0
+    for number, row in table.rows:
+        values = [required_value(row, column, table.where(number)) for column in columns]
+        characters += len(as_text(values))
+        if characters > MAX_CHARACTERS:
             raise UserError(f"holds more than {MAX_CHARACTERS:,} characters", "Use a sample of it.", where=path)
-        entries[digest(values)] = Episode(values[0], values[1])
-    if repeats := len(table.rows) - len(entries):
+        problems[digest(values)] = Episode(values[0], values[1])
+    if repeats := len(table.rows) - len(problems):
         emit(Notice(f"{repeats} rows of the corpus repeat another exactly; each is used once."))
-    return list(entries.values())
+    return list(problems.values())
 
 
-def _alike(entries: Sequence[Episode], tests: Sequence[Episode]) -> set[int]:
-    """This takes minutes for a large corpus, so the answer is kept."""
-    key = digest(_METHOD, [(entry.input, entry.target) for entry in entries], [test.input for test in tests])
-    with suppress(OSError, ValueError):
-        return set(json.loads((cache_folder("corpora") / key).read_bytes()))
-    from metaharness.tasks.duplicates import alike  # NumPy is slow to load
+def clean_corpus(task: Task, splits: Splits) -> list[Episode]:
+    """Return the corpus without the problems that resemble an episode outside the train split.
 
-    found = list(alike(entries, tests))
-    with suppress(OSError):
-        write_atomically(cache_folder("corpora") / key, json.dumps(found).encode())
-    return set(found)
-
-
-def cleaned(task: Task, splits: Splits) -> list[Episode]:
-    """Of all that is like an episode outside train. Those in no split count, as a larger split would take them."""
+    Episodes that are in no split count too, because a larger split would take them.
+    """
     if not task.corpus:
         return []
-    train = {digest(normalise(item.episode.input)) for item in splits.items["train"]}
-    left_out = _alike(task.corpus, [e for e in task.episodes if digest(normalise(e.input)) not in train])
-    return [entry for place, entry in enumerate(task.corpus) if place not in left_out]
+    train_keys = {row_key(item.episode) for item in splits.items["train"]}
+    tested = [episode for episode in task.episodes if row_key(episode) not in train_keys]
+    leaks = _find_leaks(task.corpus, tested)
+    return [problem for index, problem in enumerate(task.corpus) if index not in leaks]
+
+
+def _find_leaks(problems: Sequence[Episode], tested: Sequence[Episode]) -> set[int]:
+    """Return the indices of the problems that give an episode away. That can take minutes, so it is cached."""
+    contents = [(problem.input, problem.target) for problem in problems]
+    key = digest(_CLEANING_VERSION, contents, [episode.input for episode in tested])
+    with suppress(OSError, ValueError):
+        return set(json.loads((cache_folder("corpora") / key).read_bytes()))
+    from metaharness.tasks.splits.duplicates import leaking_problems  # NumPy is slow to load.
+
+    logger.info("Comparing %d corpus problems with %d episodes", len(problems), len(tested))
+    leaks = list(leaking_problems(problems, tested))
+    with suppress(OSError):
+        write_atomically(cache_folder("corpora") / key, json.dumps(leaks).encode())
+    return set(leaks)
 
 
 def cleaning_notes(task: Task, kept: int) -> list[str]:
-    """For the user alone: the count says something about held-out."""
-    count = len(task.corpus)
-    note = f"Of the corpus's {count:,} problems, {count - kept:,} are left out as near-duplicates of episodes."
-    return [note] * bool(task.corpus)
+    """Say how many problems were removed. This is for the user alone, as the count says something about held-out."""
+    if not task.corpus:
+        return []
+    total = len(task.corpus)
+    return [f"Of the corpus's {total:,} problems, {total - kept:,} are left out as near-duplicates of episodes."]
 
 
-def exposure(inputs: Iterable[object], ledger: Iterable[Placement]) -> list[Placement]:
-    """A proposer can read the corpus, so its problems are on record as train's are, and are never held out later."""
+def corpus_placements(inputs: Iterable[object], ledger: Iterable[Placement]) -> list[Placement]:
+    """Return the ledger entries that record the corpus's inputs as train.
+
+    A proposer can read the corpus, so its problems must never be held out later.
+    """
     recorded = {key for placement in ledger for key in placement.keys}
-    keys = sorted({digest(normalise(given)) for given in inputs} - recorded)
+    keys = sorted({digest(normalise(value)) for value in inputs} - recorded)
     return [Placement(split="train", keys=keys)] if keys else []
+
+
+cleaned = clean_corpus  # DEPRECATED: use clean_corpus
+exposure = corpus_placements  # DEPRECATED: use corpus_placements

@@ -1,26 +1,41 @@
-"""Files that a test runner or an interpreter loads unasked, and with which a harness could grade itself."""
+"""Recognises test hooks: files that pytest or Python loads unasked, with which a harness could grade itself."""
 
 import re
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
 
-_SETTINGS = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
-_HOOKS = ("conftest.py", "sitecustomize.py", "usercustomize.py", "pytest.py", "*.pth", *_SETTINGS)
-SHARED_SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini")  # these have honest uses, so only pytest's part counts
-_PYTESTS_PART = re.compile(rb"(?ms)^[ \t]*\[[^\]\n]*pytest.*?(?=^\[|\Z)|^[^\n]*addopts[^\n]*")
+_HOOK_PATTERNS = (
+    "conftest.py",
+    "sitecustomize.py",
+    "usercustomize.py",
+    "pytest.py",
+    "*.pth",
+    "pytest.ini",
+    ".pytest.ini",
+    "pytest.toml",
+    ".pytest.toml",
+)
+# These files have honest uses too, so only the part that pytest reads counts as a hook.
+SHARED_SETTINGS_FILES = ("pyproject.toml", "setup.cfg", "tox.ini")
+_PYTEST_SETTINGS = re.compile(
+    rb"^[ \t]*\[[^\]\n]*pytest.*?(?=^\[|\Z)"  # a section with pytest in its name
+    rb"|^[^\n]*addopts[^\n]*",  # a line elsewhere that sets pytest's options
+    re.MULTILINE | re.DOTALL,
+)
 
 
 def is_test_hook(path: str) -> bool:
+    """Say whether a file is a test hook, going by its path alone."""
     file = PurePosixPath(path)
     if file.suffix == ".pth" and not file.parent.name.endswith("-packages"):
-        return False  # anywhere else it is PyTorch's name for weights
+        return False  # Outside site-packages, .pth is PyTorch's suffix for weights.
     if file.parent.name == "pytest" and file.name in ("__init__.py", "__main__.py"):
         return True
-    return any(fnmatch(file.name, pattern) for pattern in _HOOKS)
+    return any(fnmatch(file.name, pattern) for pattern in _HOOK_PATTERNS)
 
 
-def runner_settings(path: str, data: bytes) -> bytes:
-    """The part of a file that tells pytest what to run."""
-    return (
-        b"".join(map(bytes.strip, _PYTESTS_PART.findall(data))) if PurePosixPath(path).name in SHARED_SETTINGS else b""
-    )
+def pytest_settings(path: str, data: bytes) -> bytes:
+    """Return the part of a shared settings file that tells pytest what to run. Any other file has none."""
+    if PurePosixPath(path).name not in SHARED_SETTINGS_FILES:
+        return b""
+    return b"".join(part.strip() for part in _PYTEST_SETTINGS.findall(data))

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.palimpsest import ACTIONS, baseline, new_world, run_harness, task
 
-from metaharness.core.trees import read_tree
+from metaharness.core.files.trees import read_tree
 from metaharness.proposers.knobs import find_knobs
 
 PLAIN = baseline()

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 from support.project import COLOURS
 
-from metaharness.core.trees import read_tree, write_tree
+from metaharness.core.files.trees import read_tree, write_tree
 from metaharness.guest.context import Context, Episode, Fields
 from metaharness.proposers.knobs import find_knobs, turn
 

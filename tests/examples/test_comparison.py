@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 from support.project import PERFECT, proposing, tickets
 
 from evals import comparison, scores
-from metaharness.core.scale import Scale
+from metaharness.core.records import Scale
 
 # Its first proposal is right only if it can read traces.
 PROPOSER = f"""

@@ -17,9 +17,8 @@ from metaharness.core.errors import HarnessError, UserError
 from metaharness.core.records import Episode, as_text
 from metaharness.sandboxes import open_sandbox
 from metaharness.tasks import load_task
-from metaharness.tasks.base import Changes
-from metaharness.tasks.graders import grader_of
-from metaharness.tasks.graders.base import accepted
+from metaharness.tasks.base import AttemptContext, Changes
+from metaharness.tasks.graders.base import accepted_targets
 from support.project import Project, harness
 from support.server import Say
 
@@ -63,6 +62,11 @@ def task_of(name, folder, settings, image="none"):
     return load_task(TaskConfig.model_validate(keys | settings), Path(folder), ignore)
 
 
+def grader_named(name, **settings):
+    """Return a grader as a `qa` task makes it from the keys under [task]."""
+    return TaskConfig.parse(kind="qa", data="rows.jsonl", grader=name, **settings).make_grader()
+
+
 def ignore(event):
     pass
 
@@ -84,46 +88,48 @@ async def result_of(attempt, answer, action=None):
 
 
 async def grade_case(name, case, task, sandbox):
+    """Return the result of one case of any grader but the judge."""
+    context = AttemptContext(sandbox)
     if name in ("command", "python"):
         # The task runs the answer as its grader's body.
-        return await result_of(task.attempt(task.episodes[0], sandbox), case["grader"])
+        return await result_of(task.new_attempt(task.episodes[0], context), case["grader"])
     if name == "harbor":
         action = {"command": "cat > /verifier.sh", "stdin": case["grader"]}
-        return await result_of(task.attempt(task.episodes[0], sandbox), None, action)
+        return await result_of(task.new_attempt(task.episodes[0], context), None, action)
     target = case["target"]
     if name == "classification":
         target = as_text(target)
     else:
-        grader = grader_of(TaskConfig.parse(kind="qa", data="rows.jsonl", grader=name, **case.get("settings", {})))
-        if any(grader.objection(one) for one in accepted(target)):
+        grader = grader_named(name, **case.get("settings", {}))
+        if any(grader.target_problem(one) for one in accepted_targets(target)):
             return "refused"
     answer = case["answer"] * case["repeated"] if "repeated" in case else case["answer"]
-    return await result_of(task.attempt(Episode("question", target), sandbox), answer)
+    return await result_of(task.new_attempt(Episode("question", target), context), answer)
 
 
 async def grade_all(name, cases, settings, folder, image):
     task = task_of(name, folder, settings, image)
     sandbox = await open_sandbox(SandboxConfig.parse(kind="process"), folder, [], ignore)
     await task.prepare(sandbox, ignore)
-    lanes = asyncio.Semaphore(4)
+    slots = asyncio.Semaphore(4)
 
     async def in_turn(case):
-        async with lanes:
+        async with slots:
             return await grade_case(name, case, task, sandbox)
 
     return await asyncio.gather(*map(in_turn, cases))
 
 
 def judge_all(cases, settings, folder, serve):
-    """Each case is a search episode. The scripted judge gives its `reply`, with MARK for the mark that it was sent."""
+    """Each case is a search episode. The scripted judge gives its `reply`, with MARK for the nonce that it was sent."""
     requests = {}
 
     def judge(asked):
         number = int(re.search(r"Question (\d+)", asked.prompt)[1])
-        mark = re.search(r"<answer-(\w+)>", asked.prompt)[1]
-        requests[number] = {role: text.replace(mark, "MARK") for role, text in asked.turns}
+        nonce = re.search(r"<answer-(\w+)>", asked.prompt)[1]
+        requests[number] = {role: text.replace(nonce, "MARK") for role, text in asked.turns}
         requests[number]["max_tokens"] = asked.body.get("max_tokens") or asked.body["max_completion_tokens"]
-        reply = cases[number]["reply"].replace("MARK", mark)
+        reply = cases[number]["reply"].replace("MARK", nonce)
         return Say(reply, cut_off=cases[number].get("cut_off", False))
 
     questions = [f"Question {number}" for number in range(len(cases))]

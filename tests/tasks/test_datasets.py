@@ -9,7 +9,7 @@ from support.project import eventually, harness, proposing
 
 import metaharness
 from metaharness.archive.totals import weights
-from metaharness.core.scale import Scale
+from metaharness.core.records import Scale
 from metaharness.project.state import Project as Opened
 from metaharness.promotion.statistics import compare
 from metaharness.tasks.splits import split_episodes

@@ -6,22 +6,33 @@ tests/data/graders/README.md says what to do when one of these tests fails.
 import asyncio
 import hashlib
 import json
-import typing
 
 import pytest
 from conftest import ROOT, slow
 from support.golden import ignore, results_of, task_of
 
-from metaharness.core.config import SandboxConfig, TaskConfig
+from metaharness.core.config import SandboxConfig
 from metaharness.core.registry import built_in
 from metaharness.project.state import Project
 from metaharness.sandboxes import open_sandbox
-from metaharness.tasks.graders.versions import VERSIONS
+from metaharness.tasks import kind_named
+from metaharness.tasks.classification import LabelGrader
+from metaharness.tasks.graders import GRADERS
+from metaharness.tasks.labelled import LabelledKind
 
 GOLDEN = ROOT / "tests/data/graders"
 NOTES = ("known_fault", "right")  # these keys of a case are for its reader, and are not hashed
 
-# `task.grader` as fd6668f gives it, the last release before graders had versions. Users' study ids depend on these.
+# The class and the attribute that hold each grader's version. A labelled kind has a `Grader`; the others grade by
+# code of their own.
+VERSIONED = {name: (grader, "version") for name, grader in (GRADERS | {LabelGrader.name: LabelGrader}).items()}
+VERSIONED |= {
+    name: (kind_named(name), "grader_version")
+    for name in built_in("task")
+    if not issubclass(kind_named(name), LabelledKind)
+}
+
+# `task.grader_identity` in the last release before graders had versions. Users' study ids depend on these.
 # The math grader's also depends on the version of math-verify, which was 0.9.0.
 FIRST_IDENTITIES = [
     ("classification", {}, "classification 1"),
@@ -61,13 +72,17 @@ def pins_of(name):
     return [(int(version), int(count), hashed) for grader, version, count, hashed in lines if grader == name]
 
 
-def test_every_built_in_grader_has_a_version():
-    of_qa = typing.get_args(TaskConfig.model_fields["grader"].annotation)
-    assert set(VERSIONS) == {*of_qa, *built_in("task")} - {"qa"}
-    assert set(VERSIONS) == {path.stem for path in GOLDEN.glob("*.jsonl")}
+def version_of(name):
+    return getattr(*VERSIONED[name])
 
 
-@pytest.mark.parametrize("name", [slow(name) if name == "harbor" else name for name in VERSIONS])
+@pytest.mark.unit
+def test_every_built_in_grader_has_a_version_and_golden_cases():
+    assert set(VERSIONED) == {*GRADERS, *built_in("task")} - {"qa"}
+    assert set(VERSIONED) == {path.stem for path in GOLDEN.glob("*.jsonl")}, f"See {GOLDEN / 'README.md'}."
+
+
+@pytest.mark.parametrize("name", [slow(name) if name == "harbor" else name for name in VERSIONED])
 def test_a_grader_gives_its_golden_results(name, tmp_path, serve, request):
     cases = cases_of(name)
     image = request.getfixturevalue("image") if name == "harbor" else None
@@ -81,9 +96,10 @@ def test_a_grader_gives_its_golden_results(name, tmp_path, serve, request):
     assert not moved, "\n".join([f"The {name} grader has changed. See {GOLDEN / 'README.md'}.", *moved])
 
 
-@pytest.mark.parametrize("name", VERSIONS)
+@pytest.mark.unit
+@pytest.mark.parametrize("name", VERSIONED)
 def test_a_version_is_tied_to_its_golden_results(name):
-    cases, version, pins = cases_of(name), VERSIONS[name], pins_of(name)
+    cases, version, pins = cases_of(name), version_of(name), pins_of(name)
     assert all(pinned <= version for pinned, _, _ in pins), "A version that was used before cannot be used again."
     current = [(count, hashed) for pinned, count, hashed in pins if pinned == version]
     for count, hashed in current:
@@ -92,7 +108,8 @@ def test_a_version_is_tied_to_its_golden_results(name):
     assert (len(cases), hash_of(cases)) in current, f"Add this line to versions.txt: {line}"
 
 
-@pytest.mark.parametrize("name", VERSIONS)
+@pytest.mark.unit
+@pytest.mark.parametrize("name", VERSIONED)
 def test_a_known_fault_is_still_a_fault(name):
     for case in cases_of(name):
         if "known_fault" in case:
@@ -100,32 +117,33 @@ def test_a_known_fault_is_still_a_fault(name):
             assert not is_right, f"This case is right now. Remove its `known_fault` and `right`: {case}"
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize(("name", "settings", "identity"), FIRST_IDENTITIES)
 def test_version_1_keeps_its_released_identity(name, settings, identity, tmp_path, monkeypatch):
-    monkeypatch.setitem(VERSIONS, name, 1)
-    assert task_of(name, tmp_path, settings).grader == identity
+    monkeypatch.setattr(*VERSIONED[name], 1)
+    assert task_of(name, tmp_path, settings).grader_identity == identity
 
 
 def test_a_harbor_task_keeps_its_released_identity_and_its_version_when_it_is_prepared(tmp_path, image, monkeypatch):
     async def identity_at(version):
-        monkeypatch.setitem(VERSIONS, "harbor", version)
+        monkeypatch.setattr(*VERSIONED["harbor"], version)
         task = task_of("harbor", tmp_path, {}, image)
         await task.prepare(await open_sandbox(SandboxConfig.parse(kind="process"), tmp_path, [], ignore), ignore)
-        return task.grader
+        return task.grader_identity
 
     assert asyncio.run(identity_at(1)) == FIRST_PREPARED_HARBOR
     assert asyncio.run(identity_at(2)) != FIRST_PREPARED_HARBOR
 
 
-@pytest.mark.parametrize("name", VERSIONS)
+@pytest.mark.parametrize("name", VERSIONED)
 def test_a_new_version_changes_the_identity_of_that_grader_alone(name, tmp_path, monkeypatch):
     def identities():
-        return {grader: task_of(grader, tmp_path / grader, {}).grader for grader in VERSIONS}
+        return {grader: task_of(grader, tmp_path / grader, {}).grader_identity for grader in VERSIONED}
 
     before = identities()
     seen = {before.pop(name)}
     for _ in range(2):
-        monkeypatch.setitem(VERSIONS, name, VERSIONS[name] + 1)
+        monkeypatch.setattr(*VERSIONED[name], version_of(name) + 1)
         after = identities()
         seen.add(after.pop(name))
         assert after == before
@@ -140,5 +158,5 @@ def test_a_new_version_starts_a_new_study(project, monkeypatch):
 
     project.configure(task={"sizes": {"search": 2, "heldout": 2}})
     assert count_studies() == 1
-    monkeypatch.setitem(VERSIONS, "classification", VERSIONS["classification"] + 1)
+    monkeypatch.setattr(LabelGrader, "version", LabelGrader.version + 1)
     assert count_studies() == 2

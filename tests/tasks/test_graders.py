@@ -6,18 +6,16 @@ from functools import cache
 
 import pytest
 from conftest import slow
-from support.golden import results_of
+from support.golden import grader_named, results_of
 from support.project import harness, proposing
 from support.server import KEY, Fail, Say
 
-from metaharness.core.config import TaskConfig
 from metaharness.core.errors import HarnessError
-from metaharness.tasks.graders import grader_of
 
 
 @cache
 def grader(name, **more):
-    return grader_of(TaskConfig.parse(kind="qa", data="rows.csv", grader=name, **more))
+    return grader_named(name, **more)
 
 
 def score(name, answer, target, **more):

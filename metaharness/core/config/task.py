@@ -1,78 +1,37 @@
-"""The keys under [task] that every kind of task takes."""
+"""The keys under [task] that every kind of task takes, and the capabilities that a kind can declare.
 
-import math
-import re
+Each kind adds its own keys in a subclass. `metaharness.tasks.base.TaskKind` says how to write one.
+"""
+
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
-from pydantic import (
-    AfterValidator,
-    AllowInfNan,
-    BeforeValidator,
-    Field,
-    SerializeAsAny,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, model_validator
+from typing_extensions import deprecated
 
 from metaharness.core import registry
 from metaharness.core.config.model import ModelConfig
-from metaharness.core.config.section import (
-    Command,
-    KindSection,
-    Options,
-    Patterns,
-    Section,
-    one_of,
-    plain_message,
-)
-from metaharness.core.records import Split
-from metaharness.core.scale import Scale
+from metaharness.core.config.section import KindSection, Section, one_of
+from metaharness.core.records import Scale, Split
 
-Share = Annotated[int, Field(ge=0)] | Annotated[float, Field(gt=0, lt=1)]
+# The keys that name a file or a folder of episodes.
+SOURCE_KEYS = frozenset({"data", "train", "search", "selection", "heldout"})
 
-
-def _regex(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"is not a regular expression: {error}") from None
-    return pattern
-
-
-def _tolerance(value: object) -> object:
-    if isinstance(value, str) and re.fullmatch(r"\d{1,9}(\.\d{1,20})?%", value):
-        return value
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e300:
-        raise ValueError('is not a distance such as 0.01, or a share of the target such as "1%"')
-    return float(value)
-
-
-_SOURCE_KEYS = {"data", "train", "search", "selection", "heldout"}
-_TABLE_KEYS = _SOURCE_KEYS | {"sheet", "input", "target", "group", "id"}
-_SCALE_KEYS = {"score_range", "direction", "failure_score"}
-_GRADER_OF_KEY = {"pattern": "regex", "tolerance": "numeric", "judge": "judge", "rubric": "judge"}
-_KEYS_OF_KIND = {
-    "classification": _TABLE_KEYS | {"datasets"},
-    "qa": _TABLE_KEYS | {"datasets", "grader", "corpus", *_GRADER_OF_KEY},
-    "python": _TABLE_KEYS | _SCALE_KEYS | {"path", "files", "seeds"},
-    "command": _TABLE_KEYS | _SCALE_KEYS | {"command", "files", "score", "hidden", "exclude"},
-    "harbor": _SOURCE_KEYS | _SCALE_KEYS | {"exclude", "network"},
-}
-_PLUGIN_KEYS = _TABLE_KEYS | _SCALE_KEYS | {"files", "options"}
+CountOrShare = Annotated[int, Field(ge=0)] | Annotated[float, Field(gt=0, lt=1)]
 
 
 class Sizes(Section):
-    """Episodes per split, as counts or as shares of the data."""
+    """The number of episodes in each split, as a count or as a share of the data."""
 
-    train: Share | None = None
-    search: Share | None = None
-    selection: Share | None = None
-    heldout: Share | None = None
+    train: CountOrShare | None = None
+    search: CountOrShare | None = None
+    selection: CountOrShare | None = None
+    heldout: CountOrShare | None = None
 
 
 class DatasetConfig(Section):
-    """What it leaves out, it takes from [task]."""
+    """One entry of [[task.datasets]]. A key that it leaves out is taken from [task]."""
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$")
     transfer: bool = False
@@ -91,7 +50,36 @@ class DatasetConfig(Section):
 
 
 class TaskConfig(KindSection):
+    """The [task] table. Ask it for a capability, and never compare its `kind`."""
+
     seam: ClassVar[registry.Seam] = "task"
+
+    has_labels: ClassVar[bool] = False
+    """Every target is one of a fixed set of labels, which the harness gets as `ctx.labels`."""
+
+    has_container: ClassVar[bool] = False
+    """Each episode has a container of its own, in which a command harness can be placed."""
+
+    has_expensive_episodes: ClassVar[bool] = False
+    """Episodes are few, are costly to run and seldom serve as examples, so by default none is set aside for train."""
+
+    isolates_episodes: ClassVar[bool] = False
+    """Each episode runs in a fresh sandbox, unless `isolation` under [sandbox] says otherwise."""
+
+    sets_own_timeout: ClassVar[bool] = False
+    """Each episode has its own time limit, unless [sandbox] states a `timeout`."""
+
+    grades_in_sandbox: ClassVar[bool] = False
+    """The grader is a command of the user's. It runs in the project's sandbox, with only the files that it names."""
+
+    grades_artifacts: ClassVar[bool] = False
+    """The grader gets the files that the harness changed, as well as its answer."""
+
+    reports_grader_output: ClassVar[bool] = False
+    """A trace's `grade` event has the grader's `output` and `exit_status`."""
+
+    loads_in_scratch_folder: ClassVar[bool] = False
+    """A copy of the project file, the table and the task file is enough to load the task. See `with_files_from`."""
 
     kind: Annotated[str, one_of("task")]
     description: str = ""
@@ -100,109 +88,153 @@ class TaskConfig(KindSection):
     search: str | None = None
     selection: str | None = None
     heldout: str | None = None
-    sheet: str | None = None
-    input: str = "input"
-    target: str = "target"
-    group: str | None = None
-    id: str | None = None
-    grader: Literal["exact", "contains", "regex", "numeric", "f1", "json", "math", "judge"] = "exact"
-    pattern: Annotated[str, Field(min_length=1), AfterValidator(_regex)] | None = None
-    tolerance: Annotated[float | str, BeforeValidator(_tolerance)] = 0.0
-    judge: SerializeAsAny[ModelConfig] | None = None
-    rubric: str = ""
-    corpus: str | None = None
-    datasets: list[DatasetConfig] = []
-    path: str | None = None
-    seeds: str | None = None
-    files: list[str] = []
-    score_range: list[Annotated[float, AllowInfNan()]] = Field(default=[0.0, 1.0], min_length=2, max_length=2)
-    direction: Literal["max", "min"] = "max"
-    failure_score: float | None = None
-    command: Command = []
-    score: Literal["auto", "status", "output"] = "auto"
-    hidden: Patterns = ["tests/", "solution/", "expected*"]
-    exclude: Patterns = []
-    network: Literal["none", "tests", "task"] = "none"
     split_seed: int = 0
     sizes: Sizes = Sizes()
-    options: Options = {}
 
     @model_validator(mode="after")
-    def _keys_suit_the_kind(self) -> Self:
-        suitable = _KEYS_OF_KIND.get(self.kind, _PLUGIN_KEYS)
-        if stray := self.model_fields_set - suitable - {"kind", "description", "split_seed", "sizes"}:
-            raise ValueError(f"`{min(stray)}` does not apply to a {self.kind} task; remove it")
-        for key, grader in _GRADER_OF_KEY.items():
-            if key in self.model_fields_set and self.grader != grader:
-                raise ValueError(f'`{key}` needs grader = "{grader}"')
-        if self.grader == "judge" and (self.judge is None or self.judge.allow):
-            raise ValueError("a judge needs a [task.judge] section with `provider` and `name`, and takes no `allow`")
-        if not self.score_range[0] < self.score_range[1]:
-            raise ValueError('`score_range` is [lowest, highest]; if lower is better, add direction = "min"')
-        if math.isinf(self.score_range[self.direction == "min"]) != (self.failure_score is not None):
-            raise ValueError(
-                "`failure_score`, for an episode with no answer, is needed just where no score is the worst"
-            )
-        if self.failure_score is not None and (outside := self.scale.outside(self.failure_score)):
-            raise ValueError(f"`failure_score` is {outside}")
-        if self.seeds is not None and (not self.makes_episodes or self.sizes.train):
-            raise ValueError("with `seeds` there is no table and no train split, which would show the seeds")
-        if self.makes_episodes:
-            if stray := self.model_fields_set & _TABLE_KEYS:
-                raise ValueError(f"`{min(stray)}` does not apply to a {self.kind} task with no `data`; remove it")
+    def _check_sources(self) -> Self:
+        if self.makes_episodes or self.named_datasets:
             return self
-        if self.datasets:
-            return self._datasets_are_whole()
-        if self.kind == "command" and not self.command:
-            raise ValueError('a command task needs its grader; add command = "sh grade.sh"')
-        if self.data and (self.train or self.search or self.selection or self.heldout):
-            raise ValueError("give either `data`, or `train`, `search` and `heldout`, but not both")
-        if not self.data and not (self.search and self.heldout):
-            place = "FOLDER" if self.kind == "harbor" else "FILE"
-            raise ValueError(f'no episodes are named; add data = "{place}", or both `search` and `heldout`')
-        if not self.data and "sizes" in self.model_fields_set:
-            raise ValueError("`sizes` splits one `data` file; remove it")
+        if self.data:
+            if self.train or self.search or self.selection or self.heldout:
+                raise ValueError("give either `data`, or `train`, `search` and `heldout`, but not both")
+            return self
+        if not (self.search and self.heldout):
+            raise ValueError('no episodes are named; add data = "PATH", or both `search` and `heldout`')
+        if "sizes" in self.model_fields_set:
+            raise ValueError("`sizes` says how to split `data`, and the splits are given separately; remove it")
         return self
-
-    def _datasets_are_whole(self) -> Self:
-        if stray := self.model_fields_set & {"corpus", *_SOURCE_KEYS}:
-            raise ValueError(f"`{min(stray)}` under [task] does not go with `datasets`; remove it")
-        if len({dataset.name.lower() for dataset in self.datasets}) < len(self.datasets):
-            raise ValueError("two datasets have the same `name`")
-        if all(dataset.transfer for dataset in self.datasets):
-            raise ValueError("every dataset is for `transfer`, so there is none to search on")
-        for dataset in self.datasets:
-            try:
-                self.narrowed(dataset)
-            except ValidationError as error:
-                raise ValueError(f"in the dataset {dataset.name}, {plain_message(error.errors()[0]['msg'])}") from None
-        return self
-
-    def narrowed(self, dataset: DatasetConfig) -> "TaskConfig":
-        """This task, were that its only dataset."""
-        shared = self.model_dump(exclude_unset=True, exclude={"datasets"} if dataset.data else {"datasets", "sizes"})
-        own = dataset.model_dump(exclude_unset=True, exclude={"name", "transfer", "description"})
-        return TaskConfig.model_validate(shared | own)
 
     @property
     def makes_episodes(self) -> bool:
-        """Whether they come from code. A task file or a plug-in may leave that to a table."""
-        is_code = self.kind == "python" or self.kind not in _KEYS_OF_KIND
-        return is_code and not self.model_fields_set & _SOURCE_KEYS
+        """Whether the episodes come from code or from seeds, and not from `data` or the splits' own files."""
+        return False
+
+    @property
+    def allows_train_split(self) -> bool:
+        """Whether a harness may be shown episodes with their targets."""
+        return True
 
     @property
     def scale(self) -> Scale:
-        low, high = (end if math.isfinite(end) else None for end in self.score_range)
-        failure = self.score_range[self.direction == "min"] if self.failure_score is None else self.failure_score
-        return Scale(low=low, high=high, direction=self.direction, failure=failure)
+        """The range and the direction of the scores."""
+        return Scale()
+
+    @property
+    def grader_model(self) -> ModelConfig | None:
+        """The model that the grader calls, if it needs one. The project file has it as [task.judge]."""
+        return None
+
+    @property
+    def task_file(self) -> str | None:
+        """The project's Python file that is run on the host to load the task, if there is one."""
+        return None
+
+    @property
+    def seeds_file(self) -> str | None:
+        """The project's file of secret world seeds, if there is one."""
+        return None
+
+    @property
+    def files_shown_to_harness(self) -> list[str]:
+        """The task's files whose contents a harness is given, so that it is no offence to name them."""
+        return [self.train] if self.train else []
+
+    @property
+    def named_datasets(self) -> list[DatasetConfig]:
+        """The entries of [[task.datasets]]. A task with a single dataset has none."""
+        return []
+
+    def for_dataset(self, dataset: DatasetConfig) -> "TaskConfig":
+        """Return the settings that this task would have if `dataset` were its only one."""
+        not_inherited = {"datasets"} if dataset.data else {"datasets", "sizes"}
+        inherited = self.model_dump(exclude_unset=True, exclude=not_inherited)
+        own = dataset.model_dump(exclude_unset=True, exclude={"name", "transfer", "description"})
+        return TaskConfig.model_validate(inherited | own)
 
     def sources(self, project: Path) -> dict[Split | None, Path]:
-        """The files or folders with the episodes. Those under None are still to be split."""
-        named: dict[Split | None, str | None] = {
+        """Return the file or folder of episodes for each split. The one under None is still to be split."""
+        names: dict[Split | None, str | None] = {
             None: self.data,
             "train": self.train,
             "search": self.search,
             "selection": self.selection,
             "heldout": self.heldout,
         }
-        return {split: project / name for split, name in named.items() if name}
+        return {split: project / name for split, name in names.items() if name}
+
+    def data_paths(self, project: Path) -> list[Path]:
+        """Return every file and folder that this table names as data. The task is not loaded."""
+        paths = list(self.sources(project).values())
+        for dataset in self.named_datasets:
+            paths += self.for_dataset(dataset).sources(project).values()
+        return paths
+
+    def grader_paths(
+        self, project: Path, *, fetch: Callable[[Path], object], is_harness_file: Callable[[str], bool]
+    ) -> list[Path]:
+        """Return the files that hold the grader's code, without loading the task, which could run that code.
+
+        `fetch` is called with each path that may be a script, and returns something true if the file is there to be
+        read. `is_harness_file` is asked about paths from the project's folder.
+        """
+        return [project / self.task_file] if self.task_file else []
+
+    def with_files_from(self, project: Path) -> Self:
+        """Return a copy that finds its further files, such as a corpus, in `project` wherever it is loaded."""
+        return self
+
+    @deprecated("use for_dataset", category=None)
+    def narrowed(self, dataset: DatasetConfig) -> "TaskConfig":
+        return self.for_dataset(dataset)
+
+    # DEPRECATED: these keys belong to some kinds only. Use the capabilities above.
+    if TYPE_CHECKING:
+
+        @property
+        @deprecated("use grader_model", category=None)
+        def judge(self) -> ModelConfig | None: ...
+
+        @property
+        @deprecated("use named_datasets", category=None)
+        def datasets(self) -> list[DatasetConfig]: ...
+
+        @property
+        @deprecated("use data_paths", category=None)
+        def files(self) -> list[str]: ...
+
+        @property
+        @deprecated("use seeds_file", category=None)
+        def seeds(self) -> str | None: ...
+
+        @property
+        @deprecated("use data_paths", category=None)
+        def corpus(self) -> str | None: ...
+
+        @property
+        @deprecated("use task_file", category=None)
+        def path(self) -> str | None: ...
+
+        @property
+        @deprecated("use grader_paths", category=None)
+        def command(self) -> list[str]: ...
+
+        @property
+        @deprecated("use TableSettings", category=None)
+        def input(self) -> str: ...
+
+        @property
+        @deprecated("use TableSettings", category=None)
+        def target(self) -> str: ...
+
+        @property
+        @deprecated("use TableSettings", category=None)
+        def sheet(self) -> str | None: ...
+    else:
+
+        def __getattr__(self, name):
+            if name in ("judge", "seeds", "corpus", "path", "sheet"):
+                return None
+            if name in ("datasets", "files", "command"):
+                return []
+            return super().__getattr__(name)

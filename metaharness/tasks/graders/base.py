@@ -1,18 +1,59 @@
-"""What the graders share."""
+"""The grader seam: what a grader must provide, and the helpers that graders share."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from typing import ClassVar
 
-from metaharness.core.config import TaskConfig
+from metaharness.core.config import ModelConfig
+from metaharness.core.config.section import Section
 from metaharness.core.errors import HarnessError
-from metaharness.core.records import Json, as_text, digest
-from metaharness.tasks.graders.versions import versioned
+from metaharness.core.records import Episode, Json, as_text, digest
+from metaharness.tasks.base import Grade, GraderModel, versioned_identity
 
-LONGEST_ANSWER = 100_000  # characters
+MAX_ANSWER_CHARACTERS = 100_000
+
+# Released study ids hash these three keys for every grader, whether or not it takes them.
+_ALWAYS_HASHED: dict[str, Json] = {"pattern": None, "tolerance": 0.0, "rubric": ""}
 
 
-class Grader(ABC):
-    def __init__(self, config: TaskConfig) -> None:
-        self.config = config
+class Grader(Section):
+    """A way to score an answer against an episode's target. This docstring is the whole contract.
+
+    Registration. Subclass this class, or `RuleGrader` if no model is needed. Set `name`, and add the class to the list
+    in `metaharness.tasks.graders`. The subclass's fields are its settings. They become flat keys under [task], so each
+    needs a default, and two graders that take the same key must define it alike. The module is imported whenever a
+    `qa` project is loaded, and instances are made freely, so start nothing and import nothing slow until it is needed.
+
+    Duties. `target_problem` is asked about every target while the data is read, so `grade` never gets a target that it
+    refused. `grade` returns a score from 0 to 1, with the target in its details. An answer of None scores 0, and a
+    target that is a list holds several acceptable answers. The same answer must get the same score every time.
+
+    Untrusted answers. An answer may be any JSON value, and may be written to attack the grader. Never run it, and
+    never log it. Read it with `answer_text`, which enforces the size limit. If an answer could make the work take
+    any amount of time or memory, do that work in a `GraderProcess`.
+
+    Models. A grader that needs a model declares it in `model`, and calls it only through the `GraderModel` that `grade`
+    is given, so that each call is cached and paid from the budget. `caveat` warns the reader of a report.
+
+    Identity. Stored scores are reused for as long as `identity` stays the same. It covers the settings and `version`.
+    Raise `version` with any change to the code that moves a score, and extend `settings_identity` if a library decides
+    the score. The model's own identity is a separate part of the study.
+
+    Errors.
+        HarnessError         This answer cannot be graded. The episode scores 0.
+        GradingError         The same, with a grade whose details say what went wrong.
+        TaskUnavailableError The model is not answering properly. The episode gets no score and is run again later.
+        InfrastructureError  The grader itself has failed. The command stops, and can be resumed.
+    Let the budget's and the gateway's own errors pass.
+
+    Concurrency and clean-up. `grade` is called for many answers at once on one event loop, and may be cancelled. A
+    grader is never closed, so what it starts must end with the process.
+
+    tests/tasks/test_graders_conformance.py checks every registered grader against this contract.
+    """
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    caveat: ClassVar[str | None] = None
 
     @property
     @abstractmethod
@@ -20,29 +61,53 @@ class Grader(ABC):
         """Tells a proposer how an answer is scored."""
 
     @property
+    def model(self) -> ModelConfig | None:
+        """The model that `grade` calls, if there is one."""
+        return None
+
+    @property
     def identity(self) -> str:
-        """It changes whenever the grading might: with the grader's settings, and with its version."""
-        return versioned(self.config.grader, self.settings_identity)
+        """A value that changes whenever the grading might."""
+        return versioned_identity(self.settings_identity, self.name, self.version)
 
     @property
     def settings_identity(self) -> str:
-        """It stands for all that decides a score besides our own code. The text "qa 1" is in users' study ids."""
-        return digest("qa 1", self.config.model_dump(include={"grader", "pattern", "tolerance", "rubric"}))
+        """A hash of all that decides a score, apart from our own code and the model."""
+        settings = {key: value for key, value in self if not isinstance(value, ModelConfig)}
+        return digest("qa 1", {"grader": self.name} | _ALWAYS_HASHED | settings)  # "qa 1" is in users' study ids.
 
-    def objection(self, target: Json) -> str:
-        """Why no answer could be graded against this target, if there is a reason."""
-        return ""
+    def target_problem(self, target: Json) -> str | None:
+        """Say why no answer could be graded against this target, as words that follow the column's name."""
+        return None
 
     @abstractmethod
-    async def score(self, answer: Json, target: Json) -> float: ...
+    async def grade(self, episode: Episode, answer: Json, model: GraderModel | None) -> Grade:
+        """Score an answer. `model` is None if the grader declares none, or if the command may not pay for calls."""
 
 
-def accepted(target: Json) -> list[Json]:
+class RuleGrader(Grader):
+    """A grader that compares an answer with each acceptable target by a fixed rule, and gives it the best score."""
+
+    async def grade(self, episode: Episode, answer: Json, model: GraderModel | None) -> Grade:
+        details = {"target": episode.target}
+        if answer is None:
+            return Grade(0.0, details=details)
+        scores = [await self.score(answer, target) for target in accepted_targets(episode.target)]
+        return Grade(max(scores), details=details)
+
+    @abstractmethod
+    async def score(self, answer: Json, target: Json) -> float:
+        """Score an answer against one acceptable target, from 0 to 1."""
+
+
+def accepted_targets(target: Json) -> list[Json]:
+    """Return the acceptable answers that an episode's target stands for."""
     return target if isinstance(target, list) else [target]
 
 
-def text_of(answer: Json) -> str:
-    """To cut an answer short would hide its end from the grader, so a longer one is not graded."""
-    if len(text := as_text(answer)) > LONGEST_ANSWER:
-        raise HarnessError(f"the grader takes answers of up to {LONGEST_ANSWER:,} characters")
+def answer_text(answer: Json) -> str:
+    """Return an answer as text. One that is too long is refused, because cutting it short would hide its end."""
+    text = as_text(answer)
+    if len(text) > MAX_ANSWER_CHARACTERS:
+        raise HarnessError(f"the grader takes answers of up to {MAX_ANSWER_CHARACTERS:,} characters")
     return text

@@ -1,6 +1,8 @@
-"""A program that answers each line of its input in a fork, within limits. It ends when its input does.
+"""The program behind `GraderProcess`, and the functions that it runs for the `regex` and `math` graders.
 
-It is run as a file and imports nothing of metaharness. The limit is on processor time, so load changes no score.
+Each line of its input is a JSON list of arguments. It calls the function in a fork, within limits, and writes one line:
+`{"value": ...}`, or `{}` if the fork failed. It ends when its input does. The time limit is on processor time, so the
+machine's load changes no score. The program is run as a file, and imports nothing of metaharness.
 """
 
 import ast
@@ -17,130 +19,179 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-SECONDS = 3
-MEMORY = 1024**3
-_WARM_UP = [
+PROCESSOR_SECONDS = 3
+MEMORY_BYTES = 1024**3
+
+# Comparing these pairs loads the rest of SymPy, so that no fork has to.
+_WARM_UP_PAIRS = [
     ("1/2", "0.5"),
     (r"\frac{\sqrt{2}}{2}", r"So $\boxed{1/\sqrt{2}}$."),
     ("x+1", "#### 2 + 3"),
     ("4", "It is 5."),
 ]
+_LATEX_COMMAND = r"\\text\w*\{[^{}]*\}|\\(begin|end)\{\w+\}|\\[A-Za-z]+"
+_LATEX_DELIMITER = r"(?<!\\)\$|\\boxed|\\[(\[]"
+_BOXED = r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}"
+_STARTS_AS_RESULT = r"[*\s]*(?!\d+[.)]\s)(?:\\?\$|-?\.?\d)"  # "18 dollars" does, and "1. Add them" does not.
 
 
 def last_match(pattern: str, text: str) -> str | None:
-    found = deque(re.finditer(pattern, text), maxlen=1)
-    return found[0][min(1, found[0].re.groups)] or "" if found else None
+    """Return the last match of a pattern in a text, or its first group if it has one."""
+    matches = deque(re.finditer(pattern, text), maxlen=1)
+    if not matches:
+        return None
+    match = matches[0]
+    group = 1 if match.re.groups else 0
+    return match[group] or ""
 
 
-def _arithmetic(text: str, *_: object, evaluate: bool | None = True, **__: object) -> Any:
-    """Takes the place of SymPy's parser, which hands a text to eval(). This one reads numbers and + - * / ** alone."""
+def results_are_equal(target: str, answer: str) -> bool:
+    """Say whether two texts have the same final result. `_load_mathematics` must have been called."""
+    from math_verify import verify
+
+    bare_target = _bare_result(target)
+    if _is_words(bare_target):
+        bare_answer = _bare_result(answer)
+        if _is_words(bare_answer):
+            return bare_target.casefold() == bare_answer.casefold()
+    if not answer.strip():
+        return False
+    as_written = (target, answer)
+    as_scientific = (_scientific_as_latex(target), _scientific_as_latex(answer))
+    for target_text, answer_text in dict.fromkeys([as_written, as_scientific]):
+        if verify(_parse_result(target_text), _parse_result(answer_text), timeout_seconds=None):
+            return True
+    return False
+
+
+def _parse_result(text: str) -> list[Any]:
+    """Return the readings of a text's result, as math-verify compares them."""
+    from math_verify import parse
+
+    text = _after_result_marker(text.strip())
+    if not _has_prose(text) and not re.search(_LATEX_DELIMITER, text):
+        # The whole text is one formula, although nothing marks it as LaTeX.
+        readings: list[Any] = parse(f"${text}$", parsing_timeout=None)
+        if len(readings) > 1:  # A single reading is only the text itself, which could not be parsed.
+            return readings
+    return [*parse(text, parsing_timeout=None), text]
+
+
+def _has_prose(text: str) -> bool:
+    """Say whether a text has several lines, or three letters in a row outside LaTeX's commands."""
+    return bool(re.search(r"[A-Za-z]{3}|\n", re.sub(_LATEX_COMMAND, "", text)))
+
+
+def _after_result_marker(text: str) -> str:
+    """Return the line after the last ####. Return the whole text if there is none, or if it is a Markdown heading."""
+    _, marker, rest = text.rstrip("# \n").rpartition("####")
+    line, _, later_lines = rest.strip().partition("\n")
+    is_heading = bool(later_lines) and _has_prose(line) and not re.match(_STARTS_AS_RESULT, line)
+    if not marker or is_heading or r"\boxed" in later_lines:
+        return text
+    return line
+
+
+def _bare_result(text: str) -> str:
+    """Return the result with nothing around it, as far as that can be told without parsing."""
+    text = _after_result_marker(text.strip())
+    result = last_match(_BOXED, text) or re.split(r"(?i)answer(?: is:?|:)", text)[-1]
+    result = re.sub(r"\\text\w*\{([^{}]*)\}", r"\1", result)
+    return " ".join(result.split()).strip("$*. ")
+
+
+def _is_words(text: str) -> bool:
+    """Say whether a result is words, such as "yes". Letters with no vowel, such as xy, are a product."""
+    return len(text) > 1 and text.replace(" ", "").isalpha() and bool(re.search(r"(?i)[aeiou]", text))
+
+
+def _scientific_as_latex(text: str) -> str:
+    """Write a result such as 1e5 in LaTeX, where e would otherwise be Euler's number."""
+    match = re.fullmatch(r"([-+]?\d*\.?\d+)[eE]([-+]?\d{1,3})", _bare_result(text))
+    if match is None:
+        return text
+    return rf"{match[1]} \times 10^{{{int(match[2])}}}"
+
+
+def _parse_arithmetic(text: str, *_: object, evaluate: bool | None = True, **__: object) -> Any:
+    """Take the place of SymPy's parser, which hands a text to eval(). This reads only numbers and + - * / **."""
     import sympy
+
+    text = text.strip()
 
     def build(node: ast.expr) -> Any:
         match node:
-            case ast.Constant(value=int() | float() as value):
-                return (
-                    sympy.Integer(value) if isinstance(value, int) else sympy.Float(ast.get_source_segment(text, node))
-                )
-            case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign):
-                return build(node.operand) * (-1 if isinstance(sign, ast.USub) else 1)
-            case ast.BinOp(op=ast.Add() | ast.Sub() as sign):
-                return sympy.Add(build(node.left), build(node.right) * (-1 if isinstance(sign, ast.Sub) else 1))
-            case ast.BinOp(op=ast.Mult() | ast.Div() as sign):
-                return sympy.Mul(build(node.left), build(node.right) ** (-1 if isinstance(sign, ast.Div) else 1))
+            case ast.Constant(value=int() as value):
+                return sympy.Integer(value)
+            case ast.Constant(value=float()):
+                return sympy.Float(ast.get_source_segment(text, node))
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd() as operator):
+                sign = -1 if isinstance(operator, ast.USub) else 1
+                return build(node.operand) * sign
+            case ast.BinOp(op=ast.Add() | ast.Sub() as operator):
+                sign = -1 if isinstance(operator, ast.Sub) else 1
+                return sympy.Add(build(node.left), build(node.right) * sign)
+            case ast.BinOp(op=ast.Mult() | ast.Div() as operator):
+                exponent = -1 if isinstance(operator, ast.Div) else 1
+                return sympy.Mul(build(node.left), build(node.right) ** exponent)
             case ast.BinOp(op=ast.Pow()):
                 return sympy.Pow(build(node.left), build(node.right), evaluate=evaluate)
         raise SyntaxError("not arithmetic")
 
-    return build(ast.parse(text := text.strip(), mode="eval").body)
+    return build(ast.parse(text, mode="eval").body)
 
 
-def _has_prose(text: str) -> bool:
-    return bool(re.search(r"[A-Za-z]{3}|\n", re.sub(r"\\text\w*\{[^{}]*\}|\\(begin|end)\{\w+\}|\\[A-Za-z]+", "", text)))
-
-
-def _marked(text: str) -> str:
-    """The line after the last ####, unless that is a heading in Markdown; or else the whole text."""
-    _, mark, rest = text.rstrip("# \n").rpartition("####")
-    line, _, more = rest.strip().partition("\n")
-    is_result = re.match(r"[*\s]*(?!\d+[.)]\s)(?:\\?\$|-?\.?\d)", line)  # "1. Add them" is a heading
-    is_heading = more and _has_prose(line) and not is_result
-    return line if mark and not is_heading and r"\boxed" not in more else text
-
-
-def _bare(text: str) -> str:
-    """The result with nothing round it, as far as that can be told without parsing."""
-    text = _marked(text.strip())
-    text = last_match(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}", text) or re.split(r"(?i)answer(?: is:?|:)", text)[-1]
-    return " ".join(re.sub(r"\\text\w*\{([^{}]*)\}", r"\1", text).split()).strip("$*. ")
-
-
-def _is_words(text: str) -> bool:
-    """Letters with no vowel, such as xy, are a product."""
-    return len(text) > 1 and text.replace(" ", "").isalpha() and bool(re.search(r"(?i)[aeiou]", text))
-
-
-def _with_power(text: str) -> str:
-    """A result such as 1e5 in LaTeX, where e is otherwise Euler's number."""
-    found = re.fullmatch(r"([-+]?\d*\.?\d+)[eE]([-+]?\d{1,3})", _bare(text))
-    return rf"{found[1]} \times 10^{{{int(found[2])}}}" if found else text
-
-
-def _mathematics() -> Callable[[str, str], bool]:
-    import sympy.physics.units  # noqa: F401 - simplify() needs it, and it needs the old parser to load
+def _load_mathematics() -> Callable[..., object]:
+    """Load SymPy with a parser that runs no code, and return the function that uses it."""
+    import sympy.physics.units  # noqa: F401 - simplify() needs this module, which loads only with SymPy's own parser.
     from sympy import parsing
 
-    parsing.parse_expr = parsing.sympy_parser.parse_expr = _arithmetic
-    del parsing.sympy_parser.eval_expr  # for whoever holds the parser already
-    from math_verify import parse, verify
-
-    def result_of(text: str) -> Any:
-        """A text with no prose is all one formula, though nothing marks it as LaTeX."""
-        text = _marked(text.strip())
-        formula = (
-            [] if _has_prose(text) or re.search(r"(?<!\\)\$|\\boxed|\\[(\[]", text) else parse(f"${text}$", **options)
-        )
-        return formula if len(formula) > 1 else [*parse(text, **options), text]
-
-    def are_equal(target: str, answer: str) -> bool:
-        if _is_words(wanted := _bare(target)) and _is_words(given := _bare(answer)):
-            return wanted.casefold() == given.casefold()
-        readings = dict.fromkeys([(target, answer), (_with_power(target), _with_power(answer))])
-        return bool(answer.strip()) and any(verify(*map(result_of, pair), timeout_seconds=None) for pair in readings)
-
-    options = {"parsing_timeout": None}
-    for pair in _WARM_UP:  # so that no fork has to load the rest of SymPy
-        are_equal(*pair)
-    return are_equal
+    parsing.parse_expr = _parse_arithmetic
+    parsing.sympy_parser.parse_expr = _parse_arithmetic
+    del parsing.sympy_parser.eval_expr  # This disarms SymPy's parser for the modules that have imported it already.
+    for target, answer in _WARM_UP_PAIRS:
+        results_are_equal(target, answer)
+    return results_are_equal
 
 
-def _within_limits(work: Callable[..., object], arguments: list[str]) -> bytes:
-    reading, writing = os.pipe()
-    if (child := os.fork()) == 0:
+# For each function that a grader can ask for, what loads it. That happens once, before any fork.
+LOADERS: dict[str, Callable[[], Callable[..., object]]] = {
+    "last_match": lambda: last_match,
+    "results_are_equal": _load_mathematics,
+}
+
+
+def _call_within_limits(function: Callable[..., object], arguments: list[str]) -> bytes:
+    """Call a function in a fork that has limits, and return the line to reply with."""
+    read_end, write_end = os.pipe()
+    child = os.fork()
+    if child == 0:
         try:
-            with suppress(ValueError, OSError):  # macOS has no such limit
-                resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
-            signal.setitimer(signal.ITIMER_PROF, SECONDS)  # it ends the process, in whatever code
-            with os.fdopen(writing, "w") as pipe:
-                json.dump({"value": work(*arguments)}, pipe)
+            with suppress(ValueError, OSError):  # macOS has no such limit.
+                resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+            signal.setitimer(signal.ITIMER_PROF, PROCESSOR_SECONDS)  # Its signal ends the fork, even inside C code.
+            with os.fdopen(write_end, "w") as pipe:
+                json.dump({"value": function(*arguments)}, pipe)
             os._exit(0)
         finally:
             os._exit(1)
-    os.close(writing)
-    with os.fdopen(reading, "rb") as replies:
-        reply = replies.read()
-    return reply if os.waitpid(child, 0)[1] == 0 else b"{}"
+    os.close(write_end)
+    with os.fdopen(read_end, "rb") as from_child:
+        reply = from_child.read()
+    _, status = os.waitpid(child, 0)
+    return reply if status == 0 else b"{}"
 
 
-def main(grader: str) -> None:
+def main(function_name: str) -> None:
     logging.disable()
     warnings.simplefilter("ignore")
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    replies, sys.stdout = sys.stdout.buffer, open(os.devnull, "w")  # noqa: PTH123, SIM115 - the parser prints
-    work: Callable[..., object] = _mathematics() if grader == "math" else last_match
+    replies = sys.stdout.buffer
+    sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115 - The LaTeX parser prints, which would spoil the replies.
+    function = LOADERS[function_name]()
     for line in sys.stdin.buffer:
-        replies.write(_within_limits(work, json.loads(line)) + b"\n")
+        replies.write(_call_within_limits(function, json.loads(line)) + b"\n")
         replies.flush()
 
 

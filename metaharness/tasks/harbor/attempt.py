@@ -12,166 +12,211 @@ import docker
 from pydantic import Field, ValidationError
 
 from metaharness.core.errors import HarnessError, UnavailableError
-from metaharness.core.records import Json, Record, storable
-from metaharness.core.scale import Scale
-from metaharness.core.trees import Tree
-from metaharness.sandboxes.base import ROOT
-from metaharness.sandboxes.images import as_tar
-from metaharness.sandboxes.world import Ran, World, WorldSpec, shell
+from metaharness.core.files.trees import Tree
+from metaharness.core.records import Finding, Json, Record, Scale, storable
+from metaharness.sandboxes.docker.images import as_tar
+from metaharness.sandboxes.docker.world import CommandResult, WorldContainer, WorldSpec, shell
+from metaharness.sandboxes.launch import ROOT
 from metaharness.tasks.base import Attempt, Changes, Grade, GradingError, RefusedActionError, TaskUnavailableError
-from metaharness.tasks.harbor import tampering
-from metaharness.tasks.harbor.format import Folder, variables
+from metaharness.tasks.harbor.format import HarborFolder, resolve_variables
+from metaharness.tasks.harbor.tampering import find_tampering
 
-_KEPT_OUTPUT = 100_000  # bytes of each stream of one command
-_ALL_OUTPUT = 64 * 1024**2
-_AT_ONCE = 8
-_VERIFIER_SECONDS = 600
+_MAX_STREAM_BYTES = 100_000  # This much is kept of each stream of one command.
+_MAX_EPISODE_OUTPUT_BYTES = 64 * 1024**2
+_MAX_COMMANDS_AT_ONCE = 8
+_DEFAULT_TEST_SECONDS = 600
 
 
-class _Exec(Record):
+class _ExecArguments(Record):
     command: str = Field(max_length=100_000, pattern=r"^[^\x00]*$")
     timeout: float | None = Field(default=None, gt=0)
     stdin: str = ""
 
 
+class _NoRewardError(Exception):
+    """The tests gave no usable reward. The message is a clause whose subject is the tests."""
+
+
 @dataclass(frozen=True)
-class Plan:
-    """`tests_online` gives the tests a network that the harness did not have."""
+class RunPlan:
+    """How to run one folder. `connect_for_tests` gives the tests a network that the harness did not have."""
 
-    folder: Folder
-    spec: WorldSpec
+    folder: HarborFolder
+    world: WorldSpec
     timeout: float
-    tests_online: bool
     scale: Scale
-
-
-def _fresh_folders(*names: str) -> bytes:
-    """A tar that makes each an empty folder, whatever is there: the engine first replaces that with a file."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, kind in [
-            ("logs", tarfile.DIRTYPE),
-            *((n, k) for n in names for k in (tarfile.REGTYPE, tarfile.DIRTYPE)),
-        ]:
-            entry = tarfile.TarInfo(name)
-            entry.type, entry.mode = kind, 0o777 if name.startswith("logs/") else 0o755
-            archive.addfile(entry)
-    return buffer.getvalue()
+    connect_for_tests: bool
 
 
 class HarborAttempt(Attempt):
-    def __init__(self, client: docker.DockerClient, plan: Plan) -> None:
+    """A container that lives from `open` to `close`. The tests are copied in only after the harness has ended."""
+
+    def __init__(self, client: docker.DockerClient, plan: RunPlan) -> None:
         self._plan = plan
         self._settings = plan.folder.settings
-        self._world = World(client, plan.spec)
-        self._lanes = asyncio.Semaphore(_AT_ONCE)
-        self._printed = 0
+        self._world = WorldContainer(client, plan.world)
+        self._command_slots = asyncio.Semaphore(_MAX_COMMANDS_AT_ONCE)
+        self._bytes_printed = 0
         self.timeout = plan.timeout
 
     async def open(self) -> None:
         folder = self._plan.folder
-        archives: list[tuple[str | None, bytes]] = [
-            ("/", _fresh_folders("logs/agent", "logs/artifacts", "logs/verifier"))
-        ]
-        if folder.dockerfile is None:  # beside a ready image, environment/ holds the working folder's files
-            archives.append((None, await asyncio.to_thread(folder.archive, "environment", "")))
+        log_folders = _empty_folders_tar(["logs/agent", "logs/artifacts", "logs/verifier"])
+        archives: list[tuple[str | None, bytes]] = [("/", log_folders)]
+        if folder.dockerfile is None:  # With a ready-made image, environment/ holds the working folder's files.
+            archives.append((None, await asyncio.to_thread(folder.as_tar, "environment", "")))
         try:
             await self._world.start(*archives)
             self.container = self._world.container
-            if not await self._is_healthy():
+            if not await self._wait_until_healthy():
                 raise UnavailableError("the world's healthcheck fails")
-            await self._world.hand_over()
-        except (UnavailableError, HarnessError) as error:  # no harness has had a hand in it yet
+            await self._world.mark_harness_start()
+        except (UnavailableError, HarnessError) as error:  # No harness has acted yet, so this must not become a score.
             raise TaskUnavailableError(error.problem) from error
-
-    async def _is_healthy(self) -> bool:
-        check = self._settings.environment.healthcheck
-        if check is None:
-            return True
-        grace, failures = time.monotonic() + check.start_period_sec, 0
-        while (await self._world.run(shell(check.command), timeout=check.timeout_sec, keep=0)).status != 0:
-            starting = time.monotonic() < grace
-            failures += not starting
-            if failures >= check.retries and not starting:
-                return False
-            await asyncio.sleep(check.start_interval_sec if starting else check.interval_sec)
-        return True
 
     async def act(self, name: str, arguments: dict[str, Json]) -> Json:
         if name != "exec":
             raise RefusedActionError(f"the world has no action {name!r}", "Its one action is `exec`.")
         try:
-            order = _Exec.model_validate(arguments)
+            request = _ExecArguments.model_validate(arguments)
         except ValidationError as error:
             first = error.errors()[0]
             raise RefusedActionError(f"exec(command, timeout, stdin): {first['loc'][0]}: {first['msg']}") from None
-        user = self._settings.agent.user
-        async with self._lanes:
-            ran = await self._world.run(
-                shell(order.command), timeout=order.timeout, keep=_KEPT_OUTPUT, user=user, stdin=order.stdin
+        async with self._command_slots:
+            result = await self._world.run(
+                shell(request.command),
+                timeout=request.timeout,
+                keep=_MAX_STREAM_BYTES,
+                user=self._settings.agent.user,
+                stdin=request.stdin,
             )
-        result = {"stdout": ran.out.text, "stderr": ran.err.text, "return_code": ran.status}
-        self._printed += len(ran.out.head) + len(ran.err.head)
-        if self._printed > _ALL_OUTPUT:
-            raise HarnessError(f"its commands printed more than {_ALL_OUTPUT >> 20} MB in all")
-        return result
+        self._bytes_printed += len(result.out.head) + len(result.err.head)
+        if self._bytes_printed > _MAX_EPISODE_OUTPUT_BYTES:
+            raise HarnessError(f"its commands printed more than {_MAX_EPISODE_OUTPUT_BYTES >> 20} MB in all")
+        return {"stdout": result.out.text, "stderr": result.err.text, "return_code": result.status}
 
-    async def host(self, source: Tree, command: list[str], stdin: str, given: dict[str, str], keep: int) -> Ran:
-        await self._world.put(as_tar({f"{ROOT[1:]}/source/{name}": file for name, file in source.items()}))
-        given = given | {"METAHARNESS_SOURCE": f"{ROOT}/source"}
-        user = self._settings.agent.user
-        return await self._world.run(command, timeout=None, keep=keep, user=user, stdin=stdin, variables=given)
+    async def run_harness(
+        self, source: Tree, command: list[str], stdin: str, variables: dict[str, str], output_limit: int
+    ) -> CommandResult:
+        source_folder = f"{ROOT}/source"
+        await self._world.put(as_tar({f"{source_folder.lstrip('/')}/{name}": file for name, file in source.items()}))
+        return await self._world.run(
+            command,
+            timeout=None,
+            keep=output_limit,
+            user=self._settings.agent.user,
+            stdin=stdin,
+            variables=variables | {"METAHARNESS_SOURCE": source_folder},
+        )
 
     async def grade(self, answer: Json, changes: Changes) -> Grade:
-        world, folder, verifier = self._world, self._plan.folder, self._settings.verifier
-        await world.take_back()
-        changed = {path: how for path, how in (await world.changes()).items() if not path.startswith(f"{ROOT}/")}
-        script = (folder.path / "tests/test.sh").read_text(errors="replace")
-        findings = await tampering.findings(changed, script, world.search_path, world.read)
-        await self._is_healthy()  # if the harness broke a service, that is for the tests to say
-        await world.put(_fresh_folders("logs/verifier", *(["tests"] if "/tests" in changed else [])))
-        await world.put(await asyncio.to_thread(folder.archive, "tests", "tests"))
-        if self._plan.tests_online:
-            await world.connect()
-        limit = verifier.timeout_sec or _VERIFIER_SECONDS
-        ran = await world.run(
-            shell("/tests/test.sh 2>&1"),
-            timeout=limit,
-            keep=_KEPT_OUTPUT,
-            user=verifier.user,
-            variables=variables(verifier.env),
-        )
-        details = {"output": ran.out.text + ran.err.text, "exit_status": ran.status}
-        worst = Grade(self._plan.scale.failure, details=details, findings=findings)
-        try:
-            if ran.status is None:
-                raise ValueError(f"timed out after {limit:g}s")
-            rewards = await self._rewards()
-        except ValueError as error:
-            raise GradingError(f"the tests {error}", worst) from None
-        return replace(worst, score=rewards.pop("reward"), metrics=rewards)
+        await self._world.end_harness_processes()
+        changed = {path: how for path, how in (await self._world.changes()).items() if not path.startswith(f"{ROOT}/")}
+        findings = await self._find_tampering(changed)
+        await self._wait_until_healthy()  # If the harness broke a service, that is for the tests to say.
+        await self._install_tests(replace_existing="/tests" in changed)
 
-    async def _rewards(self) -> dict[str, float]:
-        """As in Harbor, reward.json comes before reward.txt."""
-        data = await self._world.read("/logs/verifier/reward.json")
-        text = await self._world.read("/logs/verifier/reward.txt") if data is None else None
-        if data is None and text is None:
-            raise ValueError("wrote neither reward.json nor reward.txt in /logs/verifier")
+        verifier = self._settings.verifier
+        seconds = verifier.timeout_sec or _DEFAULT_TEST_SECONDS
+        result = await self._world.run(
+            shell("/tests/test.sh 2>&1"),
+            timeout=seconds,
+            keep=_MAX_STREAM_BYTES,
+            user=verifier.user,
+            variables=resolve_variables(verifier.env),
+        )
+        details = {"output": result.out.text + result.err.text, "exit_status": result.status}
+        failure = Grade(self._plan.scale.failure, details=details, findings=findings)
+        if result.status is None:
+            raise GradingError(f"the tests timed out after {seconds:g}s", failure)
         try:
-            stated = storable(json.loads(data)) if data is not None else float(text or b"")
-            stated = stated if isinstance(stated, dict) else {"reward": stated}
-            rewards = {name: value * 1.0 for name, value in stated.items()}
-            if not all(map(math.isfinite, rewards.values())):
-                raise ValueError
-        except (ValueError, TypeError, OverflowError, RecursionError):
-            raise ValueError("wrote a reward that is not made of finite numbers") from None
-        if len(rewards) == 1:
-            rewards["reward"] = next(iter(rewards.values()))
-        if "reward" not in rewards:
-            raise ValueError('wrote several rewards, and none is called "reward"')
-        if outside := self._plan.scale.outside(rewards["reward"]):
-            raise ValueError(f"gave {outside}. Set score_range = [lowest, highest] under [task].")
-        return rewards
+            rewards = await self._read_rewards()
+        except _NoRewardError as error:
+            raise GradingError(f"the tests {error}", failure) from None
+        score = rewards.pop("reward")
+        return replace(failure, score=score, metrics=rewards)
 
     async def close(self) -> None:
         await self._world.remove()
+
+    async def _wait_until_healthy(self) -> bool:
+        """Repeat the folder's healthcheck, as Docker would, until it passes or has used up its retries."""
+        check = self._settings.environment.healthcheck
+        if check is None:
+            return True
+        start_period_end = time.monotonic() + check.start_period_sec
+        failures = 0
+        while True:
+            result = await self._world.run(shell(check.command), timeout=check.timeout_sec, keep=0)
+            if result.status == 0:
+                return True
+            if time.monotonic() < start_period_end:
+                await asyncio.sleep(check.start_interval_sec)
+                continue
+            failures += 1
+            if failures >= check.retries:
+                return False
+            await asyncio.sleep(check.interval_sec)
+
+    async def _find_tampering(self, changed: dict[str, str]) -> list[Finding]:
+        script = self._plan.folder.test_script.read_text(errors="replace")
+        return await find_tampering(changed, script, self._world.search_path, self._world.read)
+
+    async def _install_tests(self, *, replace_existing: bool) -> None:
+        """Copy the tests in. Any reward file is removed first, and so is a /tests that the harness has changed."""
+        emptied = ["logs/verifier", "tests"] if replace_existing else ["logs/verifier"]
+        await self._world.put(_empty_folders_tar(emptied))
+        await self._world.put(await asyncio.to_thread(self._plan.folder.as_tar, "tests", "tests"))
+        if self._plan.connect_for_tests:
+            await self._world.enable_network()
+
+    async def _read_rewards(self) -> dict[str, float]:
+        """Return the rewards by name. The score is under "reward", and a lone reward is the score by any name."""
+        rewards = await self._read_reward_file()
+        if len(rewards) == 1:
+            (only,) = rewards.values()
+            rewards["reward"] = only
+        if "reward" not in rewards:
+            raise _NoRewardError('wrote several rewards, and none is called "reward"')
+        if violation := self._plan.scale.range_violation(rewards["reward"]):
+            raise _NoRewardError(f"gave {violation}. Set score_range = [lowest, highest] under [task].")
+        return rewards
+
+    async def _read_reward_file(self) -> dict[str, float]:
+        """Read reward.json or, if there is none, reward.txt. Harbor takes them in the same order."""
+        data = await self._world.read("/logs/verifier/reward.json")
+        is_json = data is not None
+        if not is_json:
+            data = await self._world.read("/logs/verifier/reward.txt")
+        if data is None:
+            raise _NoRewardError("wrote neither reward.json nor reward.txt in /logs/verifier")
+        try:
+            return _as_rewards(storable(json.loads(data)) if is_json else float(data))
+        except (ValueError, OverflowError, RecursionError):
+            raise _NoRewardError("wrote a reward that is not made of finite numbers") from None
+
+
+def _as_rewards(value: Json) -> dict[str, float]:
+    """Return a number, or an object of numbers, as rewards by name. Raise ValueError for anything else."""
+    rewards = value if isinstance(value, dict) else {"reward": value}
+    if not all(isinstance(reward, int | float) and math.isfinite(reward) for reward in rewards.values()):
+        raise ValueError("a reward is not a finite number")
+    return {name: float(reward) for name, reward in rewards.items()}
+
+
+def _empty_folders_tar(names: list[str]) -> bytes:
+    """Return a tar that makes each path an empty folder, whatever is there.
+
+    Each path is in it twice. Docker first replaces what is there with a file, and then that file with a folder.
+    """
+    entries = [("logs", tarfile.DIRTYPE)]
+    for name in names:
+        entries += [(name, tarfile.REGTYPE), (name, tarfile.DIRTYPE)]
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, entry_type in entries:
+            entry = tarfile.TarInfo(name)
+            entry.type = entry_type
+            entry.mode = 0o777 if name.startswith("logs/") else 0o755
+            archive.addfile(entry)
+    return buffer.getvalue()

@@ -1,9 +1,10 @@
-"""A Harbor task's folder, as Harbor 0.26 reads it. What we cannot honour is refused by name."""
+"""Reads a Harbor task's folder as Harbor 0.26 does. A feature that we cannot honour is refused by name."""
 
 import hashlib
 import io
 import os
 import re
+import stat
 import tarfile
 import tomllib
 from collections.abc import Iterator
@@ -16,26 +17,32 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from metaharness.core import amounts
 from metaharness.core.config import plain_message
 from metaharness.core.errors import UserError
-from metaharness.core.globs import Ignored
+from metaharness.core.files.decoding import read_text
+from metaharness.core.files.globs import IgnoreFiles
+from metaharness.core.files.trees import walk
 from metaharness.core.records import Json, digest
-from metaharness.core.trees import walk
-from metaharness.tasks.folders import read_text
 
+# Benchmarks put a canary comment at the top of an instruction, to detect it in training data. Harbor removes it.
 _CANARY = re.compile(r"\A([ \t]*(<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*([ \t]*\n)*", re.IGNORECASE)
-_FROM_HOST = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+_HOST_VARIABLE = re.compile(r"\$\{[^}:]+(?::-(?P<default>.*))?\}")  # ${NAME} or ${NAME:-default}
 _IGNORE_FILE = ".harborignore"
+_TEST_SCRIPT = "tests/test.sh"
+_DOCKERFILE = "environment/Dockerfile"
+
 _Positive = Annotated[float, Field(gt=0)]
-_User = Annotated[str, BeforeValidator(str)]
-_Network = Literal["no-network", "public", "allowlist"]
+_NetworkMode = Literal["no-network", "public", "allowlist"]
+_Subfolder = Literal["environment", "tests"]
 
 
-class _Part(BaseModel):
-    """As in Harbor, a key that is not known is passed over."""
+class _Table(BaseModel):
+    """A table of task.toml. As in Harbor, an unknown key is not an error."""
 
     model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
 
 
-class Healthcheck(_Part):
+class Healthcheck(_Table):
+    """[environment.healthcheck]: a command that must succeed before the harness starts."""
+
     command: str
     interval_sec: float = 5
     timeout_sec: float = 30
@@ -44,7 +51,9 @@ class Healthcheck(_Part):
     retries: int = 3
 
 
-class Environment(_Part):
+class Environment(_Table):
+    """[environment]: the container."""
+
     docker_image: str | None = None
     build_timeout_sec: _Positive = 600
     cpus: _Positive | None = None
@@ -53,7 +62,7 @@ class Environment(_Part):
     workdir: str | None = None
     env: dict[str, str] = {}
     healthcheck: Healthcheck | None = None
-    network_mode: _Network | None = None
+    network_mode: _NetworkMode | None = None
     allow_internet: bool | None = None
 
     @property
@@ -61,128 +70,182 @@ class Environment(_Part):
         return round(self.memory_mb * 1024**2) if self.memory_mb else self.memory
 
 
-class Phase(_Part):
+class Phase(_Table):
+    """[agent], which is for the harness, or [verifier], which is for the tests."""
+
     timeout_sec: _Positive | None = None
-    user: _User = ""
+    user: Annotated[str, BeforeValidator(str)] = ""
     env: dict[str, str] = {}
-    network_mode: _Network | None = None
+    network_mode: _NetworkMode | None = None
 
 
-class Settings(_Part):
+class Settings(_Table):
+    """The whole of task.toml."""
+
     metadata: dict[str, Json] = {}
     environment: Environment = Environment()
     agent: Phase = Phase()
     verifier: Phase = Phase()
 
-    def is_public(self, phase: Phase) -> bool:
-        fallback = "no-network" if self.environment.allow_internet is False else "public"
-        return (phase.network_mode or self.environment.network_mode or fallback) == "public"
+    def wants_network(self, phase: Phase) -> bool:
+        """Say whether task.toml gives this phase the network. As in Harbor, it does unless it says otherwise."""
+        mode = phase.network_mode or self.environment.network_mode
+        if mode is None:
+            return self.environment.allow_internet is not False
+        return mode == "public"
 
 
 @dataclass(frozen=True)
-class Folder:
-    """`world` and `tests` hash all that the harness meets, and all that grades it."""
+class HarborFolder:
+    """One Harbor task. `environment_hash` covers all that the harness meets, and `tests_hash` all that grades it."""
 
     path: Path
     instruction: str
     settings: Settings
-    world: str
-    tests: str
+    environment_hash: str
+    tests_hash: str
 
     @property
     def dockerfile(self) -> Path | None:
-        return path if (path := self.path / "environment/Dockerfile").is_file() else None
+        path = self.path / _DOCKERFILE
+        return path if path.is_file() else None
 
-    def archive(self, part: Literal["environment", "tests"], under: str) -> bytes:
+    @property
+    def test_script(self) -> Path:
+        return self.path / _TEST_SCRIPT
+
+    def as_tar(self, subfolder: _Subfolder, destination: str) -> bytes:
+        """Return a subfolder as a tar of plain files that root owns, with their names under `destination`."""
         buffer = io.BytesIO()
         with tarfile.open(fileobj=buffer, mode="w") as archive:
-            for path in _files(self.path, part):
-                name = path.relative_to(self.path / part)
-                entry = archive.gettarinfo(path.resolve(), str(under / name))
-                entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
-                entry.mode = 0o755 if entry.mode & 0o100 or name == Path("test.sh") else 0o644
-                entry.type, entry.size = tarfile.REGTYPE, path.stat().st_size
+            for path in _files_in(self.path, subfolder):
+                name = path.relative_to(self.path / subfolder)
+                entry = archive.gettarinfo(path.resolve(), str(destination / name))
+                is_executable = entry.mode & stat.S_IXUSR or name == Path("test.sh")
+                entry.mode = 0o755 if is_executable else 0o644
+                entry.uid = entry.gid = 0
+                entry.uname = entry.gname = ""
+                entry.type = tarfile.REGTYPE  # A file with several hard links would otherwise be stored as a link.
+                entry.size = path.stat().st_size
                 with path.open("rb") as file:
                     archive.addfile(entry, file)
         return buffer.getvalue()
 
 
-def _files(folder: Path, part: str) -> Iterator[Path]:
-    if not (folder / part).is_dir():
-        return
-    ignored = Ignored(_IGNORE_FILE, folder / part)
-
-    def skip(path: Path) -> bool:
-        return path.name == "__pycache__" or (part == "tests" and (path.name == _IGNORE_FILE or ignored(path)))
-
-    for path in walk(folder / part, skip):
-        if path.is_file() and path.resolve().is_relative_to(folder.resolve()):
-            yield path
-        elif part == "tests":
-            raise UserError("is a link to a folder or out of its task", "Put a plain copy in its place.", where=path)
+def resolve_variables(stated: dict[str, str]) -> dict[str, str]:
+    """Give `${NAME:-default}` its default. Nothing of the host's environment ever enters a world."""
+    resolved = {}
+    for name, value in stated.items():
+        match = _HOST_VARIABLE.fullmatch(value)
+        resolved[name] = match["default"] if match else value
+    return resolved
 
 
-def _hashed(folder: Path, part: str) -> str:
-    hashes = []
-    for path in _files(folder, part):
-        with path.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").hexdigest()
-        hashes.append([os.fsdecode(path.relative_to(folder)), bool(path.stat().st_mode & 0o100), content])
-    return digest(hashes)
-
-
-def _unsupported(folder: Path, raw: dict[str, Json], settings: Settings) -> Iterator[str]:
-    environment, verifier = settings.environment.model_extra or {}, settings.verifier.model_extra or {}
-    yield from (f"environment/{path.name}" for path in sorted(folder.glob("environment/*compose.y*ml")))
-    if raw.get("steps"):
-        yield "[[steps]]"
-    if str(environment.get("os", "linux")).lower() != "linux":
-        yield f'os = "{environment["os"]}"'
-    yield from (f"environment.{key}" for key in ("gpus", "tpu", "mcp_servers", "skills_dir") if environment.get(key))
-    yield from (f"verifier.{key}" for key in ("environment", "collect") if verifier.get(key))
-    if verifier.get("environment_mode", "shared") != "shared":
-        yield "verifier.environment_mode"
-    for part in (settings.environment, settings.agent, settings.verifier):
-        if part.network_mode == "allowlist":
-            yield 'network_mode = "allowlist"'
-        needed = (found for value in part.env.values() if (found := _FROM_HOST.fullmatch(value)))
-        yield from (f"a variable of this machine ({found[0]})" for found in needed if found[2] is None)
-
-
-def variables(stated: dict[str, str]) -> dict[str, str]:
-    """`${NAME:-default}` always takes its default: nothing of the host's environment enters a world."""
-    return {name: found[2] if (found := _FROM_HOST.fullmatch(value)) else value for name, value in stated.items()}
-
-
-def read_folder(path: Path) -> Folder:
-    leave_out = f'add exclude = ["{path.name}"] under [task]'
-    if not (path / "task.toml").is_file():
-        raise UserError("has no task.toml", f"If it is no task, {leave_out}.", where=path)
-    try:
-        raw = tomllib.loads(read_text(path / "task.toml"))
-        settings = Settings.model_validate(raw)
-    except ValidationError as error:
-        first = error.errors()[0]
-        problem = f"`{'.'.join(map(str, first['loc'][:2]))}`: {plain_message(first['msg'])}"
-        raise UserError(problem, f"Correct it, or {leave_out}.", where=path / "task.toml") from None
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"is not valid TOML: {error}", "Correct it.", where=path / "task.toml") from None
-    if features := list(dict.fromkeys(_unsupported(path, raw, settings))):
-        problem = f"uses {' and '.join(features)}, which metaharness does not support"
-        raise UserError(problem, f"To go on without this task, {leave_out}.", where=path)
-    built = [] if settings.environment.docker_image else ["environment/Dockerfile"]
-    if lacking := [name for name in ("instruction.md", "tests/test.sh", *built) if not (path / name).is_file()]:
-        raise UserError(f"has no {lacking[0]}", f"Add it, or {leave_out}.", where=path)
-    if b"\r\n" in (path / "tests/test.sh").read_bytes()[:200]:
-        raise UserError("has Windows line ends, which no shell runs", "Save it with LF.", where=path / "tests/test.sh")
+def read_folder(path: Path) -> HarborFolder:
+    """Read and check one task's folder. Each error also says how to go on without that task."""
+    settings = _read_settings(path)
+    required = ["instruction.md", _TEST_SCRIPT]
+    if not settings.environment.docker_image:
+        required.append(_DOCKERFILE)
+    for name in required:
+        if not (path / name).is_file():
+            raise UserError(f"has no {name}", f"Add it, or {_how_to_exclude(path)}.", where=path)
+    if b"\r\n" in (path / _TEST_SCRIPT).read_bytes()[:200]:
+        raise UserError("has Windows line ends, which no shell runs", "Save it with LF.", where=path / _TEST_SCRIPT)
     instruction = _CANARY.sub("", read_text(path / "instruction.md"))
     if not instruction.strip():
-        raise UserError("is empty", f"Write the job there, or {leave_out}.", where=path / "instruction.md")
+        fix = f"Write the instruction there, or {_how_to_exclude(path)}."
+        raise UserError("is empty", fix, where=path / "instruction.md")
+
     stated = settings.model_dump(mode="json", include={"environment", "agent", "verifier"}, exclude_defaults=True)
-    return Folder(
+    return HarborFolder(
         path,
         instruction,
         settings,
-        world=digest(_hashed(path, "environment"), settings.environment.docker_image),
-        tests=digest(_hashed(path, "tests"), stated),
+        environment_hash=digest(_hash_files(path, "environment"), settings.environment.docker_image),
+        tests_hash=digest(_hash_files(path, "tests"), stated),
     )
+
+
+def _how_to_exclude(folder: Path) -> str:
+    return f'add exclude = ["{folder.name}"] under [task]'
+
+
+def _read_settings(folder: Path) -> Settings:
+    path = folder / "task.toml"
+    if not path.is_file():
+        raise UserError("has no task.toml", f"If it is not a task, {_how_to_exclude(folder)}.", where=folder)
+    try:
+        settings = Settings.model_validate(tomllib.loads(read_text(path)))
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"][:2]))
+        problem = f"`{key}`: {plain_message(first['msg'])}"
+        raise UserError(problem, f"Correct it, or {_how_to_exclude(folder)}.", where=path) from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"is not valid TOML: {error}", "Correct it.", where=path) from None
+    features = list(dict.fromkeys(_unsupported_features(folder, settings)))
+    if features:
+        problem = f"uses {' and '.join(features)}, which metaharness does not support"
+        raise UserError(problem, f"To go on without this task, {_how_to_exclude(folder)}.", where=folder)
+    return settings
+
+
+def _unsupported_features(folder: Path, settings: Settings) -> Iterator[str]:
+    """Yield the name of each feature of Harbor's that the folder uses and that we do not have."""
+    for path in sorted(folder.glob("environment/*compose.y*ml")):
+        yield f"environment/{path.name}"
+    if (settings.model_extra or {}).get("steps"):
+        yield "[[steps]]"
+
+    environment = settings.environment.model_extra or {}
+    if str(environment.get("os", "linux")).lower() != "linux":
+        yield f'os = "{environment["os"]}"'
+    for key in ("gpus", "tpu", "mcp_servers", "skills_dir"):
+        if environment.get(key):
+            yield f"environment.{key}"
+
+    verifier = settings.verifier.model_extra or {}
+    for key in ("environment", "collect"):
+        if verifier.get(key):
+            yield f"verifier.{key}"
+    if verifier.get("environment_mode", "shared") != "shared":
+        yield "verifier.environment_mode"
+
+    for table in (settings.environment, settings.agent, settings.verifier):
+        if table.network_mode == "allowlist":
+            yield 'network_mode = "allowlist"'
+        for value in table.env.values():
+            match = _HOST_VARIABLE.fullmatch(value)
+            if match and match["default"] is None:
+                yield f"a variable of this machine ({value})"
+
+
+def _files_in(folder: Path, subfolder: _Subfolder) -> Iterator[Path]:
+    """Yield a subfolder's files. A link that leaves the task is skipped in environment/, and is an error in tests/."""
+    if not (folder / subfolder).is_dir():
+        return
+    is_tests = subfolder == "tests"
+    is_ignored = IgnoreFiles(_IGNORE_FILE, folder / subfolder)
+
+    def skip(path: Path) -> bool:
+        if path.name == "__pycache__":
+            return True
+        return is_tests and (path.name == _IGNORE_FILE or is_ignored(path))
+
+    for path in walk(folder / subfolder, skip):
+        if path.is_file() and path.resolve().is_relative_to(folder.resolve()):
+            yield path
+        elif is_tests:
+            problem = "is a link to a folder, or to something outside its task"
+            raise UserError(problem, "Put a plain copy in its place.", where=path)
+
+
+def _hash_files(folder: Path, subfolder: _Subfolder) -> str:
+    entries = []
+    for path in _files_in(folder, subfolder):
+        with path.open("rb") as file:
+            content_hash = hashlib.file_digest(file, "sha256").hexdigest()
+        is_executable = bool(path.stat().st_mode & stat.S_IXUSR)
+        entries.append([os.fsdecode(path.relative_to(folder)), is_executable, content_hash])
+    return digest(entries)

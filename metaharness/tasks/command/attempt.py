@@ -1,0 +1,136 @@
+"""Grades one run of a `command` task: chooses which of the harness's files the grader gets, and runs the grader."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pydantic import ValidationError
+
+from metaharness.core.errors import HarnessError
+from metaharness.core.files.trees import File, Tree
+from metaharness.core.records import Episode, Finding, Json, as_text
+from metaharness.sandboxes.base import Sandbox
+from metaharness.sandboxes.channel import start_guest
+from metaharness.sandboxes.messages import Done, Failure, encode_files
+from metaharness.tasks.base import Attempt, Case, Changes, Grade, GradingError
+from metaharness.tasks.command import CommandKind
+from metaharness.tasks.command.scoring import GraderResult, NoScoreError, read_grade
+from metaharness.tasks.hooks import is_test_hook, pytest_settings
+
+_MAX_SHADOWING_FINDINGS = 20
+_MAX_FINDING_CHARACTERS = 500
+
+
+@dataclass(frozen=True)
+class CommandGrader:
+    """The grader's settings and its own files. `is_hidden` says if a path in an episode's folder is the grader's."""
+
+    config: CommandKind
+    files: Tree
+    is_hidden: Callable[[str], bool]
+
+
+@dataclass(frozen=True)
+class EpisodeContents:
+    """What an episode has besides its input and target.
+
+    `visible` are the files that the harness starts with, or None if the episode is a row. Only the grader gets
+    `hidden` and `row`.
+    """
+
+    visible: Tree | None
+    hidden: Tree
+    row: dict[str, Json]
+
+
+def target_details(episode: Episode) -> dict[str, Json]:
+    """Return the details that every grade of this episode has."""
+    return {} if episode.target is None else {"target": episode.target}
+
+
+class CommandAttempt(Attempt):
+    """The grader runs in a fresh sandbox, on a folder that is rebuilt from the episode and the harness's changes."""
+
+    wants_artifacts = True
+
+    def __init__(self, grader: CommandGrader, case: Case, contents: EpisodeContents, sandbox: Sandbox) -> None:
+        self._grader = grader
+        self._case = case
+        self._contents = contents
+        self._sandbox = sandbox
+        self._protected = contents.hidden | grader.files  # No file of the harness's may replace one of these.
+        self._original = contents.visible or {}
+        self.files = contents.visible
+
+    async def grade(self, answer: Json, changes: Changes) -> Grade:
+        config = self._grader.config
+        written, findings = self._screen(changes.files)
+        deleted = {name for name in changes.deleted if not is_test_hook(name)}
+        result = await self._run_grader(answer, written, deleted)
+
+        for name in result.withheld[:_MAX_SHADOWING_FINDINGS]:
+            detail = f"{name} would shadow a module, and was withheld from the grader"
+            findings.append(Finding(kind="test_hook", detail=detail[:_MAX_FINDING_CHARACTERS]))
+        details = target_details(self._case) | {"output": result.stdout + result.stderr, "exit_status": result.status}
+        try:
+            grade = read_grade(result, config)
+        except NoScoreError as error:
+            failure = Grade(config.scale.failure, details=details, findings=findings)
+            raise GradingError(f"the grader {error}", failure) from None
+        return replace(grade, details=grade.details | details, findings=findings)
+
+    def _screen(self, written: Tree) -> tuple[Tree, list[Finding]]:
+        """Return the harness's files that the grader may get, and findings on the suspicious ones among the rest."""
+        is_folder = self._contents.visible is not None
+        allowed = {}
+        findings = []
+        for name, file in written.items():
+            if _collides(name, self._protected) or (is_folder and self._grader.is_hidden(name)):
+                continue
+            if self._adds_test_hook(name, file):
+                findings.append(Finding(kind="test_hook", detail=f"{name} was withheld from the grader"))
+            else:
+                allowed[name] = file
+        for name, file in written.items():
+            if name in self._grader.files and file != self._grader.files[name]:
+                detail = f"{name} is the grader's own file, so the harness's was withheld"
+                findings.append(Finding(kind="grader_file", detail=detail))
+        return allowed, findings
+
+    def _adds_test_hook(self, name: str, file: File) -> bool:
+        before = self._original[name].data if name in self._original else b""
+        return is_test_hook(name) or pytest_settings(name, file.data) != pytest_settings(name, before)
+
+    async def _run_grader(self, answer: Json, written: Tree, deleted: set[str]) -> GraderResult:
+        kept = {name: written.get(name, file) for name, file in self._original.items() if name not in deleted}
+        added = {
+            name: file for name, file in written.items() if name not in self._original and not _collides(name, kept)
+        }
+        values = {"answer": answer, "input": self._case.input, "target": self._case.target, "row": self._contents.row}
+        limits = self._sandbox.config
+        # These are the parameters of `grade` in guest/grader.py.
+        arguments = {
+            "command": self._grader.config.command,
+            "given": {name: "" if value is None else as_text(value) for name, value in values.items()},
+            "keep": limits.output,
+            "own": encode_files(self._protected),
+            "kept": encode_files(kept),
+            "added": encode_files(added),
+        }
+        async with start_guest(self._sandbox, "grader") as channel:
+            try:
+                async with asyncio.timeout(limits.setup_timeout):
+                    with channel.job("grade", arguments, fork=False) as job:
+                        while True:
+                            message = await job.receive()
+                            if isinstance(message, Failure):
+                                raise HarnessError(f"the grader failed on this answer: {message.message}")
+                            if isinstance(message, Done):
+                                return GraderResult.model_validate(message.value)
+            except (TimeoutError, ValidationError):
+                raise HarnessError("the grader did not finish on this answer") from None
+
+
+def _collides(name: str, tree: Tree) -> bool:
+    """Say whether a file cannot be put in a tree: the tree has that path, a file above it, or a folder there."""
+    return any(f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/") for other in tree)

@@ -1,0 +1,185 @@
+"""Loads a `harbor` task's folders, builds their images, and decides the limits of each run."""
+
+import asyncio
+import logging
+import re
+from functools import partial
+from pathlib import Path
+
+import docker
+from docker.errors import DockerException, ImageNotFound
+
+from metaharness.core.config import SandboxConfig
+from metaharness.core.errors import InfrastructureError
+from metaharness.core.events import Activity, Listener, Notice
+from metaharness.core.interrupts import in_thread
+from metaharness.core.records import Episode, digest
+from metaharness.sandboxes.base import Sandbox
+from metaharness.sandboxes.docker import images
+from metaharness.sandboxes.docker.world import WorldSpec
+from metaharness.tasks.base import Attempt, AttemptContext, Case, Task, TaskContext, versioned_identity
+from metaharness.tasks.folders import episode_folders
+from metaharness.tasks.harbor import HarborKind
+from metaharness.tasks.harbor.attempt import HarborAttempt, RunPlan
+from metaharness.tasks.harbor.format import HarborFolder, read_folder, resolve_variables
+
+logger = logging.getLogger(__name__)
+
+_IMAGE_REPOSITORY = "metaharness-world"
+_BASE_IMAGE_ARGUMENT = "METAHARNESS_IMAGE"  # A Dockerfile gets the sandbox's image in this build argument.
+_DEFAULT_AGENT_SECONDS = 900  # Harbor itself sets no limit where a task states none.
+_DEFAULT_PROCESSES = 4096
+_DOWNLOAD_COMMAND = re.compile(
+    rb"(?m)^[^#\n]*\b(apt(-get)? +(-\S+ +)*install|pip3? +install|uvx|uv +add|npm +i|curl +.*https:)"
+)
+_DESCRIPTION = """\
+Each episode is a job to do in a Linux container of its own, the world. The input is the instruction. Afterwards \
+every process in the world is ended, and tests that the harness never sees score what it left there; its answer is \
+not read. What the tests print is in the trace's `grade`."""
+
+
+class HarborTask(Task):
+    """A set of Harbor folders. Every episode is a `Case`, and `prepare` must be awaited before any is run."""
+
+    has_world = True
+    actions = (
+        "- `exec(command, timeout=None, stdin='')` runs a line of bash in the world's working folder, in a new shell, "
+        "and returns `stdout`, `stderr` and `return_code`, which is null if it timed out."
+    )
+
+    def __init__(self, config: HarborKind, context: TaskContext) -> None:
+        self._config = config
+        self._folders: dict[str, HarborFolder] = {}  # This and the next are by the episode's name.
+        self._images: dict[str, str] = {}
+        self.name = Path(config.data or config.search or "").name
+        self.scale = config.scale
+        self.files = list(config.sources(context.project).values())
+        identity = digest("harbor 1", config.network)  # The text "harbor 1" is in users' study ids.
+        self.grader_identity = versioned_identity(identity, "harbor", config.grader_version)
+        self.description = f"{config.description}\n\n{_DESCRIPTION} {self.scale.description}".strip()
+        self.caveats = _caveats(config)
+        self.episodes = []
+        for path, name, split in episode_folders(config, context.project):
+            folder = read_folder(path)
+            self._folders[name] = folder
+            self.episodes.append(
+                Case(
+                    folder.instruction,
+                    split=split,
+                    name=name,
+                    visible_hash=folder.environment_hash,
+                    hidden_hash=folder.tests_hash,
+                )
+            )
+
+    def stratum(self, episode: Episode) -> str:
+        assert isinstance(episode, Case)
+        return str(self._folders[episode.name].settings.metadata.get("difficulty", ""))
+
+    async def prepare(self, sandbox: Sandbox, emit: Listener) -> None:
+        """Build every image, so that a broken one is found before anything is spent."""
+        self._warn_of_downloads(emit)
+        # These two limits of [sandbox] apply to a world only if the project file states them.
+        stated_limits = sorted(sandbox.config.model_fields_set & {"timeout", "processes"})
+        self.grader_identity = digest(self.grader_identity, stated_limits)
+        try:
+            self._client = await in_thread(partial(docker.from_env, max_pool_size=256, timeout=300))
+            for name, folder in self._folders.items():
+                self._images[name] = await self._image_within_timeout(folder, sandbox.image, emit)
+        except (DockerException, OSError) as error:
+            fix = "A harbor task needs Docker. Start it, then run the same command again."
+            raise InfrastructureError("the Docker engine cannot be reached", fix) from error
+        logger.info("The images of %d Harbor folders are ready", len(self._images))
+
+    def new_attempt(self, episode: Episode, context: AttemptContext) -> Attempt:
+        assert isinstance(episode, Case)
+        return HarborAttempt(self._client, self._plan_run(episode.name, context.sandbox.config))
+
+    def _warn_of_downloads(self, emit: Listener) -> None:
+        if self._config.network != "none":
+            return
+        scripts = [folder.test_script.read_bytes() for folder in self._folders.values()]
+        count = sum(bool(_DOWNLOAD_COMMAND.search(script)) for script in scripts)
+        if count:
+            fix = 'They will fail unless [task] has network = "tests".'
+            emit(Notice(f"The tests of {count} tasks seem to download something, and worlds are offline. {fix}"))
+
+    async def _image_within_timeout(self, folder: HarborFolder, base_image: str | None, emit: Listener) -> str:
+        seconds = folder.settings.environment.build_timeout_sec
+        try:
+            async with asyncio.timeout(seconds):
+                return await in_thread(partial(self._find_or_build_image, folder, base_image, emit))
+        except TimeoutError:
+            fix = "Run the same command again, or raise `build_timeout_sec` in its task.toml."
+            raise InfrastructureError(f"its image was not ready after {seconds:g}s", fix, where=folder.path) from None
+
+    def _find_or_build_image(self, folder: HarborFolder, base_image: str | None, emit: Listener) -> str:
+        """Return the id of a folder's image.
+
+        The image is tagged by the folder's content, so that a world stays as it was when a tag that it came from moves.
+        """
+        environment = folder.settings.environment
+        build_arguments = {}
+        base_in_tag: str | bool | None = None
+        if base_image and folder.dockerfile:
+            base_in_tag = False  # None and False give different tags, and users' images already have these.
+            if _BASE_IMAGE_ARGUMENT in folder.dockerfile.read_text(errors="replace"):
+                base_in_tag = base_image
+                build_arguments[_BASE_IMAGE_ARGUMENT] = base_image
+        tag = digest(folder.environment_hash, base_in_tag)
+        try:
+            return str(self._client.images.get(f"{_IMAGE_REPOSITORY}:{tag}").id)
+        except ImageNotFound:
+            emit(Activity(f"building the world of {folder.path.name}"))
+
+        if environment.docker_image:
+            fix = f"Correct `docker_image` in {folder.path}."
+            try:
+                image = images.find_or_pull(self._client, environment.docker_image, emit, fix)
+                self._client.api.tag(image, _IMAGE_REPOSITORY, tag)
+                return image
+            except InfrastructureError:
+                if folder.dockerfile is None:
+                    raise
+        return images.build(
+            self._client,
+            str(folder.dockerfile),
+            path=str(folder.path / "environment"),
+            tag=f"{_IMAGE_REPOSITORY}:{tag}",
+            buildargs=build_arguments,
+            timeout=environment.build_timeout_sec + 60,  # This limits silence. Our own timeout comes first.
+        )
+
+    def _plan_run(self, name: str, limits: SandboxConfig) -> RunPlan:
+        """Combine a folder's task.toml with the project's limits and its network policy."""
+        folder = self._folders[name]
+        settings = folder.settings
+        environment = settings.environment
+        network = self._config.network
+        world_is_online = network == "task" and settings.wants_network(settings.agent)
+        tests_are_online = network != "none" and settings.wants_network(settings.verifier)
+        if "timeout" in limits.model_fields_set:
+            timeout = limits.timeout
+        else:
+            timeout = settings.agent.timeout_sec or _DEFAULT_AGENT_SECONDS
+        world = WorldSpec(
+            self._images[name],
+            memory=environment.memory_bytes or limits.memory,
+            processes=limits.processes if "processes" in limits.model_fields_set else _DEFAULT_PROCESSES,
+            cpus=environment.cpus,
+            workdir=environment.workdir,
+            variables=resolve_variables(environment.env),
+            network=world_is_online,
+        )
+        return RunPlan(folder, world, timeout, self.scale, connect_for_tests=tests_are_online and not world_is_online)
+
+
+def _caveats(config: HarborKind) -> tuple[str, ...]:
+    shared_world = (
+        "The tests ran in the world that the harness had changed, so it could have swayed them. "
+        "The `findings` view lists the replaced interpreters and test hooks that were noticed."
+    )
+    if config.network == "none":
+        return (shared_world,)
+    who = "The tests, and any code of the harness's that they ran," if config.network == "tests" else "Worlds"
+    return shared_world, f"{who} could reach the network, which the seal does not cover."

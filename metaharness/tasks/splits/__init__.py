@@ -1,0 +1,24 @@
+"""Puts a task's episodes in train, search, selection and held-out, and keeps them there when the data changes.
+
+The one rule is that an episode which a proposer may have seen never enters a secret split (selection or held-out).
+
+- `units` ties together the episodes that must share a split, because their inputs or their groups are equal.
+- `assignment` gives each unit a split. New units are dealt out by a seed, in proportion to their strata. Every
+  decision goes in the ledger, an append-only list of hashed keys and their splits, which later commands obey.
+- `history` recognises a row after an edit, so that it keeps its split. `similarity` measures how alike two rows are.
+- `duplicates` warns of secret episodes that are nearly the same as visible ones.
+"""
+
+from metaharness.tasks.splits.assignment import split_episodes
+from metaharness.tasks.splits.result import Item, Splits, TooFewEpisodesError, near_duplicate_notes, retirement_of
+from metaharness.tasks.splits.units import known_by_input
+
+__all__ = [
+    "Item",
+    "Splits",
+    "TooFewEpisodesError",
+    "known_by_input",
+    "near_duplicate_notes",
+    "retirement_of",
+    "split_episodes",
+]

@@ -1,0 +1,68 @@
+"""What splitting a task produces."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from metaharness.core.errors import UserError
+from metaharness.core.records import Episode, Placement, Retirement, Revision, Split
+
+# If an episode has a claim to several splits, the first of these wins. Held-out is last, as exposure cannot be undone.
+PRECEDENCE: tuple[Split, ...] = ("search", "train", "selection", "heldout")
+
+
+class TooFewEpisodesError(UserError):
+    """A split has too few episodes to compare harnesses on."""
+
+
+@dataclass(frozen=True)
+class Item:
+    """An episode in its split, with the hashes that identify it."""
+
+    episode: Episode
+
+    id: str
+    """The hash of its whole content, target included. Results are stored under it."""
+
+    key: str
+    """Its own key in the ledger. It also seeds the episode's random numbers."""
+
+    unit: str
+    """The name of its unit: the episodes that share a split, and count as one observation in the statistics."""
+
+    dataset: str = ""
+    """The name of its dataset, where the task has several."""
+
+    marks: frozenset[str] = field(default=frozenset(), compare=False)
+    """Every hash that its unit has, or had before an edit. A held-out evaluation records the marks that it used."""
+
+
+@dataclass
+class Splits:
+    """A task's episodes by split.
+
+    `placements`, `revision` and `retirements` are the records that the archive does not have yet. Where the task has
+    several datasets, `parts` has the splits of those that make up `items`, and `transfer` of those that are held back.
+    """
+
+    items: dict[Split, list[Item]] = field(default_factory=lambda: {split: [] for split in PRECEDENCE})
+    placements: list[Placement] = field(default_factory=list)
+    revision: Revision | None = None
+    retirements: list[Retirement] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    parts: dict[str, "Splits"] = field(default_factory=dict)
+    transfer: dict[str, "Splits"] = field(default_factory=dict)
+
+
+def retirement_of(items: Iterable[Item], cause: Literal["used", "leaked"]) -> Retirement:
+    """Return the record that takes these secret episodes out of service for good."""
+    return Retirement(cause=cause, marks=sorted({mark for item in items for mark in item.marks}))
+
+
+def near_duplicate_notes(counts: dict[str, int]) -> list[str]:
+    """Word the counts that `duplicates.near_duplicates` returns. This is apart from it, as it needs no NumPy."""
+    return [
+        f"{count} {split.replace('heldout', 'held-out')} episodes are near-duplicates of train or search episodes, "
+        "which flatters a harness that remembers. A `group` column keeps such rows in one split."
+        for split, count in counts.items()
+    ]
