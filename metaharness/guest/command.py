@@ -1,4 +1,8 @@
-"""The operations of a sandbox whose harness is a command."""
+"""The "command" role: the operations that run a harness that is a command.
+
+The command gets the episode's input on its standard input, and prints its answer. The host imports `resolve_command`
+and `answer_from_output` too, for a command that runs in a task's world.
+"""
 
 from __future__ import annotations
 
@@ -9,21 +13,26 @@ import shutil
 import signal
 import tempfile
 from collections.abc import Collection
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from . import files, leftovers, link, loopback
+from . import leftovers, link, loopback
+from .episodes import FolderSpec, Grants, apply_grants, enter_folder
+from .files import walk
 from .program import NOT_FOUND, CapturedOutput, execute
 
-_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
+_KILLED_STATUSES = (-signal.SIGKILL, 128 + signal.SIGKILL)  # The first is as Python reports it, the second as a shell.
+_SOURCE_VARIABLE = r"\$METAHARNESS_SOURCE\b|\$\{METAHARNESS_SOURCE\}"
+_MAX_QUOTED_CHARACTERS = 600
 
 
-class _Loaded:
-    command: list[str]
-    keep: int
-    own: set[str]
-    variables: dict[str, str]
+class _CommandHarness:
+    """Holds the command from job to job. The host calls `build` first, as an inline job."""
+
+    _command: list[str]
+    _kept_bytes: int
+    _own_files: set[str]
+    _data_variables: dict[str, str]
 
     def build(
         self,
@@ -31,83 +40,119 @@ class _Loaded:
         keep: int,
         train: list[dict[str, Any]],
         labels: list[str],
-        granted: dict[str, Any],
+        granted: Grants,
         corpus: Collection[dict[str, Any]] = (),
     ) -> dict[str, bool]:
-        files.receive_grants(**granted)
+        """Write the files that the command may read. `keep` is how many bytes of its answer to keep."""
+        apply_grants(granted)
         source = Path(os.environ["METAHARNESS_SOURCE"])
-        folder = Path(tempfile.mkdtemp(prefix="given-"))
-        (folder / "train.jsonl").write_text("".join(json.dumps(example) + "\n" for example in train))
-        (folder / "corpus.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in corpus))
-        (folder / "labels.json").write_text(json.dumps(labels))
-        self.command, self.keep = command, keep
-        self.own = {path.relative_to(source).as_posix() for path in files.walk(source)}
-        self.variables = {
-            "METAHARNESS_TRAIN_FILE": str(folder / "train.jsonl"),
-            "METAHARNESS_CORPUS_FILE": str(folder / "corpus.jsonl"),
-            "METAHARNESS_LABELS_FILE": str(folder / "labels.json"),
+        data = Path(tempfile.mkdtemp(prefix="given-"))
+        (data / "train.jsonl").write_text(_as_json_lines(train))
+        (data / "corpus.jsonl").write_text(_as_json_lines(corpus))
+        (data / "labels.json").write_text(json.dumps(labels))
+        self._command = command
+        self._kept_bytes = keep
+        self._own_files = {path.relative_to(source).as_posix() for path in walk(source)}
+        self._data_variables = {
+            "METAHARNESS_TRAIN_FILE": str(data / "train.jsonl"),
+            "METAHARNESS_CORPUS_FILE": str(data / "corpus.jsonl"),
+            "METAHARNESS_LABELS_FILE": str(data / "labels.json"),
         }
         return {"learns": False}
 
-    def run(self, input: Any, seed: int, has_world: bool, folder: dict[str, Any]) -> str:
+    def run(self, input: Any, seed: int, has_world: bool, folder: FolderSpec) -> str:
+        """Run the command for one episode and return its answer."""
+        with leftovers.scratch_folder() as scratch:
+            try:
+                return self._run_in(scratch, input, seed, folder)
+            finally:
+                os.chdir(os.environ["METAHARNESS_SOURCE"])  # Leave the scratch folder before it is removed.
+
+    def _run_in(self, scratch: Path, input: Any, seed: int, folder: FolderSpec) -> str:
         source = os.environ["METAHARNESS_SOURCE"]
-        with leftovers.scratch() as scratch, ExitStack() as stack:
-            stack.callback(os.chdir, source)
-            at_home = folder["files"] is None and not folder["path"]
-            if at_home:
-                shutil.copytree(source, scratch / "work")
-            work = files.enter({**folder, "path": folder["path"] or scratch / "work"}, scratch)
-            artifacts = files.Artifacts(work, **folder["artifacts"]) if folder["artifacts"] else None
-            (scratch / "home").mkdir()
-            variables = {**self.variables, "METAHARNESS_SEED": str(seed % 2**31), "TMPDIR": str(scratch / "home")}
-            variables["HOME"] = os.environ.get("METAHARNESS_USERS_HOME") or variables["TMPDIR"]
-            command = resolve_command(self.command, source, () if at_home else self.own)
-            out, err = CapturedOutput(self.keep), CapturedOutput(0, echo=True)
-            with loopback.serving() as gateway:
-                status = execute(command, out, err, stdin=as_text(input), variables={**variables, **gateway})
-            if status != 0:
-                print(out.text, end="", flush=True)
-            elif artifacts:
-                artifacts.send()
-            return answer_from_output(status, out.text, err.text)
+        work = Path(folder["path"] or scratch / "work")
+        if folder["files"] is None and not folder["path"]:
+            # The episode has no folder, so the command starts in a copy of the harness's, where its files are at hand.
+            shutil.copytree(source, work)
+            command = resolve_command(self._command, source, own_files=())
+        else:
+            command = resolve_command(self._command, source, self._own_files)
+        artifacts = enter_folder(work, folder)
+
+        home = scratch / "home"
+        home.mkdir()
+        variables = {
+            **self._data_variables,
+            "METAHARNESS_SEED": str(seed % 2**31),
+            "TMPDIR": str(home),
+            # An exported harness runs outside any sandbox, and keeps its user's own home folder.
+            "HOME": os.environ.get("METAHARNESS_USERS_HOME") or str(home),
+        }
+        stdin = input if isinstance(input, str) else json.dumps(input, ensure_ascii=False)
+        out = CapturedOutput(self._kept_bytes)
+        err = CapturedOutput(0, echo=True)
+        with loopback.serving() as gateway_variables:
+            status = execute(command, out, err, stdin=stdin, variables={**variables, **gateway_variables})
+
+        if status != 0:
+            print(out.text, end="", flush=True)  # This is no answer, so it goes to the trace as output.
+        elif artifacts:
+            artifacts.send_changes()
+        return answer_from_output(status, out.text, err.text)
 
 
-def resolve_command(command: list[str], source: str, own: Collection[str]) -> list[str]:
-    """Away from its own folder, a command still finds those of its `own` files that it names."""
+def serve_command_in_world() -> Any:
+    """Serve the gateway to a command that the host runs in a task's world, and return that command's answer.
+
+    This guest shares the world's network and holds none of the command's code, so the world needs no Python.
+    """
+    with loopback.serving() as gateway_variables:
+        return link.current().call("program", gateway_variables, link.RefusedError)
+
+
+def resolve_command(command: list[str], source: str, own_files: Collection[str]) -> list[str]:
+    """Make a command work away from the harness's folder, which is `source`.
+
+    $METAHARNESS_SOURCE is expanded, and each word that names one of `own_files` becomes a full path. A line for the
+    shell is left as it is.
+    """
     if command[:2] == ["sh", "-c"]:
         return command
-    words = [re.sub(r"\$METAHARNESS_SOURCE\b|\$\{METAHARNESS_SOURCE\}", lambda _: source, word) for word in command]
-    named = [word.removeprefix("./") for word in words]
-    # A bare first word is looked up on PATH, as in a shell.
-    return [
-        f"{source}/{name}" if name in own and (index or "/" in word) else word
-        for index, (word, name) in enumerate(zip(words, named))
-    ]
+    words = []
+    for position, word in enumerate(command):
+        expanded = re.sub(_SOURCE_VARIABLE, lambda _: source, word)
+        name = expanded.removeprefix("./")
+        is_looked_up_on_path = position == 0 and "/" not in expanded  # A shell treats a bare first word likewise.
+        if name in own_files and not is_looked_up_on_path:
+            words.append(f"{source}/{name}")
+        else:
+            words.append(expanded)
+    return words
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def answer_from_output(status: int | None, printed: str, said: str) -> str:
-    """What a command that has ended answered. Raises RefusedError if it failed."""
+def answer_from_output(status: int | None, stdout: str, stderr: str) -> str:
+    """Return the answer of a command that has ended. Raise `RefusedError` if the command failed."""
     if status == 0:
-        return printed.rstrip("\r\n")
-    words = (said.strip() or printed.strip()).rpartition("\n")[2][-600:]
-    if status in _KILLED:
+        return stdout.rstrip("\r\n")
+    if status in _KILLED_STATUSES:
         raise link.StarvedError("the command was killed, most likely at the memory limit")
+
+    output = stderr.strip() or stdout.strip()
+    last_line = output.rpartition("\n")[2][-_MAX_QUOTED_CHARACTERS:]
     if status == NOT_FOUND:
-        raise link.RefusedError(f"the command cannot be run: {words}. A program must be in the harness or its image.")
-    raise link.RefusedError(f"the command exited with status {status}" + f": {words}" * bool(words))
+        problem = f"the command cannot be run: {last_line}. A program must be in the harness or its image."
+    elif last_line:
+        problem = f"the command exited with status {status}: {last_line}"
+    else:
+        problem = f"the command exited with status {status}"
+    raise link.RefusedError(problem)
 
 
-def lend_gateway() -> Any:
-    """For a command that runs in the world: this sandbox shares its network, and holds none of its code."""
-    with loopback.serving() as gateway:
-        return link.current().call("program", gateway, link.RefusedError)
+def _as_json_lines(rows: Collection[dict[str, Any]]) -> str:
+    return "".join(json.dumps(row) + "\n" for row in rows)
 
 
-_loaded = _Loaded()
-OPERATIONS = {"build": _loaded.build, "run": _loaded.run, "lend_gateway": lend_gateway}
+_harness = _CommandHarness()
+OPERATIONS = {"build": _harness.build, "run": _harness.run, "lend_gateway": serve_command_in_world}
 resolved = resolve_command  # DEPRECATED: use resolve_command
 answer = answer_from_output  # DEPRECATED: use answer_from_output

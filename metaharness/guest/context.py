@@ -1,4 +1,4 @@
-"""What a harness is given: `ctx` and `episode`."""
+"""What a Python harness is given: `ctx` and `episode`. Their attributes and methods are public."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from . import link
 from .wire import MAX_DEPTH, MAX_VALUES
 
-_LONGEST_LOG = 16 * 1024**2  # no trace has room for more
+_MAX_LOG_CHARACTERS = 16 * 1024**2  # No trace has room for more.
 
 
 class Fields(dict[str, Any]):
@@ -25,6 +25,8 @@ class Fields(dict[str, Any]):
 
 
 class Context:
+    """The `ctx` that a harness is built with: the train examples, the labels, the corpus and the model."""
+
     ModelError = link.ModelError
     WorldError = link.WorldError
 
@@ -43,53 +45,72 @@ class Context:
         temperature: float | None = None,
         stop: str | list[str] | None = None,
     ) -> Fields:
+        """Call the project's model and return its reply. Raise `ModelError` if the model refuses the request."""
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        if isinstance(stop, str):
+            stop = [stop]
         request = {
-            "messages": [{"role": "user", "content": messages}] if isinstance(messages, str) else messages,
+            "messages": messages,
             "system": system,
             "tools": tools or [],
             "max_tokens": max_tokens,
             "temperature": temperature,
-            "stop": [stop] if isinstance(stop, str) else stop or [],
+            "stop": stop or [],
         }
         reply = Fields(link.current().call("model", request, link.ModelError))
         reply["tool_calls"] = [Fields(call) for call in reply["tool_calls"]]
         return reply
 
     def log(self, **fields: Any) -> None:
-        link.current().send({"type": "log", "fields": {name: _loggable(fields[name]) for name in fields}})
-
-
-def _loggable(value: Any) -> Any:
-    """A log line never fails an episode: what the host would not take as JSON is logged as text."""
-    with suppress(Exception):
-        text = json.dumps(value, default=repr)
-        if len(text) > _LONGEST_LOG:
-            return text[:_LONGEST_LOG]
-        plain = json.loads(text, parse_constant=str)
-        return plain if _is_modest(plain) else text
-    with suppress(Exception):  # a __repr__ may raise anything
-        return repr(value)[:_LONGEST_LOG]
-    return f"<{type(value).__name__} that cannot be shown>"
-
-
-def _is_modest(value: Any) -> bool:
-    level, count = [value], 0
-    for _ in range(MAX_DEPTH - 1):  # the message itself takes two levels
-        count += len(level)
-        nested = (item for item in level if isinstance(item, (list, dict)))
-        level = [inner for item in nested for inner in (item.values() if isinstance(item, dict) else item)]
-        if not level:
-            return count < MAX_VALUES // 4
-    return False
+        """Add the fields to the trace. No value makes this fail: what cannot be sent as JSON is logged as text."""
+        loggable = {name: _loggable(value) for name, value in fields.items()}
+        link.current().send({"type": "log", "fields": loggable})
 
 
 class World:
+    """The `episode.world` of a task that has a world."""
+
     def call(self, name: str, /, **arguments: Any) -> Any:
+        """Take an action and return its result. Raise `ctx.WorldError` if the world refuses the action."""
         return link.current().call("world", {"name": name, "arguments": arguments}, link.WorldError)
 
 
 class Episode:
+    """The `episode` that `Harness.run` is given."""
+
     def __init__(self, input: Any, seed: int, has_world: bool) -> None:
         self.input = input
         self.rng = random.Random(seed)
         self.world = World() if has_world else None
+
+
+def _loggable(value: Any) -> Any:
+    """Return the value as JSON that the host accepts, or else as text."""
+    with suppress(Exception):
+        text = json.dumps(value, default=repr)
+        if len(text) > _MAX_LOG_CHARACTERS:
+            return text[:_MAX_LOG_CHARACTERS]
+        parsed = json.loads(text, parse_constant=str)  # NaN and the infinities become text.
+        return parsed if _is_within_limits(parsed) else text
+    with suppress(Exception):  # A __repr__ may raise anything.
+        return repr(value)[:_MAX_LOG_CHARACTERS]
+    return f"<{type(value).__name__} that cannot be shown>"
+
+
+def _is_within_limits(value: Any) -> bool:
+    """Say whether a JSON value is shallow enough and small enough to be one field of a message."""
+    level = [value]
+    count = 0
+    for _ in range(MAX_DEPTH - 1):  # The message itself takes two levels.
+        count += len(level)
+        next_level: list[Any] = []
+        for item in level:
+            if isinstance(item, dict):
+                next_level.extend(item.values())
+            elif isinstance(item, list):
+                next_level.extend(item)
+        if not next_level:
+            return count < MAX_VALUES // 4
+        level = next_level
+    return False

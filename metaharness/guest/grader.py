@@ -1,4 +1,4 @@
-"""The operation of a sandbox that holds a `command` task's grader."""
+"""The "grader" role: the operation that runs the grading command of a `command` task."""
 
 from __future__ import annotations
 
@@ -9,38 +9,60 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from . import files
+from .files import SentFiles, write_files
 from .program import CapturedOutput, execute
 
-
-def _shadows(name: str, work: Path, own: files.Sent) -> bool:
-    """Whether Python would import this new file in place of a module that the grader may rely on."""
-    path = Path(name)
-    if path.suffix not in (".py", ".pyc", ".so"):
-        return False
-    module = path.parent if path.name.startswith("__init__.") else path.with_name(path.name.partition(".")[0])
-    # Python looks first in the working folder, and beside the script that it runs.
-    if module.name in ("", "test") or module.parent not in {Path(), *(Path(other).parent for other in own)}:
-        return False
-    spec = PathFinder.find_spec(module.name, [str(work / module.parent), *sys.path[1:]])
-    return spec is not None and spec.origin is not None
+_MODULE_SUFFIXES = (".py", ".pyc", ".so")
 
 
 def grade(
-    command: list[str], own: files.Sent, kept: files.Sent, added: files.Sent, given: dict[str, str], keep: int
+    command: list[str], own: SentFiles, kept: SentFiles, added: SentFiles, given: dict[str, str], keep: int
 ) -> dict[str, Any]:
-    """`own` are the grader's files, `kept` the episode's as the harness left them, and `added` those that it made."""
-    work, aside = Path(tempfile.mkdtemp(prefix="work-")), Path(tempfile.mkdtemp(prefix="given-"))
-    files.unpack({**kept, **own}, work)
-    withheld = [name for name in added if _shadows(name, work, own)]
-    files.unpack({name: file for name, file in added.items() if name not in withheld}, work)
+    """Run the command in a new folder, with the answer on its standard input.
+
+    The folder holds three sets of files. `own` are the grader's. `kept` are the episode's, as the harness left them.
+    `added` are those that the harness made. An added file that could hijack the grader is withheld.
+
+    Each text in `given` is written to a file that METAHARNESS_<NAME>_FILE names. `keep` is how many bytes to keep of
+    each output stream.
+    """
+    work = Path(tempfile.mkdtemp(prefix="work-"))
+    given_folder = Path(tempfile.mkdtemp(prefix="given-"))
+    write_files({**kept, **own}, work)
+    withheld = [name for name in added if _shadows_a_module(name, work, own)]
+    write_files({name: file for name, file in added.items() if name not in withheld}, work)
+
+    variables = {}
     for name, text in given.items():
-        (aside / name).write_bytes(text.encode(errors="replace"))
+        path = given_folder / name
+        path.write_bytes(text.encode(errors="replace"))
+        variables[f"METAHARNESS_{name.upper()}_FILE"] = str(path)
+
     os.chdir(work)
-    variables = {f"METAHARNESS_{name.upper()}_FILE": str(aside / name) for name in given}
-    out, err = CapturedOutput(keep), CapturedOutput(keep)
+    out = CapturedOutput(keep)
+    err = CapturedOutput(keep)
     status = execute(command, out, err, stdin=given["answer"], variables=variables)
     return {"status": status, "stdout": out.text, "stderr": err.text, "withheld": withheld}
+
+
+def _shadows_a_module(name: str, work: Path, own: SentFiles) -> bool:
+    """Say whether Python would import this new file in place of a module that the grader may rely on."""
+    path = Path(name)
+    if path.suffix not in _MODULE_SUFFIXES:
+        return False
+    is_package = path.name.startswith("__init__.")
+    stem = path.name.partition(".")[0]
+    module = path.parent if is_package else path.with_name(stem)
+    # The standard library has a package "test", which no grader relies on, and a harness may well write a test.py.
+    if module.name in ("", "test"):
+        return False
+
+    # Python looks first in the working folder, and beside the script that it runs.
+    searched_first = {Path(), *(Path(own_name).parent for own_name in own)}
+    if module.parent not in searched_first:
+        return False
+    spec = PathFinder.find_spec(module.name, [str(work / module.parent), *sys.path[1:]])
+    return spec is not None and spec.origin is not None
 
 
 OPERATIONS = {"grade": grade}

@@ -1,4 +1,4 @@
-"""The operations of a sandbox that holds a harness."""
+"""The "harness" role: the operations that build and run a harness that is a Python class."""
 
 from __future__ import annotations
 
@@ -13,81 +13,109 @@ from pathlib import Path
 from types import CoroutineType
 from typing import Any
 
-from . import audit_hook, files, leftovers, loopback, snapshot
+from . import audit_hook, leftovers, loopback, snapshot
 from .context import Context, Episode, Fields
+from .episodes import FolderSpec, Grants, apply_grants, enter_folder
 from .link import RefusedError
 
 
-def _move_to(folder: str) -> None:
-    tempfile.tempdir = os.environ["TMPDIR"] = folder
-    os.chdir(folder)
+class _PythonHarness:
+    """Holds the harness from job to job. The host calls `build` first, as an inline job."""
 
-
-@contextmanager
-def _afresh(seed: int) -> Iterator[Path]:
-    random.seed(seed)
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed(seed % 2**32)
-    with leftovers.scratch() as scratch:
-        _move_to(str(scratch))
-        try:
-            yield scratch
-        finally:
-            if not leftovers.is_fork():
-                _move_to(os.environ["HOME"])
-
-
-class _Loaded:
-    context: Context
-    harness: Any
-    episode: Episode
+    _context: Context
+    _harness: Any
+    _last_episode: Episode
 
     def build(
         self,
         train: list[dict[str, Any]],
         labels: list[str],
         saved: str | None,
-        granted: dict[str, Any],
+        granted: Grants,
         watch: dict[str, Any] | None,
         corpus: Iterable[dict[str, Any]] = (),
     ) -> dict[str, bool]:
-        files.receive_grants(**granted)
+        """Import harness.py and make its `Harness`, or restore it from the snapshot `saved`.
+
+        `watch` has the arguments of `audit_hook.install`. The result says whether the harness has a `learn` method.
+        """
+        apply_grants(granted)
         if watch:
-            audit_hook.watch(**watch)
+            audit_hook.install(**watch)
         source = os.environ["METAHARNESS_SOURCE"]
         sys.path.insert(0, source)
-        os.chdir(source)  # so that a harness can open its own files by name while it is built
+        os.chdir(source)  # This lets a harness open its own files by name while it is built.
         random.seed(0)
-        self.context = Context(train, labels, corpus)
+        self._context = Context(train, labels, corpus)
+
         with loopback.serving_this_process():
             module = import_module("harness")
             if not callable(getattr(module, "Harness", None)):
                 raise RefusedError("harness.py defines no class named Harness")
-            self.harness = module.Harness(self.context) if saved is None else snapshot.load(saved, self.context)
-        if not callable(getattr(self.harness, "run", None)):
+            if saved is None:
+                self._harness = module.Harness(self._context)
+            else:
+                self._harness = snapshot.load(saved, self._context)
+        if not callable(getattr(self._harness, "run", None)):
             raise RefusedError("Harness has no method run(self, episode)")
-        return {"learns": callable(getattr(self.harness, "learn", None))}
+        return {"learns": callable(getattr(self._harness, "learn", None))}
 
-    def run(self, input: Any, seed: int, has_world: bool, folder: dict[str, Any]) -> Any:
-        self.episode = Episode(input, seed, has_world)
-        with _afresh(seed) as scratch:
-            work = files.enter(folder, scratch)
-            artifacts = files.Artifacts(work, **folder["artifacts"]) if folder["artifacts"] else None
+    def run(self, input: Any, seed: int, has_world: bool, folder: FolderSpec) -> Any:
+        """Run one episode and return its answer."""
+        self._last_episode = Episode(input, seed, has_world)
+        _seed_global_generators(seed)
+        with _in_scratch_folder() as scratch:
+            artifacts = enter_folder(_working_folder(folder, scratch), folder)
             with loopback.serving_this_process():
-                answer = self.harness.run(self.episode)
+                answer = self._harness.run(self._last_episode)
                 if isinstance(answer, CoroutineType):
-                    answer = import_module("asyncio").run(answer)  # a slow import
+                    import asyncio  # This import is slow, and most harnesses are not async.
+
+                    answer = asyncio.run(answer)
             if artifacts:
-                artifacts.send()
+                artifacts.send_changes()
             return answer
 
     def learn(self, answer: Any, feedback: dict[str, Any]) -> None:
+        """Give the harness the feedback on the episode that it has just run inline."""
         with loopback.serving_this_process():
-            self.harness.learn(self.episode, answer, Fields(feedback))
+            self._harness.learn(self._last_episode, answer, Fields(feedback))
 
     def save(self) -> str:
-        return snapshot.save(self.harness, self.context)
+        """Return a snapshot of what the harness has learned, for a later `build`."""
+        return snapshot.save(self._harness, self._context)
 
 
-_loaded = _Loaded()
-OPERATIONS = {"build": _loaded.build, "run": _loaded.run, "learn": _loaded.learn, "save": _loaded.save}
+def _seed_global_generators(seed: int) -> None:
+    random.seed(seed)
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed(seed % 2**32)
+
+
+def _working_folder(folder: FolderSpec, scratch: Path) -> Path:
+    if folder["path"]:
+        return Path(folder["path"])
+    if folder["files"] or folder["artifacts"]:
+        return scratch / "work"  # The harness's temporary files go in `scratch`, and must not count as changes.
+    return scratch
+
+
+@contextmanager
+def _in_scratch_folder() -> Iterator[Path]:
+    with leftovers.scratch_folder() as scratch:
+        _use_as_cwd_and_tmp(str(scratch))
+        try:
+            yield scratch
+        finally:
+            if not leftovers.is_forked_job():  # The worker lives on, and the folder is about to be removed.
+                _use_as_cwd_and_tmp(os.environ["HOME"])
+
+
+def _use_as_cwd_and_tmp(folder: str) -> None:
+    tempfile.tempdir = folder
+    os.environ["TMPDIR"] = folder
+    os.chdir(folder)
+
+
+_harness = _PythonHarness()
+OPERATIONS = {"build": _harness.build, "run": _harness.run, "learn": _harness.learn, "save": _harness.save}

@@ -1,4 +1,4 @@
-"""A job's line to the host. Several threads may call at once."""
+"""A job's link to the host, and the errors that a job raises or is given."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ from typing import Any
 
 from .wire import Decoder, Frame, Kind
 
+_READ_BYTES = 256 * 1024
+
 
 class RefusedError(Exception):
     """A job cannot be done, for a reason that needs no traceback."""
 
 
 class StarvedError(RefusedError):
-    """A resource ran out, which may be a neighbouring job's doing."""
+    """A resource ran out, which another job in the same sandbox may have caused."""
 
 
 class ModelError(Exception):
@@ -31,34 +33,32 @@ class WorldError(Exception):
     """The world refused an action."""
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # NumPy's scalars and arrays
-        return value.tolist()
-    raise TypeError(f"a value of type {type(value).__name__} is not JSON; use str, numbers, list or dict")
-
-
 class Link:
+    """Sends and receives a job's JSON messages. Several threads may use `send` and `call` at once."""
+
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
-        self._pid = os.getpid()
+        self._owner_pid = os.getpid()
         self._decoder = Decoder()
         self._inbox: deque[Frame] = deque()
-        self._numbers = itertools.count(1)
+        self._call_ids = itertools.count(1)
+        self._send_lock = threading.Lock()
+        # This condition guards the two attributes after it, and is notified when a thread stops reading.
+        self._replies_changed = threading.Condition()
         self._replies: dict[int, deque[dict[str, Any]]] = defaultdict(deque)
-        self._sending = threading.Lock()
-        self._arrived = threading.Condition()
-        self._reading = False
+        self._is_being_read = False
 
     def send(self, message: dict[str, Any]) -> None:
-        if os.getpid() != self._pid:
+        if os.getpid() != self._owner_pid:
             raise RuntimeError("only the episode's own process can reach the host; use threads")
-        payload = json.dumps(message, allow_nan=False, default=_plain).encode()
-        with self._sending:
+        payload = json.dumps(message, allow_nan=False, default=_to_json).encode()
+        with self._send_lock:
             self._connection.sendall(Frame(0, Kind.MESSAGE, payload).encode())
 
     def receive(self) -> dict[str, Any]:
+        """Wait for the host's next message. Only one thread may do that at a time."""
         while not self._inbox:
-            data = self._connection.recv(1 << 18)
+            data = self._connection.recv(_READ_BYTES)
             if not data:
                 raise ConnectionError("the episode is over")
             self._inbox.extend(self._decoder.feed(data))
@@ -66,51 +66,69 @@ class Link:
         return message
 
     def call(
-        self, service: str, arguments: dict[str, Any], refusal: type[Exception], part: Callable[[str], None] = print
+        self,
+        service: str,
+        arguments: dict[str, Any],
+        error_type: type[Exception],
+        on_part: Callable[[str], None] = print,
     ) -> Any:
-        """A streamed reply's parts go to `part` as they arrive."""
-        number = next(self._numbers)
-        self.send({"type": "call", "id": number, "service": service, "arguments": arguments})
-        while "part" in (reply := self._await(number)):
-            part(reply["part"])
-        with self._arrived:
-            del self._replies[number]
+        """Call one of the host's services and return its value. Raise `error_type` if the host refuses.
+
+        The parts of a streamed reply are passed to `on_part` as they arrive.
+        """
+        call_id = next(self._call_ids)
+        self.send({"type": "call", "id": call_id, "service": service, "arguments": arguments})
+        reply = self._next_reply(call_id)
+        while "part" in reply:
+            on_part(reply["part"])
+            reply = self._next_reply(call_id)
+        with self._replies_changed:
+            del self._replies[call_id]
         if "error" in reply:
-            raise refusal(reply["error"])
+            raise error_type(reply["error"])
         return reply["value"]
 
-    def _await(self, number: int) -> dict[str, Any]:
-        """One waiting thread at a time reads, and files each reply for the thread that it is meant for."""
+    def _next_reply(self, call_id: int) -> dict[str, Any]:
+        """Wait for a reply to a call. The waiting threads take turns to read, and file each reply under its call."""
         while True:
-            with self._arrived:
-                self._arrived.wait_for(lambda: self._replies[number] or not self._reading)
-                if self._replies[number]:
-                    return self._replies[number].popleft()
-                self._reading = True
+            with self._replies_changed:
+                self._replies_changed.wait_for(lambda: self._replies[call_id] or not self._is_being_read)
+                if self._replies[call_id]:
+                    return self._replies[call_id].popleft()
+                self._is_being_read = True
             try:
                 reply = self.receive()
-                with self._arrived:
+                with self._replies_changed:
                     self._replies[reply["id"]].append(reply)
             finally:
-                with self._arrived:
-                    self._reading = False
-                    self._arrived.notify_all()
+                with self._replies_changed:
+                    self._is_being_read = False
+                    self._replies_changed.notify_all()
 
 
-_open: list[Link] = []
+def _to_json(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's scalars and arrays have this method.
+        return value.tolist()
+    raise TypeError(f"a value of type {type(value).__name__} is not JSON; use str, numbers, list or dict")
+
+
+_open_links: list[Link] = []
 
 
 @contextmanager
 def connect(connection: socket.socket) -> Iterator[Link]:
-    _open.append(Link(connection))
+    """Make the connection this process's current link, and close it at the end of the job."""
+    host = Link(connection)
+    _open_links.append(host)
     try:
-        yield _open[-1]
+        yield host
     finally:
-        _open.pop()
+        _open_links.pop()
         connection.close()
 
 
 def current() -> Link:
-    if not _open:
+    """Return the link of the job that is running in this process."""
+    if not _open_links:
         raise RuntimeError("no episode is running")
-    return _open[-1]
+    return _open_links[-1]

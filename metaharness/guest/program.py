@@ -1,4 +1,4 @@
-"""Runs a program to its end, keeping a bounded part of what it prints."""
+"""Runs a program to its end, and keeps a bounded part of what it prints."""
 
 from __future__ import annotations
 
@@ -9,35 +9,38 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 
-NOT_FOUND = 127  # as a shell has it
-_LAST_READS = 64  # after its end: a child that it left may write for ever
+NOT_FOUND = 127  # The exit status that a shell gives for a program that it cannot find.
+_TAIL_BYTES = 4000
+_READ_BYTES = 64 * 1024
+# The reads after a program's end are bounded, because a child that it left may write for ever.
+_MAX_READS_AFTER_EXIT = 64
 
 
-@dataclass
 class CapturedOutput:
-    """The start and the end of a stream. With `echo`, all of it also goes to the job's own output."""
+    """The first `keep` bytes of a stream, and its end. With `echo`, all of it also goes to the job's own output."""
 
-    keep: int
-    echo: bool = False
-    head: bytearray = field(default_factory=bytearray)
-    tail: bytes = b""
-    size: int = 0
+    def __init__(self, keep: int, echo: bool = False) -> None:
+        self._keep = keep
+        self._echo = echo
+        self.head = bytearray()
+        self._tail = b""
+        self._total_bytes = 0
 
     def add(self, data: bytes) -> None:
-        room = self.keep - len(self.head)
+        room = self._keep - len(self.head)
         self.head += data[:room]
-        self.tail = (self.tail + data[room:])[-4000:]
-        self.size += len(data)
-        if self.echo:
+        self._tail = (self._tail + data[room:])[-_TAIL_BYTES:]
+        self._total_bytes += len(data)
+        if self._echo:
             os.write(2, data)
 
     @property
     def text(self) -> str:
-        dropped = self.size - len(self.head) - len(self.tail)
-        gap = f"\n[{dropped:,} bytes were dropped]\n".encode() if dropped else b""
-        return (self.head + gap + self.tail).decode(errors="replace")
+        """What was kept, with a note in place of what was dropped."""
+        dropped = self._total_bytes - len(self.head) - len(self._tail)
+        note = f"\n[{dropped:,} bytes were dropped]\n".encode() if dropped else b""
+        return (self.head + note + self._tail).decode(errors="replace")
 
 
 def execute(
@@ -48,34 +51,63 @@ def execute(
     stdin: str = "",
     variables: dict[str, str] | None = None,
     timeout: float = float("inf"),
-    tick: Callable[[], None] = lambda: None,
+    on_poll: Callable[[], None] = lambda: None,
 ) -> int | None:
-    """Its exit status, or None if it was killed at `timeout`. Without `err`, both streams go to `out`."""
+    """Run a command and return its exit status, or None if it was killed after `timeout` seconds.
+
+    Without `err`, both streams go to `out`. `on_poll` is called at least ten times a second while the command runs.
+    """
     # A sandbox's user has no entry in /etc/passwd, and some programs ask who they are.
     environment = {"USER": "sandbox", **os.environ, "PWD": os.getcwd(), **(variables or {})}  # noqa: PTH109
-    with tempfile.TemporaryFile() as given:
-        given.write(stdin.encode(errors="replace"))
-        given.seek(0)
-        errors = subprocess.PIPE if err else subprocess.STDOUT
+    stderr = subprocess.PIPE if err else subprocess.STDOUT
+    with tempfile.TemporaryFile() as stdin_file:
+        stdin_file.write(stdin.encode(errors="replace"))
+        stdin_file.seek(0)
         try:
-            process = subprocess.Popen(command, stdin=given, stdout=subprocess.PIPE, stderr=errors, env=environment)
+            process = subprocess.Popen(
+                command, stdin=stdin_file, stdout=subprocess.PIPE, stderr=stderr, env=environment
+            )
         except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
             (err or out).add(f"{command[0]}: {error.strerror}\n".encode())
             return NOT_FOUND
-    pipes = {pipe.fileno(): sink for pipe, sink in ((process.stdout, out), (process.stderr, err)) if pipe and sink}
-    deadline, last_reads = time.monotonic() + timeout, _LAST_READS
-    while time.monotonic() < deadline and last_reads:
-        tick()
-        finished = process.poll() is not None
-        ready = select.select(list(pipes), [], [], 0 if finished else 0.1 if pipes else 0.002)[0]
-        for descriptor in ready:
-            if data := os.read(descriptor, 1 << 16):
-                pipes[descriptor].add(data)
-            else:
-                del pipes[descriptor]
-        if finished:
-            last_reads = last_reads - 1 if ready else 0
+
+    open_pipes = {}
+    if process.stdout:
+        open_pipes[process.stdout.fileno()] = out
+    if process.stderr and err:
+        open_pipes[process.stderr.fileno()] = err
+    _capture_until_exit(process, open_pipes, time.monotonic() + timeout, on_poll)
     status = process.poll()
     with suppress(OSError):
         process.kill()
     return status
+
+
+def _capture_until_exit(
+    process: subprocess.Popen[bytes],
+    open_pipes: dict[int, CapturedOutput],
+    deadline: float,
+    on_poll: Callable[[], None],
+) -> None:
+    reads_after_exit = 0
+    while time.monotonic() < deadline:
+        on_poll()
+        if process.poll() is None:
+            # A program that has closed its pipes is usually about to exit.
+            _read_pipes(open_pipes, wait=0.1 if open_pipes else 0.002)
+            continue
+        reads_after_exit += 1
+        if not _read_pipes(open_pipes, wait=0) or reads_after_exit == _MAX_READS_AFTER_EXIT:
+            return
+
+
+def _read_pipes(open_pipes: dict[int, CapturedOutput], wait: float) -> bool:
+    """Read once from each pipe that is ready within `wait` seconds, and forget those that ended. Say if any was."""
+    ready, _, _ = select.select(list(open_pipes), [], [], wait)
+    for fd in ready:
+        data = os.read(fd, _READ_BYTES)
+        if data:
+            open_pipes[fd].add(data)
+        else:
+            del open_pipes[fd]
+    return bool(ready)

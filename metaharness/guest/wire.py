@@ -1,4 +1,4 @@
-"""Frames: a header with a job number and a kind, then a payload."""
+"""Frames, the unit of everything that is sent between the host, the supervisor and a job. The host imports this too."""
 
 from __future__ import annotations
 
@@ -6,22 +6,29 @@ import struct
 from enum import IntEnum
 from typing import NamedTuple
 
+# The limits on one message from a job: its bytes, its number of JSON values, and how deeply they nest.
 MAX_PAYLOAD = 64 * 1024**2
-MAX_VALUES, MAX_DEPTH = 1_000_000, 64  # in one message
-_HEADER = struct.Struct(">IIB")
+MAX_VALUES = 1_000_000
+MAX_DEPTH = 64
+
+_HEADER = struct.Struct(">IIB")  # The payload's length, the job's number, and the kind.
 
 
 class Kind(IntEnum):
-    READY = 1  # to the host: the supervisor is up; repeated as its pulse
-    FORK = 2  # to the sandbox: start a job in a forked child
-    INLINE = 3  # to the sandbox: start a job in the worker itself, whose state it may change
-    MESSAGE = 4  # both ways: JSON between the host and a job
-    OUTPUT = 5  # to the host: bytes that a job printed
-    CLOSE = 6  # to the sandbox: the host is done with a job
-    ENDED = 7  # to the host: a job's process is gone, and why
+    """What a frame means."""
+
+    READY = 1  # To the host: the supervisor is running. It is repeated as a heartbeat.
+    FORK = 2  # To the guest: start a job in a fork of the worker.
+    INLINE = 3  # To the guest: start a job in the worker itself, whose state it may change.
+    MESSAGE = 4  # In both directions: JSON between the host and a job.
+    OUTPUT = 5  # To the host: bytes that a job printed.
+    CLOSE = 6  # To the guest: the host is done with a job.
+    ENDED = 7  # To the host: a job's process is gone. The payload says why, worded to follow "the process".
 
 
 class Frame(NamedTuple):
+    """`job` is 0 in a heartbeat, and on a job's own link, where no number is needed."""
+
     job: int
     kind: int
     payload: bytes = b""
@@ -31,12 +38,14 @@ class Frame(NamedTuple):
 
 
 class Decoder:
+    """Turns a stream of bytes back into frames, whose payloads may have up to `limit` bytes."""
+
     def __init__(self, limit: int = 2**32) -> None:
         self._buffer = bytearray()
         self._limit = limit
 
     def feed(self, data: bytes) -> list[Frame]:
-        """The frames that `data` completes. Raises ValueError at one over the limit, before buffering it."""
+        """Return the frames that `data` completes. Raise ValueError as soon as a header announces too large a one."""
         self._buffer += data
         frames = []
         while len(self._buffer) >= _HEADER.size:

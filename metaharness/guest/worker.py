@@ -1,117 +1,108 @@
-"""Runs jobs, in a forked child or inline. Once it has loaded a harness, nothing it says is trusted."""
+"""The worker runs the jobs that the supervisor asks for, either in itself or in a fork of itself."""
 
 from __future__ import annotations
 
-import errno
 import gc
 import os
 import select
 import socket
 import struct
-import traceback
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-from . import descriptors, leftovers, link
+from . import leftovers, link
+from .failures import failure_message
 
-ORDER = struct.Struct(">I?")  # job, whether to fork
-REPORT = struct.Struct(">Iii")  # job, process id (0: no fork was possible), wait status (-1: just started)
-# As Python, a shell and SQLite say it. A command's last words are in its error.
-_SHORTAGES = ("can't start new thread", "No space left on device", "Cannot fork", "fork: ", "disk is full")
-_GUEST = str(Path(__file__).parent)
+# From the supervisor: the job's number, and whether to fork. The job's link and output pipe are sent with it.
+JOB_REQUEST = struct.Struct(">I?")
+# To the supervisor, about a forked job: its number, its process id, and its wait status.
+JOB_REPORT = struct.Struct(">Iii")
+NO_PID = 0  # As the process id in a report, it says that the fork failed.
+_JUST_STARTED = -1  # As the wait status in a report, it says that the job is running.
+_REAP_SECONDS = 0.05
+
+Operations = Mapping[str, Callable[..., Any]]
 
 
 def serve(control: socket.socket, role: str) -> None:
+    """Run the role's operations on request, until the supervisor closes the control socket."""
     operations = import_module(f".{role}", __package__).OPERATIONS
-    children: dict[int, int] = {}
+    job_by_pid: dict[int, int] = {}
     while True:
-        ordered = select.select([control], [], [], 0.05 if children else None)[0]
-        _report_exits(control, children)
-        if not ordered:
+        timeout = _REAP_SECONDS if job_by_pid else None
+        readable, _, _ = select.select([control], [], [], timeout)
+        _report_exits(control, job_by_pid)
+        if not readable:
             continue
-        order, ends, _, _ = socket.recv_fds(control, ORDER.size, 2)
-        if not order:
+
+        request, fds, _, _ = socket.recv_fds(control, JOB_REQUEST.size, 2)
+        if not request:
             return
-        job, fork = ORDER.unpack(order)
-        if not fork:
-            _perform(operations, *ends)
-            _stop_printing()
-            gc.freeze()  # or a collection in a fork would copy every page of the built harness
-            continue
-        try:
-            pid = os.fork()
-        except OSError:
-            control.sendall(REPORT.pack(job, 0, 0))
+        job, is_forked = JOB_REQUEST.unpack(request)
+        if is_forked:
+            _fork_job(control, operations, job, fds, job_by_pid)
         else:
-            if pid == 0:
-                try:
-                    control.close()
-                    os.setsid()
-                    leftovers.mark(job)
-                    _perform(operations, *ends)
-                finally:
-                    os._exit(0)
-            children[pid] = job
-            control.sendall(REPORT.pack(job, pid, -1))
-        for descriptor in ends:
-            os.close(descriptor)
+            _run_job(operations, *fds)
+            _discard_output()
+            gc.freeze()  # Otherwise a garbage collection in a fork would copy every page of the built harness.
 
 
-def _report_exits(control: socket.socket, children: dict[int, int]) -> None:
+def _fork_job(
+    control: socket.socket, operations: Operations, job: int, fds: list[int], job_by_pid: dict[int, int]
+) -> None:
+    """Start a job in a child process, and report that to the supervisor."""
+    try:
+        pid = os.fork()
+    except OSError:
+        control.sendall(JOB_REPORT.pack(job, NO_PID, 0))
+    else:
+        if pid == 0:
+            try:
+                control.close()
+                os.setsid()
+                leftovers.mark_as_job(job)
+                _run_job(operations, *fds)
+            finally:
+                os._exit(0)
+        job_by_pid[pid] = job
+        control.sendall(JOB_REPORT.pack(job, pid, _JUST_STARTED))
+    for fd in fds:
+        os.close(fd)
+
+
+def _report_exits(control: socket.socket, job_by_pid: dict[int, int]) -> None:
     with suppress(ChildProcessError):
-        while children:
+        while job_by_pid:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if pid == 0:
                 return
-            if pid in children:
-                control.sendall(REPORT.pack(children.pop(pid), pid, status))
+            if pid in job_by_pid:
+                control.sendall(JOB_REPORT.pack(job_by_pid.pop(pid), pid, status))
 
 
-def _perform(operations: dict[str, Any], channel: int, printer: int) -> None:
-    os.dup2(printer, 1)
-    os.dup2(printer, 2)
-    os.close(printer)
-    os.set_inheritable(channel, False)
-    with link.connect(socket.socket(fileno=channel)) as host:
+def _run_job(operations: Operations, link_fd: int, output_fd: int) -> None:
+    """Read the operation from the job's link, call it, and send its result or its failure."""
+    _redirect_output(output_fd)
+    os.set_inheritable(link_fd, False)  # A program that the harness starts must not get the link.
+    with link.connect(socket.socket(fileno=link_fd)) as host:
         try:
-            order = host.receive()
-            value = operations[order.pop("operation")](**order)
+            arguments = host.receive()
+            operation = operations[arguments.pop("operation")]
+            value = operation(**arguments)
             host.send({"type": "result", "value": value})
-        except BaseException as error:  # noqa: BLE001 - sys.exit() in a harness is a fault like any other
-            causes = {"starved": _starved(error), "out_of_descriptors": descriptors.ran_out(error)}
+        except BaseException as error:  # noqa: BLE001 - A harness that calls sys.exit() has failed like any other.
             with suppress(OSError):
-                host.send({"type": "failure", "message": _explain(error), **causes})
+                host.send(failure_message(error))
 
 
-def _stop_printing() -> None:
-    nothing = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nothing, 1)
-    os.dup2(nothing, 2)
-    os.close(nothing)
+def _discard_output() -> None:
+    _redirect_output(os.open(os.devnull, os.O_WRONLY))
 
 
-def _starved(error: BaseException) -> bool:
-    """Whether a resource ran out, which may be a neighbouring job's doing."""
-    cause: BaseException | None = error
-    for _ in range(10):  # libraries wrap the error in their own
-        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EAGAIN, errno.ENOMEM):
-            return True
-        cause = None if cause is None else cause.__cause__ or cause.__context__
-    said = error.args[0] if error.args and isinstance(error.args[0], str) else ""
-    return isinstance(error, link.StarvedError) or any(words in said for words in _SHORTAGES)
-
-
-def _explain(error: BaseException) -> str:
-    if isinstance(error, link.RefusedError):
-        return str(error)
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((_GUEST, "<frozen")) and "/importlib/" not in frame.filename
-    ]
-    lines = traceback.format_list(frames[-12:]) + traceback.format_exception_only(type(error), error)
-    text = "".join(lines).replace(os.environ["METAHARNESS_SOURCE"] + "/", "")
-    text = text.replace(f"{__package__}.link.", "").rstrip()
-    return text if len(text) <= 8000 else f"{text[:4000]} ... {text[-4000:]}"
+def _redirect_output(fd: int) -> None:
+    """Move a file descriptor to standard output and standard error."""
+    os.dup2(fd, 1)
+    os.dup2(fd, 2)
+    os.close(fd)

@@ -1,4 +1,9 @@
-"""The operations of a sandbox that holds a proposer's workspace."""
+"""The "workspace" role: the operations on a proposer's workspace.
+
+The host uses the first four to set the workspace up and to fetch the proposals. The rest are the proposer's tools. A
+tool returns "text" for the proposer to read and, if it reads files, their "paths". `page` is the most characters of
+text that the proposer is shown at once.
+"""
 
 from __future__ import annotations
 
@@ -6,42 +11,55 @@ import fnmatch
 import os
 import re
 import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from . import loopback
-from .files import Sent, pack, unpack, walk
+from .files import SentFiles, read_file, walk, write_files
 from .link import RefusedError
 from .program import CapturedOutput, execute
-from .reads import Reads
+from .read_tracker import ReadTracker
 
-_EXCERPT = 240
+_TRACKED_FOLDERS = ["archive", "notes"]
+_EXCERPT_CHARACTERS = 240
+_MAX_SUGGESTED_NAMES = 30
 
 
-def put(files: Sent, folders: list[str]) -> None:
+def put_files(files: SentFiles, folders: list[str]) -> None:
+    """Change to the workspace, and fill it with these folders and files."""
     os.chdir(os.environ["METAHARNESS_WORKSPACE"])
     for folder in folders:
         Path(folder).mkdir(exist_ok=True)
-    unpack(files, Path())
+    write_files(files, Path())
 
 
-def locate(package: str) -> str:
-    """The folder of an agent program's package: the sandbox's own, or else the one that the host has lent."""
+def locate_package(package: str) -> str:
+    """Return the folder of an agent program's package: the sandbox's own, or else the one mounted from the host.
+
+    The result is empty if there is neither.
+    """
     spec = find_spec(package)
-    return str(Path(spec.origin).parent) if spec and spec.origin else os.environ.get("METAHARNESS_PROGRAM", "")
+    if spec and spec.origin:
+        return str(Path(spec.origin).parent)
+    return os.environ.get("METAHARNESS_PROGRAM", "")
 
 
-def folders(path: str) -> list[str]:
-    return sorted(entry.name for entry in Path(path).iterdir() if entry.is_dir()) if Path(path).is_dir() else []
+def list_folders(path: str) -> list[str]:
+    """Return the names of the folders in a folder, which need not exist."""
+    if not Path(path).is_dir():
+        return []
+    return sorted(entry.name for entry in Path(path).iterdir() if entry.is_dir())
 
 
-def collect(path: str, max_files: int, max_bytes: int) -> dict[str, Any]:
-    """A folder's plain files, and why it is not acceptable if it is not."""
+def collect_files(path: str, max_files: int, max_bytes: int) -> dict[str, Any]:
+    """Return a folder's plain "files", and the "problem" that makes the folder unacceptable, which is empty if none."""
     root = Path(path)
-    files: dict[str, Any] = {}
-    problem, total = "", 0
+    files: SentFiles = {}
+    problem = ""
+    total_bytes = 0
     for file in walk(root):
         name = file.relative_to(root).as_posix()
         if file.is_symlink() or not file.is_file():
@@ -50,101 +68,147 @@ def collect(path: str, max_files: int, max_bytes: int) -> dict[str, Any]:
         if name != name.encode(errors="replace").decode():
             problem = f"the name of {os.fsencode(file)!r} is not UTF-8"
             continue
-        total += file.stat().st_size
-        if total > max_bytes or len(files) >= max_files:
+        total_bytes += file.stat().st_size
+        if total_bytes > max_bytes or len(files) >= max_files:
             problem = f"{path} holds more than {max_files} files or {max_bytes >> 20} MB"
             break
-        files[name] = pack(file)
+        files[name] = read_file(file)
     return {"files": files, "problem": problem}
 
 
 def run(
     command: list[str], timeout: float, keep: int, page: int, variables: dict[str, str] | None = None
 ) -> dict[str, Any]:
-    """Run a program. Up to `keep` bytes of what it prints are kept, and a page of them is returned.
+    """Run a program, and return its "status" too. Up to `keep` bytes of its output are kept, and a page is returned.
 
-    With `variables`, which it gets too, the program can reach the gateway.
+    The program can reach the model only if it is given `variables`, even empty ones.
     """
-    reads, out = Reads(["archive", "notes"]), CapturedOutput(keep)
+    reads = ReadTracker(_TRACKED_FOLDERS)
+    output = CapturedOutput(keep)
     with ExitStack() as stack:
-        gateway = {} if variables is None else stack.enter_context(loopback.serving())
-        status = execute(command, out, variables={**gateway, **(variables or {})}, timeout=timeout, tick=reads.drain)
-    return {"status": status, "text": fit(out.text, page), "paths": reads.paths()}
+        if variables is not None:
+            gateway_variables = stack.enter_context(loopback.serving())
+            variables = {**gateway_variables, **variables}
+        status = execute(command, output, variables=variables, timeout=timeout, on_poll=reads.collect_events)
+    return {"status": status, "text": fit_to_page(output.text, page), "paths": reads.paths()}
 
 
-def fit(text: str, page: int) -> str:
-    """`text` if it fits a page; else its two ends, and the name of a file that has it all."""
+def fit_to_page(text: str, page: int) -> str:
+    """Return the text if it fits a page. Otherwise return its two ends, and the name of a file that has all of it."""
     if len(text) <= page:
         return text
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="output-", delete=False) as file:
         file.write(text)
-    head, tail = page * 3 // 4, page // 4
+    head = page * 3 // 4
+    tail = page // 4
     note = f"[{len(text) - head - tail:,} characters left out: read {file.name} from offset {head}]"
     return f"{text[:head]}\n{note}\n{text[-tail:]}"
 
 
-def _text(path: str) -> str:
-    if not Path(path).is_file():
-        nearest = next(parent for parent in Path(path).parents if parent.is_dir())
-        entries = sorted(entry.name for entry in nearest.iterdir())
-        raise RefusedError(f"{path} is not a file. {nearest}/ holds: {', '.join(entries[:30])}")
-    return Path(path).read_bytes().decode(errors="replace")
-
-
 def read(path: str, offset: int, page: int) -> dict[str, Any]:
+    """Return a page of a file, or of a folder's listing, from the character at `offset`."""
     if Path(path).is_dir():
-        entries = sorted(Path(path).iterdir())
-        text, paths = "\n".join(entry.name + "/" * entry.is_dir() for entry in entries), []
+        names = [f"{entry.name}/" if entry.is_dir() else entry.name for entry in sorted(Path(path).iterdir())]
+        text = "\n".join(names)
+        paths = []
     else:
-        text, paths = _text(path), [os.path.normpath(path)]
+        text = _read_text(path)
+        paths = [os.path.normpath(path)]
+
     end = offset + page
-    if end < len(text):
-        end = max(text.rfind("\n", offset + page // 2, end) + 1, 0) or end
-    more = f"\n[{len(text) - end:,} more characters: read again with offset {end}]" if end < len(text) else ""
-    return {"text": text[offset:end] + more or "(empty)", "paths": paths}
+    if end >= len(text):
+        return {"text": text[offset:end] or "(empty)", "paths": paths}
+    # The page ends with a whole line if a line ends in its second half.
+    last_newline = text.rfind("\n", offset + page // 2, end)
+    if last_newline != -1:
+        end = last_newline + 1
+    note = f"[{len(text) - end:,} more characters: read again with offset {end}]"
+    return {"text": f"{text[offset:end]}\n{note}", "paths": paths}
 
 
 def grep(pattern: str, path: str, glob: str, offset: int, page: int) -> dict[str, Any]:
+    """Return a page of the matching lines in the files under `path`, after skipping `offset` of those lines."""
     try:
         expression = re.compile(pattern)
     except re.error as error:
         raise RefusedError(f"bad regular expression: {error}") from None
     if not Path(path).exists():
         raise RefusedError(f"{path} does not exist")
-    shown: list[str] = []
-    paths: dict[str, None] = {}
-    found = size = 0
-    for file in walk(Path(path)):
-        if not file.is_file() or not (fnmatch.fnmatch(file.name, glob) or fnmatch.fnmatch(str(file), glob)):
-            continue
-        for number, line in enumerate(_text(str(file)).split("\n"), 1):
-            match = expression.search(line)
-            found += match is not None
-            if match and found > offset and size < page:
-                start = max(0, min(match.start() - _EXCERPT // 3, len(line) - _EXCERPT))
-                excerpt = "..." * (start > 0) + line[start : start + _EXCERPT]
-                shown.append(f"{file}:{number}: {excerpt}" + "..." * (start + _EXCERPT < len(line)))
-                paths[str(file)] = None
-                size += len(shown[-1])
-    if offset + len(shown) < found:
-        shown.append(f"[{found:,} matches in all: grep again with offset {offset + len(shown)}]")
-    return {"text": "\n".join(shown) or "no matches", "paths": list(paths)}
+
+    lines: list[str] = []
+    paths: dict[str, None] = {}  # This is a set that keeps its order.
+    match_count = 0
+    characters = 0
+    for file, line_number, match in _find_matches(expression, Path(path), glob):
+        match_count += 1
+        if match_count > offset and characters < page:
+            line = f"{file}:{line_number}: {_excerpt(match)}"
+            lines.append(line)
+            paths[str(file)] = None
+            characters += len(line)
+    next_offset = offset + len(lines)
+    if next_offset < match_count:
+        lines.append(f"[{match_count:,} matches in all: grep again with offset {next_offset}]")
+    return {"text": "\n".join(lines) or "no matches", "paths": list(paths)}
 
 
 def write(path: str, content: str) -> dict[str, Any]:
+    """Create or replace a file, and the folders above it."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_bytes(content.encode())
     return {"text": f"wrote {path}"}
 
 
 def edit(path: str, old: str, new: str) -> dict[str, Any]:
-    text = _text(path)
-    if text.count(old) != 1:
-        raise RefusedError(f"`old` occurs {text.count(old)} times in {path}, and must occur exactly once")
+    """Replace the only occurrence of `old` in a file."""
+    text = _read_text(path)
+    count = text.count(old)
+    if count != 1:
+        raise RefusedError(f"`old` occurs {count} times in {path}, and must occur exactly once")
     write(path, text.replace(old, new))
     return {"text": f"edited {path}"}
 
 
+def _read_text(path: str) -> str:
+    """Return a file's text. If there is no such file, the error lists the nearest folder that does exist."""
+    if not Path(path).is_file():
+        nearest = next(parent for parent in Path(path).parents if parent.is_dir())
+        names = sorted(entry.name for entry in nearest.iterdir())
+        raise RefusedError(f"{path} is not a file. {nearest}/ holds: {', '.join(names[:_MAX_SUGGESTED_NAMES])}")
+    return Path(path).read_bytes().decode(errors="replace")
+
+
+def _find_matches(expression: re.Pattern[str], root: Path, glob: str) -> Iterator[tuple[Path, int, re.Match[str]]]:
+    """Yield the file, the line number and the first match of each matching line. `glob` may fit a name or a path."""
+    for file in walk(root):
+        fits_glob = fnmatch.fnmatch(file.name, glob) or fnmatch.fnmatch(str(file), glob)
+        if not file.is_file() or not fits_glob:
+            continue
+        for line_number, line in enumerate(_read_text(str(file)).split("\n"), 1):
+            if match := expression.search(line):
+                yield file, line_number, match
+
+
+def _excerpt(match: re.Match[str]) -> str:
+    """Return the part of a long line that is around the match, with "..." where the line is cut."""
+    line = match.string
+    latest_start = len(line) - _EXCERPT_CHARACTERS
+    start = max(0, min(match.start() - _EXCERPT_CHARACTERS // 3, latest_start))
+    end = start + _EXCERPT_CHARACTERS
+    before = "..." if start > 0 else ""
+    after = "..." if end < len(line) else ""
+    return before + line[start:end] + after
+
+
 OPERATIONS = {
-    operation.__name__: operation for operation in (put, locate, folders, collect, run, fit, read, grep, write, edit)
+    "put": put_files,
+    "locate": locate_package,
+    "folders": list_folders,
+    "collect": collect_files,
+    "run": run,
+    "fit": fit_to_page,
+    "read": read,
+    "grep": grep,
+    "write": write,
+    "edit": edit,
 }
