@@ -1,33 +1,39 @@
-"""The gateway, the budget that it answers to, and the providers behind it."""
+"""Everything between a caller and a language model.
 
+    base.py         the provider seam: its contract, and the requests, replies and errors that cross it
+    gateway.py      the one path of every call: reserve its cost, retry it, price it, cache its reply
+    budget.py       what has been spent, and whether the next call or episode fits
+    caller.py       one user of the gateway, such as an episode, and its cached replies
+    prices.py, retries.py, throttle.py      the gateway's parts
+    proxy/          serves the HTTP requests of unmodified programs, through the gateway
+    dialects/       the providers' HTTP formats, which the proxy and the providers read and write
+    providers/      one module or folder for each built-in provider
+    plugin_adapter.py       a third party's provider
+    transcript.py   shortens the trace of a long conversation
+
+This module is imported whenever a project file is loaded, so it imports nothing slow.
+"""
+
+import logging
 from pathlib import Path
 
 from metaharness.core.config import ModelConfig
 from metaharness.core.events import Listener
-from metaharness.core.interrupts import in_thread
-from metaharness.models.base import Model
+from metaharness.models.base import Model, ProviderKind
+
+logger = logging.getLogger(__name__)
 
 BUILT_IN = {
-    "anthropic": "metaharness.core.config.model:ModelConfig",
-    "openai": "metaharness.core.config.model:ModelConfig",
-    "local": "metaharness.core.config.model:ModelConfig",
+    "anthropic": "metaharness.models.providers.anthropic:AnthropicProvider",
+    "openai": "metaharness.models.providers.openai:OpenAIProvider",
+    "local": "metaharness.models.providers.local:LocalProvider",
 }
-PLUGIN = "metaharness.core.config.model:ModelConfig"
+PLUGIN = "metaharness.models.plugin_adapter:PluginProvider"
 
 
 async def open_model(config: ModelConfig, project: Path, emit: Listener) -> Model:
-    if config.provider == "anthropic":
-        from metaharness.models.anthropic import AnthropicModel
-
-        return AnthropicModel(config)
-    if config.provider == "openai":
-        from metaharness.models.openai import OpenAIModel
-
-        return OpenAIModel(config)
-    if config.provider != "local":
-        from metaharness.models.plugin_adapter import PluggedModel
-
-        return PluggedModel(config, project, emit)
-    from metaharness.models.local import LocalModel
-
-    return await in_thread(lambda: LocalModel(config, project, emit))
+    """Open the model that a table of the project file names. The caller must close it."""
+    assert isinstance(config, ProviderKind), "make the settings with ModelConfig.parse"
+    model = await config.open(project, emit)
+    logger.info("opened the model %s of the provider %s", config.name, config.provider)
+    return model

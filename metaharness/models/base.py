@@ -1,16 +1,168 @@
-"""The model seam: one request and reply form for every provider."""
+"""The provider seam: what a provider must do, and the requests, replies and errors that all providers share.
 
-from collections.abc import Awaitable
-from typing import Literal, Protocol, Self, runtime_checkable
+`ProviderKind` states the contract. The field names of the records here are stored in traces and in the reply cache.
+"""
 
-from pydantic import ConfigDict, Field, model_validator
+import math
+import re
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol, Self, runtime_checkable
 
-from metaharness.core.errors import HarnessError, InfrastructureError, UnavailableError
+from pydantic import ConfigDict, Field, HttpUrl, ValidationError, model_validator
+
+from metaharness.core.config import ModelConfig
+from metaharness.core.errors import HarnessError, InfrastructureError, MetaharnessError, UnavailableError
+from metaharness.core.events import Listener
+from metaharness.core.keys import without_login
 from metaharness.core.records import Json, Record
+
+if TYPE_CHECKING:
+    from metaharness.models.dialects.base import Body, Dialect
+
+StopReason = Literal["stop", "length", "tool_calls", "refusal"]
+
+_CHAT_TEMPLATE_TOKENS = 64  # A chat template adds text of its own, such as a default system prompt.
+_TOOL_INSTRUCTION_TOKENS = 1024  # A provider adds instructions when a request declares tools.
+
+
+class ProviderKind(ModelConfig):
+    """The base class of providers. An instance is one table of the project file, and can open its model.
+
+    Registration
+        Subclass this, or `providers.http.HttpProvider` for a provider that is reached over HTTP. Declare the provider's
+        own keys as fields, check them in pydantic validators, and set the capabilities that `ModelConfig` documents.
+        Then add one line to `BUILT_IN` in `metaharness.models`. The module is imported whenever a project file is
+        loaded, so it must import SDKs only once it is opened. tests/models/test_provider_conformance.py tests every
+        registered provider. A third party registers an entry point instead: see `plugin_adapter`.
+
+    Duties
+        A `Model` makes one attempt at one request. It must keep to the request's `max_tokens`, and its `input_bound`
+        must never be too low, because the budget is reserved from those two numbers. It does not retry, cache, price,
+        time or record calls: the gateway does. It takes its key only from `key_variable`, sends the key only to the
+        configured server, and keeps the key out of its errors.
+
+        A provider with `native_dialects` must open a `ForwardingModel`. A model that queues calls may be a
+        `QueueingModel`, so that the wait does not count against an episode's time limit.
+
+    Errors
+        `open` raises `UserError` if the settings cannot work, as when the key is missing, and `InfrastructureError` if
+        something else fails. Either stops the command before anything is spent. A call raises one of these:
+
+        - `RefusedRequestError`: the request is at fault. The harness is told, nothing is paid, and the episode goes on.
+        - `TransientError`: the gateway retries. If the retries run out, the episode is unavailable and has no score.
+        - `RejectedError`: the key, the account or the model's name is wrong. The command stops, unless a probe shows
+          that other requests work.
+
+        Any other exception stops the command. Word an error as "our summary: the provider's text". The provider's text
+        may quote a held-out episode, so only the summary is shown where that matters.
+
+    Identity
+        `Model.identity` is a part of the study's id and of each cache key. It must change when replies could change,
+        stay the same from one run and one release to the next, and hold no key.
+
+    Concurrency and cancellation
+        Up to `Model.slots` calls run at once on one event loop, so a call must not block it. A call may be cancelled at
+        any time. It is then paid for at its worst case, and the model must stay usable.
+
+    Clean-up
+        `Model.close` is awaited once, also after errors, and frees connections and threads.
+    """
+
+    @abstractmethod
+    async def open(self, project: Path, emit: Listener) -> "Model":
+        """Return the model, without making a paid call. Relative paths start at `project`; `emit` reports progress."""
+
+
+class ServerProvider(ProviderKind):
+    """The base class of providers that take a server's address and a key."""
+
+    base_url: str | None = None
+    api_key_env: str | None = None
+
+    @model_validator(mode="after")
+    def _check_connection(self) -> Self:
+        if self.base_url and not _is_url(self.base_url):
+            raise ValueError("`base_url` is not an address such as http://127.0.0.1:8080/v1")
+        if self.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", self.api_key_env):
+            raise ValueError("`api_key_env` is the name of an environment variable, not the key itself")
+        return self
+
+    @property
+    def server_url(self) -> str | None:
+        return self.base_url
+
+    @property
+    def key_variable(self) -> str | None:
+        return self.api_key_env or None
+
+    def for_export(self, project: Path) -> Self:
+        if not self.base_url:
+            return self
+        return self.model_copy(update={"base_url": without_login(self.base_url)})
+
+
+def _is_url(text: str) -> bool:
+    if "://" not in text or re.search(r"\s", text):
+        return False
+    try:
+        return HttpUrl(text).host is not None
+    except ValidationError:
+        return False
+
+
+class Model(Protocol):
+    """An open model. `identity` tells it from every other model, and `slots` is how many calls it serves at once."""
+
+    identity: str
+    slots: int
+
+    def input_bound(self, request: "Request", conversation: "ConversationState") -> int:
+        """Return an upper bound on the input tokens that the provider will count for the request."""
+
+    async def complete(self, request: "Request", conversation: "ConversationState") -> "Reply":
+        """Make one attempt at the request. Raises RefusedRequestError, TransientError or RejectedError."""
+
+    async def close(self) -> None:
+        """Free the model's connections and threads."""
+
+
+@runtime_checkable
+class QueueingModel(Protocol):
+    """Optional: a model with a queue of its own. Time in the queue does not count against the caller's time limit."""
+
+    async def queue(self, request: "Request") -> Awaitable["Reply"]:
+        """Wait until work on the request starts, then return the reply to await."""
+
+
+@runtime_checkable
+class ForwardingModel(Protocol):
+    """Optional: a model that can send a program's HTTP request to its server without translating it."""
+
+    async def forward(
+        self, dialect: "Dialect", body: "Body", headers: Mapping[str, str], sink: "StreamSink"
+    ) -> "ForwardedReply":
+        """Make one attempt. Raises as `complete` does, or BrokenStreamError once `sink` has sent something on."""
+
+
+def input_bound_for_size(size: int, *, has_tools: bool) -> int:
+    """Return an upper bound on the input tokens of a request whose JSON has `size` bytes.
+
+    A token is at least one byte, and a message's JSON is longer than its chat markup.
+    """
+    bound = size + _CHAT_TEMPLATE_TOKENS
+    if has_tools:
+        bound += _TOOL_INSTRUCTION_TOKENS
+    return bound
+
+
+# Requests and replies
 
 
 class ToolCall(Record):
-    """`arguments` is the model's raw text where that was not a JSON object."""
+    """A model's call of a tool. `arguments` is the model's raw text if that was not a JSON object."""
 
     id: str
     name: str
@@ -18,7 +170,10 @@ class ToolCall(Record):
 
 
 class Message(Record):
-    """Text only: a content block could make the provider fetch a URL on a sandbox's behalf."""
+    """One message of a conversation.
+
+    It holds only text, because a content block could make the provider fetch a URL on a sandbox's behalf.
+    """
 
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
@@ -26,13 +181,15 @@ class Message(Record):
     tool_call_id: str | None = None
 
     @model_validator(mode="after")
-    def _answers_a_call(self) -> Self:
+    def _check_tool_call_id(self) -> Self:
         if (self.role == "tool") != (self.tool_call_id is not None):
             raise ValueError('a message has a tool_call_id if, and only if, its role is "tool"')
         return self
 
 
 class Tool(Record):
+    """A tool that the model may call. It can also be given in Anthropic's or OpenAI's form."""
+
     model_config = ConfigDict(extra="ignore")
 
     name: str
@@ -41,13 +198,17 @@ class Tool(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_either_dialect(cls, value: Json) -> Json:
-        if isinstance(value, dict) and "input_schema" in value:
+    def _from_provider_form(cls, value: Json) -> Json:
+        if not isinstance(value, dict):
+            return value
+        if "input_schema" in value:
             return {**value, "parameters": value["input_schema"]}
-        return value.get("function", value) if isinstance(value, dict) else value
+        return value.get("function", value)
 
 
 class Request(Record):
+    """A request to a model, in a form that is the same for every provider."""
+
     messages: list[Message] = Field(min_length=1)
     system: str | None = None
     tools: list[Tool] = []
@@ -56,28 +217,28 @@ class Request(Record):
     stop: list[str] = []
 
     @property
-    def conversation(self) -> list[Message]:
-        return [Message(role="system", content=self.system), *self.messages] if self.system else self.messages
+    def all_messages(self) -> list[Message]:
+        """The messages, with the system prompt first if there is one."""
+        if not self.system:
+            return self.messages
+        return [Message(role="system", content=self.system), *self.messages]
+
+    @property
+    def json_size(self) -> int:
+        """The size of the request as JSON, in bytes."""
+        return len(self.model_dump_json(exclude_defaults=True).encode())
 
 
-class Relayed(Request):
-    """A program's own request, as a trace shows it. `options` are its other fields, as it sent them."""
+class ProxiedRequest(Request):
+    """A program's HTTP request, as a trace shows it. `options` holds its other fields, as the program sent them."""
 
     messages: list[Message]
     dialect: str
     options: dict[str, Json] = {}
 
 
-class Answer(Record):
-    """What a program gets over HTTP or, where a stream has begun, the rest of that."""
-
-    status: int = 200
-    type: str = "application/json"
-    body: str
-
-
 class Usage(Record):
-    """`input_tokens` includes those read from and written to the provider's cache."""
+    """The tokens of one call. `input_tokens` includes those read from and written to the provider's prompt cache."""
 
     input_tokens: int = Field(ge=0)
     output_tokens: int = Field(ge=0)
@@ -86,49 +247,121 @@ class Usage(Record):
 
 
 class Reply(Record):
-    """`reasoning` is the provider's own form of a reply in which the model thought before it answered.
+    """A model's reply, in a form that is the same for every provider.
 
-    `alternatives` are the further samples of a request that asked for several.
+    `usage` is None if the provider counted no tokens. If the model thought before it answered, `reasoning` holds that
+    in the provider's own form. `alternatives` are the further samples of a request that asked for several.
     """
 
     text: str
     tool_calls: list[ToolCall] = []
-    stop_reason: Literal["stop", "length", "tool_calls", "refusal"]
+    stop_reason: StopReason
     usage: Usage | None
     reasoning: list[Json] = []
     alternatives: list[str] = []
 
 
-class Thread(Record):
-    """What a provider needs to carry one caller's conversation on. It never comes from a sandbox."""
+@dataclass
+class ConversationState:
+    """What the host remembers between one caller's requests. None of it comes from a sandbox."""
 
-    cache: bool = False
-    reasoning: dict[str, list[Json]] = {}  # by the id of the reply's first tool call
+    use_prompt_cache: bool = False
+    """Whether to ask the provider to cache the prompt."""
+
+    reasoning: dict[str, list[Json]] = field(default_factory=dict)
+    """The reasoning of each reply that called tools, by the id of its first tool call. Providers want it back."""
+
+    tokens_by_id: dict[str, int] = field(default_factory=dict)
+    """The ids by which a program may refer to its earlier replies, with the tokens that each id stands for."""
+
+    def reasoning_for(self, message: Message) -> list[Json]:
+        """Return the reasoning that came with an assistant's message, if any."""
+        if not message.tool_calls:
+            return []
+        return self.reasoning.get(message.tool_calls[0].id, [])
+
+    def keep_latest(self, count: int) -> None:
+        """Forget all but the latest `count` entries of each table, so that an endless run does not grow."""
+        for table in (self.reasoning, self.tokens_by_id):
+            while len(table) > count:
+                del table[next(iter(table))]
+
+
+# Forwarding a program's HTTP request
+
+
+class HttpResponse(Record):
+    """The response to a program's HTTP request. If a stream has begun, `body` is the rest of that stream."""
+
+    status: int = 200
+    type: str = "application/json"
+    body: str
+
+
+@dataclass
+class StreamSink:
+    """Receives a streamed reply as it arrives.
+
+    `send` passes a part on to the program; if it is None, the stream is held back until it ends. `wants_usage` is false
+    if only the gateway asked for the usage event. `last_content_at` is when the provider last sent content.
+    """
+
+    send: Callable[[str], None] | None
+    wants_usage: bool = True
+    sent: list[str] = field(default_factory=list)
+    last_content_at: float = -math.inf
+
+    @property
+    def started(self) -> bool:
+        """Whether a part of the reply has reached the program."""
+        return bool(self.sent)
+
+    def wants(self, event: "Body") -> bool:
+        """Say whether the program should get this event."""
+        is_usage_only = bool(event.get("usage")) and not event.get("choices")
+        return self.wants_usage or not is_usage_only
+
+
+@dataclass(frozen=True)
+class ForwardedReply:
+    """A forwarded request's reply: as the provider wrote it, as we read it, and the part not yet sent on."""
+
+    body: "Body"
+    reply: Reply
+    unsent: HttpResponse
+
+
+# Errors
 
 
 class RefusedRequestError(HarnessError):
-    """The request itself is at fault, as when the prompt is too long. `answer` is the provider's own.
+    """The request itself is at fault, as when the prompt is too long.
 
-    A `doubtful` refusal names no fault of the request, so the provider may be refusing every one.
+    `http_response` is the provider's own response, if there was one. A refusal is `doubtful` if it names no fault of
+    the request, so the provider may be refusing every request.
     """
 
-    answer: Answer | None = None
+    http_response: HttpResponse | None = None
     doubtful = False
 
 
 class TooSlowError(HarnessError):
-    """The provider works, and this request takes it longer than its caller has."""
+    """The provider works, but this request takes longer than the caller's time limit."""
 
     def __init__(self) -> None:
         super().__init__("the model needs longer for this request than the time limit allows")
 
 
 class RejectedError(InfrastructureError):
-    """The provider does not take the key, the account or the model's name."""
+    """The provider does not accept the key, the account or the model's name."""
 
 
 class TransientError(UnavailableError):
-    """Worth another try. `billed` is set where the provider may have done the work."""
+    """A fault that is worth another attempt.
+
+    `billed` means that the provider may have done the work, so the attempt is paid for at its worst case.
+    `retry_after` is the wait that the provider asked for, in seconds. `overloaded` means that it wants fewer calls.
+    """
 
     def __init__(
         self, problem: str, *, billed: bool = False, retry_after: float | None = None, overloaded: bool = False
@@ -139,8 +372,8 @@ class TransientError(UnavailableError):
         self.overloaded = overloaded
 
 
-class SilenceError(TransientError):
-    """No reply came within the caller's time. It may be a stall, or a long reply that is not streamed."""
+class NoReplyError(TransientError):
+    """No reply came within the caller's time limit. It may be a stall, or a long reply that is not streamed."""
 
 
 class BrokenStreamError(TransientError):
@@ -150,24 +383,10 @@ class BrokenStreamError(TransientError):
         super().__init__(problem, billed=True)
 
 
-class Model(Protocol):
-    """`identity` is all that tells this model from another. `slots` is how many calls it serves at once."""
-
-    identity: str
-    slots: int
-
-    def input_bound(self, request: Request, thread: Thread) -> int:
-        """No fewer tokens than the provider will count for the request."""
-
-    async def complete(self, request: Request, thread: Thread) -> Reply:
-        """One attempt. Raises RefusedRequestError, TransientError or RejectedError."""
-
-    async def close(self) -> None: ...
+def without_provider_text(error: MetaharnessError) -> str:
+    """Return our summary of a provider's error. The provider's own text, which follows it, may quote the request."""
+    return error.problem.partition(": ")[0]
 
 
-@runtime_checkable
-class Queueing(Protocol):
-    """A model with a queue of its own, in which a call's time does not count."""
-
-    async def queue(self, request: Request) -> Awaitable[Reply]:
-        """Returns when the work starts."""
+Answer = HttpResponse  # DEPRECATED: use HttpResponse
+Thread = ConversationState  # DEPRECATED: use ConversationState

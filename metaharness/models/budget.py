@@ -1,30 +1,44 @@
-"""The one owner of the budget. Every paid call and every episode is admitted here first."""
+"""The budget. Every paid call and every episode is admitted here first.
+
+A call is written to the spend journal at its worst-case cost before it is sent, and settled at its real cost
+afterwards. So the total never passes a limit, even if the process is killed in between.
+"""
 
 import asyncio
+import logging
+import math
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from typing_extensions import deprecated
+
 from metaharness.archive.store import Archive
 from metaharness.core.config import BudgetConfig
 from metaharness.core.errors import BudgetExhaustedError
 from metaharness.core.records import SEALED, Charge, Cost, Role, Tick
 
+logger = logging.getLogger(__name__)
+
+# The limits that this module enforces. Each is a field of both `Amounts` and `BudgetConfig`.
 LIMITS = ("usd", "tokens", "episodes", "time")
+
+# Most episodes are counted from their results. These roles may run an episode many times and leave one result or none,
+# so their episodes are counted by a `Tick` in the spend journal.
+TICK_COUNTED_ROLES = ("smoke", "train")
+TICKED = TICK_COUNTED_ROLES  # DEPRECATED: use TICK_COUNTED_ROLES
+
 _TICK_SECONDS = 2
-TICKED = ("smoke", "train")  # these may run an episode many times, and leave one result or none
-_bill: ContextVar[list[Cost] | None] = ContextVar("bill", default=None)
-
-
-def _add_to_bill(cost: Cost) -> None:
-    if (bill := _bill.get()) is not None:
-        bill.append(cost)
+_DEADLINE_POLL_SECONDS = 0.1
+_current_bill: ContextVar[list[Cost] | None] = ContextVar("bill", default=None)
 
 
 @dataclass(frozen=True)
 class Amounts:
+    """An amount of each thing that the budget limits. `time` is in seconds."""
+
     usd: float = 0
     tokens: float = 0
     episodes: float = 0
@@ -32,6 +46,7 @@ class Amounts:
 
     @classmethod
     def of(cls, cost: Cost) -> "Amounts":
+        """Return the amounts that a call uses. An unknown price counts as 0."""
         return cls(usd=cost.usd or 0, tokens=cost.tokens)
 
     def __add__(self, other: "Amounts") -> "Amounts":
@@ -39,168 +54,224 @@ class Amounts:
             self.usd + other.usd, self.tokens + other.tokens, self.episodes + other.episodes, self.time + other.time
         )
 
+    def __sub__(self, other: "Amounts") -> "Amounts":
+        return self + other * -1
+
     def __mul__(self, factor: float) -> "Amounts":
         return Amounts(self.usd * factor, self.tokens * factor, self.episodes * factor, self.time * factor)
 
 
 class Budget:
-    """Totals over the project's life. `kept` is out of reach for every role but `heldout`.
+    """Tracks spending against `limits`, which are totals over the project's whole life.
 
-    `spared` is out of a proposer's reach too.
+    Attributes:
+        heldout_reserve: Set aside for the held-out stage. Only the sealed roles may spend it.
+        evaluation_reserve: Set aside to evaluate proposals. A proposer and its smoke runs may not spend it.
+        headroom: The largest reservation of a search or judge call so far. The last call of a stage needs room for
+            its worst case, however little it then costs.
+        unpriced: Whether some call had no known price, so that the total in dollars is too low.
     """
 
     def __init__(self, limits: BudgetConfig, archive: Archive) -> None:
         self.limits = limits
-        self.kept = self.spared = Amounts()
-        self._journal = archive.spend
-        self._next_id, self.unpriced = 1, False
-        self._unsettled: dict[int, Charge] = {}  # of earlier commands
-        # The last call of a stage needs room for its worst case, however little it comes to.
+        self.heldout_reserve = Amounts()
+        self.evaluation_reserve = Amounts()
         self.headroom = Amounts()
-        self._judged = Amounts()  # with a call as an episode
-        self._spent = self._on_record(archive.spend) + Amounts(episodes=archive.all_results.scored)
-        self._ticked = time.monotonic()
-        self._in_flight: dict[int, Amounts] = {}
-        self._settlement = asyncio.Event()
+        self.unpriced = False
+        self._journal = archive.spend
+        self._next_charge_id = 1
+        self._left_unsettled: dict[int, Charge] = {}  # Reservations that earlier commands never settled, by id.
+        self._in_flight: dict[int, Amounts] = {}  # This command's open reservations, by id.
+        self._call_settled = asyncio.Event()
+        self._judge_total = Amounts()
+        self._judge_calls = 0
+        self._spent = self._replay_journal(archive.spend) + Amounts(episodes=archive.all_results.scored)
+        self._last_tick = time.monotonic()
 
-    def _on_record(self, entries: Iterable[Charge | Tick]) -> Amounts:
+    def _replay_journal(self, entries: Iterable[Charge | Tick]) -> Amounts:
+        """Return what earlier commands spent. A call that they never settled counts at its worst case."""
+        # Plain numbers, because a journal can have millions of entries.
         usd = tokens = episodes = seconds = 0.0
         for entry in entries:
             if isinstance(entry, Tick):
-                episodes, seconds = episodes + entry.episodes, seconds + entry.seconds
+                episodes += entry.episodes
+                seconds += entry.seconds
             elif entry.settled:
-                self._unsettled.pop(entry.id, None)
-                usd, tokens = usd + (entry.cost.usd or 0), tokens + entry.cost.tokens
-                self.unpriced |= entry.cost.usd is None
-                self._note_judging(entry, entry.cost)
+                self._left_unsettled.pop(entry.id, None)
+                usd += entry.cost.usd or 0
+                tokens += entry.cost.tokens
+                self._note_price(entry.cost)
+                self._note_judge_call(entry, entry.cost)
             else:
-                self._unsettled[entry.id], self._next_id = entry, max(self._next_id, entry.id + 1)
-                self._note_size(entry)
-        self.unpriced |= any(charge.cost.usd is None for charge in self._unsettled.values())
-        return sum((Amounts.of(c.cost) for c in self._unsettled.values()), Amounts(usd, tokens, episodes, seconds))
+                self._left_unsettled[entry.id] = entry
+                self._next_charge_id = max(self._next_charge_id, entry.id + 1)
+                self._widen_headroom(entry)
+        spent = Amounts(usd, tokens, episodes, seconds)
+        for reservation in self._left_unsettled.values():
+            self._note_price(reservation.cost)
+            spent += Amounts.of(reservation.cost)
+        return spent
+
+    # What is spent and what is left
 
     @property
     def spent(self) -> Amounts:
-        """With calls in flight at their worst case."""
-        return self._spent + Amounts(time=time.monotonic() - self._ticked)
+        """All that is spent, with the calls in flight at their worst case."""
+        return self._spent + Amounts(time=time.monotonic() - self._last_tick)
 
     @property
     def settled(self) -> Amounts:
-        """Without calls in flight."""
-        return self.spent + sum(self._in_flight.values(), Amounts()) * -1
-
-    def left(self, limit: str, role: Role) -> float:
-        cap: float | None = getattr(self.limits, limit)
-        if cap is None:
-            return float("inf")
-        kept = 0 if role in SEALED else getattr(self.kept, limit)
-        spared = getattr(self.spared, limit) if role in ("proposer", "smoke") else 0
-        return float(cap - getattr(self.spent, limit) - kept - spared)
-
-    def short_of(self, need: Amounts, role: Role) -> str | None:
-        """The first limit that `need` would break."""
-        return next((n for n in LIMITS if getattr(need, n) and getattr(need, n) > self.left(n, role)), None)
-
-    def require(self, need: Amounts, role: Role) -> None:
-        if limit := self.short_of(need, role):
-            raise BudgetExhaustedError(limit, kept_back=role not in SEALED and getattr(self.kept, limit) > 0)
-
-    async def reserve(self, role: Role, model: str, worst: Cost, *, judging: bool = False) -> Charge:
-        """Journal a call's worst case, waiting for calls in flight to settle if only they are in the way."""
-        while self._in_flight and self.short_of(Amounts.of(worst), role):
-            await self._settlement.wait()
-        self.require(Amounts.of(worst), role)
-        charge = Charge(id=self._next_id, role="judge" if judging else role, model=model, cost=worst, settled=False)
-        self._journal.write(charge)
-        self._next_id += 1
-        self._in_flight[charge.id] = Amounts.of(worst)
-        self._spent += Amounts.of(worst)
-        self.unpriced |= worst.usd is None
-        self._note_size(charge)
-        try:
-            await self._journal.synced()
-        except BaseException:
-            self.settle(charge, Cost())  # it will not be sent
-            raise
-        return charge
-
-    def _note_size(self, reservation: Charge) -> None:
-        if reservation.role in ("search", "judge"):
-            size = Amounts.of(reservation.cost)
-            self.headroom = Amounts(max(self.headroom.usd, size.usd), max(self.headroom.tokens, size.tokens))
-
-    def _note_judging(self, charge: Charge, cost: Cost) -> None:
-        if charge.role == "judge" and cost.tokens:
-            self._judged += Amounts.of(cost) + Amounts(episodes=1)
+        """All that is spent, without the calls in flight."""
+        return self.spent - sum(self._in_flight.values(), Amounts())
 
     @property
-    def judging(self) -> Amounts:
-        """What it has cost to judge an answer, on average."""
-        return Amounts(self._judged.usd, self._judged.tokens) * (1 / (self._judged.episodes or 1))
+    def mean_judge_cost(self) -> Amounts:
+        """The mean cost of one call to the judge."""
+        return self._judge_total * (1 / max(1, self._judge_calls))
+
+    def left(self, limit: str, role: Role) -> float:
+        """Return how much `role` may still spend under one of `LIMITS`. It is infinite if that limit is not set."""
+        cap: float | None = getattr(self.limits, limit)
+        if cap is None:
+            return math.inf
+        left: float = cap - getattr(self.spent, limit)
+        if role not in SEALED:
+            left -= getattr(self.heldout_reserve, limit)
+        if role in ("proposer", "smoke"):
+            left -= getattr(self.evaluation_reserve, limit)
+        return float(left)
+
+    def short_of(self, need: Amounts, role: Role) -> str | None:
+        """Return the name of the first limit that `need` would break, or None if it fits."""
+        for limit in LIMITS:
+            amount = getattr(need, limit)
+            if amount and amount > self.left(limit, role):
+                return limit
+        return None
+
+    def require(self, need: Amounts, role: Role) -> None:
+        """Raise BudgetExhaustedError unless `need` fits."""
+        if limit := self.short_of(need, role):
+            logger.debug("the %s limit has no room for the role %s", limit, role)
+            has_reserve = role not in SEALED and getattr(self.heldout_reserve, limit) > 0
+            raise BudgetExhaustedError(limit, kept_back=has_reserve)
+
+    # Calls
+
+    async def reserve(self, role: Role, model: str, worst_cost: Cost, *, judging: bool = False) -> Charge:
+        """Write a call's worst case to the journal, and return the reservation to `settle`.
+
+        If the call does not fit, this waits for the calls in flight, because they may cost less than they reserved.
+        """
+        need = Amounts.of(worst_cost)
+        while self._in_flight and self.short_of(need, role):
+            await self._call_settled.wait()
+        self.require(need, role)
+        reservation = Charge(
+            id=self._next_charge_id, role="judge" if judging else role, model=model, cost=worst_cost, settled=False
+        )
+        self._journal.write(reservation)
+        self._next_charge_id += 1
+        self._in_flight[reservation.id] = need
+        self._spent += need
+        self._note_price(worst_cost)
+        self._widen_headroom(reservation)
+        try:
+            await self._journal.sync_in_background()
+        except BaseException:
+            self.settle(reservation, Cost())  # The call will not be sent.
+            raise
+        return reservation
 
     def settle(self, reservation: Charge, cost: Cost | None) -> None:
-        """`cost` is None where we cannot know what was billed; then the worst case stands."""
+        """Replace a reservation with the real cost. If that is unknown, `cost` is None and the worst case stands."""
         del self._in_flight[reservation.id]
-        self._settlement.set()
-        self._settlement = asyncio.Event()
-        _add_to_bill(reservation.cost if cost is None else cost)
-        if cost is not None:
-            self._correct(reservation, cost)
-
-    def _correct(self, reservation: Charge, cost: Cost) -> None:
-        # With the next reservation or tick, it is synced too. Until then a power cut leaves the worst case.
-        self._journal.write(reservation.model_copy(update={"cost": cost, "settled": True}))
-        self._note_judging(reservation, cost)
-        self._spent += Amounts.of(cost) + Amounts.of(reservation.cost) * -1
+        self._call_settled.set()
+        self._call_settled = asyncio.Event()
+        if cost is None:
+            _add_to_bill(reservation.cost)
+        else:
+            _add_to_bill(cost)
+            self._write_settlement(reservation, cost)
 
     def reuse(self, charge: int | None, cost: Cost) -> None:
-        """A kept reply is used again. If its command was killed before it settled, this does."""
+        """Note that a cached reply is used again. If its command was killed before settling it, settle it now."""
         _add_to_bill(cost)
-        if reservation := self._unsettled.pop(charge or 0, None):
-            self._correct(reservation, cost)
-
-    def start_episode(self, role: Role) -> None:
-        self.require(Amounts(episodes=1), role)
-        self._spent += Amounts(episodes=1)
-        if role in TICKED:
-            self._journal.append(Tick(episodes=1))
-
-    def refund_episode(self, role: Role) -> None:
-        """For an episode that got no score, and so will be run again."""
-        if role not in TICKED:
-            self._spent += Amounts(episodes=-1)
+        if charge is not None and charge in self._left_unsettled:
+            self._write_settlement(self._left_unsettled.pop(charge), cost)
 
     @contextmanager
     def billing(self) -> Iterator[list[Cost]]:
-        """The calls of this block and its tasks, reused ones included, whatever else runs meanwhile."""
-        token = _bill.set(bill := list[Cost]())
+        """Collect the cost of each call that this block and its tasks make, cached ones included."""
+        bill: list[Cost] = []
+        token = _current_bill.set(bill)
         try:
             yield bill
         finally:
-            _bill.reset(token)
+            _current_bill.reset(token)
+
+    def _write_settlement(self, reservation: Charge, cost: Cost) -> None:
+        # This reaches the disk with the next reservation or tick. Until then a power cut leaves the worst case.
+        self._journal.write(reservation.model_copy(update={"cost": cost, "settled": True}))
+        self._note_judge_call(reservation, cost)
+        self._spent += Amounts.of(cost) - Amounts.of(reservation.cost)
+
+    def _note_price(self, cost: Cost) -> None:
+        if cost.usd is None:
+            self.unpriced = True
+
+    def _note_judge_call(self, charge: Charge, cost: Cost) -> None:
+        if charge.role == "judge" and cost.tokens:
+            self._judge_total += Amounts.of(cost)
+            self._judge_calls += 1
+
+    def _widen_headroom(self, reservation: Charge) -> None:
+        if reservation.role in ("search", "judge"):
+            size = Amounts.of(reservation.cost)
+            self.headroom = Amounts(usd=max(self.headroom.usd, size.usd), tokens=max(self.headroom.tokens, size.tokens))
+
+    # Episodes
+
+    def start_episode(self, role: Role) -> None:
+        """Count one episode. Raises BudgetExhaustedError if there is no room for it."""
+        self.require(Amounts(episodes=1), role)
+        self._spent += Amounts(episodes=1)
+        if role in TICK_COUNTED_ROLES:
+            self._journal.append(Tick(episodes=1))
+
+    def refund_episode(self, role: Role) -> None:
+        """Stop counting an episode that got no score, and so will be run again."""
+        if role not in TICK_COUNTED_ROLES:
+            self._spent -= Amounts(episodes=1)
+
+    # Time
 
     def tick(self, *, force: bool = False) -> None:
-        """Put the running time on record, at most every few seconds."""
+        """Write the running time to the journal. Without `force`, this happens at most every few seconds."""
         now = time.monotonic()
-        if force or now - self._ticked >= _TICK_SECONDS:
-            self._journal.append(Tick(seconds=round(now - self._ticked, 3)))
-            self._spent += Amounts(time=now - self._ticked)
-            self._ticked = now
+        elapsed = now - self._last_tick
+        if force or elapsed >= _TICK_SECONDS:
+            self._journal.append(Tick(seconds=round(elapsed, 3)))
+            self._spent += Amounts(time=elapsed)
+            self._last_tick = now
 
     @asynccontextmanager
     async def deadline(self, role: Role) -> AsyncIterator[None]:
-        """Cancel the block when its role's time is up. The moment moves as `kept` does."""
+        """Cancel the block and raise BudgetExhaustedError when the role's time is up.
 
-        async def watch() -> None:
+        That moment is polled for, because it moves as the reserves change.
+        """
+
+        async def expire_when_time_is_up() -> None:
             while self.left("time", role) > 0:
-                await asyncio.sleep(0.1)
+                await asyncio.sleep(_DEADLINE_POLL_SECONDS)
             timeout.reschedule(0)
 
         if self.left("time", role) <= 0:
             raise BudgetExhaustedError("time")
         try:
             async with asyncio.timeout(None) as timeout:
-                watcher = asyncio.create_task(watch())
+                watcher = asyncio.create_task(expire_when_time_is_up())
                 try:
                     yield
                 finally:
@@ -209,3 +280,36 @@ class Budget:
             if timeout.expired():
                 raise BudgetExhaustedError("time") from None
             raise
+
+    # DEPRECATED from here to the end of the class
+
+    @property
+    @deprecated("use heldout_reserve", category=None)
+    def kept(self) -> Amounts:
+        return self.heldout_reserve
+
+    @kept.setter
+    @deprecated("use heldout_reserve", category=None)
+    def kept(self, amounts: Amounts) -> None:
+        self.heldout_reserve = amounts
+
+    @property
+    @deprecated("use evaluation_reserve", category=None)
+    def spared(self) -> Amounts:
+        return self.evaluation_reserve
+
+    @spared.setter
+    @deprecated("use evaluation_reserve", category=None)
+    def spared(self, amounts: Amounts) -> None:
+        self.evaluation_reserve = amounts
+
+    @property
+    @deprecated("use mean_judge_cost", category=None)
+    def judging(self) -> Amounts:
+        return self.mean_judge_cost
+
+
+def _add_to_bill(cost: Cost) -> None:
+    bill = _current_bill.get()
+    if bill is not None:
+        bill.append(cost)

@@ -1,4 +1,4 @@
-"""One user of the gateway, such as a run of an episode or a proposer's iteration, and the replies that it may reuse."""
+"""One user of the gateway, such as one run of an episode, and the cached replies that it may reuse."""
 
 import asyncio
 import hashlib
@@ -10,23 +10,38 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from metaharness.archive.replies import Replies
+from pydantic import ConfigDict, Field
+from typing_extensions import deprecated
+
+from metaharness.archive.storage.reply_cache import ReplyCache
 from metaharness.core.records import SEALED, Cost, Json, Record, Role
-from metaharness.models.base import Answer, Reply, Thread
+from metaharness.models.base import ConversationState, HttpResponse, Reply
+
+_Task = asyncio.Task[Json] | None  # What asyncio.current_task returns.
 
 
-class ProviderResponse(Record):
-    """What an attempt brings. A program's call also has the provider's own `answer`, and the `ids` in it."""
+class _CachedRecord(Record):
+    """A record in the reply cache. An alias is the name under which a field is stored."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+
+class ProviderResponse(_CachedRecord):
+    """What one successful attempt returns.
+
+    A forwarded request also has the provider's whole `http_response`, and the `ids` by which later requests may refer
+    to it, with the tokens that each id stands for.
+    """
 
     reply: Reply
-    answer: Answer | None = None
+    http_response: HttpResponse | None = Field(default=None, validation_alias="answer", serialization_alias="answer")
     ids: dict[str, int] = {}
 
 
-class BilledResponse(Record):
-    """A delivery that is paid for."""
+class BilledResponse(_CachedRecord):
+    """A response that has been paid for. `charge` is the id of its entry in the budget's journal."""
 
-    delivery: ProviderResponse
+    response: ProviderResponse = Field(validation_alias="delivery", serialization_alias="delivery")
     cost: Cost
     seconds: float
     charge: int | None
@@ -34,78 +49,144 @@ class BilledResponse(Record):
 
 @dataclass
 class Caller:
-    """Callers with the same `scope` share `replies`: the nth time that each makes a request, it gets the same one.
-
-    `episode` keeps two episodes from sharing what may be a sample. Up to format 4 its replies were kept under
-    `former_episode`, which hashed the target too, so that a mended label was paid for again.
-    `patience` is the longest that an attempt may take. `unbroken` holds a stream back to its end, so that it can be
-    retried unseen. `anew` asks the model again, whatever is kept. `hindered` are the tasks whose calls met a fault.
-    `skipped` is how far reused replies have put the caller's own time ahead of real time.
-    A caller that is `judging` draws on what its `role` may spend, and is on record as the judge.
-    """
+    """One user of the gateway: one run of an episode, one iteration of a proposer, or one grading by a judge."""
 
     role: Role
-    replies: Replies | None = None
+    """Whose share of the budget pays."""
+
+    replies: ReplyCache | None = None
+    """The reply cache. Without one, every call goes to the model."""
+
     scope: Json = None
+    """Callers with the same scope share replies: the nth time that each makes a request, it gets the same reply."""
+
     episode: str = ""
+    """Keeps two episodes from sharing a reply that may be a random sample."""
+
     former_episode: str = ""
-    patience: float = math.inf
-    unbroken: bool = False
-    anew: bool = False
+    """What `episode` was up to archive format 4, when it also hashed the target. Replies under it are still found."""
+
+    timeout: float = math.inf
+    """The longest that one attempt may take, in seconds."""
+
+    buffer_streams: bool = False
+    """Hold each stream back until it ends, so that a broken one can be retried without the program noticing."""
+
+    ignore_cache: bool = False
+    """Ask the model again even if a reply is cached."""
+
     judging: bool = False
-    thread: Thread = field(default_factory=Thread)
-    hindered: set[asyncio.Task[Json] | None] = field(default_factory=set)
-    backed_off: float = 0.0
-    skipped: float = 0.0
-    _joined: dict[asyncio.Task[Json] | None, Callable[[], bool]] = field(default_factory=dict)
-    _asked: Counter[str] = field(default_factory=Counter)
-    _former_keys: dict[str, str] = field(default_factory=dict)
-    _busy_until: float = 0.0
+    """Record the calls as the judge's. They still draw on what `role` may spend."""
+
+    keyed: bool = True
+    """Give calls cache keys. An endless run turns this off, because counting its requests would take ever more room."""
+
+    conversation: ConversationState = field(default_factory=ConversationState)
+
+    delayed_tasks: set[_Task] = field(default_factory=set, init=False)
+    """The asyncio tasks whose calls were held up by a provider's fault."""
+
+    backoff_seconds: float = field(default=0.0, init=False)
+    """How long this caller has waited between retries."""
+
+    skipped_seconds: float = field(default=0.0, init=False)
+    """How far the caller's own clock is ahead of real time. A cached reply counts as taking the time it once took."""
+
+    _delayed_by_leader: dict[_Task, Callable[[], bool]] = field(default_factory=dict, init=False)
+    _request_counts: Counter[str] = field(default_factory=Counter, init=False)
+    _former_keys: dict[str, str] = field(default_factory=dict, init=False)
+    _busy_until: float = field(default=0.0, init=False)
+
+    patience: float = math.inf  # DEPRECATED: use timeout
+    unbroken: bool = False  # DEPRECATED: use buffer_streams
+    anew: bool = False  # DEPRECATED: use ignore_cache
+
+    def __post_init__(self) -> None:  # DEPRECATED
+        self.timeout = self.patience = min(self.timeout, self.patience)
+        self.buffer_streams |= self.unbroken
+        self.ignore_cache |= self.anew
+        self.hindered = self.delayed_tasks
+        self.thread = self.conversation
+
+    @deprecated("use was_delayed", category=None)
+    def was_hindered(self, task: asyncio.Task[Json]) -> bool:
+        return self.was_delayed(task)
 
     def key(self, request: Json, temperature: float | None) -> str:
-        """The tests take sealed episodes as independent, so there the default temperature counts as sampling."""
+        """Return the cache key of this caller's next call. A repeat of a request gets a new key.
+
+        Episodes share the reply to a request at temperature 0 or at the default temperature. In a sealed split the
+        default counts as sampling, because the statistical tests take those episodes as independent.
+        """
+        if not self.keyed:
+            return ""
         is_shared = temperature == 0 or (temperature is None and self.role not in SEALED)
-        gist = self._hash(is_shared or self.episode, request)
-        self._asked[gist] += 1
-        key = f"{gist}-{self._asked[gist]}"
+        request_hash = self._hash(True if is_shared else self.episode, request)
+        self._request_counts[request_hash] += 1
+        count = self._request_counts[request_hash]
+        key = f"{request_hash}-{count}"
         if self.former_episode and not is_shared:
-            self._former_keys[key] = f"{self._hash(self.former_episode, request)}-{self._asked[gist]}"
+            self._former_keys[key] = f"{self._hash(self.former_episode, request)}-{count}"
         return key
 
     def _hash(self, owner: Json, request: Json) -> str:
         return hashlib.sha256(json.dumps([self.scope, owner, request]).encode()).hexdigest()[:32]
 
-    def kept(self, key: str) -> BilledResponse | None:
-        if self.replies is None or self.anew:
+    def cached_response(self, key: str) -> BilledResponse | None:
+        """Return the response that was paid for under this key, if there is one."""
+        if self.replies is None or self.ignore_cache:
             return None
-        found = self.replies.get(key)
-        if found is None and key in self._former_keys:
-            found = self.replies.get(self._former_keys[key])
-        return BilledResponse.model_validate_json(found) if found else None
+        stored = self.replies.get(key)
+        if stored is None and key in self._former_keys:
+            stored = self.replies.get(self._former_keys[key])
+        return BilledResponse.model_validate_json(stored) if stored else None
+
+    def cache_response(self, key: str, billed: BilledResponse) -> None:
+        if self.replies:
+            self.replies.put(key, billed.model_dump_json())
 
     @asynccontextmanager
-    async def alone_with(self, key: str) -> AsyncIterator[bool]:
-        """Wait for an identical call under way, and say if there was one. If it fails, the next makes its own."""
-        under_way, task = self.replies.under_way if self.replies else {}, asyncio.current_task()
-        has_waited = key in under_way
-        while key in under_way:
-            ended, self._joined[task] = under_way[key]
-            await ended.wait()
-        under_way[key] = asyncio.Event(), lambda: task in self.hindered
+    async def exclusive(self, key: str) -> AsyncIterator[bool]:
+        """Let one call with this key run at a time, and yield whether this call had to wait.
+
+        The call that runs first is the leader. The others then find its reply in the cache or, if it failed, make
+        their own attempt.
+        """
+        in_flight = self.replies.in_flight if self.replies else {}
+        task = asyncio.current_task()
+        has_waited = key in in_flight
+        while key in in_flight:
+            leader_finished, leader_was_delayed = in_flight[key]
+            self._delayed_by_leader[task] = leader_was_delayed
+            await leader_finished.wait()
+        finished = asyncio.Event()
+        in_flight[key] = (finished, lambda: task in self.delayed_tasks)
         try:
             yield has_waited
         finally:
-            under_way.pop(key)[0].set()
+            del in_flight[key]
+            finished.set()
 
-    def was_hindered(self, task: asyncio.Task[Json]) -> bool:
-        return task in self.hindered or (task in self._joined and self._joined[task]())
+    def mark_delayed(self) -> None:
+        """Note that a provider's fault has held up the current task's call."""
+        self.delayed_tasks.add(asyncio.current_task())
 
-    def keep(self, key: str, receipt: BilledResponse) -> None:
-        if self.replies:
-            self.replies.put(key, receipt.model_dump_json())
+    def was_delayed(self, task: asyncio.Task[Json]) -> bool:
+        """Say whether a provider's fault held up this task's call, or the identical call that it waited for."""
+        if task in self.delayed_tasks:
+            return True
+        return task in self._delayed_by_leader and self._delayed_by_leader[task]()
 
-    def waited(self, end: float, seconds: float) -> float:
-        """Of the `seconds` before `end`, in the caller's own time, those that are not counted yet."""
-        self.skipped = max(self.skipped, end - time.monotonic())
-        before, self._busy_until = self._busy_until, max(self._busy_until, end)
-        return min(seconds, self._busy_until - before)
+    def forget_finished_tasks(self) -> None:
+        """Drop the tasks that have ended from `delayed_tasks`, so that an endless run does not grow."""
+        self.delayed_tasks -= {task for task in self.delayed_tasks if task and task.done()}
+
+    def count_wait(self, end: float, seconds: float) -> float:
+        """Note a call that took `seconds` and ended at `end` on the caller's own clock.
+
+        Return the part of those seconds that no earlier call overlapped, so that parallel calls count once.
+        """
+        self.skipped_seconds = max(self.skipped_seconds, end - time.monotonic())
+        counted_until = self._busy_until
+        self._busy_until = max(counted_until, end)
+        return min(seconds, self._busy_until - counted_until)

@@ -1,7 +1,12 @@
-"""The only way to a model: it pins it, reserves the cost, retries, prices and records each call."""
+"""The gateway, which is the only way to a model.
+
+For each call it looks for a cached reply, reserves the worst-case cost from the budget, makes attempts until one
+succeeds, prices the reply, caches it, and settles the reservation.
+"""
 
 import asyncio
 import json
+import logging
 import math
 import sys
 import time
@@ -10,116 +15,112 @@ from dataclasses import dataclass
 from functools import partial
 
 from metaharness.core.config import ModelConfig
-from metaharness.core.errors import MetaharnessError, UserError
+from metaharness.core.errors import MetaharnessError
 from metaharness.core.events import Listener
-from metaharness.core.keys import concealed, model_keys
+from metaharness.core.keys import model_keys, redact
 from metaharness.core.records import SEALED, Cost, Json, Role, storable
 from metaharness.models.base import (
     BrokenStreamError,
     Message,
     Model,
-    Queueing,
+    NoReplyError,
+    ProxiedRequest,
+    QueueingModel,
     RejectedError,
-    Relayed,
     Reply,
     Request,
-    SilenceError,
+    StreamSink,
     ToolCall,
     TooSlowError,
     TransientError,
+    without_provider_text,
 )
 from metaharness.models.budget import Amounts, Budget
 from metaharness.models.caller import BilledResponse, Caller, ProviderResponse
 from metaharness.models.prices import Prices
-from metaharness.models.retrying import Retrier
-from metaharness.models.streams import Sink
+from metaharness.models.prices import check_priced as check_priced  # DEPRECATED: use prices.check_priced
+from metaharness.models.retries import Retrier
 
-_HOLD = 0.02  # seconds for which a kept reply is held back, to see which other calls are made beside it
-_LEAST_REPLY = 2000  # tokens; a proposer's reply with less room could not hold a harness
+logger = logging.getLogger(__name__)
+
+# A request that any working model answers.
 PROBE = Request(messages=[Message(role="user", content="Reply with OK.")], max_tokens=16)
+
+# How deep a trace nests a request or a reply. That much of the limit on nesting must be left free.
+TRACE_NESTING = 8
+
+_PROBE_SECONDS = 60
+_CACHED_REPLY_DELAY = 0.02  # A cached reply is held back for this many seconds, to see which calls run beside it.
+_MIN_USEFUL_REPLY_TOKENS = 2000  # A proposer's reply with less room could not hold a harness.
 
 
 @dataclass(frozen=True)
 class PreparedRequest:
-    """A call that is ready to go. `gist` is what makes another call the same one, and `sink` gets its stream."""
+    """A call that is ready to send.
+
+    `attempt` sends it once. Two calls with the same `cache_identity` are the same call. `sink` gets a streamed reply.
+    """
 
     request: Request
     attempt: Callable[[], Awaitable[ProviderResponse]]
-    worst: Cost
-    gist: Json
-    sink: Sink | None = None
+    worst_cost: Cost
+    cache_identity: Json
+    sink: StreamSink | None = None
 
 
 @dataclass(frozen=True)
 class CallRecord:
-    """`seconds` covers the attempt that succeeded, without queueing or back-off. A `reused` reply was paid earlier.
+    """A finished call.
 
-    `waited` is the part of `seconds` that no other call of its caller overlapped.
+    `key` is its cache key. `waited` is the part of `seconds` that no other call of the same caller overlapped.
+    A `reused` reply came from the cache, and was paid for earlier.
     """
 
     model: str
     request: Request
     key: str
-    receipt: BilledResponse
+    billed: BilledResponse
     waited: float
     retries: int = 0
     reused: bool = False
 
     @property
     def reply(self) -> Reply:
-        return self.receipt.delivery.reply
+        return self.billed.response.reply
 
     @property
     def cost(self) -> Cost:
-        return self.receipt.cost
+        return self.billed.cost
 
     @property
     def seconds(self) -> float:
-        return self.receipt.seconds
+        """How long the successful attempt took, without queueing or back-off."""
+        return self.billed.seconds
 
     def event(self) -> dict[str, Json]:
-        return {
+        """Return the call as an event of a trace."""
+        usage = self.reply.usage
+        event: dict[str, Json] = {
             "kind": "model",
             "request": self.request.model_dump(exclude_defaults=True),
             "reply": self.reply.model_dump(exclude_defaults=True, exclude={"usage"}),
-            "usage": self.reply.usage and self.reply.usage.model_dump(exclude_defaults=True),
+            "usage": usage.model_dump(exclude_defaults=True) if usage else None,
             "usd": self.cost.usd,
             "seconds": round(self.seconds, 3),
             "model": self.model,
-        } | {name: value for name, value in (("retries", self.retries), ("reused", self.reused)) if value}
-
-
-def check_priced(config: ModelConfig, section: str) -> None:
-    if not Prices(config).known:
-        fix = f"Add price = {{ input = ..., output = ... }} under [{section}], in USD per million tokens."
-        raise UserError(f"a dollar budget needs a price for the model {config.name!r}, and none is known", fix)
-
-
-def _storable(reply: Reply) -> Reply:
-    """A model can produce half a character, or a number that overflows. Such arguments are kept as raw text."""
-    calls = []
-    for call in reply.tool_calls:
-        try:
-            arguments = storable(call.arguments, depth=8)  # with room for the trace's own nesting
-        except ValueError:
-            arguments = json.dumps(call.arguments)
-        calls.append(ToolCall(id=storable(call.id), name=storable(call.name), arguments=arguments))
-    try:
-        reasoning = storable(reply.reasoning)
-    except ValueError:
-        reasoning = []
-    texts = storable({"text": reply.text, "alternatives": reply.alternatives})
-    return reply.model_copy(update=texts | {"tool_calls": calls, "reasoning": reasoning})
-
-
-async def _delivered(reply: Awaitable[Reply]) -> ProviderResponse:
-    return ProviderResponse(reply=await reply)
+        }
+        if self.retries:
+            event["retries"] = self.retries
+        if self.reused:
+            event["reused"] = True
+        return event
 
 
 class Gateway:
-    """Without a `budget`, as when an exported harness is in use, calls are priced and nothing more.
+    """Makes calls to one model.
 
-    `heat` is the temperature for calls that would be greedy, where repeated samples must differ.
+    Without a `budget`, as when an exported harness is in use, calls are priced but neither limited nor cached.
+    `sampling_temperature` replaces the temperature of calls that would be greedy, so that repeated samples differ.
     """
 
     def __init__(
@@ -128,118 +129,210 @@ class Gateway:
         model: Model,
         budget: Budget | None,
         emit: Listener = lambda event: None,
-        heat: float | None = None,
+        sampling_temperature: float | None = None,
     ) -> None:
-        self.heat = heat
         self.config = config
         self.model = model
         self.prices = Prices(config)
+        self.sampling_temperature = sampling_temperature
         self._budget = budget
-        self._queueing = model if isinstance(model, Queueing) else None
         self._keys = model_keys([config])
-        self._retrier = Retrier(config, sys.maxsize if self._queueing else model.slots, self._probe, emit)
+        self._queueing_model = model if isinstance(model, QueueingModel) else None
+        slots = sys.maxsize if self._queueing_model else model.slots
+        self._retrier = Retrier(config, slots, self._probe, emit)
 
-    def affordable(self, input_tokens: int, limit: int, role: Role) -> int:
-        """A reply's `limit`, lowered until the budget can pay for the call, but never to less than is of use."""
-        while self._budget and self._budget.short_of(Amounts.of(self.prices.worst(input_tokens, limit)), role):
-            if limit <= _LEAST_REPLY:
+    async def call(self, request: Request, caller: Caller, *, cache_identity: Json = None) -> CallRecord:
+        """Make one call. With a `cache_identity`, a reply cached under that is reused whatever the request says."""
+        record = await self.send(self._prepare(request, caller, cache_identity), caller)
+        reply = record.reply
+        if reply.reasoning and reply.tool_calls:
+            caller.conversation.reasoning[reply.tool_calls[0].id] = reply.reasoning
+        return record
+
+    async def send(self, prepared: PreparedRequest, caller: Caller) -> CallRecord:
+        """Answer a prepared call from the cache, or else from the model."""
+        key = caller.key([self.model.identity, prepared.cache_identity], self._temperature_of(prepared.request))
+        skipped_seconds = caller.skipped_seconds
+        asked_at = time.monotonic() + skipped_seconds  # On the caller's own clock.
+        async with caller.exclusive(key) as has_waited:
+            cached = self._take_cached(key, caller)
+            if cached is None:
+                if has_waited:  # The identical call that this one waited for has failed.
+                    caller.mark_delayed()
+                attempt = partial(self._attempt, prepared, caller, key)
+                billed, retries = await self._retrier.run(attempt, caller, prepared.request.max_tokens)
+                waited = caller.count_wait(time.monotonic() + skipped_seconds, billed.seconds)
+                return CallRecord(self.config.name, prepared.request, key, billed, waited, retries)
+        await asyncio.sleep(min(_CACHED_REPLY_DELAY, cached.seconds))
+        waited = caller.count_wait(asked_at + cached.seconds, cached.seconds)
+        return CallRecord(self.config.name, prepared.request, key, cached, waited, reused=True)
+
+    def fit_to_budget(self, request: Request, caller: Caller) -> Request:
+        """Return the request with the largest `max_tokens` that `affordable_max_tokens` allows."""
+        input_tokens = self.model.input_bound(request, caller.conversation)
+        max_tokens = self.affordable_max_tokens(input_tokens, request.max_tokens, caller.role)
+        return request.model_copy(update={"max_tokens": max_tokens})
+
+    def affordable_max_tokens(self, input_tokens: int, max_tokens: int, role: Role) -> int:
+        """Lower `max_tokens` until the budget can pay for the call, but never so far that the reply is useless."""
+        while self._budget and max_tokens > _MIN_USEFUL_REPLY_TOKENS:
+            worst_cost = self.prices.worst(input_tokens, max_tokens)
+            if not self._budget.short_of(Amounts.of(worst_cost), role):
                 break
-            limit = max(_LEAST_REPLY, limit * 3 // 4)
-        return limit
-
-    async def call(self, request: Request, caller: Caller, *, gist: Json = None) -> CallRecord:
-        """With a `gist`, a reply that is kept under that is reused whatever the request."""
-        exchange = await self.pay_for(self._order(request, caller, gist), caller)
-        if exchange.reply.reasoning and exchange.reply.tool_calls:
-            caller.thread.reasoning[exchange.reply.tool_calls[0].id] = exchange.reply.reasoning
-        return exchange
-
-    def _order(self, request: Request, caller: Caller, gist: Json = None) -> PreparedRequest:
-        request = request.model_copy(update={"max_tokens": min(request.max_tokens, self.config.max_tokens)})
-        if self.heat and (
-            request.temperature == 0 or (request.temperature is None and self.config.provider == "local")
-        ):
-            request = request.model_copy(update={"temperature": self.heat})
-
-        def attempt() -> Awaitable[ProviderResponse]:
-            return _delivered(self.model.complete(request, caller.thread))
-
-        worst = self.prices.worst(self.model.input_bound(request, caller.thread), request.max_tokens)
-        return PreparedRequest(request, attempt, worst, gist or request.model_dump_json(exclude_defaults=True))
-
-    async def pay_for(self, order: PreparedRequest, caller: Caller) -> CallRecord:
-        request = order.request
-        temperature = request.options.get("temperature") if isinstance(request, Relayed) else request.temperature
-        greedy = self.config.provider == "local" and not (temperature or request.temperature)
-        key = caller.key([self.model.identity, order.gist], 0 if greedy else temperature)
-        asked, skipped = time.monotonic(), caller.skipped
-        async with caller.alone_with(key) as has_waited:
-            if not (self._budget and (receipt := caller.kept(key))):
-                if has_waited:
-                    caller.hindered.add(asyncio.current_task())
-                attempt = partial(self._metered, order, caller, key)
-                receipt, retries = await self._retrier.run(attempt, caller, request.max_tokens)
-                waited = caller.waited(time.monotonic() + skipped, receipt.seconds)
-                return CallRecord(self.config.name, request, key, receipt, waited, retries)
-            self._budget.reuse(receipt.charge, receipt.cost)
-        if usage := receipt.delivery.reply.usage:
-            receipt = receipt.model_copy(update={"cost": self.prices.cost(usage)})  # the price may have been corrected
-        await asyncio.sleep(min(_HOLD, receipt.seconds))
-        waited = caller.waited(asked + skipped + receipt.seconds, receipt.seconds)
-        return CallRecord(self.config.name, request, key, receipt, waited, reused=True)
+            max_tokens = max(_MIN_USEFUL_REPLY_TOKENS, max_tokens * 3 // 4)
+        return max_tokens
 
     async def works(self, role: Role) -> bool:
-        return await self._retrier.answers(Caller(role, patience=60))
+        """Say whether the provider answers a small probe, which `role` pays for."""
+        return await self._retrier.provider_works(Caller(role, timeout=_PROBE_SECONDS))
+
+    def _prepare(self, request: Request, caller: Caller, cache_identity: Json = None) -> PreparedRequest:
+        request = request.model_copy(update={"max_tokens": min(request.max_tokens, self.config.max_tokens)})
+        is_greedy = request.temperature == 0 or (request.temperature is None and self.config.greedy_by_default)
+        if is_greedy and self.sampling_temperature:
+            request = request.model_copy(update={"temperature": self.sampling_temperature})
+
+        async def attempt() -> ProviderResponse:
+            return ProviderResponse(reply=await self.model.complete(request, caller.conversation))
+
+        worst_cost = self.prices.worst(self.model.input_bound(request, caller.conversation), request.max_tokens)
+        cache_identity = cache_identity or request.model_dump_json(exclude_defaults=True)
+        return PreparedRequest(request, attempt, worst_cost, cache_identity)
+
+    def _temperature_of(self, request: Request) -> float | None:
+        """Return the temperature that decides whether episodes may share the request's reply."""
+        stated: float | None = request.temperature
+        if isinstance(request, ProxiedRequest):
+            stated = request.options.get("temperature")
+        if self.config.greedy_by_default and not stated and not request.temperature:
+            return 0
+        return stated
+
+    def _take_cached(self, key: str, caller: Caller) -> BilledResponse | None:
+        """Return the response cached under `key`, if any, and tell the budget that it is reused."""
+        if self._budget is None:
+            return None
+        cached = caller.cached_response(key)
+        if cached is None:
+            return None
+        self._budget.reuse(cached.charge, cached.cost)
+        usage = cached.response.reply.usage
+        if usage is None:
+            return cached
+        # The user may have corrected the price since the reply was paid for.
+        return cached.model_copy(update={"cost": self.prices.cost(usage)})
 
     async def _probe(self, caller: Caller) -> None:
-        prober = Caller(caller.role, patience=caller.patience, judging=caller.judging)
-        await self._metered(self._order(PROBE, prober), prober, "")
+        prober = Caller(caller.role, timeout=caller.timeout, judging=caller.judging)
+        await self._attempt(self._prepare(PROBE, prober), prober, key="")
 
-    async def _metered(self, order: PreparedRequest, caller: Caller, key: str) -> BilledResponse:
-        """The reply is kept before it is settled: after a kill in between, its reuse settles it."""
+    async def _attempt(self, prepared: PreparedRequest, caller: Caller, key: str) -> BilledResponse:
+        """Reserve the worst case, make one attempt, and settle the reservation however the attempt ends.
+
+        The reply is cached before it is settled. If the process is killed in between, reusing the reply settles it.
+        """
         budget = self._budget
-        reservation = (
-            await budget.reserve(caller.role, self.config.name, order.worst, judging=caller.judging) if budget else None
-        )
-        cost: Cost | None = Cost()
+        reservation = None
+        if budget:
+            reservation = await budget.reserve(
+                caller.role, self.config.name, prepared.worst_cost, judging=caller.judging
+            )
+        cost: Cost | None = Cost()  # None means that we cannot know what was billed.
         try:
-            work = _delivered(await self._queueing.queue(order.request)) if self._queueing else order.attempt()
-            cost, started = None, time.monotonic()
-            delivery = self._cleaned(await self._in_time(work, order.sink, caller))
+            pending = await self._start(prepared)
+            cost = None
+            started = time.monotonic()
+            response = self._sanitised(await self._within_time_limit(pending, prepared.sink, caller))
         except MetaharnessError as error:
-            if not (isinstance(error, TooSlowError) or (isinstance(error, TransientError) and error.billed)):
+            if not _may_have_been_billed(error):
                 cost = Cost()
-            if caller.role in SEALED and isinstance(error, RejectedError):  # the provider may quote the request
-                raise RejectedError(error.problem.partition(": ")[0], error.fix) from None
+            if caller.role in SEALED and isinstance(error, RejectedError):
+                raise RejectedError(without_provider_text(error), error.fix) from None
             raise
         else:
-            seconds, usage = time.monotonic() - started, delivery.reply.usage
-            cost, charge = self.prices.cost(usage) if usage else order.worst, reservation.id if reservation else None
-            receipt = BilledResponse(delivery=delivery, cost=cost, seconds=seconds, charge=charge)
+            seconds = time.monotonic() - started
+            usage = response.reply.usage
+            cost = self.prices.cost(usage) if usage else prepared.worst_cost
+            charge = reservation.id if reservation else None
+            billed = BilledResponse(response=response, cost=cost, seconds=seconds, charge=charge)
             if budget:
-                caller.keep(key, receipt)
-            return receipt
+                caller.cache_response(key, billed)
+            logger.debug("%s answered a %s call in %.2fs (charge %s)", self.config.name, caller.role, seconds, charge)
+            return billed
         finally:
             if budget and reservation:
                 budget.settle(reservation, cost)
 
-    async def _in_time(self, work: Awaitable[ProviderResponse], sink: Sink | None, caller: Caller) -> ProviderResponse:
-        """A local model, or a stream that still flows, is at work. Of silence we cannot tell."""
-        is_local = self.config.provider == "local"
-        limit = min(caller.patience, math.inf if is_local else self.config.timeout)
+    async def _start(self, prepared: PreparedRequest) -> Awaitable[ProviderResponse]:
+        """Wait in the model's own queue, if it has one, and return the response to await."""
+        if self._queueing_model is None:
+            return prepared.attempt()
+        return _as_response(await self._queueing_model.queue(prepared.request))
+
+    async def _within_time_limit(
+        self, pending: Awaitable[ProviderResponse], sink: StreamSink | None, caller: Caller
+    ) -> ProviderResponse:
+        limit = caller.timeout
+        if not self.config.runs_locally:
+            limit = min(limit, self.config.timeout)
         try:
             async with asyncio.timeout(limit if math.isfinite(limit) else None):
-                return await work
+                return await pending
         except TimeoutError:
-            is_callers = limit == caller.patience
-            if is_callers and (is_local or (sink and time.monotonic() - sink.heard < limit / 4)):
-                raise TooSlowError from None
-            problem = f"{self.config.name} did not answer within {limit:g}s"
-            if sink and sink.started:
-                raise BrokenStreamError(problem) from None
-            raise (SilenceError if is_callers else TransientError)(problem, billed=True) from None
+            raise self._timeout_error(limit, sink, is_callers_limit=limit == caller.timeout) from None
 
-    def _cleaned(self, delivery: ProviderResponse) -> ProviderResponse:
-        """A proxy may put the key that it was sent into its reply."""
-        delivery = delivery.model_copy(update={"reply": _storable(delivery.reply)})
-        return ProviderResponse.model_validate(concealed(delivery.model_dump(), self._keys)) if self._keys else delivery
+    def _timeout_error(self, limit: float, sink: StreamSink | None, *, is_callers_limit: bool) -> MetaharnessError:
+        """Decide who is at fault for a timeout.
+
+        A local model, or a stream that still flows, is at work, so the request is too slow. Silence tells us nothing.
+        """
+        is_streaming = sink is not None and time.monotonic() - sink.last_content_at < limit / 4
+        if is_callers_limit and (self.config.runs_locally or is_streaming):
+            return TooSlowError()
+        problem = f"{self.config.name} did not answer within {limit:g}s"
+        if sink and sink.started:
+            return BrokenStreamError(problem)
+        if is_callers_limit:
+            return NoReplyError(problem, billed=True)
+        return TransientError(problem, billed=True)
+
+    def _sanitised(self, response: ProviderResponse) -> ProviderResponse:
+        """Make a response safe to store. A proxy server may put the key that it was sent into its reply."""
+        response = response.model_copy(update={"reply": _storable_reply(response.reply)})
+        if not self._keys:
+            return response
+        return ProviderResponse.model_validate(redact(response.model_dump(), self._keys))
+
+
+async def _as_response(reply: Awaitable[Reply]) -> ProviderResponse:
+    return ProviderResponse(reply=await reply)
+
+
+def _may_have_been_billed(error: MetaharnessError) -> bool:
+    if isinstance(error, TransientError):
+        return error.billed
+    return isinstance(error, TooSlowError)
+
+
+def _storable_reply(reply: Reply) -> Reply:
+    """Mend what JSON cannot hold. A model can produce half a character, or a number that overflows."""
+    try:
+        reasoning = storable(reply.reasoning)
+    except ValueError:
+        reasoning = []
+    mended = {
+        "text": storable(reply.text),
+        "alternatives": storable(reply.alternatives),
+        "tool_calls": [_storable_call(call) for call in reply.tool_calls],
+        "reasoning": reasoning,
+    }
+    return reply.model_copy(update=mended)
+
+
+def _storable_call(call: ToolCall) -> ToolCall:
+    """Arguments that cannot be stored as JSON are stored as raw text."""
+    try:
+        arguments = storable(call.arguments, depth=TRACE_NESTING)
+    except ValueError:
+        arguments = json.dumps(call.arguments)
+    return ToolCall(id=storable(call.id), name=storable(call.name), arguments=arguments)

@@ -1,27 +1,30 @@
-"""A third party's model. It makes one attempt at a call; the gateway does all the rest, as for any provider."""
+"""A third party's provider: the public types that it is written against, and the adapter that loads it.
+
+The public `Request` and `Reply` are plain dataclasses, and stay as they are from release to release. The records of the
+same names in `base` are stored in traces, and may grow. A plug-in makes one attempt at a call, and the gateway does
+the rest, as for any provider.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
-from metaharness.core import registry
-from metaharness.core.config import ModelConfig
+from metaharness.core.config.section import Options
 from metaharness.core.errors import InfrastructureError
 from metaharness.core.events import Listener, Notice
-from metaharness.core.keys import concealed, model_keys
+from metaharness.core.keys import model_keys, redact
+from metaharness.core.plugin_loader import Context, Plugin, load_plugin
 from metaharness.models import base
-from metaharness.models.hosted import input_bound
-
-_SLOTS = 64
 
 
 @dataclass(frozen=True)
 class Request:
-    """A message has `role`, `content`, `tool_calls` and `tool_call_id`. A system prompt is the first of them.
+    """What a plug-in's model is asked.
 
+    A message has `role`, `content`, `tool_calls` and `tool_call_id`. A system prompt is the first message.
     A tool has `name`, `description` and `parameters`.
     """
 
@@ -34,7 +37,10 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Reply:
-    """A tool call has `id`, `name` and `arguments`. Without both counts, the call is paid for at its worst case."""
+    """What a plug-in's model answers.
+
+    A tool call has `id`, `name` and `arguments`. Unless both token counts are given, the call costs its worst case.
+    """
 
     text: str
     input_tokens: int | None = None
@@ -44,67 +50,107 @@ class Reply:
 
 
 class RefusedError(Exception):
-    """For a model to raise when the request itself is at fault, as when it is too long."""
+    """A plug-in's model raises this when the request itself is at fault, as when it is too long."""
 
 
 class Model(Protocol):
-    """It may also have an `identity`, and `async def close(self)`."""
+    """A plug-in's model. It may also have an `identity` attribute, and `async def close(self)`."""
 
-    async def complete(self, request: Request, /) -> Reply: ...
+    async def complete(self, request: Request, /) -> Reply:
+        """Make one attempt. After ConnectionError or TimeoutError, the call is retried."""
 
 
-class PluggedModel:
-    slots = _SLOTS
+class PluginProvider(base.ServerProvider):
+    """The kind of every provider that is not built in."""
 
-    def __init__(self, config: ModelConfig, project: Path, emit: Listener) -> None:
-        context = registry.Context(project, config.model_dump(), lambda text: emit(Notice(text)))
-        self._plugin = plugin = registry.make("model", config.provider, context)
-        plugin.require("complete", "request", waits=True)
-        if hasattr(plugin.made, "close"):
-            plugin.require("close", waits=True)
-        self._keys, self._emit = model_keys([config]), emit
-        self.identity = f"{plugin.identity}: {config.name} at {(config.base_url or '').rpartition('@')[2]}"
+    is_plugin: ClassVar[bool] = True
+    has_tool_calls: ClassVar[bool] = True
 
-    def input_bound(self, request: base.Request, thread: base.Thread) -> int:
-        return input_bound(len(request.model_dump_json(exclude_defaults=True).encode()), has_tools=bool(request.tools))
+    options: Options = {}
 
-    async def complete(self, request: base.Request, thread: base.Thread) -> base.Reply:
-        messages, tools = ([part.model_dump() for part in parts] for parts in (request.conversation, request.tools))
-        asked = Request(messages, tools, request.max_tokens, request.temperature, list(request.stop))
+    @model_validator(mode="after")
+    def _check_allow_is_empty(self) -> Self:
+        if self.allow:
+            raise ValueError("`allow` does not apply to a plug-in's model, which runs no tools itself; remove it")
+        return self
+
+    async def open(self, project: Path, emit: Listener) -> base.Model:
+        context = Context(project, self.model_dump(), lambda text: emit(Notice(text)))
+        plugin = load_plugin("model", self.provider, context)
+        plugin.require_method("complete", "request", is_async=True)
+        if hasattr(plugin.instance, "close"):
+            plugin.require_method("close", is_async=True)
+        return _PluginModel(self, plugin, emit)
+
+
+class _PluginModel:
+    """Translates to and from the public types, and turns a plug-in's exceptions into the seam's errors."""
+
+    slots = 64
+
+    def __init__(self, config: PluginProvider, plugin: Plugin, emit: Listener) -> None:
+        server = (config.base_url or "").rpartition("@")[2]  # Without any login.
+        self.identity = f"{plugin.identity}: {config.name} at {server}"
+        self._plugin = plugin
+        self._keys = model_keys([config])
+        self._emit = emit
+
+    def input_bound(self, request: base.Request, conversation: base.ConversationState) -> int:
+        return base.input_bound_for_size(request.json_size, has_tools=bool(request.tools))
+
+    async def complete(self, request: base.Request, conversation: base.ConversationState) -> base.Reply:
+        public_request = Request(
+            messages=[message.model_dump() for message in request.all_messages],
+            tools=[tool.model_dump() for tool in request.tools],
+            max_tokens=request.max_tokens,
+            temperature=request.temperature,
+            stop=list(request.stop),
+        )
         try:
-            reply = await self._plugin.made.complete(asked)
+            reply = await self._plugin.instance.complete(public_request)
         except RefusedError as error:
-            raise base.RefusedRequestError(concealed(f"the model refused the request: {error}", self._keys)) from None
+            raise base.RefusedRequestError(redact(f"the model refused the request: {error}", self._keys)) from None
         except (ConnectionError, TimeoutError) as error:
-            raise base.TransientError(
-                self._fault(error), billed=not isinstance(error, ConnectionRefusedError)
-            ) from None
-        except Exception as error:  # noqa: BLE001 - a third party's fault, which must not become a harness's score
-            raise base.RejectedError(self._fault(error), "Check its options and its key.") from None
-        return self._read(reply)
-
-    def _fault(self, error: Exception) -> str:
-        return str(concealed(self._plugin.fault(error), self._keys))
-
-    def _read(self, reply: object) -> base.Reply:
-        problem = f"a {type(reply).__name__}, not a Reply"
-        if isinstance(reply, Reply):
-            counts = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
-            fields = {
-                "text": reply.text,
-                "tool_calls": reply.tool_calls,
-                "stop_reason": "length" if reply.truncated else "tool_calls" if reply.tool_calls else "stop",
-                "usage": None if None in counts.values() else counts,
-            }
-            try:
-                return base.Reply.model_validate(fields)
-            except ValidationError as error:
-                problem = f"a Reply whose `{error.errors()[0]['loc'][-1]}` is not usable"
-        raise InfrastructureError(f"{self._plugin.title} returned {problem}", "Tell its author.")
+            may_have_arrived = not isinstance(error, ConnectionRefusedError)
+            raise base.TransientError(self._describe(error), billed=may_have_arrived) from None
+        except Exception as error:  # noqa: BLE001 - a third party's fault must not become a harness's score
+            raise base.RejectedError(self._describe(error), "Check its options and its key.") from None
+        return self._read_reply(reply)
 
     async def close(self) -> None:
+        if not hasattr(self._plugin.instance, "close"):
+            return
         try:
-            if hasattr(self._plugin.made, "close"):
-                await self._plugin.made.close()
+            await self._plugin.instance.close()
         except Exception as error:  # noqa: BLE001 - the work is done, and must not be reported as failed
-            self._emit(Notice(f"On closing, {self._fault(error)}"))
+            self._emit(Notice(f"On closing, {self._describe(error)}"))
+
+    def _describe(self, error: Exception) -> str:
+        return str(redact(self._plugin.describe_error(error), self._keys))
+
+    def _read_reply(self, reply: object) -> base.Reply:
+        if not isinstance(reply, Reply):
+            raise self._bad_reply(f"a {type(reply).__name__}, not a Reply")
+        usage = None
+        if reply.input_tokens is not None and reply.output_tokens is not None:
+            usage = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
+        fields = {
+            "text": reply.text,
+            "tool_calls": reply.tool_calls,
+            "stop_reason": _stop_reason(reply),
+            "usage": usage,
+        }
+        try:
+            return base.Reply.model_validate(fields)
+        except ValidationError as error:
+            field = error.errors()[0]["loc"][-1]
+            raise self._bad_reply(f"a Reply whose `{field}` is not usable") from None
+
+    def _bad_reply(self, what: str) -> InfrastructureError:
+        return InfrastructureError(f"{self._plugin.title} returned {what}", "Tell its author.")
+
+
+def _stop_reason(reply: Reply) -> base.StopReason:
+    if reply.truncated:
+        return "length"
+    return "tool_calls" if reply.tool_calls else "stop"

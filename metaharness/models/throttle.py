@@ -1,56 +1,75 @@
-"""How many calls may be under way: fewer after a provider's faults, and more again as calls succeed."""
+"""Limits how many calls run at once. The limit falls after a provider's faults, and rises again as calls succeed."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-_AFTER_OVERLOAD, _AFTER_FAULT = 0.5, 0.9
-_LEAST_GROWTH = 0.1  # for each success, so that a high limit is regained in hundreds of calls, not thousands
+logger = logging.getLogger(__name__)
+
+_SHRINK_AFTER_OVERLOAD = 0.5
+_SHRINK_AFTER_FAULT = 0.9
+_MIN_GROWTH = 0.1  # For each success, so that a high limit is regained in hundreds of calls, not thousands.
 
 
 class Throttle:
-    def __init__(self, most: int) -> None:
-        self.limit = float(most)
-        self._most = most
-        self._running = self._busiest = self._busiest_ever = 0
-        self._lowered = 0.0
+    """A semaphore whose `limit` adapts, between 1 and `max_calls`."""
+
+    def __init__(self, max_calls: int) -> None:
+        self.limit = float(max_calls)
+        self._max_calls = max_calls
+        self._running = 0
+        self._peak_since_lowered = 0
+        self._peak_ever = 0
+        self._lowered_at = 0.0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     @property
-    def is_full(self) -> bool:
-        """Whether a call has to wait because of faults."""
-        return self._most > self._running >= int(self.limit)
+    def is_holding_back(self) -> bool:
+        """Whether a new call would have to wait only because faults have lowered the limit."""
+        return int(self.limit) <= self._running < self._max_calls
 
     @asynccontextmanager
     async def slot(self) -> AsyncIterator[None]:
-        self._waiting.append(turn := asyncio.get_running_loop().create_future())
-        self._admit()
+        """Wait for a free slot, in order of arrival, and hold it during the block."""
+        admitted = asyncio.get_running_loop().create_future()
+        self._waiting.append(admitted)
+        self._admit_waiting()
         try:
-            await turn
+            await admitted
             yield
         finally:
-            self._running -= not (turn.cancel() or turn.cancelled())
-            self._admit()
+            admitted.cancel()  # This has no effect if the call was admitted.
+            if not admitted.cancelled():
+                self._running -= 1
+            self._admit_waiting()
 
-    def _admit(self) -> None:
+    def _admit_waiting(self) -> None:
         while self._waiting and self._running < int(self.limit):
-            if not (turn := self._waiting.popleft()).cancelled():
-                turn.set_result(None)
+            admitted = self._waiting.popleft()
+            if not admitted.cancelled():
+                admitted.set_result(None)
                 self._running += 1
-        self._busiest = max(self._busiest, self._running)
-        self._busiest_ever = max(self._busiest_ever, self._running)
+        self._peak_since_lowered = max(self._peak_since_lowered, self._running)
+        self._peak_ever = max(self._peak_ever, self._running)
 
-    def succeeded(self) -> None:
-        self.limit = min(self._most, self.limit + max(1 / self.limit, _LEAST_GROWTH))
+    def note_success(self) -> None:
+        growth = max(1 / self.limit, _MIN_GROWTH)
+        self.limit = min(self._max_calls, self.limit + growth)
 
-    def failed(self, started: float, *, overloaded: bool) -> None:
-        """Calls that began before the limit was last lowered say nothing about the new one.
-
-        Only a provider that says it is overloaded takes it down to one call: stalls would then be sat out in turn.
-        """
-        if started >= self._lowered:
-            lower = min(self.limit, self._busiest) * (_AFTER_OVERLOAD if overloaded else _AFTER_FAULT)
-            self.limit = max(1, lower, 0 if overloaded else min(self.limit, self._busiest_ever / 2))
-            self._lowered, self._busiest = time.monotonic(), self._running
+    def note_failure(self, started_at: float, *, overloaded: bool) -> None:
+        """Lower the limit after a fault in a call that began at `started_at`."""
+        if started_at < self._lowered_at:  # That call says nothing about the present limit.
+            return
+        in_use = min(self.limit, self._peak_since_lowered)
+        if overloaded:
+            self.limit = max(1, in_use * _SHRINK_AFTER_OVERLOAD)
+        else:
+            # Only an overloaded provider takes the limit down to one call. Stalls would then be waited out one by one.
+            floor = min(self.limit, self._peak_ever / 2)
+            self.limit = max(1, floor, in_use * _SHRINK_AFTER_FAULT)
+        self._lowered_at = time.monotonic()
+        self._peak_since_lowered = self._running
+        logger.debug("lowered the limit to %d calls at once", self.limit)

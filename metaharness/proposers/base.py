@@ -1,35 +1,157 @@
-"""The proposer seam."""
+"""The proposer seam: what a proposer must do, what it is given, and what it returns.
 
+`ProposerKind` states the contract.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from metaharness.core.config import HarnessConfig, ProposerConfig, SandboxConfig
 from metaharness.core.errors import MetaharnessError
-from metaharness.core.parsing import parse_toml
-from metaharness.core.trees import Tree, is_left_out
+from metaharness.core.events import Listener
+from metaharness.core.files.trees import Tree, is_always_excluded
+from metaharness.core.harness.parsing import parse_toml
+from metaharness.core.records import Json
+
+if TYPE_CHECKING:  # This module is imported whenever a project file is loaded, and these are slow to import.
+    from metaharness.archive.store import Archive
+    from metaharness.evaluation.runners import Runners
+    from metaharness.models.budget import Budget
+    from metaharness.models.gateway import Gateway
+    from metaharness.sandboxes.base import Sandbox
+    from metaharness.tasks.splits import Item
 
 MANIFEST = "proposal.toml"
+MAX_PROPOSALS = 100  # From one iteration.
+MAX_PARENTS = 20
+_MAX_HYPOTHESIS_CHARACTERS = 4000
+
+
+class ProposerKind(ProposerConfig):
+    """The base class of proposers. An instance is the project's [proposer] table, and can open its proposer.
+
+    Registration
+        Subclass this. Declare the kind's own keys as fields, check them in pydantic validators, and set the
+        capabilities that `ProposerConfig` documents. Then add one line to `BUILT_IN` in `metaharness.proposers`. The
+        module is imported whenever a project file is loaded, so it must import anything slow inside `open`.
+        tests/proposers/test_proposer_conformance.py tests every registered kind. A third party registers an entry point
+        instead: see `plugin_adapter`.
+
+    Duties
+        One call of `Proposer.propose` is one iteration. The proposer reads the `Workspace` and returns whole harnesses.
+        It never changes the workspace's `archive`, and never records or scores a candidate: the search does. Nothing
+        from the held-out episodes or from a verdict may reach a model or a program that it runs.
+
+        Whatever a model wrote, and any program of the user's, runs only in a sandbox: see `session.SandboxedProposer`.
+        Every model call goes through `ProposerResources.gateway` in the role "proposer". An iteration keeps to
+        `timeout` and to the budget's deadline.
+
+    Errors
+        `open` and `check_harnesses` raise `UserError`, which stops the command before anything is spent. `propose` does
+        not raise for a failure on the way. It returns the failure in `ProposerResult.failure`, with whatever it had
+        made by then, and the type of that error decides what follows:
+
+        - `HarnessError`: the proposer misbehaved. Its proposals are still evaluated, and the search goes on.
+        - `BudgetExhaustedError`: its proposals are still evaluated, and no further iteration starts.
+        - `InfrastructureError`: an outage. The command stops, and the same command resumes this iteration.
+        - `UserError`: the settings are wrong, and the command stops.
+
+        A proposal that is plainly invalid is no failure. It is returned with its `problem`, and costs only itself.
+
+    Identity
+        A proposer is no part of a study, so changing it keeps all scores. Its kind's name is stored as the origin of
+        its candidates. An iteration that is run again has the same `Workspace.scope`. With that as its caller's scope,
+        it gets the replies that it has already paid for.
+
+    Concurrency and cancellation
+        If `can_run_in_parallel` is set, several iterations may run at once on one object, so keep an iteration's state
+        local to it. `propose` must not block the event loop for long, and may be cancelled at any time.
+
+    Clean-up
+        A proposer is never closed. `propose` frees its sandbox and its scratch files however it ends.
+    """
+
+    @abstractmethod
+    def open(self, context: "ProposerContext") -> "ProposerFactory":
+        """Check and load what the proposer needs, before any sandbox or model is started.
+
+        Return the function that makes the proposer once those are running. `doctor` opens it and never calls that.
+        """
+
+    def check_harnesses(self, harnesses: Iterable[Tree], context: "ProposerContext") -> None:
+        """Raise UserError if the proposer could make nothing of these: the seeds and the evaluated candidates."""
+
+    def settings_with_all_keys(self) -> dict[str, Json]:
+        """Return the table with a default for each key that every proposer and model once had.
+
+        Plug-ins are given it, and cache keys are made from it, so those keys must stay.
+        """
+        settings: dict[str, Json] = {"command": [], "files": [], **self.model_dump()}
+        if self.model is not None:
+            settings["model"] = {"base_url": None, "api_key_env": None, **settings["model"]}
+        return settings
+
+
+class Proposer(Protocol):
+    """Writes new harnesses."""
+
+    async def propose(self, workspace: "Workspace") -> "ProposerResult | None":
+        """Run one iteration. Return None if there is nothing left to propose, which ends the search."""
+
+
+@dataclass(frozen=True)
+class ProposerContext:
+    """What a proposer is opened with. `private` lists the task's paths, which no proposer may be given."""
+
+    project: Path
+    private: Sequence[Path]
+    harness: HarnessConfig
+    sandbox: SandboxConfig
+    random_seed: int
+    emit: Listener
+
+
+@dataclass(frozen=True)
+class ProposerResources:
+    """The running parts of a search that a proposer may use. They are for its trusted code on the host."""
+
+    archive: "Archive"
+    budget: "Budget"
+    sandbox: "Sandbox"
+    gateway: "Gateway | None"
+    """The gateway to [proposer.model], if the proposer has a model."""
+    search_episodes: Sequence["Item"]
+    smoke_runner: Callable[[Tree], "Runners"]
+    """Makes a runner that tries a harness on search episodes, without making it a candidate."""
+
+
+ProposerFactory = Callable[[ProposerResources], Proposer]
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """`archive` is the search side's own folder, which may only be read. `wanted` proposals are asked for.
-
-    A score times `sign` is higher when it is better. An iteration with the same `scope` resumes this one.
-    """
+    """What one iteration reads."""
 
     iteration: int
     brief: str
     archive: Path
+    """The folder with the search side of the archive. It may only be read."""
     notes: Tree
+    """What earlier iterations left for this one."""
     wanted: int
+    """How many proposals are asked for."""
     sign: int
+    """1 if a higher score is better, and -1 if a lower one is."""
     scope: str = ""
+    """The scope of the iteration's cached replies. An iteration with the same scope resumes this one."""
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """`problem` says why it is invalid, where that is plain without running it."""
+    """A whole harness. `problem` says why it is invalid, if that is plain without running it."""
 
     name: str
     tree: Tree
@@ -40,39 +162,61 @@ class Proposal:
 
 @dataclass
 class ProposerResult:
-    """What an iteration left, also if it failed on the way. `notes` is None if they are unchanged.
-
-    It was `disturbed` if its sandbox was lost, or much of its time went on waiting for the provider.
-    """
+    """What an iteration left, also if it failed on the way."""
 
     proposals: list[Proposal] = field(default_factory=list)
     notes: Tree | None = None
+    """The notes for the next iteration, or None to leave them as they were."""
     files_read: list[str] = field(default_factory=list)
     failure: MetaharnessError | None = None
     disturbed: bool = False
-
-
-class Proposer(Protocol):
-    async def propose(self, workspace: Workspace) -> ProposerResult | None:
-        """None if there is nothing left to propose."""
+    """Whether its sandbox was lost, or much of its time went on waiting. A failure may then not be its own fault."""
 
 
 def read_proposal(name: str, files: Tree, problem: str = "", *, needs_class: bool) -> Proposal:
-    """The manifest is taken out of the files, so that a new hypothesis alone makes no new harness."""
-    tree = {
-        path: file for path, file in files.items() if path != MANIFEST and not any(map(is_left_out, path.split("/")))
-    }
-    if not tree or (needs_class and "harness.py" not in tree):
-        problem = (
-            problem or f"has no {'harness.py' if needs_class else 'files'}; a proposal is a complete harness folder"
-        )
+    """Make a proposal from a folder's files. `problem` is a fault that was found while reading them.
+
+    The manifest is taken out of the files, so that a new hypothesis alone does not make a new harness.
+    `needs_class` is true if the harness is a Python class in harness.py, and false if it is a command.
+    """
+    tree = {path: file for path, file in files.items() if _belongs_to_harness(path)}
+    problem = problem or _missing_files(tree, needs_class)
     try:
-        manifest = parse_toml(files[MANIFEST].data) if MANIFEST in files else {}
+        parents, hypothesis = _read_manifest(files)
     except ValueError as error:
-        return Proposal(name, tree, problem=problem or f"{MANIFEST} is not valid TOML: {str(error)[:300]}")
-    parents, hypothesis = manifest.get("parents", manifest.get("parent", [])), manifest.get("hypothesis", "")
-    parents = [parents] if isinstance(parents, str) else parents
+        return Proposal(name, tree, problem=problem or str(error))
+    return Proposal(name, tree, parents[:MAX_PARENTS], tidy_hypothesis(hypothesis), problem)
+
+
+def tidy_hypothesis(text: str) -> str:
+    """Return a hypothesis in a form that can be stored and put in a commit message."""
+    return text.replace("\0", "").strip()[:_MAX_HYPOTHESIS_CHARACTERS]
+
+
+def _belongs_to_harness(path: str) -> bool:
+    return path != MANIFEST and not any(is_always_excluded(part) for part in path.split("/"))
+
+
+def _missing_files(tree: Tree, needs_class: bool) -> str:
+    if needs_class and "harness.py" not in tree:
+        return "has no harness.py; a proposal is a complete harness folder"
+    if not tree:
+        return "has no files; a proposal is a complete harness folder"
+    return ""
+
+
+def _read_manifest(files: Tree) -> tuple[list[str], str]:
+    """Return the parents and the hypothesis. Raises ValueError, with a message for the proposer."""
+    if MANIFEST not in files:
+        return [], ""
+    try:
+        manifest = parse_toml(files[MANIFEST].data)
+    except ValueError as error:
+        raise ValueError(f"{MANIFEST} is not valid TOML: {str(error)[:300]}") from None
+    parents = manifest.get("parents", manifest.get("parent", []))
+    hypothesis = manifest.get("hypothesis", "")
+    if isinstance(parents, str):
+        parents = [parents]
     if not isinstance(parents, list) or not all(isinstance(text, str) for text in (*parents, hypothesis)):
-        return Proposal(name, tree, problem=problem or f'{MANIFEST} takes parents = ["id"] and hypothesis = "text"')
-    hypothesis = hypothesis.replace("\0", "").strip()[:4000]
-    return Proposal(name, tree, parents[:20], hypothesis, problem)
+        raise ValueError(f'{MANIFEST} takes parents = ["id"] and hypothesis = "text"')
+    return parents, hypothesis

@@ -1,38 +1,43 @@
-"""A third party's proposer. Like the tuner, it runs on the host and reads the search side's folder."""
+"""A third party's proposer: the public types that it is written against, and the adapter that loads it.
+
+The public `Workspace` and `Proposal` hold plain text and bytes, and stay as they are from release to release. Like the
+tuner, a plug-in runs on the host and reads the search side's folder.
+"""
 
 import asyncio
 import base64
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 from pydantic import ValidationError
 
-from metaharness.core import registry
-from metaharness.core.config import ProposerConfig
+from metaharness.archive.lineage import seed_files
+from metaharness.core.config.section import Options
 from metaharness.core.errors import HarnessError, MetaharnessError, UserError
-from metaharness.core.events import Listener, Notice
+from metaharness.core.events import Notice
+from metaharness.core.files.trees import Tree
+from metaharness.core.plugin_loader import Context, Plugin, load_plugin
 from metaharness.core.records import storable
-from metaharness.core.trees import Tree
-from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.clock import TimedOutError
 from metaharness.models.base import Request
 from metaharness.models.caller import Caller
-from metaharness.models.gateway import Gateway
 from metaharness.proposers import base
-from metaharness.proposers.portable import portable
-from metaharness.proposers.session import MAX_PROPOSALS, new_transcript, record
-from metaharness.sandboxes.files import SentFile, unpacked
+from metaharness.proposers.filenames import drop_unportable_files
+from metaharness.proposers.transcript import TranscriptFile
+from metaharness.sandboxes.messages import SentFile, decode_files
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """`archive` is the folder that the brief describes, and must not be changed.
+    """What a plug-in's proposer is given for one iteration.
 
-    What is left in `notes` is kept for the next iteration. `await ask(prompt)` is the text of the reply of
-    [proposer.model] to a string or a list of messages; it takes `system`, `max_tokens`, `temperature` and `stop`.
+    `archive` is the folder that the brief describes, and must not be changed. What is left in `notes` is kept for the
+    next iteration. `await ask(prompt)` returns the text of [proposer.model]'s reply to a string or a list of messages.
+    It also takes `system`, `max_tokens`, `temperature` and `stop`.
     """
 
     iteration: int
@@ -46,7 +51,7 @@ class Workspace:
 
 @dataclass(frozen=True)
 class Proposal:
-    """`files` is a whole harness, by relative path. `parents` are ids or names, and by default the seed."""
+    """A new harness. `files` has all of it, by relative path. `parents` are ids or names, and default to the seed."""
 
     name: str
     files: Mapping[str, str | bytes]
@@ -55,113 +60,142 @@ class Proposal:
 
 
 class Proposer(Protocol):
+    """A plug-in's proposer."""
+
     async def propose(self, workspace: Workspace, /) -> Sequence[Proposal] | None:
-        """None ends the search: there is nothing left to propose."""
+        """Run one iteration. Return None if there is nothing left to propose, which ends the search."""
 
 
-def make_proposer(config: ProposerConfig, project: Path, emit: Listener) -> registry.Plugin:
-    context = registry.Context(project, config.model_dump(), lambda text: emit(Notice(text)))
-    plugin = registry.make("proposer", config.kind, context)
-    plugin.require("propose", "workspace", waits=True)
-    return plugin
+class PluginKind(base.ProposerKind):
+    """The kind of every proposer that is not built in."""
+
+    is_plugin: ClassVar[bool] = True
+
+    options: Options = {}
+
+    def open(self, context: base.ProposerContext) -> base.ProposerFactory:
+        def notify(text: str) -> None:
+            context.emit(Notice(text))
+
+        plugin = load_plugin("proposer", self.kind, Context(context.project, self.settings_with_all_keys(), notify))
+        plugin.require_method("propose", "workspace", is_async=True)
+        return partial(_PluginProposer, plugin, self.timeout, needs_class=not context.harness.command)
 
 
-class PluggedProposer:
-    def __init__(self, bench: Bench, plugin: registry.Plugin, gateway: Gateway | None) -> None:
-        self._bench, self._plugin, self._gateway = bench, plugin, gateway
+class _PluginProposer:
+    """Translates to and from the public types, and turns a plug-in's exceptions into a failed iteration."""
+
+    def __init__(self, plugin: Plugin, timeout: float, resources: base.ProposerResources, *, needs_class: bool) -> None:
+        self._plugin = plugin
+        self._timeout = timeout
+        self._resources = resources
+        self._needs_class = needs_class
 
     async def propose(self, workspace: base.Workspace) -> base.ProposerResult | None:
-        bench, limit, harvest = self._bench, self._bench.config.proposer.timeout, base.ProposerResult()
-        transcript = new_transcript(bench.archive.layout.transcript(workspace.iteration))
-        notes = {name: file.data.decode(errors="replace") for name, file in workspace.notes.items()}
-        shown = Workspace(
+        archive = self._resources.archive
+        transcript = TranscriptFile(archive.layout.transcript(workspace.iteration))
+        caller = Caller("proposer", archive.replies("proposer"), workspace.scope)
+        notes_before = {name: file.data.decode(errors="replace") for name, file in workspace.notes.items()}
+        public_workspace = Workspace(
             iteration=workspace.iteration,
             brief=workspace.brief,
             archive=workspace.archive,
             wanted=workspace.wanted,
-            direction=bench.task.scale.direction,
-            notes=dict(notes),
-            ask=self._asker(Caller("proposer", bench.archive.replies("proposer"), workspace.scope), transcript),
+            direction="max" if workspace.sign > 0 else "min",
+            notes=dict(notes_before),
+            ask=partial(self._ask, caller, transcript),
         )
-        record(transcript, {"kind": "input", "input": workspace.brief})
+        transcript.write({"kind": "input", "input": workspace.brief})
+        result = base.ProposerResult()
         try:
-            async with asyncio.timeout(limit), bench.budget.deadline("proposer"):
-                proposals = await self._proposals(shown)
+            async with asyncio.timeout(self._timeout), self._resources.budget.deadline("proposer"):
+                proposals = await self._run_plugin(public_workspace)
             if proposals is None:
                 return None
-            harvest.proposals = [self._read(proposal) for proposal in proposals[:MAX_PROPOSALS]]
-            if shown.notes != notes:
-                harvest.notes = self._notes(shown.notes)
+            result.proposals = [self._read_proposal(proposal) for proposal in proposals[: base.MAX_PROPOSALS]]
+            if public_workspace.notes != notes_before:
+                result.notes = self._read_notes(public_workspace.notes)
         except TimeoutError:
-            harvest.failure = TimedOutError(f"the proposer was stopped after {limit:g}s")
+            result.failure = TimedOutError(f"the proposer was stopped after {self._timeout:g}s")
         except MetaharnessError as error:
-            harvest.failure = error
-        if harvest.failure:
-            record(transcript, {"kind": "error", "message": str(harvest.failure)})
-        return harvest
+            result.failure = error
+        if result.failure:
+            transcript.write({"kind": "error", "message": str(result.failure)})
+        return result
 
-    async def _proposals(self, workspace: Workspace) -> Sequence[Proposal] | None:
+    async def _run_plugin(self, workspace: Workspace) -> Sequence[Proposal] | None:
         try:
-            made = await self._plugin.made.propose(workspace)
+            returned = await self._plugin.instance.propose(workspace)
         except MetaharnessError:
             raise
-        except Exception as error:  # noqa: BLE001 - a third party's fault, which costs this iteration
-            raise HarnessError(storable(self._plugin.fault(error))) from None
-        if made is None or (isinstance(made, list | tuple) and all(isinstance(item, Proposal) for item in made)):
-            return made
+        except Exception as error:  # noqa: BLE001 - a third party's fault costs only this iteration
+            raise HarnessError(storable(self._plugin.describe_error(error))) from None
+        if returned is None:
+            return None
+        if isinstance(returned, list | tuple) and all(isinstance(item, Proposal) for item in returned):
+            return returned
         raise HarnessError(f"{self._plugin.title} returned neither a list of Proposals nor None")
 
-    def _asker(self, caller: Caller, transcript: Path) -> Callable[..., Awaitable[str]]:
-        gateway = self._gateway
-
-        async def ask(prompt: str | list[dict[str, Any]], **settings: Any) -> str:
-            if gateway is None:
-                raise UserError(f"{self._plugin.title} asks a model, and has none", "Add a [proposer.model] section.")
-            messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-            try:
-                request = Request.model_validate(
-                    {"max_tokens": gateway.config.max_tokens, **settings, "messages": messages}
-                )
-            except ValidationError as error:
-                raise ValueError(f"ask(): `{error.errors()[0]['loc'][0]}`: {error.errors()[0]['msg']}") from None
-            limit = gateway.affordable(
-                gateway.model.input_bound(request, caller.thread), request.max_tokens, "proposer"
+    async def _ask(
+        self, caller: Caller, transcript: TranscriptFile, /, prompt: str | list[dict[str, Any]], **settings: Any
+    ) -> str:
+        """This is the public workspace's `ask`."""
+        gateway = self._resources.gateway
+        if gateway is None:
+            raise UserError(f"{self._plugin.title} asks a model, and has none", "Add a [proposer.model] section.")
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        try:
+            request = Request.model_validate(
+                {"max_tokens": gateway.config.max_tokens, **settings, "messages": messages}
             )
-            # The limit falls as the budget does, and a resumed iteration must still get the replies that it paid for.
-            gist = json.loads(request.model_dump_json())
-            exchange = await gateway.call(request.model_copy(update={"max_tokens": limit}), caller, gist=gist)
-            record(transcript, exchange.event())
-            return exchange.reply.text
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ValueError(f"ask(): `{first['loc'][0]}`: {first['msg']}") from None
+        # The limit falls as the budget does, and a resumed iteration must still get the replies that it paid for. So
+        # the call is cached under the request as the plug-in made it.
+        cache_identity = json.loads(request.model_dump_json())
+        record = await gateway.call(gateway.fit_to_budget(request, caller), caller, cache_identity=cache_identity)
+        transcript.write(record.event())
+        return record.reply.text
 
-        return ask
+    def _read_proposal(self, proposal: Proposal) -> base.Proposal:
+        """Check a plug-in's proposal as a sandbox's is checked. Its own fields override those of a manifest."""
+        seed = seed_files(self._resources.archive)
+        tree, path_problem = _as_tree(proposal.files, seed)
+        tree, name_problem = drop_unportable_files(tree, seed)
+        name = storable(str(proposal.name))
+        checked = base.read_proposal(name, tree, path_problem or name_problem, needs_class=self._needs_class)
+        if isinstance(proposal.parents, str):
+            parents = [proposal.parents]
+        else:
+            parents = [str(parent) for parent in proposal.parents or ()]
+        hypothesis = base.tidy_hypothesis(storable(str(proposal.hypothesis)))
+        return replace(
+            checked,
+            parents=parents[: base.MAX_PARENTS] or checked.parents,
+            hypothesis=hypothesis or checked.hypothesis,
+        )
 
-    def _read(self, proposal: Proposal) -> base.Proposal:
-        archive = self._bench.archive
-        parents = [proposal.parents] if isinstance(proposal.parents, str) else list(map(str, proposal.parents or ()))
-        seed = archive.seed_files()
-        tree, problem = _tree(proposal.files, seed)
-        tree, refusal = portable(tree, seed)
-        needs_class = not self._bench.config.harness.command
-        read = base.read_proposal(storable(str(proposal.name)), tree, problem or refusal, needs_class=needs_class)
-        hypothesis = storable(str(proposal.hypothesis)).replace("\0", "").strip()[:4000]
-        return replace(read, parents=parents[:20] or read.parents, hypothesis=hypothesis or read.hypothesis)
-
-    def _notes(self, notes: object) -> Tree:
-        tree, problem = _tree(notes, {})
+    def _read_notes(self, notes: object) -> Tree:
+        tree, problem = _as_tree(notes, seed={})
         if problem:
             raise HarnessError(f"the notes of {self._plugin.title} cannot be kept: {problem}")
         return tree
 
 
-def _tree(files: object, seed: Tree) -> tuple[Tree, str]:
-    """Held to the same rules as files from a sandbox. A file is executable if it is a script, or is so in the seed."""
-    if not isinstance(files, Mapping) or not all(
-        isinstance(name, str) and isinstance(content, str | bytes) for name, content in files.items()
-    ):
-        return {}, "the files are not a dict from paths to text or bytes"
+def _as_tree(files: object, seed: Tree) -> tuple[Tree, str | None]:
+    """Return the acceptable files and the first problem, by the same rules as for files from a sandbox.
+
+    A file that the seed has is executable if it is so there. A new file is executable if it starts with #!.
+    """
+    wrong_type = "the files are not a dict from paths to text or bytes"
+    if not isinstance(files, Mapping):
+        return {}, wrong_type
     sent = {}
     for name, content in files.items():
+        if not isinstance(name, str) or not isinstance(content, str | bytes):
+            return {}, wrong_type
         data = content.encode(errors="replace") if isinstance(content, str) else content
         executable = seed[name].executable if name in seed else data.startswith(b"#!")
         sent[name] = SentFile(data=base64.b64encode(data), executable=executable)
-    return unpacked(sent)
+    return decode_files(sent)

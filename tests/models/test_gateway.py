@@ -12,13 +12,12 @@ from metaharness.archive.store import Archive
 from metaharness.core.config import BudgetConfig, ModelConfig
 from metaharness.core.errors import BudgetExhaustedError, MetaharnessError, UnavailableError, UserError
 from metaharness.models import open_model
-from metaharness.models.base import Message, RefusedRequestError, RejectedError, Request, Tool, Usage
+from metaharness.models.base import Message, RefusedRequestError, RejectedError, Request, StreamSink, Tool, Usage
 from metaharness.models.budget import Budget
 from metaharness.models.caller import Caller
 from metaharness.models.dialects import CHAT, MESSAGES
 from metaharness.models.gateway import Gateway
 from metaharness.models.prices import Prices
-from metaharness.models.streams import Sink
 
 both = pytest.mark.parametrize("dialect", ["anthropic", "openai"])
 PRICE = {"input": 2, "output": 10}
@@ -169,7 +168,7 @@ def test_a_proxy_a_login_and_a_query_in_the_address(use, serve, monkeypatch):
 @both
 def test_a_proxy_is_not_told_the_key_of_an_https_server(use, dialect, monkeypatch):
     def call_as_a_program_does(gateway):
-        return gateway.model.forward({"openai": CHAT, "anthropic": MESSAGES}[dialect], {}, {}, Sink(None))
+        return gateway.model.forward({"openai": CHAT, "anthropic": MESSAGES}[dialect], {}, {}, StreamSink(None))
 
     settings = {"provider": dialect, "name": "m", "base_url": "https://127.0.0.1:1/v1", "api_key_env": "TEST_KEY"}
     with RefusingProxy() as proxy:

@@ -1,7 +1,7 @@
 import pytest
 from support.project import harness
 
-from metaharness.core.trees import File
+from metaharness.core.files.trees import File
 from metaharness.proposers.knobs import find_knobs, turn
 
 SOURCE = """\ufeff# é\r

@@ -1,37 +1,22 @@
-"""The keys that every provider takes, under [model] and in each other table that names a model."""
+"""The keys that every provider takes, and the capabilities that other code may ask a provider about.
 
-import re
+They apply to [model] and to each other table that names a model. `metaharness.models.base` says how to add a provider.
+"""
+
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import (
-    Field,
-    HttpUrl,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field
 
 from metaharness.core import registry
-from metaharness.core.config.section import (
-    Count,
-    Dollars,
-    KindSection,
-    Options,
-    Seconds,
-    Section,
-    _is_plugin,
-    one_of,
-)
+from metaharness.core.config.section import Count, Dollars, KindSection, Seconds, Section, one_of
 
-
-def _is_url(text: str) -> bool:
-    try:
-        return HttpUrl(text).host is not None and not re.search(r"\s", text) and "://" in text
-    except ValidationError:
-        return False
+# The HTTP APIs that we can read: Anthropic Messages, OpenAI Chat Completions and OpenAI Responses.
+DialectName = Literal["messages", "chat", "responses"]
 
 
 class Price(Section):
-    """USD per million tokens."""
+    """A model's price, in USD per million tokens."""
 
     input: Dollars
     output: Dollars
@@ -40,28 +25,82 @@ class Price(Section):
 
 
 class ModelConfig(KindSection):
+    """A table that names a model. Validating it returns an instance of the named provider's own subclass."""
+
     seam: ClassVar[registry.Seam] = "model"
     kind_key: ClassVar[str] = "provider"
 
+    has_tool_calls: ClassVar[bool] = False
+    """Whether a request may declare tools. The `agent` proposer needs them."""
+
+    native_dialects: ClassVar[tuple[DialectName, ...]] = ()
+    """The HTTP APIs that the provider's server speaks. A program's requests in these are forwarded untranslated."""
+
+    runs_locally: ClassVar[bool] = False
+    """Whether the model runs in this process. Then a slow call is never an outage, and `timeout` does not apply."""
+
+    greedy_by_default: ClassVar[bool] = False
+    """Whether a request with no temperature always gets the same reply."""
+
+    default_key_variable: ClassVar[str | None] = None
+    """The environment variable in which users keep this provider's key. No harness is ever given it."""
+
+    default_price: ClassVar[Price | None] = None
+    """The price when the table has no `price`. If this is None too, the price is looked up by the model's name."""
+
+    cache_write_factor: ClassVar[float] = 1.0
+    """The price of writing to the prompt cache as a multiple of the input price, unless `price` states it."""
+
     provider: Annotated[str, one_of("model")]
     name: str = Field(min_length=1)
-    base_url: str | None = None
-    api_key_env: str | None = None
+    base_url: str | None = None  # DEPRECATED: use server_url
+    api_key_env: str | None = None  # DEPRECATED: use key_variable
     price: Price | None = None
     max_tokens: Count = Field(default=16_000, ge=1)
     retries: int = Field(default=6, ge=0, le=20)
     timeout: Seconds = 600.0
     allow: list[Literal["web_search", "code_execution", "remote_mcp"]] = []
-    options: Options = {}
 
-    @model_validator(mode="after")
-    def _reachable(self) -> Self:
-        if _is_plugin("model", self.provider, self.options) and self.allow:
-            raise ValueError("a plug-in's model has no tools of the provider's to `allow`; remove it")
-        if self.provider == "local" and (self.base_url or self.api_key_env):
-            raise ValueError('a local model has no server or key; for a server use provider = "openai"')
-        if self.base_url and not _is_url(self.base_url):
-            raise ValueError("`base_url` is not an address such as http://127.0.0.1:8080/v1")
-        if self.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", self.api_key_env):
-            raise ValueError("`api_key_env` is the name of an environment variable, not the key itself")
+    @property
+    def served_dialects(self) -> tuple[DialectName, ...]:
+        """The HTTP APIs that a program may use. Without a native one, we translate from Chat Completions."""
+        return self.native_dialects or ("chat",)
+
+    @property
+    def server_url(self) -> str | None:
+        """The server's address as the table gives it, which may include a login. None if the table gives none."""
+        return None
+
+    @property
+    def key_variable(self) -> str | None:
+        """The environment variable that holds this model's key, or None if it uses no key."""
+        return None
+
+    @property
+    def price_table_id(self) -> str:
+        """The provider's id in the genai-prices tables."""
+        return self.provider
+
+    def for_export(self, project: Path) -> Self:
+        """Return these settings in a form that holds no secret and works outside the project's folder."""
         return self
+
+
+def _built_in_providers() -> dict[str, type[ModelConfig]]:
+    providers = {}
+    for name in registry.built_in("model"):
+        kind = registry.find("model", name)
+        assert issubclass(kind, ModelConfig)
+        providers[name] = kind
+    return providers
+
+
+def default_key_variables() -> list[str]:
+    """Return the variables in which users keep the built-in providers' keys, whether or not a project uses them."""
+    return [kind.default_key_variable for kind in _built_in_providers().values() if kind.default_key_variable]
+
+
+def providers_speaking(dialect: DialectName) -> str:
+    """Name the providers whose servers speak a dialect, for an error message: `provider = "one" or "other"`."""
+    names = [f'"{name}"' for name, kind in _built_in_providers().items() if dialect in kind.native_dialects]
+    return f"provider = {' or '.join(names)}"

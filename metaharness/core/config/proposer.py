@@ -1,25 +1,50 @@
-"""The keys under [proposer] that every kind of proposer takes."""
+"""The keys under [proposer] that every kind takes, and the capabilities that other code may ask a proposer about.
 
-from typing import Annotated, ClassVar, Self
+`metaharness.proposers.base` says how to add a kind.
+"""
 
-from pydantic import (
-    Field,
-    SerializeAsAny,
-    model_validator,
-)
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
+
+from pydantic import Field, SerializeAsAny, model_validator
 
 from metaharness.core import registry
 from metaharness.core.config.model import ModelConfig
-from metaharness.core.config.section import Count, KindSection, Options, Seconds, _is_plugin, one_of
-from metaharness.core.records import Evidence
+from metaharness.core.config.section import Count, KindSection, Seconds, one_of
+from metaharness.core.records import Evidence, Origin
+
+if TYPE_CHECKING:
+    from metaharness.core.files.trees import Tree
 
 
 class ProposerConfig(KindSection):
+    """The [proposer] table. Validating it returns an instance of the named kind's own subclass."""
+
     seam: ClassVar[registry.Seam] = "proposer"
 
+    uses_model: ClassVar[bool] = True
+    """Whether the proposer can call [proposer.model]. If not, that table is ignored."""
+
+    needs_model: ClassVar[bool] = False
+    """Whether [proposer.model] is required."""
+
+    ignores_unusable_model: ClassVar[bool] = False
+    """Whether to go on without a [proposer.model] that lacks its key or its price, instead of stopping."""
+
+    can_run_in_parallel: ClassVar[bool] = True
+    """Whether an iteration may start before the earlier ones have their scores, as `parallel` and `overlap` ask."""
+
+    writes_code: ClassVar[bool] = True
+    """Whether proposals can hold code that the user did not write. Such code is never run without a sandbox."""
+
+    is_confined: ClassVar[bool] = False
+    """Whether the proposer is kept from the held-out episodes. If not, the report says so."""
+
+    finished_reason: ClassVar[str] = "the proposer has finished"
+    """Why the search has ended, when the proposer has nothing left to propose."""
+
     kind: Annotated[str, one_of("proposer")] = "tuner"
-    command: list[str] = []
-    files: list[str] = []
     evidence: Evidence = "traces"
     guidance: str = ""
     proposals: int = Field(default=3, ge=1)
@@ -28,20 +53,20 @@ class ProposerConfig(KindSection):
     context: Count = Field(default=100_000, ge=12_000)
     timeout: Seconds = 1800.0
     model: SerializeAsAny[ModelConfig] | None = None
-    options: Options = {}
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
-        _is_plugin("proposer", self.kind, self.options)
-        if self.kind == "command" and not self.command:
-            raise ValueError('a command proposer needs command = ["program", "argument", ...]')
-        if self.kind != "command" and (self.command or self.files):
-            raise ValueError('`command` and `files` need kind = "command"')
-        if self.kind == "agent" and self.model is None:
-            raise ValueError("an agent proposer needs a [proposer.model] section with `provider` and `name`")
-        provider = {"claude-code": "anthropic", "codex": "openai"}.get(self.kind)
-        if provider and (self.model is None or self.model.provider != provider):
-            raise ValueError(f'{self.kind} needs a [proposer.model] section with provider = "{provider}" and `name`')
-        if self.kind == "agent" and self.model and self.model.provider == "local":
-            raise ValueError('the local provider has no tool calls; serve the model and use provider = "openai"')
+    def _check_model_is_given(self) -> Self:
+        if self.needs_model and self.model is None:
+            raise ValueError(f"the {self.kind} proposer needs a [proposer.model] section with `provider` and `name`")
         return self
+
+    def project_files(self, project: Path, private: Sequence[Path]) -> "Tree":
+        """Return the files of the project that this proposer is given. Raises UserError if one is `private`."""
+        return {}
+
+
+def origin_writes_code(origin: Origin) -> bool:
+    """Say whether a candidate with this origin can hold code that its parents do not have."""
+    kind = registry.find("proposer", origin)
+    assert issubclass(kind, ProposerConfig)
+    return kind.writes_code

@@ -1,73 +1,143 @@
-"""What a dialect must tell the gateway, and the readers that all of them share."""
+"""What every dialect can do, and the functions that the dialects share."""
 
 import json
+from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Literal, Protocol
+from typing import ClassVar, Literal
 
+from typing_extensions import deprecated
+
+from metaharness.core.config.model import DialectName
 from metaharness.core.records import Json, as_text
-from metaharness.models.base import Message, Reply, Tool, ToolCall
+from metaharness.models.base import Message, Reply, Tool, ToolCall, Usage
 
+# The JSON of a request, a reply or a stream's event, in a provider's own form.
 Body = dict[str, Json]
-# Readers take what they are given on trust. These are what they raise when it has another shape.
+
+# Where an event stands in a stream. "opening" is any event that says nothing yet, such as a ping.
+StreamStage = Literal["opening", "content", "end", "error"]
+
+# The readers do not check the shape of a body first. They raise one of these if it has another shape.
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
-_MEDIA = ("image", "audio", "video", "file", "document")
+
+# The id of a reply that we write ourselves.
+OWN_REPLY_ID = "metaharness"
+
+_MEDIA_WORDS = ("image", "audio", "video", "file", "document")
 
 
-class Dialect(Protocol):
-    """`limit` is the key that caps a reply. `read` are the keys whose content `conversation` and `tools` give."""
+class Dialect(ABC):
+    """Reads and writes the requests and replies of one HTTP API."""
 
-    title: str
-    provider: str
-    path: str
-    limit: str
-    read: tuple[str, ...]
+    name: ClassVar[DialectName]
+    title: ClassVar[str]
+    """The API's name for people. It is stored in traces."""
+    path: ClassVar[str]
+    """The route, after /v1."""
+    base_url_variable: ClassVar[str]
+    """The environment variable from which this API's SDK takes the server's address."""
+    limit_key: ClassVar[str]
+    """The key of a request that limits the reply's tokens."""
+    content_keys: ClassVar[tuple[str, ...]]
+    """The keys of a request that hold its conversation and its tools. A trace shows the others as options."""
+    stream_ends_with_done: ClassVar[bool] = False
+    """Whether a stream's last event is the text [DONE]."""
 
+    @abstractmethod
+    def read_conversation(self, body: Body) -> tuple[str, list[Message]]:
+        """Return a request's system prompt and its messages."""
+
+    @abstractmethod
+    def read_reply(self, body: Body) -> Reply:
+        """Read a whole reply."""
+
+    @abstractmethod
+    def stage_of(self, event: Body) -> StreamStage:
+        """Say where in a stream an event stands."""
+
+    @abstractmethod
+    def join_stream(self, events: list[Body]) -> Body:
+        """Return the whole reply that a stream amounts to. Raises ValueError if the stream stops short."""
+
+    @abstractmethod
+    def write_reply(self, reply: Reply, model: str) -> Body:
+        """Write a reply that did not come from a server of this dialect, such as a local model's or a replayed one."""
+
+    @abstractmethod
+    def write_stream(self, reply: Reply, model: str) -> list[Body]:
+        """Write what `write_reply` does, as the events of a stream."""
+
+    def prepare_to_forward(self, body: Body, max_tokens: int) -> Body:
+        """Return a program's request with its reply limited to `max_tokens`, and with whatever metering needs."""
+        return body | {self.limit_key: max_tokens}
+
+    def wants_usage_event(self, body: Body) -> bool:
+        """Say whether a program that sent this request expects token counts in its stream."""
+        return True
+
+    @deprecated("use read_conversation", category=None)
     def conversation(self, body: Body) -> tuple[str, list[Message]]:
-        """A request's system prompt and messages."""
-
-    def reply(self, body: Body) -> Reply: ...
-
-    def stage(self, event: Body) -> Literal["opening", "content", "end", "error"]:
-        """Where in a stream an event stands."""
-
-    def assemble(self, events: list[Body]) -> Body:
-        """The reply that a stream amounts to. Raises ValueError if the stream stops short."""
+        return self.read_conversation(body)
 
 
 def text_of(content: Json) -> str:
-    """A message's content as text. Media is named, not kept."""
+    """Return a message's content as text. Media is replaced by the name of its type."""
+    if content is None:
+        return ""
     if isinstance(content, list):
-        return "\n".join(filter(None, map(text_of, content)))
+        texts = [text_of(part) for part in content]
+        return "\n".join(text for text in texts if text)
     if not isinstance(content, dict):
-        return "" if content is None else as_text(content)
-    if isinstance(text := content.get("text", content.get("refusal")), str):
+        return as_text(content)
+    text = content.get("text", content.get("refusal"))
+    if isinstance(text, str):
         return text
-    kind = str(content.get("type", ""))
-    return f"[{kind}]" if any(word in kind for word in _MEDIA) else as_text(content)
+    content_type = str(content.get("type", ""))
+    if any(word in content_type for word in _MEDIA_WORDS):
+        return f"[{content_type}]"
+    return as_text(content)
 
 
 def role_of(message: Body) -> Literal["system", "user", "assistant"]:
+    """Return the role of a message that is not a tool's result."""
     if message.get("role") in ("system", "developer"):
         return "system"
     return "assistant" if message.get("role") == "assistant" else "user"
 
 
 def tool_call(identifier: Json, name: Json, arguments: Json) -> ToolCall:
+    """Make a tool call from a provider's fields, any of which may be missing."""
+    return ToolCall(id=str(identifier or ""), name=str(name or ""), arguments=_read_arguments(arguments))
+
+
+def _read_arguments(arguments: Json) -> dict[str, Json] | str:
+    """Return a call's arguments as an object if they are one, and otherwise as text."""
+    if isinstance(arguments, dict):
+        return arguments
+    if arguments is None:
+        return "{}"
     if isinstance(arguments, str):
         with suppress(ValueError, RecursionError):
-            if isinstance(parsed := json.loads(arguments or "{}"), dict):
-                arguments = parsed
-    arguments = arguments if isinstance(arguments, dict) else as_text({} if arguments is None else arguments)
-    return ToolCall(id=str(identifier or ""), name=str(name or ""), arguments=arguments)
+            parsed = json.loads(arguments or "{}")
+            if isinstance(parsed, dict):
+                return parsed
+    return as_text(arguments)
 
 
-def tools(declared: Json) -> list[Tool]:
-    found = []
-    for tool in declared or []:
-        tool = tool.get("function") or tool.get("custom") or tool
+def read_tools(declarations: Json) -> list[Tool]:
+    """Read the tools that a request declares, in any dialect."""
+    tools = []
+    for declaration in declarations or []:
+        tool = declaration.get("function") or declaration.get("custom") or declaration
         if tool.get("type") == "namespace":
-            found += tools(tool.get("tools"))
-        else:
-            name, schema = tool.get("name") or tool.get("type"), tool.get("input_schema") or tool.get("parameters")
-            found.append(Tool(name=name, description=tool.get("description") or "", parameters=schema or {}))
-    return found
+            tools += read_tools(tool.get("tools"))
+            continue
+        name = tool.get("name") or tool.get("type")
+        schema = tool.get("input_schema") or tool.get("parameters") or {}
+        tools.append(Tool(name=name, description=tool.get("description") or "", parameters=schema))
+    return tools
+
+
+def usage_or_zero(reply: Reply) -> Usage:
+    """Return a reply's token counts. The SDKs expect counts even if the model gave none."""
+    return reply.usage or Usage(input_tokens=0, output_tokens=0)

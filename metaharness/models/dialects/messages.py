@@ -1,61 +1,71 @@
-"""Anthropic Messages."""
+"""The Anthropic Messages dialect."""
 
+import json
 from collections import defaultdict
-from typing import Literal
 
-from metaharness.core.records import Json
-from metaharness.models.base import Message, Reply, ToolCall, Usage
-from metaharness.models.dialects.base import Body, role_of, text_of, tool_call
+from metaharness.models.base import Message, Reply, StopReason, ToolCall, Usage
+from metaharness.models.dialects.base import (
+    OWN_REPLY_ID,
+    Body,
+    Dialect,
+    StreamStage,
+    role_of,
+    text_of,
+    tool_call,
+    usage_or_zero,
+)
 
-_THOUGHTS = ("thinking", "redacted_thinking")
-_STOP_REASONS: dict[str | None, Json] = {
+_THINKING_BLOCKS = ("thinking", "redacted_thinking")
+_MIN_THINKING_BUDGET = 1024  # Anthropic's floor for thinking.budget_tokens.
+_STOP_REASONS: dict[str | None, StopReason] = {
     "tool_use": "tool_calls",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
 }
-_STAGES: dict[str, Json] = {"message_start": "opening", "ping": "opening", "message_stop": "end", "error": "error"}
+_WRITTEN_STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "refusal": "refusal"}
+_STAGES: dict[str, StreamStage] = {
+    "message_start": "opening",
+    "ping": "opening",
+    "message_stop": "end",
+    "error": "error",
+}
 
 
-class Messages:
+class MessagesDialect(Dialect):
+    """Anthropic's API, in which a message is a list of content blocks."""
+
+    name = "messages"
     title = "Anthropic Messages"
-    provider = "anthropic"
     path = "/messages"
-    limit = "max_tokens"
-    read: tuple[str, ...] = ("system", "messages", "tools")
+    base_url_variable = "ANTHROPIC_BASE_URL"
+    limit_key = "max_tokens"
+    content_keys = ("system", "messages", "tools")
 
-    def conversation(self, body: Body) -> tuple[str, list[Message]]:
+    def read_conversation(self, body: Body) -> tuple[str, list[Message]]:
         messages = []
         for turn in body["messages"]:
-            content = turn.get("content") or ""
-            blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
-            results = [block for block in blocks if block.get("type") == "tool_result"]
-            for result in results:
-                messages.append(
-                    Message(role="tool", tool_call_id=result["tool_use_id"], content=text_of(result.get("content")))
-                )
-            said = text_of([b for b in blocks if b.get("type") not in ("tool_result", "tool_use", *_THOUGHTS)])
-            if said or not results:
-                messages.append(Message(role=role_of(turn), content=said, tool_calls=_calls(blocks)))
+            messages += _read_turn(turn)
         return text_of(body.get("system")), messages
 
-    def reply(self, body: Body) -> Reply:
+    def read_reply(self, body: Body) -> Reply:
         blocks = body["content"]
+        has_thought = any(block["type"] in _THINKING_BLOCKS for block in blocks)
         return Reply(
             text="".join(block["text"] for block in blocks if block["type"] == "text"),
-            tool_calls=_calls(blocks),
+            tool_calls=_read_tool_calls(blocks),
             stop_reason=_STOP_REASONS.get(body.get("stop_reason"), "stop"),
-            usage=_usage(body["usage"]) if body.get("usage") else None,
-            reasoning=blocks if any(block["type"] in _THOUGHTS for block in blocks) else [],
+            usage=_read_usage(body["usage"]) if body.get("usage") else None,
+            reasoning=blocks if has_thought else [],
         )
 
-    def stage(self, event: Body) -> Literal["opening", "content", "end", "error"]:
-        return _STAGES.get(event.get("type", ""), "content")  # type: ignore[no-any-return]
+    def stage_of(self, event: Body) -> StreamStage:
+        return _STAGES.get(event.get("type", ""), "content")
 
-    def assemble(self, events: list[Body]) -> Body:
+    def join_stream(self, events: list[Body]) -> Body:
         message: Body = {}
         blocks: dict[int, Body] = {}
-        pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
+        pieces: dict[tuple[int, str], list[str]] = defaultdict(list)  # By the block's index and the delta's key.
         for event in events:
             match event.get("type"):
                 case "message_start":
@@ -63,35 +73,122 @@ class Messages:
                 case "content_block_start":
                     blocks[event["index"]] = dict(event["content_block"])
                 case "content_block_delta":
-                    for name, piece in event["delta"].items():
-                        if name != "type" and isinstance(piece, str):
-                            pieces[event["index"], name].append(piece)
+                    for key, piece in event["delta"].items():
+                        if key != "type" and isinstance(piece, str):
+                            pieces[event["index"], key].append(piece)
                 case "message_delta":
-                    counts = {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
-                    message |= event["delta"] | {"usage": (message.get("usage") or {}) | counts}
+                    new_counts = {key: count for key, count in (event.get("usage") or {}).items() if count is not None}
+                    usage = (message.get("usage") or {}) | new_counts
+                    message |= event["delta"] | {"usage": usage}
                 case "message_stop":
-                    for (index, name), parts in pieces.items():
-                        if name == "partial_json":
-                            blocks[index]["input"] = "".join(parts)
-                        else:
-                            blocks[index][name] = (blocks[index].get(name) or "") + "".join(parts)
+                    for (index, key), texts in pieces.items():
+                        _fill_block(blocks[index], key, "".join(texts))
                     return message | {"content": list(blocks.values())}
         raise ValueError("the stream stops short")
 
+    def write_reply(self, reply: Reply, model: str) -> Body:
+        blocks = [block for block in reply.reasoning if "thinking" in block["type"]]
+        if reply.text:
+            blocks.append({"type": "text", "text": reply.text})
+        blocks += [write_tool_use(call) for call in reply.tool_calls]
+        return {
+            "id": OWN_REPLY_ID,
+            "model": model,
+            "type": "message",
+            "role": "assistant",
+            "content": blocks,
+            "usage": usage_or_zero(reply).model_dump(include={"input_tokens", "output_tokens"}),
+            "stop_reason": _WRITTEN_STOP_REASONS[reply.stop_reason],
+            "stop_sequence": None,
+        }
 
-def _calls(blocks: list[Body]) -> list[ToolCall]:
-    return [tool_call(b["id"], b["name"], b.get("input")) for b in blocks if b.get("type") == "tool_use"]
+    def write_stream(self, reply: Reply, model: str) -> list[Body]:
+        whole = self.write_reply(reply, model)
+        events: list[Body] = [{"type": "message_start", "message": whole | {"content": [], "stop_reason": None}}]
+        for index, block in enumerate(whole["content"]):
+            events += _write_block_events(index, block)
+        ending = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
+        events.append({"type": "message_delta", "delta": ending, "usage": whole["usage"]})
+        events.append({"type": "message_stop"})
+        return events
+
+    def prepare_to_forward(self, body: Body, max_tokens: int) -> Body:
+        """Also lower the thinking budget if need be, because Anthropic refuses one that is not below the limit."""
+        body = super().prepare_to_forward(body, max_tokens)
+        thinking = body.get("thinking")
+        budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
+        if not isinstance(budget, int) or budget < max_tokens:
+            return body
+        if max_tokens > _MIN_THINKING_BUDGET:
+            body["thinking"] = body["thinking"] | {"budget_tokens": max(_MIN_THINKING_BUDGET, max_tokens // 2)}
+        else:
+            body["thinking"] = {"type": "disabled"}
+        return body
 
 
-def _usage(usage: Body) -> Usage:
-    # Where the provider sampled several times, as it does to compact, the totals leave some of them out.
-    def count(name: str) -> int:
-        return int(max(usage.get(name) or 0, sum(step.get(name) or 0 for step in usage.get("iterations") or [])))
+def _read_turn(turn: Body) -> list[Message]:
+    """Return one message for each tool result in a turn, and then one for the rest of the turn."""
+    content = turn.get("content") or ""
+    blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    messages = []
+    spoken_blocks = []
+    for block in blocks:
+        if block.get("type") == "tool_result":
+            result = text_of(block.get("content"))
+            messages.append(Message(role="tool", tool_call_id=block["tool_use_id"], content=result))
+        elif block.get("type") not in ("tool_use", *_THINKING_BLOCKS):
+            spoken_blocks.append(block)
+    text = text_of(spoken_blocks)
+    if text or not messages:
+        messages.append(Message(role=role_of(turn), content=text, tool_calls=_read_tool_calls(blocks)))
+    return messages
 
-    read, written = count("cache_read_input_tokens"), count("cache_creation_input_tokens")
+
+def _read_tool_calls(blocks: list[Body]) -> list[ToolCall]:
+    uses = [block for block in blocks if block.get("type") == "tool_use"]
+    return [tool_call(use["id"], use["name"], use.get("input")) for use in uses]
+
+
+def _read_usage(usage: Body) -> Usage:
+    def count(key: str) -> int:
+        # If the provider sampled several times, as it does to compact a conversation, the total leaves some out.
+        over_iterations = sum(iteration.get(key) or 0 for iteration in usage.get("iterations") or [])
+        return int(max(usage.get(key) or 0, over_iterations))
+
+    cache_read = count("cache_read_input_tokens")
+    cache_write = count("cache_creation_input_tokens")
     return Usage(
-        input_tokens=count("input_tokens") + read + written,  # Anthropic counts the three apart
+        input_tokens=count("input_tokens") + cache_read + cache_write,  # Anthropic counts these three separately.
         output_tokens=count("output_tokens"),
-        cache_read_tokens=read,
-        cache_write_tokens=written,
+        cache_read_tokens=cache_read,
+        cache_write_tokens=cache_write,
     )
+
+
+def _fill_block(block: Body, key: str, text: str) -> None:
+    """Put the joined text of a stream's deltas into the block that they belong to."""
+    if key == "partial_json":
+        block["input"] = text
+    else:
+        block[key] = (block.get(key) or "") + text
+
+
+def write_tool_use(call: ToolCall) -> Body:
+    """Write a tool call as a content block."""
+    return {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
+
+
+def _write_block_events(index: int, block: Body) -> list[Body]:
+    """Text and tool calls start empty and get one delta. Any other block is whole from its start."""
+    deltas = []
+    if block["type"] == "text":
+        deltas.append({"type": "text_delta", "text": block["text"]})
+        block = block | {"text": ""}
+    elif block["type"] == "tool_use":
+        deltas.append({"type": "input_json_delta", "partial_json": json.dumps(block["input"])})
+        block = block | {"input": {}}
+    return [
+        {"type": "content_block_start", "index": index, "content_block": block},
+        *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
+        {"type": "content_block_stop", "index": index},
+    ]

@@ -1,13 +1,20 @@
-"""OpenAI Responses."""
+"""The OpenAI Responses dialect."""
 
-from typing import Literal
+from metaharness.core.records import as_text
+from metaharness.models.base import Message, Reply, StopReason, ToolCall
+from metaharness.models.dialects.base import (
+    OWN_REPLY_ID,
+    Body,
+    Dialect,
+    StreamStage,
+    role_of,
+    text_of,
+    tool_call,
+    usage_or_zero,
+)
+from metaharness.models.dialects.chat import read_usage
 
-from metaharness.core.records import Json
-from metaharness.models.base import Message, Reply, ToolCall
-from metaharness.models.dialects.base import Body, role_of, text_of, tool_call
-from metaharness.models.dialects.chat import usage_of
-
-_STAGES: dict[str, Json] = {
+_STAGES: dict[str, StreamStage] = {
     "response.created": "opening",
     "response.queued": "opening",
     "response.in_progress": "opening",
@@ -16,64 +23,143 @@ _STAGES: dict[str, Json] = {
     "response.failed": "error",
     "error": "error",
 }
-_UNSPOKEN = ("reasoning", "additional_tools")
+_NON_MESSAGE_ITEMS = ("reasoning", "additional_tools")
+_ARGUMENT_KEYS = ("arguments", "input", "action", "operation")  # Each type of call uses one of these.
+_INCOMPLETE_REASONS = {"length": "max_output_tokens", "refusal": "content_filter"}
 
 
-class Responses:
+class ResponsesDialect(Dialect):
+    """OpenAI's newer API, in which messages, tool calls and tool results are all items of one list."""
+
+    name = "responses"
     title = "OpenAI Responses"
-    provider = "openai"
     path = "/responses"
-    limit = "max_output_tokens"
-    read: tuple[str, ...] = ("instructions", "input", "tools")
+    base_url_variable = "OPENAI_BASE_URL"
+    limit_key = "max_output_tokens"
+    content_keys = ("instructions", "input", "tools")
 
-    def conversation(self, body: Body) -> tuple[str, list[Message]]:
-        given = body.get("input") or []
+    def read_conversation(self, body: Body) -> tuple[str, list[Message]]:
+        items = body.get("input") or []
+        if isinstance(items, str):
+            items = [{"role": "user", "content": items}]
         messages: list[Message] = []
-        for item in [{"role": "user", "content": given}] if isinstance(given, str) else given:
-            kind = item.get("type") or "message"
-            if call := _call(item):
-                said = messages.pop() if messages and messages[-1].role == "assistant" else Message(role="assistant")
-                messages.append(said.model_copy(update={"tool_calls": [*said.tool_calls, call]}))
-            elif kind.endswith("_output") and item.get("call_id"):
+        for item in items:
+            item_type = item.get("type") or "message"
+            if call := _read_tool_call(item):
+                _append_tool_call(messages, call)
+            elif item_type.endswith("_output") and item.get("call_id"):
                 result = text_of(item.get("output", item))
                 messages.append(Message(role="tool", tool_call_id=item["call_id"], content=result))
-            elif kind not in _UNSPOKEN:
+            elif item_type not in _NON_MESSAGE_ITEMS:
                 messages.append(Message(role=role_of(item), content=text_of(item.get("content", item))))
         return text_of(body.get("instructions")), messages
 
-    def reply(self, body: Body) -> Reply:
-        items = body["output"]
-        calls = [call for item in items if (call := _call(item))]
-        cut = (body.get("incomplete_details") or {}).get("reason")
-        thoughts = [item for item in items if item.get("type") == "reasoning"]
+    def read_reply(self, body: Body) -> Reply:
+        contents = []
+        calls = []
+        reasoning = []
+        for item in body["output"]:
+            if call := _read_tool_call(item):
+                calls.append(call)
+            elif item.get("type") == "message":
+                contents.append(item.get("content"))
+            elif item.get("type") == "reasoning":
+                reasoning.append(text_of(item.get("summary") or item.get("content")))
         return Reply(
-            text=text_of([item.get("content") for item in items if item.get("type") == "message"]),
+            text=text_of(contents),
             tool_calls=calls,
-            stop_reason="refusal"
-            if cut == "content_filter"
-            else "length"
-            if cut
-            else "tool_calls"
-            if calls
-            else "stop",
-            usage=usage_of(body.get("usage") or {}, "input_tokens", "output_tokens"),
-            reasoning=[text for item in thoughts if (text := text_of(item.get("summary") or item.get("content")))],
+            stop_reason=_read_stop_reason(body, has_calls=bool(calls)),
+            usage=read_usage(body.get("usage") or {}, "input_tokens", "output_tokens"),
+            reasoning=[text for text in reasoning if text],
         )
 
-    def stage(self, event: Body) -> Literal["opening", "content", "end", "error"]:
-        return _STAGES.get(event.get("type", ""), "content")  # type: ignore[no-any-return]
+    def stage_of(self, event: Body) -> StreamStage:
+        return _STAGES.get(event.get("type", ""), "content")
 
-    def assemble(self, events: list[Body]) -> Body:
-        whole = next((event["response"] for event in events if self.stage(event) == "end"), None)
+    def join_stream(self, events: list[Body]) -> Body:
+        whole = next((event["response"] for event in events if self.stage_of(event) == "end"), None)
         if whole is None:
             raise ValueError("the stream stops short")
-        done = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
-        return {**whole, "output": whole.get("output") or done}  # some servers do not repeat the items at the end
+        # Some servers do not repeat the items in the last event.
+        streamed_items = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
+        return {**whole, "output": whole.get("output") or streamed_items}
+
+    def write_reply(self, reply: Reply, model: str) -> Body:
+        items: list[Body] = []
+        if reply.text:
+            part = {"type": "output_text", "text": reply.text, "annotations": []}
+            items.append({"type": "message", "id": "msg_0", "role": "assistant", "content": [part]})
+        items += [_write_tool_call(call) for call in reply.tool_calls]
+        incomplete_reason = _INCOMPLETE_REASONS.get(reply.stop_reason)
+        usage = usage_or_zero(reply)
+        return {
+            "id": OWN_REPLY_ID,
+            "model": model,
+            "object": "response",
+            "created_at": 0,
+            "status": "incomplete" if incomplete_reason else "completed",
+            "output": [item | {"status": "completed"} for item in items],
+            "incomplete_details": {"reason": incomplete_reason} if incomplete_reason else None,
+            "usage": {
+                "input_tokens": usage.input_tokens,
+                "output_tokens": usage.output_tokens,
+                "total_tokens": usage.input_tokens + usage.output_tokens,
+            },
+        }
+
+    def write_stream(self, reply: Reply, model: str) -> list[Body]:
+        whole = self.write_reply(reply, model)
+        events: list[Body] = [{"type": "response.created", "response": whole | {"output": [], "status": "in_progress"}}]
+        for index, item in enumerate(whole["output"]):
+            events += _write_item_events(index, item)
+        events.append({"type": f"response.{whole['status']}", "response": whole})
+        return [event | {"sequence_number": number} for number, event in enumerate(events)]
 
 
-def _call(item: Body) -> ToolCall | None:
-    kind = item.get("type") or ""
-    if not (kind.endswith("_call") and item.get("call_id")):
+def _read_tool_call(item: Body) -> ToolCall | None:
+    item_type = item.get("type") or ""
+    if not item_type.endswith("_call") or not item.get("call_id"):
         return None
-    arguments = next((item[name] for name in ("arguments", "input", "action", "operation") if name in item), None)
-    return tool_call(item["call_id"], item.get("name") or kind.removesuffix("_call"), arguments)
+    name = item.get("name") or item_type.removesuffix("_call")
+    arguments = next((item[key] for key in _ARGUMENT_KEYS if key in item), None)
+    return tool_call(item["call_id"], name, arguments)
+
+
+def _append_tool_call(messages: list[Message], call: ToolCall) -> None:
+    """Add a call to the assistant's last message, or to a new message if someone else spoke last."""
+    if not messages or messages[-1].role != "assistant":
+        messages.append(Message(role="assistant"))
+    last = messages[-1]
+    messages[-1] = last.model_copy(update={"tool_calls": [*last.tool_calls, call]})
+
+
+def _read_stop_reason(body: Body, *, has_calls: bool) -> StopReason:
+    incomplete_reason = (body.get("incomplete_details") or {}).get("reason")
+    if incomplete_reason == "content_filter":
+        return "refusal"
+    if incomplete_reason:
+        return "length"
+    return "tool_calls" if has_calls else "stop"
+
+
+def _write_tool_call(call: ToolCall) -> Body:
+    item = {"call_id": call.id, "name": call.name}
+    if isinstance(call.arguments, str):
+        return item | {"type": "custom_tool_call", "input": call.arguments}
+    return item | {"type": "function_call", "arguments": as_text(call.arguments)}
+
+
+def _write_item_events(index: int, item: Body) -> list[Body]:
+    """A message starts empty and gets its text in one delta. A tool call is whole from its start."""
+    added = {"type": "response.output_item.added", "output_index": index, "item": item}
+    done = {"type": "response.output_item.done", "output_index": index, "item": item}
+    if item["type"] != "message":
+        return [added, done]
+    part = item["content"][0]
+    position = {"output_index": index, "content_index": 0, "item_id": item["id"]}
+    return [
+        added | {"item": item | {"content": []}},
+        {"type": "response.content_part.added", "part": part | {"text": ""}, **position},
+        {"type": "response.output_text.delta", "delta": part["text"], "logprobs": [], **position},
+        done,
+    ]

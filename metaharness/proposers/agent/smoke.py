@@ -1,65 +1,100 @@
-"""The agent's trial run of a proposal. It is paid for and kept in the transcript, but makes no candidate."""
+"""The agent's `smoke` tool: a trial run of a proposal. It is paid for and recorded, but makes no candidate."""
 
 from metaharness.archive.traces import trace_bytes
 from metaharness.core.errors import HarnessError, UnavailableError, suggest
 from metaharness.core.records import as_text
-from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.concurrency import task_group
 from metaharness.evaluation.outcome import Outcome
-from metaharness.evaluation.runners import Runners
 from metaharness.proposers.session import ProposerSession
+from metaharness.tasks.splits import Item
 
-_DEFAULT_EPISODES = _LESSONS = 3
+_DEFAULT_EPISODES = 3
+_MAX_TRAIN_EPISODES = 3
+_MAX_QUOTED_CHARACTERS = 100
+
+_Runs = list[tuple[str, Outcome]]  # Each episode's id, with the outcome of its run.
 
 
-async def smoke_test(bench: Bench, room: ProposerSession, name: str, episodes: list[str]) -> str:
+async def smoke_test(session: ProposerSession, name: str, episode_ids: list[str]) -> str:
+    """Run a proposal on a few search episodes, and return the report for the agent."""
     name = name.removeprefix("proposals/").strip("/")
-    if name not in (names := await room.proposal_names()):
+    names = await session.proposal_names()
+    if name not in names:
         raise HarnessError(f"there is no folder proposals/{name}. {suggest(name, names)}")
-    proposal = await room.proposal(name)
+    proposal = await session.read_proposal(name)
     if proposal.problem:
         return f"The proposal is invalid: {proposal.problem}"
-    known = {item.id: item for item in bench.splits.items["search"]}
-    wanted = [episode.partition("-")[0] for episode in episodes] or list(known)[:_DEFAULT_EPISODES]
-    if unknown := [episode for episode in wanted if episode not in known]:
-        raise HarnessError(f"{unknown[0]!r} is not the id of a search episode")
-
-    shows_traces = bench.config.proposer.evidence == "traces"
+    items = _choose_episodes(session, episode_ids)
+    may_see_traces = session.config.evidence == "traces"
 
     def record(outcome: Outcome) -> None:
-        room.record({"kind": "log", "fields": {"smoke": name, "trace": outcome.events}})
+        session.transcript.write({"kind": "log", "fields": {"smoke": name, "trace": outcome.events}})
 
-    async with Runners(bench, proposal.tree, "smoke") as runner:
+    async with session.resources.smoke_runner(proposal.tree) as runner:
         try:
-            await runner.prepare("smoke", lambda _, lesson: record(lesson), _LESSONS)
+            await runner.prepare("smoke", lambda dataset, outcome: record(outcome), _MAX_TRAIN_EPISODES)
         except HarnessError as error:
-            return "The proposal does not load" + (f": {error}" if shows_traces else ".")
+            return f"The proposal does not load: {error}" if may_see_traces else "The proposal does not load."
         except UnavailableError:
-            return "The proposal could not be built, as the model or the sandbox failed."
+            return "The proposal could not be built, because the model or the sandbox failed."
         async with task_group() as group:
-            tasks = [group.create_task(runner.run(known[episode], 0)) for episode in wanted]
-    outcomes = [task.result() for task in tasks]
-    for outcome in outcomes:
+            tasks = [group.create_task(runner.run(item, 0)) for item in items]
+
+    runs = [(item.id, task.result()) for item, task in zip(items, tasks, strict=True)]
+    for _, outcome in runs:
         record(outcome)
-    if not shows_traces:
-        return "\n".join(
-            f"{e}: {o.status}, score {o.grade and o.grade.score}" for e, o in zip(wanted, outcomes, strict=True)
-        )
-    for episode, outcome in zip(wanted, outcomes, strict=True):
+    if may_see_traces:
+        return await _report_with_traces(session, name, runs)
+    return _report_scores(runs)
+
+
+def _choose_episodes(session: ProposerSession, episode_ids: list[str]) -> list[Item]:
+    """Return the named search episodes, or the first few. An id may end in -<trial>, as a trace's file name does."""
+    by_id = {item.id: item for item in session.resources.search_episodes}
+    if not episode_ids:
+        return list(by_id.values())[:_DEFAULT_EPISODES]
+    items = []
+    for given in episode_ids:
+        episode_id = given.partition("-")[0]
+        if episode_id not in by_id:
+            raise HarnessError(f"{episode_id!r} is not the id of a search episode")
+        items.append(by_id[episode_id])
+    return items
+
+
+def _report_scores(runs: _Runs) -> str:
+    lines = []
+    for episode_id, outcome in runs:
+        score = outcome.grade.score if outcome.grade else None
+        lines.append(f"{episode_id}: {outcome.status}, score {score}")
+    return "\n".join(lines)
+
+
+async def _report_with_traces(session: ProposerSession, name: str, runs: _Runs) -> str:
+    """Save every trace in the workspace, and return a line for each run and the whole of the worst trace."""
+    for episode_id, outcome in runs:
         trace = trace_bytes(outcome.events).decode()
-        await room.use("write", {"path": f"smoke/{name}/{episode}.jsonl", "content": trace})
-    sign = bench.task.scale.sign
-    shown = min(
-        outcomes, key=lambda outcome: (outcome.status == "ok", sign * outcome.grade.score if outcome.grade else 0)
-    )
-    lines = [_summary(episode, outcome) for episode, outcome in zip(wanted, outcomes, strict=True)]
-    heading = f"The traces are in smoke/{name}/. The worst, {wanted[outcomes.index(shown)]}:"
-    return "\n".join([*lines, "", heading, trace_bytes(shown.events).decode()])
+        await session.use_tool("write", {"path": f"smoke/{name}/{episode_id}.jsonl", "content": trace})
+
+    def worst_first(run: tuple[str, Outcome]) -> tuple[bool, float]:
+        outcome = run[1]
+        score = session.workspace.sign * outcome.grade.score if outcome.grade else 0
+        return outcome.status == "ok", score
+
+    worst_id, worst = min(runs, key=worst_first)
+    lines = [_describe_run(episode_id, outcome) for episode_id, outcome in runs]
+    heading = f"The traces are in smoke/{name}/. The worst, {worst_id}:"
+    return "\n".join([*lines, "", heading, trace_bytes(worst.events).decode()])
 
 
-def _summary(episode: str, outcome: Outcome) -> str:
+def _describe_run(episode_id: str, outcome: Outcome) -> str:
     score = f"{outcome.grade.score:g}" if outcome.grade else "none"
-    details = outcome.grade.details if outcome.grade else {}
-    ending = outcome.error.splitlines()[-1] if outcome.error else f"answer {as_text(outcome.answer)[:100]!r}"
-    facts = [outcome.status, f"score {score}", f"{outcome.cost.tokens} tokens", f"{outcome.seconds:.1f}s", ending]
-    return f"{episode}: " + ", ".join(facts + [f"{key} {as_text(value)[:100]!r}" for key, value in details.items()])
+    facts = [outcome.status, f"score {score}", f"{outcome.cost.tokens} tokens", f"{outcome.seconds:.1f}s"]
+    if outcome.error:
+        facts.append(outcome.error.splitlines()[-1])
+    else:
+        facts.append(f"answer {as_text(outcome.answer)[:_MAX_QUOTED_CHARACTERS]!r}")
+    if outcome.grade:
+        for key, value in outcome.grade.details.items():
+            facts.append(f"{key} {as_text(value)[:_MAX_QUOTED_CHARACTERS]!r}")
+    return f"{episode_id}: {', '.join(facts)}"

@@ -1,29 +1,20 @@
-"""The agent's tools. A model's docstring and fields are what the agent is told."""
+"""The agent's tools. Each is a record, whose docstring and fields are what the agent is told about the tool."""
 
-import asyncio
 import inspect
-import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from pydantic import Field, ValidationError
 
-from metaharness.archive import database
-from metaharness.archive.building import build
-from metaharness.archive.rows import Audience
-from metaharness.archive.store import Archive
 from metaharness.core import janitor
 from metaharness.core.errors import BudgetExhaustedError, HarnessError, suggest
 from metaharness.core.records import Record
-from metaharness.core.resources import PACKAGE
-from metaharness.evaluation.bench import Bench
 from metaharness.models.base import Reply, Tool, ToolCall
 from metaharness.proposers.agent.smoke import smoke_test
+from metaharness.proposers.agent.sql import query_search_side
 from metaharness.proposers.session import ProposerSession
 
-_SQL_ROWS, _SQL_SECONDS = 500, 30
-_EXIT_SECONDS = 2  # for a query that was killed
+_REPORTING_SECONDS = 10  # Beyond a command's own timeout, so that the sandbox can report that it timed out.
 
 
 class Run(Record):
@@ -87,14 +78,38 @@ class Smoke(Record):
     episodes: list[str] = Field(default=[], max_length=8, description="episode ids; by default the first three")
 
 
-_TOOLS: dict[str, type[Record]] = {tool.__name__.lower(): tool for tool in (Run, Read, Grep, Write, Edit, Sql, Smoke)}
+_TOOLS: dict[str, type[Record]] = {
+    "run": Run,
+    "read": Read,
+    "grep": Grep,
+    "write": Write,
+    "edit": Edit,
+    "sql": Sql,
+    "smoke": Smoke,
+}
+
+
+def tool_declarations() -> list[Tool]:
+    """Return the tools as a request declares them."""
+    declarations = []
+    for name, arguments_type in _TOOLS.items():
+        schema = arguments_type.model_json_schema()
+        for field_schema in schema["properties"].values():
+            del field_schema["title"]  # It only repeats the field's name.
+        parameters = {"type": "object", "properties": schema["properties"], "required": schema["required"]}
+        declarations.append(Tool(name=name, description=inspect.getdoc(arguments_type) or "", parameters=parameters))
+    return declarations
 
 
 class Toolbox:
-    def __init__(self, bench: Bench, room: ProposerSession, page: int) -> None:
-        self._bench = bench
-        self._room = room
-        self._page = page
+    """Runs the agent's tool calls. Results longer than `page_size` characters are cut into pages.
+
+    Use it in a `with` block, whose end removes the database of the `sql` tool.
+    """
+
+    def __init__(self, session: ProposerSession, page_size: int) -> None:
+        self._session = session
+        self._page_size = page_size
         self._scratch = janitor.scratch()
 
     def __enter__(self) -> Self:
@@ -103,94 +118,78 @@ class Toolbox:
     def __exit__(self, *_: object) -> None:
         self._scratch.cleanup()
 
-    @staticmethod
-    def declarations() -> list[Tool]:
-        tools = []
-        for name, tool in _TOOLS.items():
-            schema = tool.model_json_schema()
-            fields = {
-                key: {k: v for k, v in field.items() if k != "title"} for key, field in schema["properties"].items()
-            }
-            parameters = {"type": "object", "properties": fields, "required": schema["required"]}
-            tools.append(Tool(name=name, description=inspect.getdoc(tool) or "", parameters=parameters))
-        return tools
-
-    async def use_all(self, reply: Reply) -> list[str]:
+    async def run_calls(self, reply: Reply) -> list[str]:
+        """Run a reply's tool calls in order, write each to the transcript, and return their results."""
         results = []
         for call in reply.tool_calls:
             if reply.stop_reason == "length" and call is reply.tool_calls[-1]:
                 result = "Error: your reply was cut off inside this call, so it was not run. Write less at a time."
             else:
-                result = await self._use(call)
-            self._room.record({"kind": "action", "name": call.name, "arguments": call.arguments, "result": result})
+                result = await self._result_of(call)
+            action = {"kind": "action", "name": call.name, "arguments": call.arguments, "result": result}
+            self._session.transcript.write(action)
             results.append(result)
         return results
 
-    async def _use(self, call: ToolCall) -> str:
+    async def _result_of(self, call: ToolCall) -> str:
+        """The agent's own mistakes become the call's result, so that it can correct them."""
         if call.name not in _TOOLS:
             return f"Error: there is no tool {call.name!r}. {suggest(call.name, _TOOLS)}"
         try:
-            # The sandbox pages its answers, but it is not trusted to.
-            return (await self._perform(call.name, _TOOLS[call.name].model_validate(call.arguments)))[: 2 * self._page]
+            arguments = _TOOLS[call.name].model_validate(call.arguments)
+            result = await self._run_tool(call.name, arguments)
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors())
-            return f"Error: {'; '.join(faults)}"
+            return f"Error: {_describe_bad_arguments(error)}"
         except BudgetExhaustedError as error:
-            return f"Error: {error.problem} for smoke runs. Finish without them."
+            return f"Error: the {error.limit} budget has no room for smoke runs. Finish without them."
         except HarnessError as error:
-            if self._room.gone:
+            if self._session.sandbox_is_lost:
                 raise
             return f"Error: {error}"
+        return result[: 2 * self._page_size]  # The sandbox cuts its results into pages, but is not trusted to.
 
-    async def _perform(self, name: str, tool: Record) -> str:
-        room, page = self._room, self._page
-        match tool:
+    async def _run_tool(self, name: str, arguments: Record) -> str:
+        session = self._session
+        match arguments:
             case Run():
-                keep = self._bench.config.sandbox.output
-                arguments = {"command": ["sh", "-c", tool.command], "timeout": tool.timeout, "keep": keep, "page": page}
-                done = await room.use("run", arguments, timeout=tool.timeout + 10)
-                ending = f"timed out after {tool.timeout:g}s" if done.status is None else f"exit status {done.status}"
-                return done.text if done.status == 0 else f"{done.text}\n[{ending}]"
+                return await self._run_command(arguments)
             case Sql():
-                return await self._fit(await self._query(tool.query))
+                archive_root = session.resources.archive.layout.root
+                scratch = Path(self._scratch.name)
+                rows = await query_search_side(arguments.query, archive_root, session.config.evidence, scratch)
+                return await self._fit_to_page(rows)
             case Smoke():
-                return await self._fit(await smoke_test(self._bench, room, tool.name, tool.episodes))
-        paged = {"page": page} if isinstance(tool, Read | Grep) else {}
-        return (await room.use(name, tool.model_dump() | paged)).text
+                return await self._fit_to_page(await smoke_test(session, arguments.name, arguments.episodes))
+            case Read() | Grep():
+                output = await session.use_tool(name, arguments.model_dump() | {"page": self._page_size})
+            case _:
+                output = await session.use_tool(name, arguments.model_dump())
+        return output.text
 
-    async def _fit(self, text: str) -> str:
-        return text if len(text) <= self._page else await self._room.ask(str, "fit", {"text": text, "page": self._page})
+    async def _run_command(self, run: Run) -> str:
+        arguments = {
+            "command": ["sh", "-c", run.command],
+            "timeout": run.timeout,
+            "keep": self._session.context.sandbox.output,
+            "page": self._page_size,
+        }
+        output = await self._session.use_tool("run", arguments, timeout=run.timeout + _REPORTING_SECONDS)
+        if output.status is None:
+            return f"{output.text}\n[timed out after {run.timeout:g}s]"
+        if output.status != 0:
+            return f"{output.text}\n[exit status {output.status}]"
+        return output.text
 
-    async def _query(self, query: str) -> str:
-        """Against a database that has never held anything but the search side."""
-        events = database.needs_events(query)
-        path = Path(self._scratch.name, "with_events.duckdb" if events else "archive.duckdb")
-        if not path.exists():
-            audience: Audience = "proposer" if self._bench.config.proposer.evidence == "traces" else "scores"
-            snapshot = Archive(self._bench.archive.layout.root)  # evaluation may go on meanwhile
-            await asyncio.to_thread(build, snapshot, path, audience, events=events)
-        pipe = asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "metaharness.archive.query", str(path), str(_SQL_ROWS + 1)),
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            cwd=self._scratch.name,
-            env={"PYTHONPATH": ":".join([str(PACKAGE.parent), *filter(None, sys.path)]), "PYTHONUTF8": "1"},
-        )
-        try:
-            async with asyncio.timeout(_SQL_SECONDS):
-                rows, errors = await process.communicate(query.encode(errors="replace"))
-        except TimeoutError:
-            raise HarnessError(f"the query was stopped after {_SQL_SECONDS}s") from None
-        finally:
-            if process.returncode is None:
-                process.kill()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_EXIT_SECONDS):
-                        await process.wait()
-        if process.returncode:
-            raise HarnessError(errors.decode(errors="replace").strip()[-1500:] or "the query ran out of memory")
-        lines = rows.decode(errors="replace").strip().split("\n")
-        more = [f"[only the first {_SQL_ROWS} rows are shown]"] if len(lines) > _SQL_ROWS + 1 else []
-        return "\n".join([*lines[: _SQL_ROWS + 1], *more]) if lines[1:] else "(no rows)"
+    async def _fit_to_page(self, text: str) -> str:
+        """Have the sandbox cut a long text, and save all of it in a file that the agent can read."""
+        if len(text) <= self._page_size:
+            return text
+        return await self._session.request(str, "fit", {"text": text, "page": self._page_size})
+
+
+def _describe_bad_arguments(error: ValidationError) -> str:
+    faults = []
+    for fault in error.errors():
+        place = ".".join(str(part) for part in fault["loc"]) or "arguments"
+        faults.append(f"{place}: {fault['msg']}")
+    return "; ".join(faults)

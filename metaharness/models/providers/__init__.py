@@ -1,0 +1,1 @@
+"""The built-in providers: `anthropic`, `openai` and `local`. `http` and `endpoint` are what the first two share."""

@@ -1,0 +1,90 @@
+"""The agent's loop: ask the model, run the tools that it calls, and repeat until it calls none."""
+
+from metaharness.core.errors import HarnessError
+from metaharness.core.events import Activity
+from metaharness.core.resources import template
+from metaharness.models.base import RefusedRequestError, Request
+from metaharness.models.budget import Amounts
+from metaharness.models.gateway import CallRecord
+from metaharness.models.transcript import Transcript
+from metaharness.proposers.agent.conversation import Conversation
+from metaharness.proposers.agent.tools import Toolbox, tool_declarations
+from metaharness.proposers.session import ProposerSession
+
+_WARNING_TURNS = 5  # The agent is warned when it has about this many turns left.
+_RESERVED_PER_TOKEN_USED = 4  # A call reserves about this many times the input tokens that it comes to.
+
+
+async def run_agent(session: ProposerSession) -> None:
+    """Let the agent work through one iteration. Raises HarnessError if it runs out of turns."""
+    await _Agent(session).run()
+
+
+class _Agent:
+    def __init__(self, session: ProposerSession) -> None:
+        assert session.resources.gateway is not None
+        self._session = session
+        self._gateway = session.resources.gateway
+        self._max_turns = session.config.turns
+        self._system_prompt = template("agent.md").render(turns=self._max_turns)
+        self._conversation = Conversation(session.workspace.brief, session.config.context)
+        self._condenser = Transcript()
+        session.caller.conversation.use_prompt_cache = True
+
+    async def run(self) -> None:
+        session = self._session
+        conversation = self._conversation
+        was_reminded = False
+        with Toolbox(session, conversation.page_size) as toolbox:
+            for turn in range(1, self._max_turns + 1):
+                session.context.emit(Activity(f"iteration {session.workspace.iteration}: the agent's turn {turn}"))
+                record = await self._ask_model(turn)
+                reply = record.reply
+                if reply.tool_calls:
+                    results = await toolbox.run_calls(reply)
+                    conversation.add(reply, results, self._warning(turn, record))
+                elif reply.stop_reason == "length":
+                    conversation.add(reply, [], "Your reply was cut off at its length limit. Go on in smaller steps.")
+                elif was_reminded or await session.proposal_names():
+                    return
+                else:
+                    was_reminded = True
+                    conversation.add(reply, [], "proposals/ is empty. Write a proposal there before you finish.")
+        raise HarnessError(f"the agent was stopped after its {self._max_turns} turns")
+
+    async def _ask_model(self, turn: int) -> CallRecord:
+        """Make one turn's call.
+
+        Replies are cached by the number of their turn. So after a kill, each turn that was paid for gets its reply
+        again, and its tool calls rebuild the workspace.
+        """
+        caller = self._session.caller
+        while True:
+            request = Request(
+                system=self._system_prompt,
+                messages=self._conversation.messages,
+                tools=tool_declarations(),
+                max_tokens=min(self._gateway.config.max_tokens, self._conversation.max_reply_tokens),
+            )
+            request = self._gateway.fit_to_budget(request, caller)
+            try:
+                record = await self._gateway.call(request, caller, cache_identity=["turn", turn])
+            except RefusedRequestError:
+                # Providers word "too long" in many ways, and a shorter request is the only remedy that we have.
+                if self._conversation.shrink():
+                    continue
+                raise
+            self._session.transcript.write(self._condenser.condensed(record.event()))
+            return record
+
+    def _warning(self, turn: int, last_call: CallRecord) -> str | None:
+        """Return a warning for the agent if its turns or the budget are about to run out."""
+        turns_left = self._max_turns - turn
+        if turns_left <= _WARNING_TURNS:
+            return f"Turns left: {turns_left}. Make sure that proposals/ and notes/ are complete."
+        reserved_tokens = last_call.cost.input_tokens * _RESERVED_PER_TOKEN_USED
+        one_reservation = Amounts.of(self._gateway.prices.worst(reserved_tokens, last_call.request.max_tokens))
+        one_turn = Amounts.of(last_call.cost) + Amounts(time=last_call.seconds)
+        if self._session.resources.budget.short_of(one_reservation + one_turn * _WARNING_TURNS, "proposer"):
+            return "The budget is nearly used up. Write your proposals now."
+        return None

@@ -1,0 +1,105 @@
+"""Puts a proposer's workspace together: the brief, the search side of the archive, and the notes.
+
+Nothing here may depend on held-out results or on a verdict.
+"""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from typing import Any as TaskData  # DEPRECATED: use evaluation.data.TaskData
+
+from metaharness.archive.notes import read_notes
+from metaharness.archive.store import Archive
+from metaharness.core import janitor
+from metaharness.core.config import Config
+from metaharness.core.files.trees import write_tree
+from metaharness.core.files.writing import staged_folder
+from metaharness.core.records import digest
+from metaharness.models.budget import Budget
+from metaharness.proposers.base import ProposerKind, Workspace
+from metaharness.proposers.workspace.brief import write_brief
+from metaharness.proposers.workspace.reduced import publish_reduced_archive
+
+
+@dataclass(frozen=True)
+class WorkspaceBuilder:
+    """Makes workspaces from the archive's current study."""
+
+    config: Config
+    data: TaskData
+    archive: Archive
+    budget: Budget
+
+    def for_iteration(self, iteration: int, wanted: int) -> Workspace:
+        """Return the workspace of an iteration that is asked for `wanted` proposals.
+
+        An iteration that was cut short gets its first brief again, with the budget that was left then. So its requests
+        repeat, and are answered with the replies that were already paid for.
+        """
+        archive = self.archive
+        notes = read_notes(archive)
+        scope = self._scope(iteration)
+        cache = archive.replies("proposer")
+        brief = cache.get(scope)
+        if brief is None:
+            brief = write_brief(self.config, self.data, archive, self.budget, notes, iteration=iteration, wanted=wanted)
+            cache.put(scope, brief)
+        folder = self._evidence_folder(archive.layout.reduced(archive.study.id, self.config.proposer.evidence))
+        return Workspace(iteration, brief, folder, notes, wanted, archive.scale.sign, scope)
+
+    def write_for_user(self, folder: Path) -> None:
+        """Write a copy of the workspace in which the user, or their own agent, can work by hand.
+
+        This only reads the archive. If `folder` is a workspace already, its notes and proposals are kept.
+        """
+        notes = read_notes(self.archive)
+        brief = write_brief(self.config, self.data, self.archive, self.budget, notes, iteration=None, wanted=1)
+        with janitor.scratch() as scratch:
+            evidence = self._evidence_folder(Path(scratch))
+            if (folder / "BRIEF.md").is_file() and (folder / "archive/candidates").is_dir():
+                shutil.rmtree(folder / "archive")
+                (folder / "BRIEF.md").unlink()
+            with staged_folder(folder) as staging:
+                (staging / "BRIEF.md").write_text(brief)
+                shutil.copytree(evidence, staging / "archive", ignore=shutil.ignore_patterns(".writing-*"))
+                if not (folder / "notes").is_dir():
+                    write_tree(notes, staging / "notes")
+                if not (folder / "proposals").is_dir():
+                    write_tree({}, staging / "proposals")
+
+    def _evidence_folder(self, reduced_folder: Path) -> Path:
+        """Return the folder that a proposer may read. If it may not read traces, that is built in `reduced_folder`."""
+        evidence = self.config.proposer.evidence
+        if evidence == "traces":
+            return self.archive.layout.evidence(self.archive.study.id)
+        publish_reduced_archive(self.archive, reduced_folder, self.data.labels, with_summaries=evidence == "summaries")
+        return reduced_folder
+
+    def _scope(self, iteration: int) -> str:
+        """Hash all that must be the same for an iteration to resume. Cached replies are stored under it."""
+        proposer = self.config.proposer
+        assert isinstance(proposer, ProposerKind)
+        study = self.archive.study
+        return digest(
+            [study.id, iteration, len(self.archive.imports), self.data.task.description],
+            [proposer.settings_with_all_keys(), self.config.harness.model_dump(), self.budget.limits.model_dump()],
+            [study.search_episodes, study.seed],
+        )
+
+
+# DEPRECATED from here on: use WorkspaceBuilder
+
+
+def prepare_workspace(setting: Any, iteration: int, wanted: int, *, by_hand: Path | None = None) -> Any:
+    data = getattr(setting, "data", setting)
+    builder = WorkspaceBuilder(setting.config, data, setting.archive, setting.budget)
+    return builder if by_hand else builder.for_iteration(iteration, wanted)
+
+
+def resumable(setting: Any, workspace: Workspace) -> Workspace:
+    return workspace
+
+
+def write_workspace(builder: WorkspaceBuilder, folder: Path) -> None:
+    builder.write_for_user(folder)

@@ -1,0 +1,140 @@
+"""Writes the brief, which tells a proposer its task, the candidates so far, the rules and the budget.
+
+The wording is in templates/BRIEF.md. This module gathers the facts.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any as TaskData  # DEPRECATED: use evaluation.data.TaskData
+
+from metaharness.archive.candidates import count_proposed
+from metaharness.archive.evidence import reason_without_details
+from metaharness.archive.findings import findings_of
+from metaharness.archive.lineage import is_superseded, rebase_of
+from metaharness.archive.ranking import rank_score
+from metaharness.archive.store import Archive
+from metaharness.core.amounts import show_dollars, show_score, show_seconds
+from metaharness.core.config import Config, ModelConfig
+from metaharness.core.files.trees import Tree
+from metaharness.core.harness.needs import describe_needs
+from metaharness.core.records import Candidate, CandidateStatus
+from metaharness.core.resources import template
+from metaharness.models.budget import LIMITS, Budget
+from metaharness.models.dialects import DIALECTS
+
+# The brief must not grow with the archive.
+_BEST_LISTED = 8
+_LATEST_LISTED = 12
+_NOTES_LISTED = 20
+
+_SHOW_AMOUNT: dict[str, Callable[[float], str]] = {
+    "usd": show_dollars,
+    "tokens": "{:,.0f} tokens".format,
+    "episodes": "{:,.0f} episodes".format,
+    "time": show_seconds,
+}
+
+
+@dataclass(frozen=True)
+class _Row:
+    """One row of the table of candidates. A candidate without a score has its status under `score`."""
+
+    id: str
+    name: str
+    parents: str
+    remark: str
+    score: str
+    tokens: str = ""
+    failed: str = ""
+
+
+def write_brief(
+    config: Config, data: TaskData, archive: Archive, budget: Budget, notes: Tree, *, iteration: int | None, wanted: int
+) -> str:
+    """Return the brief's text. `iteration` is None for a user who works by hand."""
+    may_see_traces = config.proposer.evidence == "traces"
+    candidates = archive.in_study()
+    ranked = _best_first(archive)
+    listed = {candidate.id for candidate in (*ranked[:_BEST_LISTED], *candidates[-_LATEST_LISTED:], *archive.seeds)}
+    return template("BRIEF.md").render(
+        config=config,
+        task=data.task,
+        study=archive.study,
+        labels={
+            name: dataset.labels
+            for name, dataset in (getattr(data, "datasets", None) or data.parts).items()
+            if dataset.labels
+        },
+        train_count=len(data.splits.items["train"]),
+        corpus_count=len(data.corpus),
+        rows=[_row(archive, candidate, may_see_traces) for candidate in candidates if candidate.id in listed],
+        unlisted_count=len(candidates) - len(listed),
+        best=ranked[0].id if ranked else archive.study.seed,
+        notes=sorted(notes)[:_NOTES_LISTED],
+        imports=archive.imports if may_see_traces else [],
+        allowed_needs=describe_needs(config.harness.allow),
+        model_url_variable=_model_url_variable(config.model),
+        iteration=iteration,
+        by_hand=iteration is None,
+        wanted=wanted,
+        budget_left=_budget_left(budget, archive),
+        proposer_draws_on_budget=any(getattr(budget.limits, limit) is not None for limit in LIMITS),
+    )
+
+
+def _best_first(archive: Archive) -> list[Candidate]:
+    """Rank the evaluated candidates, without those that have since been rebuilt on a newer seed."""
+    current = [candidate for candidate in archive.in_study("evaluated") if not is_superseded(archive, candidate)]
+    return sorted(current, key=lambda candidate: -rank_score(archive.scale, archive.totals(candidate)))
+
+
+def _row(archive: Archive, candidate: Candidate, may_see_traces: bool) -> _Row:
+    status = archive.status_record(candidate)
+    assert status is not None
+    remark = _remark(archive, candidate, status, may_see_traces)
+    remark = " ".join(remark.replace("|", "/").split())  # It has to fit in one cell of a Markdown table.
+    parents = " ".join(candidate.parents)
+    if status.status != "evaluated":
+        return _Row(candidate.id, candidate.name, parents, remark, score=status.status)
+    totals = archive.totals(candidate)
+    score = show_score(totals.floor)
+    return _Row(candidate.id, candidate.name, parents, remark, score, f"{totals.tokens:.0f}", str(totals.failed))
+
+
+def _remark(archive: Archive, candidate: Candidate, status: CandidateStatus, may_see_traces: bool) -> str:
+    """Return what matters most about a candidate: why not to build on it, or else its hypothesis."""
+    findings = findings_of(archive, candidate, sealed=False)
+    if any(finding.kind.startswith("memorised") for finding in findings):
+        return "CANNOT BE PROMOTED: it has memorised search episodes, and so has any copy of it"
+    rebase = rebase_of(archive, candidate)
+    if rebase and is_superseded(archive, candidate):
+        return f"built on an earlier seed; build on {rebase.result}, which has its changes on the latest seed"
+    return _status_reason(status, may_see_traces) or candidate.hypothesis
+
+
+def _status_reason(status: CandidateStatus, may_see_traces: bool) -> str:
+    short_reason = reason_without_details(status)
+    if not may_see_traces or status.reason == short_reason:
+        return short_reason
+    lines = status.reason.splitlines()
+    if len(lines) > 1:  # Of a traceback, the last line says the most.
+        return f"{short_reason}: {lines[-1]}"
+    return status.reason
+
+
+def _model_url_variable(model: ModelConfig | None) -> str | None:
+    """Return the variable in which a command harness finds the model's address."""
+    if model is None:
+        return None
+    return DIALECTS[model.served_dialects[0]].base_url_variable
+
+
+def _budget_left(budget: Budget, archive: Archive) -> list[str]:
+    """Describe what is left under each limit that is set."""
+    descriptions = []
+    if budget.limits.candidates is not None:
+        descriptions.append(f"{max(0, budget.limits.candidates - count_proposed(archive))} candidates")
+    for limit, show in _SHOW_AMOUNT.items():
+        if getattr(budget.limits, limit) is not None:
+            descriptions.append(show(max(0, budget.left(limit, "proposer"))))
+    return descriptions
