@@ -1,7 +1,7 @@
 """The types that reports are made of.
 
-`to_json()` gives what `--format json` prints and what the Python API returns, so field names are public: add fields,
-but do not rename or remove any. A field with `exclude=True` is there for the renderers and is left out of the JSON.
+`Project` returns these types, and `to_json()` gives what `--format json` prints. Field names are therefore public: add
+fields, but do not rename or remove any. A field with `exclude=True` is for the renderers, and is left out of the JSON.
 """
 
 from dataclasses import asdict, dataclass, field
@@ -572,6 +572,10 @@ class CheckResult:
         return self.decision.verdict
 
     @property
+    def status(self) -> Literal["passed", "failed", "undecided"]:
+        return self.verdict.status
+
+    @property
     def all_notes(self) -> list[str]:
         """`notes`, and then the warnings that follow from the decision."""
         notes = list(self.notes)
@@ -586,7 +590,7 @@ class CheckResult:
         """Return the public form of this result. As in `diff`, `a` is the baseline and `b` is the change."""
         decision = self.decision
         return {
-            "status": self.verdict.status,
+            "status": self.status,
             "verdict": self.verdict.value,
             "a": asdict(self.baseline),
             "b": asdict(self.change),

@@ -1,4 +1,4 @@
-"""The viewer, and a browser that watches what a page does."""
+"""Starts the viewer, and opens pages in a browser that fails the test if a page misbehaves."""
 
 import re
 import signal
@@ -7,36 +7,51 @@ from contextlib import contextmanager
 
 @contextmanager
 def viewing(project):
+    """Run `metaharness view` on a free port, and yield its origin, such as "http://127.0.0.1:8642"."""
     with project.start("view", "--port", 0) as process:
         try:
             yield re.search(r"http://\S+(?=/)", process.stdout.readline())[0]
         finally:
             process.send_signal(signal.SIGINT)
-            errors = process.communicate(timeout=20)[1]
+            _, errors = process.communicate(timeout=20)
     assert "Traceback" not in errors, errors
 
 
 @contextmanager
 def browsing(chromium, origin, width=1200):
-    """A page that may log no error, run no script of a trace's, and ask nothing of anyone else."""
-    page, faults = chromium.new_page(viewport={"width": width, "height": 800}), []
+    """Yield a browser tab. The test fails if a page logs an error or a warning, or requests another origin."""
+    page = chromium.new_page(viewport={"width": width, "height": 800})
+    faults = []
 
-    def vet(route):
-        is_ours = route.request.url.startswith(origin)
-        faults.extend([] if is_ours else [route.request.url])
-        return route.continue_() if is_ours else route.abort()
+    def on_request(route):
+        if route.request.url.startswith(origin):
+            route.continue_()
+        else:
+            faults.append(route.request.url)
+            route.abort()
 
-    page.route("**/*", vet)
-    page.on("console", lambda message: faults.append(message.text) if message.type in ("error", "warning") else None)
+    def on_console(message):
+        if message.type in ("error", "warning"):
+            faults.append(message.text)
+
+    page.route("**/*", on_request)
+    page.on("console", on_console)
     page.on("pageerror", faults.append)
     yield page
     page.close()
     assert faults == []
 
 
-def sound(page):
-    """Its text, once it is known to have run nothing and to fit the window."""
+def checked_text(page):
+    """Return a page's text, after checking that it fits the window and that no injected markup took effect.
+
+    The scripts that tests inject set `window.ran`.
+    """
     page.wait_for_load_state()
-    assert page.evaluate("[window.ran, document.documentElement.scrollWidth > innerWidth]") == [None, False], page.url
+    assert page.evaluate("window.ran") is None, page.url
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), page.url
     assert page.locator("main img, main script").count() == 0
     return page.inner_text("main")
+
+
+sound = checked_text  # DEPRECATED: use checked_text

@@ -336,7 +336,7 @@ def print_comparison(comparison: SearchComparison) -> None:
 
 
 def print_check(result: CheckResult) -> None:
-    say(wording.check_headline(result), f"bold {_CHECK_COLOURS[result.verdict.status]}")
+    say(wording.check_headline(result), f"bold {_CHECK_COLOURS[result.status]}")
     for finding in wording.check_findings(result):
         say(finding)
     for line in wording.check_error_lines(result):

@@ -254,7 +254,7 @@ def reproduction_script(report: FullReport) -> str:
 
 
 def check_headline(result: CheckResult) -> str:
-    return f"{result.verdict.status.capitalize()}: {_CHECK_REASONS[result.verdict]}."
+    return f"{result.status.capitalize()}: {_CHECK_REASONS[result.verdict]}."
 
 
 def check_findings(result: CheckResult) -> list[str]:

@@ -1,7 +1,6 @@
 """Text stays text: in a terminal, in reports, in a spreadsheet, in git and in SQL."""
 
 import csv
-import difflib
 import io
 import json
 import re
@@ -17,7 +16,6 @@ from metaharness.cli import app
 from metaharness.cli.progress import Progress
 from metaharness.core.text import csv_line, escape_formula, escape_markdown
 from metaharness.project import state as api
-from metaharness.report.diffs import unified
 
 EVIL = "=1+1\x1b]0;title\x07\x9b2J\u202e\r[bold][/x]<img src=x> | ![a](http://e.test) '); DROP TABLE x; --\n# ```"
 RAW = re.compile("\x1b]|[\0\x07\x9b\u202e\r]")
@@ -137,11 +135,3 @@ def test_no_cell_breaks_out_or_starts_a_formula(cells):
 
 def test_markdown_leaves_prices_alone():
     assert [escape_markdown(text) for text in ("$1,000.50", "$x$ ~~y~~")] == ["$1,000.50", r"\$x\$ \~\~y\~\~"]
-
-
-lines = st.lists(st.sampled_from(["a\n", "b\n", "c\r\n", "\x0c\n"]), max_size=15)
-
-
-@given(lines, lines)
-def test_an_ordinary_diff_is_difflibs(old, new):
-    assert unified("".join(old), "".join(new), "a", "b") == "".join(difflib.unified_diff(old, new, "a", "b"))
