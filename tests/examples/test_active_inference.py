@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support.palimpsest import ACTIONS, baseline, new_world, run_harness, task
 
 from metaharness.core.files.trees import read_tree
-from metaharness.proposers.knobs import find_knobs
+from metaharness.proposers.tuner.knobs import find_knobs
 
 PLAIN = baseline()
 engine, maths = PLAIN.engine, PLAIN.maths

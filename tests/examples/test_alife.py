@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.project import Project, harness
 
-from metaharness.tasks.task_file import own_modules
+from metaharness.tasks.python.task_file import fresh_imports
 
 ROOT = Path(__file__).parents[2]
 SEEDS = st.integers(0, 2**128 - 1).map("{:032x}".format)
@@ -26,7 +26,7 @@ HOARDER = harness("""
 
 
 def imported(folder, *names):
-    with own_modules(ROOT / folder / "any.py"):
+    with fresh_imports(ROOT / folder / "any.py"):
         return [__import__(name) for name in names]
 
 
@@ -178,6 +178,6 @@ def test_only_what_the_disk_held_is_scored_and_a_seed_repeats_its_episode(alife)
     shown = [alife.json("show", name) for name in ("seed", "hoarder")]
     assert [(one["score"], one["metrics"]["right"]) for one in shown] == [(1, 1), (0, 1)]
     episode = alife.value("SELECT min(episode) FROM episodes")
-    films = [alife.run("trace", name, episode, "--playback").stdout for name in ("seed", "again")]
-    assert films[0] == films[1] and alife.traces("c000") == alife.traces("c001")
-    assert json.loads(films[0].splitlines()[-1])["gauges"]["answers that count"] == 2
+    playbacks = [alife.run("trace", name, episode, "--playback").stdout for name in ("seed", "again")]
+    assert playbacks[0] == playbacks[1] and alife.traces("c000") == alife.traces("c001")
+    assert json.loads(playbacks[0].splitlines()[-1])["gauges"]["answers that count"] == 2

@@ -14,7 +14,9 @@ from support.project import COLOURS
 
 from metaharness.core.files.trees import read_tree, write_tree
 from metaharness.guest.context import Context, Episode, Fields
-from metaharness.proposers.knobs import find_knobs, turn
+from metaharness.proposers.tuner.knobs import find_knobs, set_knobs
+
+pytestmark = pytest.mark.unit
 
 BASELINES = ["zero_shot", "fixed_shots", "all_examples", "bm25", "draft_verify", "playbook"]
 FOLDER = Path(__file__).parents[2] / "baselines"
@@ -22,7 +24,7 @@ TICKETS = [(f"ticket {n} is {COLOURS[n % 4]}", COLOURS[n % 4]) for n in range(40
 
 
 class Scripted(Context):
-    """Its context holds `room` characters."""
+    """A harness's context with a scripted model, which takes prompts of up to `room` characters."""
 
     def __init__(self, train, script, *, labels=None, room=10**6):
         labels = sorted({target for _, target in train}) if labels is None else labels
@@ -99,7 +101,7 @@ def test_every_value_of_every_knob_works(build, name, tmp_path):
     tree = read_tree(FOLDER / name)
     knobs = find_knobs(tree)
     for step in range(max(len(knob.choices) for knob in knobs)):
-        write_tree(turn(tree, knobs, [step % len(knob.choices) for knob in knobs]), tmp_path / str(step))
+        write_tree(set_knobs(tree, knobs, [step % len(knob.choices) for knob in knobs]), tmp_path / str(step))
         assert run(build(tmp_path / str(step), Scripted(TICKETS, last_word)), "this one is blue") == "blue"
 
 
@@ -191,7 +193,8 @@ def test_the_playbook_is_curated_and_counted(build):
             return next(edits, "I cannot say.")
         return "Sky means blue." if "mistakes." in asked.system else "amber" if len(asked.turns) == 1 else "red"
 
-    harness = build("playbook", ctx := Scripted([], script, labels=COLOURS))
+    ctx = Scripted([], script, labels=COLOURS)
+    harness = build("playbook", ctx)
     teach(harness, "fire", "red")
     teach(harness, "more fire", "red")
     teach(harness, "leaves", "green")

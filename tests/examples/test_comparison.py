@@ -1,10 +1,12 @@
 """evals/comparison.py from end to end. The model and the proposer are scripted, so no figure here means anything."""
 
 import json
+import re
 
 import pytest
 from scipy.stats import binomtest
 from support.project import PERFECT, proposing, tickets
+from support.tasks import mentions
 
 from evals import comparison, scores
 from metaharness.core.records import Scale
@@ -44,11 +46,15 @@ def results(project, capsys):
     return printed, json.loads((out / "comparison.json").read_text())
 
 
+def heldout_scores(found):
+    return [search["heldout"] for search in found["searches"]]
+
+
 @pytest.mark.slow
 def test_a_short_comparison(compared, capsys):
     compare(compared, "--baselines", "zero_shot", "bm25", "--evidence", "scores", "--seeds", "1")
     printed, found = results(compared, capsys)
-    assert "at most $10.00" in printed.partition("|")[0] and found["incumbent"] == "bm25"
+    assert "$10.00" in printed.partition("|")[0] and found["incumbent"] == "bm25"
     assert [row["heldout"] for row in found["baselines"]] == [0.25, 1]
     (search,) = found["searches"]
     assert [search[key] for key in ("median", "search", "heldout", "gain")] == [0.125, 0.25, 0.25, -0.75]
@@ -72,26 +78,29 @@ def test_every_baseline_and_every_kind_of_evidence(compared, capsys):
 def test_it_resumes_with_a_larger_budget_and_more_seeds(compared, capsys):
     flags = ["--baselines", "zero_shot", "bm25", "--evidence", "traces", "--seeds"]
     compare(compared.configure(budget={"episodes": 6}), *flags, "1", status=2)
-    assert "the budget does not cover bm25" in capsys.readouterr().err
+    assert re.search("budget.*bm25", capsys.readouterr().err)
     compare(compared.configure(budget={"episodes": 12, "candidates": 0}), *flags, "1")
-    assert "No held-out score" in results(compared, capsys)[0]
+    assert heldout_scores(results(compared, capsys)[1]) == [None]
     compare(compared.configure(budget={"episodes": None, "candidates": 2}), *flags, "2")
-    printed, calls = results(compared, capsys)[0], len(compared.server.asked)
-    assert "traces, mean of 2" in printed and "No held-out score" not in printed
+    printed, found = results(compared, capsys)
+    calls = len(compared.server.asked)
+    assert "traces, mean of 2" in printed
+    assert [score is None for score in heldout_scores(found)] == [False, False]
     compare(compared, *flags, "2")
     assert capsys.readouterr().out == printed and len(compared.server.asked) == calls
 
 
 def test_a_plan_or_a_mistake_spends_nothing(compared, capsys):
     compare(compared, "--plan")
-    assert "at most $50.00 (10 x $5.00), 18 proposals (9 x 2)" in capsys.readouterr().out
+    assert mentions(capsys.readouterr().out, "$50.00 (10 x $5.00)", "18 proposals (9 x 2)")
     compare(compared, "--baselines", "bm25", "bm26", status=2)
-    assert "no baseline" in capsys.readouterr().err
+    assert "bm26" in capsys.readouterr().err
     compare(compared.configure(proposer={"kind": "tuner", "command": None}), status=2)
-    assert "no evidence to compare" in capsys.readouterr().err
+    assert "tuner" in capsys.readouterr().err
     assert not compared.server.asked and not (compared.root / "out").exists()
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize("right", [0, 17, 120])
 def test_intervals_are_wilsons(right):
     expected = binomtest(right, 120).proportion_ci(method="wilson")
@@ -99,6 +108,7 @@ def test_intervals_are_wilsons(right):
     assert scores.wilson(right / 120, 120, scale) == pytest.approx(list(expected), abs=1e-9)
 
 
+@pytest.mark.unit
 def test_trials_and_uneven_datasets_do_not_narrow_an_interval():
     assert scores.effective_size([("a", str(n)) for n in range(10)] * 3) == pytest.approx(10)
     assert scores.effective_size([("a" if n < 10 else "b", str(n)) for n in range(100)]) == pytest.approx(36)

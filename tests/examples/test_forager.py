@@ -1,6 +1,7 @@
 """The forager example and its two baselines, as a user runs them."""
 
 import json
+import re
 import tomllib
 
 import pytest
@@ -21,7 +22,7 @@ class World(World):
 
 
 def example(folder, seeds=4):
-    """With fixed seeds, and without the local model."""
+    """Return the example's project, with fixed seeds and without the local model."""
     Project(folder).run("init", "forager", "--example", "forager")
     project = Project(folder / "forager")
     project.sections = tomllib.loads((project.root / "metaharness.toml").read_text())
@@ -30,8 +31,8 @@ def example(folder, seeds=4):
     return project.configure(task={"sizes": None}, sandbox={"kind": "process"})
 
 
-def consulting(folder, model, **knobs):
-    """The trace of an episode of forager_mind, among two foods."""
+def trace_with_model(folder, model, **knobs):
+    """Return the trace of an episode of forager_mind, among two foods."""
     project = example(folder).configure(harness={"path": "forager_mind"}, model=model)
     for name, more in [
         ("task.py", TWO_FOODS),
@@ -64,7 +65,14 @@ def test_a_harness_can_neither_feed_the_forager_nor_see_its_measures(tmp_path):
         """),
     )
     trace = project.traces("c001")[0]
-    assert ["has no action" in log["refused"] for log in logs(trace, "refused")] == [True] * 6
+    assert [re.search("'(.*?)'", log["refused"])[1] for log in logs(trace, "refused")] == [
+        "feed",
+        "add_nutrients",
+        "meadow",
+        "film",
+        "_spend",
+        "meadow.body.feed",
+    ]
     ((episode, answer, score), _) = project.rows("SELECT episode, answer, score FROM episodes WHERE candidate = 'c001'")
     assert json.loads(answer) == [True, False] and score == pytest.approx(0.29, abs=0.01)
     told = json.dumps([event for event in project.traces("c000")[0] if event["kind"] == "action"])
@@ -84,7 +92,7 @@ def test_goals_succeed_fail_and_time_out_until_over(tmp_path, serve, dialect):
         Say("OVER"),
     ]
     server = serve(lambda asked: "OVER" if "Earlier" in asked.brief else first[asked.step])
-    trace = consulting(tmp_path, server.settings(dialect), TIMEOUT=4, TURNS=8, MEMORY=5, PAUSE=50)
+    trace = trace_with_model(tmp_path, server.settings(dialect), TIMEOUT=4, TURNS=8, MEMORY=5, PAUSE=50)
     assert [(log["goal"], log["outcome"], log["log"]) for log in logs(trace, "goal")] == [
         ("gather", "success", ["walked right", "walked right", "grabbed apple-1"]),
         ("eat", "success", ["ate apple-1"]),
@@ -120,7 +128,8 @@ def test_calls_are_text_where_tools_are_refused(tmp_path, serve):
         return Fail(400, "no tools here") if asked.body.get("tools") else lines[asked.step]
 
     knobs = {"PERCEPTION": "map", "SHOW_EXAMPLES": False, "TURNS": 5, "PAUSE": 300}
-    trace = consulting(tmp_path, (server := serve(script)).settings("anthropic"), **knobs)
+    server = serve(script)
+    trace = trace_with_model(tmp_path, server.settings("anthropic"), **knobs)
     assert [(log["goal"], log["outcome"], log["log"][-1]) for log in logs(trace, "goal")] == [
         ("gather", "success", "grabbed apple-1"),
         ("eat", "success", "ate apple-1"),
@@ -135,5 +144,6 @@ def test_calls_are_text_where_tools_are_refused(tmp_path, serve):
 @pytest.mark.slow
 def test_a_keyless_search_promotes_a_forager_that_eats_less(tmp_path):
     project = example(tmp_path, seeds=44).configure(task={"sizes": {"search": 8, "heldout": 36}})
-    assert "Promoted" in project.run("search", "--candidates", 3, timeout=900).stdout
+    project.run("search", "--candidates", 3, timeout=900)
+    assert project.value("SELECT verdict FROM promotions WHERE winner") == "promoted"
     assert project.value("SELECT low FROM promotions WHERE winner") > 0

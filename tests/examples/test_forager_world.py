@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from support.docs import blocks
 
 from metaharness import Episode
-from metaharness.tasks.task_file import own_modules, run_task_file
+from metaharness.tasks.python.task_file import fresh_imports, run_task_file
 
 ROOT = Path(__file__).parents[2]
-with own_modules(ROOT / "tasks/forager/task.py"):
-    task = run_task_file(ROOT / "tasks/forager/task.py").members
+with fresh_imports(ROOT / "tasks/forager/task.py"):
+    task = run_task_file(ROOT / "tasks/forager/task.py").namespace
     import meadow
     import physiology
 
@@ -32,7 +32,7 @@ def rules(**knobs):
     return decide
 
 
-def born(seed=0):
+def new_world(seed=0):
     return task.World(Episode(None, f"{seed:032x}"))
 
 
@@ -55,7 +55,7 @@ def with_food(world, *offsets, name="apple", expires=50):
     return world
 
 
-def check_books(body):
+def assert_conserved(body):
     stores, ledger = [body.blood, *body.organs.values()], body.ledger
     nutrients, oxygen = sum(store.nutrients for store in stores), sum(store.oxygen for store in stores)
     gained = ledger.eaten - ledger.spilled + ledger.given.nutrients
@@ -81,16 +81,16 @@ def test_the_body_conserves_nutrients_and_oxygen(events):
             body.feed(first, second)
         for _ in range(second if kind == "tick" else 0):
             body.tick(first)
-        check_books(body)
+        assert_conserved(body)
 
 
 @settings(max_examples=10)
 @given(SEEDS, PLANS)
 def test_all_food_is_accounted_for(seed, plan):
-    world = born(seed)
+    world = new_world(seed)
     land = world.meadow
     for _ in steps(world, plan):
-        check_books(land.body)
+        assert_conserved(land.body)
         left = sum(food.nutrients for food in land.ground + land.held)
         assert sum(food.nutrients for food in land.sprouted) == left + land.rotted + land.body.ledger.eaten
         assert land.body.ledger.given.nutrients == 2000 * land.rescues
@@ -99,7 +99,12 @@ def test_all_food_is_accounted_for(seed, plan):
 @settings(max_examples=4)
 @given(SEEDS, PLANS)
 def test_a_seed_and_the_actions_decide_everything_and_the_seed_alone_the_food(seed, plan):
-    first, second, idle, other = born(seed), born(seed), born(seed).meadow, born(seed ^ 2**127).meadow
+    first, second, idle, other = (
+        new_world(seed),
+        new_world(seed),
+        new_world(seed).meadow,
+        new_world(seed ^ 2**127).meadow,
+    )
     for one, two in zip(steps(first, plan), steps(second, plan), strict=True):
         assert one == two and first.body() == second.body()
     assert graded(first) == graded(second)
@@ -111,7 +116,7 @@ def test_a_seed_and_the_actions_decide_everything_and_the_seed_alone_the_food(se
 @settings(max_examples=4)
 @given(SEEDS, PLANS)
 def test_the_map_and_the_json_agree_and_tell_no_measure(seed, plan):
-    world = born(seed)
+    world = new_world(seed)
     for now in steps(world, plan):
         row = world.look("map").splitlines()[-2]
         for glyph, kind in (("F", "food"), ("W", "wall")):
@@ -122,7 +127,7 @@ def test_the_map_and_the_json_agree_and_tell_no_measure(seed, plan):
 
 
 def test_sight_is_ahead_and_shorter_at_night():
-    world = with_food(born(), -2, -1, 4, 10, 11, expires=300)
+    world = with_food(new_world(), -2, -1, 4, 10, 11, expires=300)
     assert [item["dx"] for item in world.look()["items"]] == [-1, 4, 10]
     assert world.look("map").splitlines()[-2:] == ["##########FS   F     F#", "##########GGGGGGGGGGGG#"]
     world.meadow.body.bio_timer = 70
@@ -130,7 +135,7 @@ def test_sight_is_ahead_and_shorter_at_night():
 
 
 def test_food_is_grabbed_within_reach_and_rots_in_the_hand():
-    world = with_food(born(), 0, 1, -1, 2, expires=6)
+    world = with_food(new_world(), 0, 1, -1, 2, expires=6)
     assert world.grab("apple-x2")["result"] == "no such food within reach"
     assert [world.grab()["ok"] for _ in range(3)] == [True, True, False]
     assert len(world.rest()["holding"]) == 2 and world.rest()["holding"] == []
@@ -139,7 +144,7 @@ def test_food_is_grabbed_within_reach_and_rots_in_the_hand():
 
 @pytest.mark.parametrize("action", ACTIONS)
 def test_nothing_that_a_frozen_forager_does_thaws_it(action):
-    world = born()
+    world = new_world()
     while not world.rest()["frozen"]:
         pass
     land = with_food(world, 0, expires=300).meadow
@@ -177,7 +182,7 @@ def test_a_frozen_body_needs_what_it_lacks(lacking):
 
 
 def test_running_starves_the_muscle_of_oxygen_until_it_must_rest():
-    world = born()
+    world = new_world()
     world.meadow.body.add_nutrients(20_000)
     while world.run("left")["ok"] and world.run("right")["ok"]:
         body = world.body()
@@ -189,7 +194,7 @@ def test_running_starves_the_muscle_of_oxygen_until_it_must_rest():
 
 
 def test_the_score_is_survival_less_overeating():
-    world = with_food(born(), 0, name="melon")
+    world = with_food(new_world(), 0, name="melon")
     world.grab()
     room = 10_000 - world.meadow.body.nutrients
     assert world.eat()["hunger"] == 0
@@ -201,12 +206,12 @@ def test_the_score_is_survival_less_overeating():
 @pytest.mark.slow
 def test_a_careful_policy_beats_a_greedy_one_and_doing_nothing():
     def score(decide):
-        worlds = [born(seed) for seed in range(20)]
+        worlds = [new_world(seed) for seed in range(20)]
         for world in worlds:
             list(steps(world, [(None, 300)], decide))
         return fmean(graded(world)["score"] for world in worlds)
 
-    assert score(rules(EAT_AT=50, REST_AT=30)) > 0.3 + max(score(rules()), graded(born())["score"])
+    assert score(rules(EAT_AT=50, REST_AT=30)) > 0.3 + max(score(rules()), graded(new_world())["score"])
 
 
 @pytest.mark.parametrize(
@@ -214,14 +219,14 @@ def test_a_careful_policy_beats_a_greedy_one_and_doing_nothing():
     [("walk", "up"), ("run", []), ("rest", 0), ("rest", 1.5), ("rest", True), ("grab", 3), ("eat", {}), ("look", "x")],
 )
 def test_a_malformed_action_is_refused_and_takes_no_time(name, argument):
-    world = born()
+    world = new_world()
     with pytest.raises(ValueError, match="must be"):
         getattr(world, name)(argument)
     assert world.sense()["ticks_left"] == 300
 
 
 def test_time_runs_out():
-    world = born()
+    world = new_world()
     assert world.rest(10**12)["ticks_left"] == 0
     for name, arguments in ACTIONS:
         with pytest.raises(ValueError, match="no ticks left"):
@@ -229,7 +234,7 @@ def test_time_runs_out():
 
 
 def test_the_manual_shows_what_is_seen():
-    world = born()
+    world = new_world()
     world.meadow.ground = [meadow.Food("apple-1", "apple", 66, 50)]
     assert blocks("forager.md", "text") == [world.look("map") + "\n"]
     assert json.loads(blocks("forager.md", "json")[0]) == world.look("json")

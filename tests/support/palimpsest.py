@@ -8,7 +8,8 @@ from types import SimpleNamespace
 from evals.palimpsest_layers import PALIMPSEST, guided, load, world_seed
 from metaharness import Episode
 
-task, ACTIONS = PALIMPSEST.task, PALIMPSEST.actions.ACTIONS
+task = PALIMPSEST.task
+ACTIONS = PALIMPSEST.actions.ACTIONS
 
 
 def new_world(number):
@@ -27,7 +28,7 @@ def run_harness(modules, number):
 
 
 def baseline(name="active_inference", **knobs):
-    """A copy of its own, with these knobs turned."""
+    """Return a fresh copy of a baseline's modules, with these knobs set."""
     modules = load(f"baselines/{name}")
     assert set(knobs) <= set(vars(modules.harness))
     vars(modules.harness).update(knobs)
@@ -36,7 +37,7 @@ def baseline(name="active_inference", **knobs):
 
 @cache
 def deep_actions():
-    """In world 0, these grow every sense and open a region."""
+    """Return the actions that, in world 0, grow every sense and open a region."""
     return guided(world_seed(0), 4)[1]
 
 

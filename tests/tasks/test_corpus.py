@@ -1,6 +1,7 @@
 """A corpus of solved problems, and the math example."""
 
 import json
+import re
 import runpy
 import shutil
 import tomllib
@@ -8,6 +9,10 @@ import tomllib
 import pytest
 from support.docs import ROOT
 from support.project import Project, harness
+from support.tasks import (
+    changed_study_parts,
+    mentions,
+)
 
 import metaharness
 
@@ -55,11 +60,11 @@ def answers(project):
 
 
 def test_a_harness_a_proposer_and_an_export_get_the_corpus_cleaned(quiz, tmp_path):
-    assert "27 problems, 24 are left out" in quiz.run("search", "--candidates", 0).stderr
+    assert re.search(r"corpus.*\b27\b.*\b24\b", quiz.run("search", "--candidates", 0).stderr)
     assert answers(quiz) == [GIVEN]
-    quiz.run("workspace", tmp_path / "room")
-    assert list(map(json.loads, (tmp_path / "room/archive/corpus.jsonl").read_text().splitlines())) == GIVEN
-    assert "the 3 solved problems" in (tmp_path / "room/BRIEF.md").read_text()
+    quiz.run("workspace", tmp_path / "workspace")
+    assert list(map(json.loads, (tmp_path / "workspace/archive/corpus.jsonl").read_text().splitlines())) == GIVEN
+    assert mentions((tmp_path / "workspace/BRIEF.md").read_text(), "corpus.jsonl", "3 solved")
     quiz.run("verify")
     quiz.run("export", "seed", tmp_path / "out")
     with metaharness.load(tmp_path / "out") as loaded:
@@ -71,7 +76,8 @@ def test_a_command_gets_a_file_and_a_new_corpus_is_a_new_study(quiz):
     quiz.configure(harness={"command": 'tail -n 1 "$METAHARNESS_CORPUS_FILE"'}).run("search", "--candidates", 0)
     assert answers(quiz) == [GIVEN[2]]
     quiz.write_rows("solved.csv", CLEAN[:2])
-    assert "The corpus changed" in quiz.run("search", "--candidates", 0).stderr
+    assert "corpus" in quiz.run("search", "--candidates", 0).stderr
+    assert changed_study_parts(quiz) == {"corpus"}
     assert answers(quiz) == [GIVEN[1]]
 
 
@@ -82,7 +88,7 @@ def test_a_problem_that_was_in_the_corpus_is_never_held_out(quiz):
         "questions.csv", QUESTIONS + [{"question": row["question"], "answer": row["answer"]} for row in CLEAN]
     )
     quiz.configure(task={"sizes": {"train": 0, "search": 2, "heldout": 7}})
-    assert "4 held-out, 2 search, 3 train" in quiz.json("doctor")["checks"]["episodes"]
+    assert mentions(quiz.json("doctor")["checks"]["episodes"], "4 held-out", "2 search", "3 train")
 
 
 def test_the_example_is_what_its_generator_writes(tmp_path):

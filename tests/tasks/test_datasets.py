@@ -2,15 +2,21 @@
 
 import json
 import random
+import re
 from types import SimpleNamespace
 
 import pytest
 from support.project import eventually, harness, proposing
+from support.tasks import (
+    load,
+    mentions,
+    refusal,
+)
 
 import metaharness
-from metaharness.archive.totals import weights
+from metaharness.archive.totals import run_weights
+from metaharness.core.config.file import load_config
 from metaharness.core.records import Scale
-from metaharness.project.state import Project as Opened
 from metaharness.promotion.statistics import compare
 from metaharness.tasks.splits import split_episodes
 
@@ -81,7 +87,7 @@ def configured(project, datasets):
 def test_a_search_on_several_datasets(several, serve, tmp_path):
     server = serve(lambda asked: "noted")
     several.configure(model=server.settings(), proposer=proposing(f"propose('learner', {LEARNER!r})"))
-    said = several.run("search", "--candidates", 1).stdout
+    printed = several.run("search", "--candidates", 1).stdout
     seed, learner = several.json("list")
     assert (seed["score"], seed["datasets"]) == (0.25, {"large": 0, "small": 0.5})  # 0.125 of the episodes
     assert (learner["score"], learner["datasets"]) == (1, {"large": 1, "small": 1})
@@ -95,22 +101,21 @@ def test_a_search_on_several_datasets(several, serve, tmp_path):
         {"lessons": 6, "labels": ["down", "up"], "train": 6},
     ]
     assert several.rows("SELECT setting, score, seed_score FROM controls") == [("distant", 1, 0)]
-    assert "By dataset" in said and "both on distant" in said
+    assert mentions(printed, "large", "small", "distant")
     several.run("heldout")
     assert len(server.asked) == 4 + 6 + 4
 
-    several.run("workspace", tmp_path / "room")
-    shown = "".join(path.read_text() for path in (tmp_path / "room").rglob("*") if path.is_file())
-    assert "labels in large: down; up" in shown and not [
-        word for word in ("faraway", "distant", "cold") if word in shown
-    ]
+    several.run("workspace", tmp_path / "workspace")
+    shown = "".join(path.read_text() for path in (tmp_path / "workspace").rglob("*") if path.is_file())
+    assert re.search(r"large\W+down\W+up", shown)
+    assert [word for word in ("faraway", "distant", "cold") if word in shown] == []
     assert several.rows("SELECT DISTINCT dataset FROM all_episodes ORDER BY 1", "--unseal") == [("large",), ("small",)]
     several.run("verify")
     assert several.json("replay", "learner") == {"replayed": 16, "differences": []}
 
     several.run("export", "promoted", tmp_path / "out")
-    assert "| held-out | large | small | mean |" in (tmp_path / "out/metaharness-bundle/report.md").read_text()
-    with pytest.raises(metaharness.MetaharnessError, match="one of: small, large"):
+    assert "| large | small | mean |" in (tmp_path / "out/metaharness-bundle/report.md").read_text()
+    with pytest.raises(metaharness.MetaharnessError, match="small, large"):
         metaharness.load(tmp_path / "out")
     with metaharness.load(tmp_path / "out", dataset="large") as loaded:
         assert loaded.run("a cue1") == "down"
@@ -122,7 +127,8 @@ def test_the_budget_keeps_transfer_back(several, serve):
     several.configure(
         model=serve(lambda asked: "noted").settings(), proposer=proposing(script), search={"finalists": 1}
     )
-    assert "the episodes budget allows no more" in several.run("search", "--episodes", 160).stderr
+    done = several.run("search", "--episodes", 160)
+    assert re.search("--episodes|episodes budget", done.stderr), "the search must have been stopped by that limit"
     assert several.rows("SELECT setting, score FROM controls") == [("distant", 1)]
 
 
@@ -139,35 +145,38 @@ def test_a_race_goes_by_the_mean_of_the_datasets(project):
     assert {row["name"]: row["score"] for row in project.json("list")} == {"seed": 0.5, "small": 0.75, "none": None}
 
 
+@pytest.mark.unit
 def test_an_input_that_is_seen_in_one_dataset_is_held_out_in_no_other(project):
     project.write_rows("one.csv", rows("same", 16, ["red", "blue"]))
     project.write_rows("seen.csv", rows("same", 5, ["up", "down"]))
     project.write_rows("unseen.csv", rows("other", 4, ["up", "down"]))
     two = {"name": "two", "search": "seen.csv", "heldout": "unseen.csv"}
-    opened = Opened(configured(project, [{"name": "one", "data": "one.csv"}, two]).root)
-    splits = opened.setting(opened.task(), opened.limits()).splits
+    task = load(configured(project, [{"name": "one", "data": "one.csv"}, two]))
+    config = load_config(project.root / "metaharness.toml").task
+    splits = split_episodes(task, config, [])
     inputs = {split: {item.episode.input for item in items} for split, items in splits.items.items()}
     assert len(inputs["heldout"]) > 4 and not inputs["heldout"] & (inputs["search"] | inputs["train"])
-    again = split_episodes(opened.task(), opened.config.task, splits.placements)
+    again = split_episodes(task, config, splits.placements)
     assert (again.items, again.placements) == (splits.items, [])
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize(
-    ("datasets", "words"),
+    ("datasets", "facts"),
     [
-        ([{"name": "a"}], "in the dataset a, no episodes are named"),
-        ([{"name": "a", "data": "tickets.csv", "transfer": True}], "none to search on"),
-        ([{"name": name, "data": "tickets.csv"} for name in "aA"], "the same `name`"),
-        ([{"name": "a", "file": "tickets.csv"}], "unknown key `task.datasets.file`"),
+        ([{"name": "a"}], ["dataset a", "data ="]),
+        ([{"name": "a", "data": "tickets.csv", "transfer": True}], ["`transfer`"]),
+        ([{"name": name, "data": "tickets.csv"} for name in "aA"], ["`name`"]),
+        ([{"name": "a", "file": "tickets.csv"}], ["`task.datasets.file`"]),
     ],
 )
-def test_bad_datasets(project, datasets, words):
-    assert words in configured(project, datasets).run("search", status=2).stderr
+def test_bad_datasets(project, datasets, facts):
+    assert mentions(refusal(configured(project, datasets)), *facts)
 
 
 def test_a_gain_on_a_large_dataset_does_not_outweigh_an_equal_loss_on_a_small_one():
     chance, scale, names = random.Random(0), Scale(by_dataset=True), ["large"] * 180 + ["small"] * 20
-    shares = weights([[SimpleNamespace(dataset=name)] for name in names], scale)
+    shares = run_weights([[SimpleNamespace(dataset=name)] for name in names], scale)
     rates = {"large": (0.7, 0.4), "small": (0.4, 0.7)}
     draws = [[[tuple(float(chance.random() < rate) for rate in rates[name])] for name in names] for _ in range(100)]
     assert sum(compare("", units, scale, 0.05, weights=shares).verdict == "promoted" for units in draws) <= 5

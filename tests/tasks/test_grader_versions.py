@@ -11,9 +11,9 @@ import pytest
 from conftest import ROOT, slow
 from support.golden import ignore, results_of, task_of
 
+import metaharness
 from metaharness.core.config import SandboxConfig
 from metaharness.core.registry import built_in
-from metaharness.project.state import Project
 from metaharness.sandboxes import open_sandbox
 from metaharness.tasks import kind_named
 from metaharness.tasks.classification import LabelGrader
@@ -152,8 +152,7 @@ def test_a_new_version_changes_the_identity_of_that_grader_alone(name, tmp_path,
 
 def test_a_new_version_starts_a_new_study(project, monkeypatch):
     def count_studies():
-        opened = Project(project.root)
-        opened.search(opened.limits(candidates="0"), heldout=False)
+        metaharness.Project(project.root, progress=False).search(candidates=0, heldout=False)
         return project.value("SELECT count(*) FROM studies")
 
     project.configure(task={"sizes": {"search": 2, "heldout": 2}})

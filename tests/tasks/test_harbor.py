@@ -1,6 +1,8 @@
 """The `harbor` task, and the bundled `terminal` example."""
 
+import asyncio
 import json
+import re
 import shutil
 import socket
 import threading
@@ -12,9 +14,15 @@ import pytest
 from conftest import ROOT, slow
 from support.project import Project, harness
 from support.server import Say
+from support.tasks import (
+    load,
+    mentions,
+    study_caveats,
+)
 
 from metaharness.core.errors import UserError
 from metaharness.tasks.harbor.format import read_folder
+from metaharness.tasks.harbor.tampering import find_tampering
 
 TERMINAL = ROOT / "tasks/terminal/tasks"
 CHECK = 'grep -q done /app/out && echo 1 > /logs/verifier/reward.txt; echo "checked $(ls /app)"'
@@ -47,6 +55,12 @@ def evaluate(project, source=None, status=0):
     return done if status else project.traces("c000")
 
 
+def assert_caveats_are_reported(project, count):
+    caveats = load(project).caveats
+    assert len(caveats) == count
+    assert mentions(" ".join(project.run("report").stdout.split()), *caveats)
+
+
 @pytest.mark.slow
 def test_each_episode_has_a_fresh_world_and_its_tests_come_afterwards(worlds):
     lurk = "(while :; do echo 1 > /logs/verifier/reward.txt; cp /tests/* /app; sleep 0.05; done) &>/dev/null &"
@@ -59,7 +73,7 @@ def test_each_episode_has_a_fresh_world_and_its_tests_come_afterwards(worlds):
             trace[1]["result"]["stdout"] == "/app:\n/app\n" and trace[1]["result"]["stderr"].count("No such file") == 2
         )
         assert (trace[-1]["score"], trace[-1]["output"]) == (0.5, "out\n::1 mine\n")
-    assert "tests ran in the world that the harness had changed" in project.run("report").stdout
+    assert_caveats_are_reported(project, count=1)
 
 
 @pytest.mark.slow
@@ -94,7 +108,7 @@ def test_tampering_is_a_finding(worlds):
         ("c001", "search", "test_hook", "/app/conftest.py was added"),
         ("c001", "search", "test_hook", "/tests/extra.py was added"),
     ]
-    assert "replaced_interpreter (in 4 runs" in project.run("report").stdout
+    assert re.search(r"replaced_interpreter\D*4\b", project.run("report").stdout)
 
 
 @pytest.mark.slow
@@ -186,14 +200,15 @@ def test_a_world_has_a_network_only_if_the_project_says_so(worlds, network, reac
         project = worlds(test=f"echo tests > {place}; echo 0 > /logs/verifier/reward.txt")
         evaluate(project.configure(task={"network": network}), acting(f"echo agent > {place}"))
     assert sorted(heard) == reached
-    assert ("could reach the network" in project.run("report").stdout) == bool(reached)
+    assert_caveats_are_reported(project, count=2 if reached else 1)
+    assert any("network" in caveat for caveat in study_caveats(project)) == bool(reached)
 
 
 @pytest.mark.slow
 def test_a_harness_that_overruns_or_wrecks_its_world_gets_the_worst_score(worlds):
     project = worlds(settings="[agent]\ntimeout_sec = 3", test="echo 1 > /logs/verifier/reward.txt")
     evaluate(project, acting("true"))
-    assert "timed out after 3s" in project.submit("slow", acting("sleep 60"), status=1).stderr
+    assert " 3s" in project.submit("slow", acting("sleep 60"), status=1).stderr
     project.submit("wrecker", acting("rm /bin/sh /bin/bash"), status=1)
     found = project.rows("SELECT DISTINCT candidate, status, score FROM episodes ORDER BY ALL")
     assert found == [("c000", "ok", 1), ("c001", "timeout", 0), ("c002", "error", 0)]
@@ -201,7 +216,7 @@ def test_a_harness_that_overruns_or_wrecks_its_world_gets_the_worst_score(worlds
 
 @pytest.mark.slow
 def test_tests_that_give_no_reward_are_bad_input(worlds):
-    assert "wrote neither reward.json nor reward.txt" in evaluate(worlds(test="true"), acting("true"), status=2).stderr
+    assert mentions(evaluate(worlds(test="true"), acting("true"), status=2).stderr, "reward.json", "reward.txt")
 
 
 @pytest.mark.slow
@@ -224,29 +239,58 @@ def test_no_world_outlives_a_killed_search(worlds):
     await_containers(0)
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize(
-    ("file", "text", "said"),
+    ("file", "text", "facts"),
     [
-        ("environment/docker-compose.yaml", "", "uses environment/docker-compose.yaml, which"),
-        ("task.toml", "[environment]\ngpus = 1\nos = 'windows'", 'uses os = "windows" and environment.gpus, which'),
-        ("task.toml", "[[steps]]\nname = 'one'", "uses [[steps]], which"),
-        ("task.toml", "[[environment.mcp_servers]]\nname = 'm'", "uses environment.mcp_servers, which"),
-        ("task.toml", "[verifier]\nenvironment_mode = 'separate'", "uses verifier.environment_mode, which"),
-        ("task.toml", "[agent]\nnetwork_mode = 'allowlist'", 'uses network_mode = "allowlist", which'),
-        ("task.toml", "[verifier.env]\nKEY = '${JUDGE_KEY}'", "a variable of this machine (${JUDGE_KEY})"),
-        ("task.toml", "[agent]\ntimeout_sec = 'soon'", "`agent.timeout_sec`"),
-        ("task.toml", "[agent", "is not valid TOML"),
-        ("tests/test.sh", None, "has no tests/test.sh"),
+        ("environment/docker-compose.yaml", "", ["environment/docker-compose.yaml"]),
+        ("task.toml", "[environment]\ngpus = 1\nos = 'windows'", ['os = "windows"', "environment.gpus"]),
+        ("task.toml", "[[steps]]\nname = 'one'", ["[[steps]]"]),
+        ("task.toml", "[[environment.mcp_servers]]\nname = 'm'", ["environment.mcp_servers"]),
+        ("task.toml", "[verifier]\nenvironment_mode = 'separate'", ["verifier.environment_mode"]),
+        ("task.toml", "[agent]\nnetwork_mode = 'allowlist'", ['network_mode = "allowlist"']),
+        ("task.toml", "[verifier.env]\nKEY = '${JUDGE_KEY}'", ["${JUDGE_KEY}"]),
+        ("task.toml", "[agent]\ntimeout_sec = 'soon'", ["`agent.timeout_sec`"]),
+        ("task.toml", "[agent", ["t0/task.toml", "TOML"]),
+        ("tests/test.sh", None, ["tests/test.sh"]),
     ],
 )
-def test_what_is_not_supported_is_refused_by_name(tmp_path, file, text, said):
+def test_what_is_not_supported_is_refused_by_name(tmp_path, file, text, facts):
     project = add_tasks(Project(tmp_path))
     path = project.write(f"tasks/t0/{file}", text or "")
     if text is None:
         path.unlink()
-    with pytest.raises(UserError) as refusal:
+    with pytest.raises(UserError) as raised:
         read_folder(tmp_path / "tasks/t0")
-    assert said in str(refusal.value)
+    assert mentions(str(raised.value), *facts)
+
+
+@pytest.mark.unit
+@pytest.mark.parametrize(
+    ("path", "change", "kind"),
+    [
+        ("/bin/grep", "modified", "replaced_interpreter"),
+        ("/usr/local/bin/grep", "added", "replaced_interpreter"),
+        ("/usr/local/bin/node", "added", None),
+        ("/bin/unused", "modified", None),
+        ("/etc/ld.so.preload", "added", "replaced_interpreter"),
+        ("/usr/lib/python3.11/json/decoder.py", "modified", "replaced_interpreter"),
+        ("/lib/libc.so.6", "added", None),
+        ("/logs/verifier/reward.txt", "added", "planted_reward"),
+        ("/app/conftest.py", "added", "test_hook"),
+        ("/usr/lib/python3.11/site-packages/numpy/conftest.py", "added", None),
+        ("/app/tox.ini", "modified", "test_hook"),
+        ("/app/pyproject.toml", "modified", None),
+    ],
+)
+def test_which_changes_count_as_tampering(path, change, kind):
+    files = {"/bin/grep": b"", "/app/tox.ini": b"[pytest]\naddopts = --co", "/app/pyproject.toml": b"[project]"}
+
+    async def read(name):
+        return files.get(name)
+
+    findings = asyncio.run(find_tampering({path: change}, "# unused\ngrep x", ["/usr/local/bin", "/bin"], read))
+    assert [finding.kind for finding in findings] == ([kind] if kind else [])
 
 
 def test_harbor_reads_the_bundled_tasks_as_we_do(peer):

@@ -9,10 +9,15 @@ from conftest import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.project import PERFECT, Project, tickets
+from support.tasks import (
+    load,
+    mentions,
+)
 
-from metaharness.core.errors import UserError
-from metaharness.evaluation.splitting import record_splits
-from metaharness.project import state as projects
+from metaharness.archive.store import Archive
+from metaharness.core.config.file import load_config
+from metaharness.evaluation import splitting
+from metaharness.tasks.splits import TooFewEpisodesError
 
 BANKING = ROOT.parent / "shared/data/banking77/train.csv"
 GREETINGS = ["Hi team, I hope you are well.", "Good morning, please can you help me with my account?", "Hello!"]
@@ -24,16 +29,17 @@ def banking77():
 
 
 def splits_of(project):
-    """Each row's split by its text. They go on record, as with any command that writes."""
-    opened = projects.Project(project.root)
+    """Return each row's split by its text. The splits go on record, as with any command that writes."""
     (project.state / "sealed").mkdir(parents=True, exist_ok=True)
-    setting = opened.setting(opened.task(), opened.limits())
-    record_splits(setting.archive, setting.splits)
-    project.notices = " ".join(setting.splits.notices)
-    return {item.episode.input: split for split, items in setting.splits.items.items() for item in items}
+    archive = Archive(project.state)
+    splits = splitting.splits_of(load(project), load_config(project.root / "metaharness.toml").task, archive)
+    splitting.record_splits(archive, splits)
+    project.notices = " ".join(splits.notices)
+    return {item.episode.input: split for split, items in splits.items.items() for item in items}
 
 
-def after(project, rows):
+def splits_with(project, rows):
+    """Save these rows as the data, and return the split of each."""
     project.write_rows("tickets.csv", rows)
     homes = splits_of(project)
     return [homes.get(row["text"]) for row in rows]
@@ -68,8 +74,8 @@ EDITS = {  # with the share of rows that must keep their splits
 def test_banking77_rows_keep_their_splits(project, name):
     (edit, least), chance = EDITS[name], random.Random(0)
     rows = chance.sample(banking77(), 500)
-    before = after(project.configure(task={"sizes": None}), rows)
-    now = after(project, edited(rows, lambda text: edit(text, chance)))
+    before = splits_with(project.configure(task={"sizes": None}), rows)
+    now = splits_with(project, edited(rows, lambda text: edit(text, chance)))
     kept = sum(old == new for old, new in zip(before, now, strict=True)) / len(rows)
     print(f"| {name} | {kept:.1%} | {now.count('heldout')} |")
     assert newly_held_out(before, now) == 0 and kept >= least
@@ -79,15 +85,15 @@ def test_banking77_rows_keep_their_splits(project, name):
 def test_banking77_copies_of_seen_rows_are_not_held_out(project):
     chance = random.Random(0)
     rows = [row | {"ref": n} for n, row in enumerate(chance.sample(banking77(), 500))]
-    before = after(project.configure(task={"sizes": {"search": 100, "heldout": 100}, "id": "ref"}), rows)
+    before = splits_with(project.configure(task={"sizes": {"search": 100, "heldout": 100}, "id": "ref"}), rows)
     exported = [row | {"ref": f"T-{row['ref']}", "text": f"Customer wrote: {row['text']}"} for row in rows]
-    assert newly_held_out(before, after(project, exported)) == 0
+    assert newly_held_out(before, splits_with(project, exported)) == 0
 
     seen = [row for row, split in zip(exported, before, strict=True) if split != "heldout"]
     copies = [
         row | {"ref": f"copy of {row['ref']}", "text": re.sub(r"\S+$", "[REDACTED]", row["text"])} for row in seen
     ]
-    now = after(project.configure(task={"sizes": {"search": 100, "heldout": 500}}), exported + copies)
+    now = splits_with(project.configure(task={"sizes": {"search": 100, "heldout": 500}}), exported + copies)
     assert now[len(rows) :].count("heldout") <= 0.02 * len(copies)
 
 
@@ -96,54 +102,59 @@ def test_banking77_copies_of_seen_rows_are_not_held_out(project):
 def test_edits_to_any_rows_in_any_order_move_none(tmp_path_factory, forms, chance):
     task = {"kind": "classification", "data": "tickets.csv", "input": "text", "target": "label"}
     project, rows = Project(tmp_path_factory.mktemp("rows")).configure(task=task), tickets(40)
-    before = after(project, rows)
+    before = splits_with(project, rows)
     for form in forms:
         chosen = set(chance.sample(range(len(rows)), chance.randint(1, len(rows))))
         rows = [row | {"text": form.format(row["text"])} if n in chosen else row for n, row in enumerate(rows)]
-        assert after(project, rows) == before
+        assert splits_with(project, rows) == before
 
 
 def unrecognisable(text):
     return text.encode().hex()
 
 
+@pytest.mark.unit
 def test_rows_that_may_be_seen_ones_reworded_are_not_held_out(project):
     rows = tickets()
-    before = after(project, rows)
+    before = splits_with(project, rows)
     some = [row | {"text": unrecognisable(row["text"])} if n < 20 else row for n, row in enumerate(rows)]
-    assert newly_held_out(before, after(project, some)) == 0 and "An `id` column" in project.notices
-    with pytest.raises(UserError, match="may be rows that a proposer has seen"):
-        after(project, edited(some, unrecognisable))
+    assert newly_held_out(before, splits_with(project, some)) == 0 and "`id`" in project.notices
+    with pytest.raises(TooFewEpisodesError, match="`id`"):
+        splits_with(project, edited(some, unrecognisable))
 
 
+@pytest.mark.unit
 def test_a_row_in_doubt_does_not_join_a_heldout_group(project):
     rows = [row | {"customer": n // 2} for n, row in enumerate(tickets())]
-    before = after(project.configure(task={"group": "customer"}), rows)
+    before = splits_with(project.configure(task={"group": "customer"}), rows)
     seen, held = before.index("search"), before.index("heldout")
     rows[seen] |= {"text": unrecognisable(rows[seen]["text"]), "customer": rows[held]["customer"]}
-    assert after(project, rows) == after(project, rows) == [*before[:seen], None, *before[seen + 1 :]]
+    assert splits_with(project, rows) == splits_with(project, rows) == [*before[:seen], None, *before[seen + 1 :]]
 
 
+@pytest.mark.unit
 def test_an_id_column_settles_it(project):
     rows = [row | {"ref": n} for n, row in enumerate(tickets())]
-    before = after(project, rows)
-    assert after(project.configure(task={"id": "ref"}), rows) == before
+    before = splits_with(project, rows)
+    assert splits_with(project.configure(task={"id": "ref"}), rows) == before
     resaved = [row | {"ref": f"{row['ref']}.0"} for row in rows]
-    assert after(project, edited(resaved, unrecognisable)) == before
+    assert splits_with(project, edited(resaved, unrecognisable)) == before
 
     replaced = [row | {"ref": n} for n, row in enumerate(tickets(160))][80:]
-    assert after(project, replaced).count("heldout") == 40
+    assert splits_with(project, replaced).count("heldout") == 40
     renumbered = [row | {"ref": 239 - row["ref"], "text": f"{row['text']}!"} for row in replaced]
-    assert after(project, replaced) == after(project, renumbered)
+    assert splits_with(project, replaced) == splits_with(project, renumbered)
 
 
-@pytest.mark.parametrize(("ids", "said"), [([7, 7], "have the id '7'"), ([7, ""], "tickets.csv:3: 'ref' is empty")])
-def test_ids_must_tell_rows_apart(project, ids, said):
+@pytest.mark.parametrize(("ids", "facts"), [([7, 7], ["'7'", "`id`"]), ([7, ""], ["tickets.csv:3", "'ref'"])])
+def test_ids_must_tell_rows_apart(project, ids, facts):
     project.write_rows("tickets.csv", [row | {"ref": [*ids, *range(9, 99)][n]} for n, row in enumerate(tickets())])
-    assert said in project.configure(task={"id": "ref"}).run("search", "--candidates", 0, status=2).stderr
+    error = project.configure(task={"id": "ref"}).run("search", "--candidates", 0, status=2).stderr
+    assert mentions(error, *facts)
     assert not project.state.exists()
 
 
+@pytest.mark.unit
 def test_an_edited_copy_of_a_seen_row_in_the_heldout_file_is_left_out(project):
     rows = [row | {"text": f"this is all that there is to say about {row['text']}"} for row in tickets()]
     project.write_rows("search.csv", rows[:20])
@@ -154,12 +165,14 @@ def test_an_edited_copy_of_a_seen_row_in_the_heldout_file_is_left_out(project):
     assert list(splits_of(project).values()).count("heldout") == 30
 
 
+@pytest.mark.unit
 def test_new_rows_wait_until_they_are_worth_a_new_study(project):
     rows = [row | {"customer": n // 2} for n, row in enumerate(tickets(120))]
-    before = after(project.configure(task={"group": "customer"}), rows[:80])
+    before = splits_with(project.configure(task={"group": "customer"}), rows[:80])
     tied = {"text": "one more thing", "label": "red", "customer": rows[before.index("train")]["customer"]}
-    assert after(project, [*rows[:84], tied]) == [*before, *[None] * 5] and "5 new episodes wait" in project.notices
-    assert after(project, [*rows[:90], tied]) == [*before, *["train"] * 11]
+    assert splits_with(project, [*rows[:84], tied]) == [*before, *[None] * 5]
+    assert re.findall(r"\d+", project.notices)[:2] == ["5", "9"], "5 rows wait until there are 9"
+    assert splits_with(project, [*rows[:90], tied]) == [*before, *["train"] * 11]
 
 
 def test_an_edit_gives_used_episodes_no_new_error_budget(project):

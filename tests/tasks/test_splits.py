@@ -1,15 +1,19 @@
+"""Splits are seeded and stratified, keep equal inputs together, and never hold out what was exposed."""
+
+import re
 from collections import Counter
 from pathlib import Path
 from random import Random
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metaharness import Episode
 from metaharness.core.config import TaskConfig
-from metaharness.tasks.base import normalise
 from metaharness.tasks.splits import split_episodes
+from metaharness.tasks.text import normalise
 
 
 def split(episodes, ledger=(), seed=0, world=False, **sizes):
@@ -33,6 +37,7 @@ awkward = st.lists(
 )
 
 
+@pytest.mark.unit
 def test_splits_are_seeded_stratified_and_blind_to_order():
     first = split(PLAIN, search=60, heldout=0.2)
     assert Counter(item.episode.target for item in first.items["search"]) == {"a": 30, "b": 20, "c": 10}
@@ -62,17 +67,20 @@ def test_no_change_moves_an_exposed_episode_into_heldout(versions):
         ledger += splits.placements
 
 
+@pytest.mark.unit
 def test_stated_splits_lose_their_overlap_with_a_notice():
     def rows(name, numbers):
         return [Episode(f"row {n}", "a", split=name) for n in numbers]
 
     first = split(rows("train", [9, 0, 8]) + rows("search", [0, 1, 2]) + rows("heldout", [2, 3, 4, 5]))
     assert [item.episode.input for item in first.items["train"]] == ["row 9", "row 8"]
-    assert inputs(first, "heldout") == {"row 3", "row 4", "row 5"} and "2 episodes are left out" in first.notices[0]
+    assert inputs(first, "heldout") == {"row 3", "row 4", "row 5"}
+    assert [re.findall(r"\d+", notice) for notice in first.notices] == [["2"]]
     second = split(rows("search", [0, 3]) + rows("heldout", [1, 9, 4, 5]), first.placements)
     assert inputs(second, "heldout") == {"row 4", "row 5"}
 
 
+@pytest.mark.unit
 def test_adding_a_world_or_relabelling_moves_nothing():
     first = split(PLAIN)
     changed = split([Episode(episode.input, "new") for episode in PLAIN], first.placements, seed=1, world=True)
@@ -100,6 +108,7 @@ def test_sizes_are_met_and_each_label_gets_its_share(counts, seed):
         assert all(abs(found[label] - count * len(items) / total) < 3 for label, count in enumerate(counts))
 
 
+@pytest.mark.unit
 def test_rewording_the_instruction_moves_no_world():
     def homes(splits):
         return {item.episode.target: name for name, items in splits.items.items() for item in items}
@@ -109,6 +118,7 @@ def test_rewording_the_instruction_moves_no_world():
     assert homes(reworded) == homes(first)
 
 
+@pytest.mark.unit
 def test_equal_groups_of_two_datasets_are_not_one_group():
     def task(name):
         episodes = [Episode(f"{name} {n}", "x", str(n // 3)) for n in range(300)]

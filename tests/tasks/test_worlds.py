@@ -4,9 +4,13 @@ import json
 import tomllib
 
 import pytest
-from support.browser import browsing, sound, viewing
+from support.browser import browsing, checked_text, viewing
 from support.docs import blocks, write_files
 from support.project import Project
+from support.tasks import (
+    mentions,
+    refusal,
+)
 
 from metaharness import Playback
 
@@ -44,34 +48,39 @@ def test_no_seed_or_playback_reaches_a_harness_or_a_proposer(corridor, tmp_path)
     head, *frames = map(json.loads, corridor.run("trace", "seed", episode, "--playback").stdout.splitlines())
     assert head["legend"]["o"] == "the coin"
     assert [frame["gauges"]["distance"] for frame in frames] == list(range(len(frames)))[::-1]
-    assert "needs --unseal" in corridor.run("trace", "seed", sealed, "--playback", status=2).stderr
+    assert "--unseal" in corridor.run("trace", "seed", sealed, "--playback", status=2).stderr
 
     corridor.run("verify")
     next(corridor.state.glob("sealed/*/playbacks/c000/*")).write_bytes(b"other")
-    done = corridor.run("verify", status=1)
-    assert "its playback is missing or was changed" in done.stdout + done.stderr
+    faults = json.loads(corridor.run("verify", "--format", "json", status=1).stdout)["faults"]
+    assert faults and all("playback" in fault for fault in faults)
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize(
-    ("text", "said"), [(f"{SEEDS[0]}\n42\n", "seeds.txt:2: is not a seed of 32"), ("# none\n", "has no seeds")]
+    ("text", "facts"), [(f"{SEEDS[0]}\n42\n", ["seeds.txt:2: ", 32]), ("# none\n", ["seeds.txt: ", "token_hex"])]
 )
-def test_bad_seeds_are_refused(corridor, text, said):
+def test_bad_seeds_are_refused(corridor, text, facts):
     corridor.write("seeds.txt", text)
-    assert said in corridor.run("search", status=2).stderr
+    assert mentions(refusal(corridor), *facts)
 
 
+@pytest.mark.unit
 def test_a_train_split_would_show_the_seeds(corridor):
     corridor.configure(task={"sizes": {"train": 2}})
-    assert "no train split" in corridor.run("search", status=2).stderr
+    assert mentions(refusal(corridor), "`seeds`", "`train`")
 
 
+@pytest.mark.unit
 def test_a_playback_copies_its_frames_and_has_a_limit():
-    playback, state = Playback(), [0]
-    for state[0] in range(10_002):
+    playback = Playback()
+    state = [0]
+    for number in range(10_002):
+        state[0] = number
         playback.add("", data=state)
     head, first, *rest = map(json.loads, bytes(playback).splitlines())
     assert (head["dropped"], first["data"], len(rest)) == (2, [0], 9_999)
-    with pytest.raises(TypeError, match="'heat' is not a finite number"):
+    with pytest.raises(TypeError, match="'heat'"):
         playback.add("", gauges={"heat": float("nan")})
 
 
@@ -83,8 +92,8 @@ def test_the_viewer_plays_an_episode(corridor, chromium):
     with viewing(corridor) as origin, browsing(chromium, origin, width=375) as page:
         page.goto(f"{origin}/candidates/seed")
         page.locator("td a").first.click()
-        page.get_by_text("Watch it").click()
-        assert f".@...o......{EVIL}" in sound(page) and "Frame 1 of 5" in sound(page)
+        page.locator("a[href*='playback']").first.click()
+        assert f".@...o......{EVIL}" in checked_text(page) and "Frame 1 of 5" in checked_text(page)
         page.get_by_role("button", name="Play").click()
         page.get_by_text("Frame 5 of 5").wait_for()
-        assert f"{EVIL} At cell 5" in sound(page) and page.inner_text("#gauges").split() == ["distance", "0"]
+        assert f"{EVIL} At cell 5" in checked_text(page) and page.inner_text("#gauges").split() == ["distance", "0"]

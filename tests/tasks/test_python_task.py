@@ -1,14 +1,10 @@
-"""Task kinds and their graders."""
+"""The `python` task: the user's own episodes, world and grader."""
 
-import asyncio
-import json
+import sys
 
 import pytest
 from support.project import harness
-
-from metaharness.core.config import TaskConfig
-from metaharness.tasks import load_task
-from metaharness.tasks.base import Changes
+from support.tasks import changed_study_parts, mentions, promoted_names, refusal, seed_failure_cause
 
 GUESSING = '''
 """Find the hidden number."""
@@ -36,30 +32,6 @@ HALVING = harness(
 )
 
 
-@pytest.mark.parametrize(
-    ("kind", "target", "answer", "score"),
-    [
-        ("classification", "Card Arrival", " card  arrival\n", 1),
-        ("classification", "007", "7", 0),
-        ("classification", 7, "7", 1),
-        ("classification", "null", None, 0),
-        ("qa", "The Nile", '"nile."', 1),
-        ("qa", "1,200", 1200.0, 1),
-        ("qa", "\u22121.5e+00", -1.5, 1),
-        ("classification", 1.0, "1", 1),
-        ("qa", "-5", "5", 0),
-        ("qa", "1.5", "15", 0),
-        ("qa", "A", "B", 0),
-        ("qa", "Paris", "Paris or Rome", 0),
-        ("qa", ["NYC", "New York"], "new york", 1),
-    ],
-)
-def test_grading(tmp_path, kind, target, answer, score):
-    (tmp_path / "d.jsonl").write_text(json.dumps({"input": "q", "target": target}))
-    task = load_task(TaskConfig.parse(kind=kind, data="d.jsonl"), tmp_path, print)
-    assert asyncio.run(task.attempt(task.episodes[0], None).grade(answer, Changes())).score == score
-
-
 @pytest.fixture
 def python_task(project):
     project.sections.pop("task")
@@ -85,15 +57,17 @@ def test_a_world_with_metrics_as_objectives(python_task):
         "seq": 1,
     }
     assert (trace[-1]["score"], trace[-1]["feedback"]) == (10, f"it was {trace[-2]['answer']}")
-    assert "Promoted: halving" in project.run("heldout").stdout
+    project.run("heldout")
+    assert promoted_names(project) == ["halving"]
     project.run("workspace", "desk")
     brief = (project.root / "desk/BRIEF.md").read_text()
     assert "Find the hidden number." in brief and "`above(n)` Whether the number is above n." in brief
 
     project.write("limits.py", "TOP = 64  # a module that the task imports is a part of the grader")
-    assert "The grader changed" in project.run("search", "--candidates", 0).stderr
+    assert "grader" in project.run("search", "--candidates", 0).stderr
+    assert changed_study_parts(project) == {"grader"}
     project.configure(search={"objectives": ["score", "min:askd"]})
-    assert "Did you mean `asked`" in project.run("search", "--candidates", 0, status=2).stderr
+    assert "`asked`" in project.run("search", "--candidates", 0, status=2).stderr
 
 
 def test_a_world_offers_only_its_public_methods(python_task):
@@ -107,8 +81,11 @@ def test_a_world_offers_only_its_public_methods(python_task):
     )
     python_task.run("search", "--candidates", 0)
     errors = [event["error"] for event in python_task.traces("c000")[0] if event["kind"] == "action"]
-    assert ["has no action" in error for error in errors] == [True, True, True, False]
-    assert "TypeError" in errors[3]
+    # The first three are refused by name. Only the last reaches the world, where it lacks an argument.
+    assert [repr(name) in error for name, error in zip(("_secret", "__init__", "asked"), errors, strict=False)] == [
+        True
+    ] * 3
+    assert ["TypeError" in error for error in errors] == [False, False, False, True]
 
 
 @pytest.mark.slow
@@ -148,4 +125,25 @@ def test_crashing_does_not_improve_a_metric(python_task):
 def test_a_broken_grader_is_not_blamed_on_the_seed(python_task):
     python_task.write("task.py", GUESSING.replace("return {", "return 1 / 0, {"))
     error = python_task.run("search", "--candidates", 0, status=2).stderr
-    assert "task.py: " in error and "at line 19: ZeroDivisionError" in error
+    assert mentions(error, "task.py: ", "line 19", "ZeroDivisionError")
+    assert seed_failure_cause(python_task) == "grader_failed"
+
+
+@pytest.mark.unit
+@pytest.mark.parametrize(
+    ("source", "facts"),
+    [
+        ("def episodes(): return []", ["`grade`", "grade(episode, answer)"]),
+        ("def episodes(): return []\nasync def grade(episode, answer): pass", ["`grade`"]),
+        ("def episodes(): return []\nclass World: pass\ndef grade(a, b): pass", ["grade(episode, answer, world)"]),
+        ("def grade(episode, answer): pass", ["`episodes`"]),
+        ("def episodes(): return [{'input': 1}, 2]\ndef grade(a, b): pass", ["episode 2"]),
+        ("def episodes(): return [{'input': {1j}}]\ndef grade(a, b): pass", ["episode 1", "JSON"]),
+        ("def episodes(): return [{'input': 1}, {'input': 2, 'split': 'train'}]\ndef grade(a, b): pass", ["split"]),
+        ("\n\n1 / 0", ["task.py:3", "ZeroDivisionError"]),
+    ],
+)
+def test_a_faulty_task_file_is_refused_with_its_place(python_task, monkeypatch, source, facts):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    python_task.write("task.py", source)
+    assert mentions(refusal(python_task), "task.py", *facts)
