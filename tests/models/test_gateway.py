@@ -1,211 +1,172 @@
-"""The gateway and both hosted providers, through their real SDKs."""
+"""The gateway and its parts: the budget's cap, the reply cache, prices and the throttle."""
 
 import asyncio
-import socket
-import time
+import json
+import logging
+import math
 
 import pytest
-from support.proxy import RefusingProxy
+from support.providers import HELLO, PRICE, charges_in, run_with_gateway, say_hello
 from support.server import KEY, Fail, Say
 
+from metaharness.archive.storage.reply_cache import ReplyCache
 from metaharness.archive.store import Archive
 from metaharness.core.config import BudgetConfig, ModelConfig
-from metaharness.core.errors import BudgetExhaustedError, MetaharnessError, UnavailableError, UserError
-from metaharness.models import open_model
-from metaharness.models.base import Message, RefusedRequestError, RejectedError, Request, StreamSink, Tool, Usage
-from metaharness.models.budget import Budget
-from metaharness.models.caller import Caller
-from metaharness.models.dialects import CHAT, MESSAGES
+from metaharness.core.errors import BudgetExhaustedError
+from metaharness.core.records import Cost
+from metaharness.models.base import Reply, Usage
+from metaharness.models.budget import Amounts, Budget
+from metaharness.models.caller import BilledResponse, Caller
 from metaharness.models.gateway import Gateway
 from metaharness.models.prices import Prices
-
-both = pytest.mark.parametrize("dialect", ["anthropic", "openai"])
-PRICE = {"input": 2, "output": 10}
-HELLO = Request(messages=[Message(role="user", content="hello " * 100)], max_tokens=50)
+from metaharness.models.throttle import Throttle
 
 
-@pytest.fixture
-def use(tmp_path):
-    """Runs `work(gateway)`, by default one call, and returns its value. `use.charges()` is what was journalled."""
+class CountingModel:
+    """Answers each call with the number of calls so far."""
 
-    def run(settings, work=lambda gateway: gateway.call(HELLO, Caller("search")), **limits):
-        async def main():
-            config = ModelConfig.parse(**{"price": PRICE} | settings)
-            model = await open_model(config, tmp_path, print)
-            try:
-                return await work(Gateway(config, model, Budget(BudgetConfig(**limits), Archive(tmp_path))))
-            finally:
-                await model.close()
+    identity = "counting"
+    slots = 8
+    calls = 0
 
-        return asyncio.run(main())
+    def input_bound(self, request, conversation):
+        return 100
 
-    run.charges = lambda: sorted(Archive(tmp_path).charges(), key=lambda charge: charge.id)
-    return run
+    async def complete(self, request, conversation):
+        self.calls += 1
+        return Reply(text=str(self.calls), stop_reason="stop", usage=Usage(input_tokens=10, output_tokens=1))
 
 
-@both
-def test_a_tool_conversation(use, serve, dialect):
-    def script(asked):
-        return f"It is {asked.results[0]}" if asked.results else Say("Looking.", [("add", {"a": 1})], thinking="hm")
-
-    async def talk(gateway):
-        caller, messages = Caller("search"), [Message(role="user", content="sum?")]
-        options = {"system": "Be brief.", "tools": [Tool(name="add")], "max_tokens": 10**6, "stop": ["END"]}
-        first = (await gateway.call(Request(messages=messages, **options), caller)).reply
-        messages += [Message(role="assistant", content=first.text, tool_calls=first.tool_calls)]
-        messages += [Message(role="tool", tool_call_id=first.tool_calls[0].id, content="2")]
-        return first, await gateway.call(Request(messages=messages, temperature=0, **options), caller)
-
-    server = serve(script)
-    first, second = use(server.settings(dialect), talk)
-    assert (first.stop_reason, first.tool_calls[0].arguments, second.reply.text) == ("tool_calls", {"a": 1}, "It is 2")
-    before, after = server.asked
-    assert (after.key, after.body["model"], after.body["max_tokens"]) == (KEY, "scripted", 16_000)
-    assert after.turns[0] == ("system", "Be brief.")
-    assert "temperature" not in before.body and after.body["temperature"] == 0
-    assert "'hm'" in str(after.body["messages"]), "the model's reasoning must go back with its tool call"
-    assert sum(charge.cost.input_tokens for charge in use.charges()) == server.input_tokens
+def counting_gateway(archive, **limits):
+    config = ModelConfig.parse(provider="openai", name="m", price=PRICE)
+    return Gateway(config, CountingModel(), Budget(BudgetConfig(**limits), archive))
 
 
-def test_a_long_reply_may_be_asked_for_without_streaming(use, serve):
-    server, request = serve(lambda asked: "hi"), HELLO.model_copy(update={"max_tokens": 64_000})
-    use(server.settings("anthropic", max_tokens=64_000), lambda gateway: gateway.call(request, Caller("search")))
-    assert server.asked[0].body["max_tokens"] == 64_000
+@pytest.mark.parametrize(("limit", "cap"), [("usd", 0.02), ("tokens", 6000)])
+def test_concurrent_calls_cannot_pass_the_cap(tmp_path, serve, limit, cap):
+    server = serve(lambda asked: "word " * 100, delay=0.02)
+
+    def flood(gateway):
+        return asyncio.gather(*(say_hello(gateway) for _ in range(64)), return_exceptions=True)
+
+    for _ in range(2):  # The second run starts from the journal.
+        outcomes = run_with_gateway(tmp_path, server.settings(), flood, **{limit: cap})
+        assert any(isinstance(outcome, BudgetExhaustedError) for outcome in outcomes)
+    billed = {
+        "usd": (server.input_tokens * PRICE["input"] + server.output_tokens * PRICE["output"]) / 1e6,
+        "tokens": server.input_tokens + server.output_tokens,
+    }
+    assert 0.8 * cap < billed[limit] <= cap
 
 
-@both
-def test_cached_tokens_are_counted_and_priced(use, serve, dialect):
-    server = serve(lambda asked: Say("hi", cached=100, written=20))
-    exchange = use(server.settings(dialect, price=PRICE | {"cache_read": 0.2, "cache_write": 3}))
-    assert exchange.cost.input_tokens == server.input_tokens
-    expected = (server.input_tokens - 120) * 2 + 100 * 0.2 + 20 * 3 + server.output_tokens * 10
-    assert exchange.cost.usd == pytest.approx(expected / 1e6)
+def test_a_reply_that_cannot_be_stored_is_mended(tmp_path, serve):
+    server = serve(lambda asked: Say("half \ud83d", [("add", '{"x": 1e999}')]))
+    reply = run_with_gateway(tmp_path, server.settings()).reply
+    assert (reply.text, reply.tool_calls[0].arguments) == ("half ?", '{"x": Infinity}')
 
 
+def test_the_log_has_a_retry_but_no_key_and_no_text(tmp_path, serve, caplog):
+    replies = iter([Fail(500, f"quoted {KEY}", headers={"retry-after": "0"}), "private"])
+    with caplog.at_level(logging.DEBUG, "metaharness"):
+        run_with_gateway(tmp_path, serve(lambda asked: next(replies)).settings())
+    assert "TransientError" in caplog.text
+    assert [text for text in (KEY, "quoted", "hello", "private") if text in caplog.text] == []
+
+
+@pytest.mark.unit
+@pytest.mark.parametrize(
+    ("role", "temperature", "is_shared"),
+    [("search", None, True), ("search", 0.7, False), ("heldout", 0, True), ("heldout", None, False)],
+)
+def test_two_episodes_share_a_reply_unless_it_is_a_sample(tmp_path, role, temperature, is_shared):
+    gateway = counting_gateway(Archive(tmp_path))
+    cache = ReplyCache(tmp_path / "replies.sqlite")
+    request = HELLO.model_copy(update={"temperature": temperature})
+
+    async def call(episode):
+        return await gateway.call(request, Caller(role, cache, episode=episode))
+
+    assert [asyncio.run(call(episode)).reused for episode in ("a", "b", "a")] == [False, is_shared, True]
+    assert len(charges_in(tmp_path)) == gateway.model.calls
+
+
+@pytest.mark.unit
+def test_cache_keys_and_cached_replies_keep_their_released_form():
+    caller = Caller("search", scope=["s"], episode="e")
+    assert caller.key(["m", "r"], 0) == "7b8e118fef79c2e2dcb7a57c57928cc5-1"
+    assert caller.key(["m", "r"], 0.7) == "36db7ba473e2bc3684c6f5a110f5e4c9-1"
+    reply = Reply(text="hi", stop_reason="stop", usage=None).model_dump()
+    answer = {"status": 200, "type": "application/json", "body": "{}"}
+    delivery = {"reply": reply, "answer": answer, "ids": {}}
+    stored = {"delivery": delivery, "cost": Cost().model_dump(), "seconds": 1.0, "charge": 3}
+    assert json.loads(BilledResponse.model_validate_json(json.dumps(stored)).model_dump_json()) == stored
+
+
+@pytest.mark.unit
+def test_each_reserve_is_out_of_reach_of_the_roles_before_it(tmp_path):
+    budget = Budget(BudgetConfig(tokens=1000), Archive(tmp_path))
+    budget.heldout_reserve = Amounts(tokens=300)
+    budget.evaluation_reserve = Amounts(tokens=200)
+    assert [budget.left("tokens", role) for role in ("heldout", "search", "proposer")] == [1000, 700, 500]
+    assert budget.left("usd", "search") == math.inf
+    assert [budget.short_of(Amounts(tokens=600), role) for role in ("search", "smoke")] == [None, "tokens"]
+
+
+@pytest.mark.unit
+def test_an_unsettled_call_counts_at_its_worst_until_its_reply_is_reused(tmp_path):
+    killed = Budget(BudgetConfig(), Archive(tmp_path))
+    reservation = asyncio.run(killed.reserve("search", "m", Cost(input_tokens=500)))
+    resumed = Budget(BudgetConfig(), Archive(tmp_path))
+    assert resumed.spent.tokens == 500
+    resumed.reuse(reservation.id, Cost(input_tokens=20))
+    assert resumed.spent.tokens == 20
+
+
+@pytest.mark.unit
+@pytest.mark.parametrize(("tokens", "expected"), [(50_000, 16_000), (10_000, 9000), (100, 2000)])
+def test_a_proposers_reply_is_shortened_to_fit_the_budget(tmp_path, tokens, expected):
+    request = HELLO.model_copy(update={"max_tokens": 16_000})
+    fitted = counting_gateway(Archive(tmp_path), tokens=tokens).fit_to_budget(request, Caller("proposer"))
+    assert fitted.max_tokens == expected
+
+
+@pytest.mark.unit
 @pytest.mark.parametrize(
     ("provider", "name", "usd"),
-    [("anthropic", "claude-haiku-4-5", 0.006), ("openai", "gpt-4o-mini", 0.00075), ("openai", "mine", None)],
+    [
+        ("anthropic", "claude-haiku-4-5", 0.006),
+        ("openai", "gpt-4o-mini", 0.00075),
+        ("openai", "mine", None),
+        ("local", "any", 0),
+    ],
 )
 def test_known_models_need_no_price(provider, name, usd):
     cost = Prices(ModelConfig.parse(provider=provider, name=name)).cost(Usage(input_tokens=1000, output_tokens=1000))
     assert cost.usd == pytest.approx(usd)
 
 
-@both
-def test_passing_faults_are_retried_and_cost_nothing(use, serve, dialect):
-    now = {"retry-after-ms": "1"}
-    replies = iter([Fail(429, headers={"retry-after": "1"}), Fail(529, headers=now), Fail(500, headers=now), "hi"])
-    started = time.monotonic()
-    exchange = use(serve(lambda asked: next(replies)).settings(dialect))
-    assert (exchange.reply.text, exchange.retries) == ("hi", 3)
-    assert time.monotonic() - started >= 1 + exchange.seconds
-    assert [charge.cost.usd for charge in use.charges()] == [0, 0, 0, exchange.cost.usd]
+@pytest.mark.unit
+@pytest.mark.parametrize(("provider", "usd"), [("anthropic", 2.5), ("openai", 2)])
+def test_the_worst_case_includes_writing_to_the_prompt_cache(provider, usd):
+    prices = Prices(ModelConfig.parse(provider=provider, name="m", price=PRICE))
+    assert prices.worst(1_000_000, 0).usd == pytest.approx(usd)
 
 
-@both
-@pytest.mark.parametrize(
-    ("failure", "error", "words"),
-    [
-        (Fail(401, f"bad key {KEY}"), RejectedError, "Check the key in TEST_KEY"),
-        (Fail(404), RejectedError, "`name` and `base_url`"),
-        (Fail(429, error={"code": "insufficient_quota"}), RejectedError, "Add funds"),
-        (Fail(400, "Your credit balance is too low"), RejectedError, "Add funds"),
-        (Fail(400, "prompt is too long"), RefusedRequestError, "prompt is too long"),
-        (Fail(503), UnavailableError, "503"),
-        (Fail(200, raw=b'{"surprise": 1}'), UnavailableError, "cannot be read"),
-        (Fail(200, raw=b"<html>"), UnavailableError, "cannot be read"),
-    ],
-)
-def test_errors_are_typed_by_who_must_act(use, serve, dialect, failure, error, words):
-    with pytest.raises(error) as raised:
-        use(serve(lambda asked: failure).settings(dialect, retries=0))
-    assert raised.type is error and words in str(raised.value) and KEY not in str(raised.value)
+@pytest.mark.unit
+def test_the_throttle_falls_once_for_calls_that_fail_together_and_then_recovers():
+    throttle = Throttle(100)
 
+    async def hold_a_slot():
+        async with throttle.slot():
+            await asyncio.sleep(0)
 
-@both
-def test_a_lost_reply_counts_as_spent_and_a_refused_connection_does_not(use, serve, dialect):
-    settings = serve(lambda asked: "late", delay=2).settings(dialect, retries=0, timeout=0.5)
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        for url in (settings["base_url"], f"http://127.0.0.1:{closed.getsockname()[1]}"):
-            with pytest.raises(UnavailableError):
-                use(settings | {"base_url": url})
-    lost, refused = use.charges()
-    assert not lost.settled and lost.cost.output_tokens == 50
-    assert refused.settled and refused.cost.usd == 0
+    async def run_eight():
+        await asyncio.gather(*(hold_a_slot() for _ in range(8)))
 
-
-def test_a_server_that_wants_max_completion_tokens_gets_it(use, serve):
-    refusal = Fail(400, error={"code": "unsupported_parameter", "param": "max_tokens"})
-    server = serve(lambda asked: refusal if "max_tokens" in asked.body else "hi")
-    assert use(server.settings()).reply.text == "hi"
-    assert server.asked[-1].body["max_completion_tokens"] == 50
-
-
-@both
-def test_keys_and_servers_come_only_from_where_the_project_says(use, serve, dialect, monkeypatch):
-    decoy, server = serve(lambda asked: "wrong"), serve(lambda asked: "hi")
-    monkeypatch.setenv(f"{dialect.upper()}_API_KEY", "dummy-for-the-real-provider")
-    monkeypatch.setenv(f"{dialect.upper()}_BASE_URL", decoy.settings(dialect)["base_url"])
-    use(server.settings(dialect, api_key_env=None))
-    assert (decoy.asked, server.asked[0].key) == ([], "no-key")
-    with pytest.raises(UserError, match="UNSET_KEY"):
-        use(server.settings(dialect, api_key_env="UNSET_KEY"))
-    default = use({"provider": dialect, "name": "m"}, lambda gateway: asyncio.sleep(0, gateway.model))
-    assert f"https://api.{dialect}.com" in default.identity
-
-
-def test_a_proxy_a_login_and_a_query_in_the_address(use, serve, monkeypatch):
-    proxy, server = serve(lambda asked: "by proxy"), serve(lambda asked: asked.key)
-    address = server.settings()["base_url"]
-    assert use(server.settings(base_url=address.replace("//", "//me:pw@") + "?v=1")).reply.text == "Basic bWU6cHc="
-    monkeypatch.setenv("http_proxy", f"127.0.0.1:{proxy.server_port}")
-    assert use(server.settings()).reply.text == "by proxy"
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    assert use(server.settings()).reply.text == "[key]"
-
-
-@both
-def test_a_proxy_is_not_told_the_key_of_an_https_server(use, dialect, monkeypatch):
-    def call_as_a_program_does(gateway):
-        return gateway.model.forward({"openai": CHAT, "anthropic": MESSAGES}[dialect], {}, {}, StreamSink(None))
-
-    settings = {"provider": dialect, "name": "m", "base_url": "https://127.0.0.1:1/v1", "api_key_env": "TEST_KEY"}
-    with RefusingProxy() as proxy:
-        monkeypatch.setenv("HTTPS_PROXY", proxy.address)
-        with pytest.raises(MetaharnessError):
-            use(settings | {"retries": 0})
-        with pytest.raises(MetaharnessError):
-            use(settings, call_as_a_program_does)
-    assert len(proxy.heard) >= 2
-    assert all(request.startswith("CONNECT 127.0.0.1:1 ") and KEY not in request for request in proxy.heard)
-
-
-@pytest.mark.parametrize("limit", [{"usd": 0.02}, {"tokens": 6000}])
-def test_concurrent_calls_cannot_pass_the_cap(use, serve, limit):
-    server = serve(lambda asked: "word " * 100, delay=0.02)
-
-    def flood(gateway):
-        return asyncio.gather(*(gateway.call(HELLO, Caller("search")) for _ in range(64)), return_exceptions=True)
-
-    for _ in range(2):  # the second run starts from the journal
-        outcomes = use(server.settings(), flood, **limit)
-        assert any(isinstance(outcome, BudgetExhaustedError) for outcome in outcomes)
-    billed = {
-        "usd": (server.input_tokens * 2 + server.output_tokens * 10) / 1e6,
-        "tokens": server.input_tokens + server.output_tokens,
-    }
-    ((name, cap),) = limit.items()
-    assert 0.8 * cap < billed[name] <= cap
-
-
-def test_the_providers_account_settings_reach_no_other_server(use, serve, monkeypatch):
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer dummy-from-the-environment")
-    server = serve(lambda asked: "hi")
-    use(server.settings())
-    assert server.asked[0].key == KEY
-
-
-def test_a_reply_that_cannot_be_stored_is_mended(use, serve):
-    reply = use(serve(lambda asked: Say("half \ud83d", [("add", '{"x": 1e999}')])).settings()).reply
-    assert (reply.text, reply.tool_calls[0].arguments) == ("half ?", '{"x": Infinity}')
+    asyncio.run(run_eight())
+    for _ in range(8):
+        throttle.note_failure(started_at=0, overloaded=True)
+    assert throttle.limit == 4
+    for _ in range(1000):
+        throttle.note_success()
+    assert throttle.limit == 100

@@ -7,11 +7,16 @@ import pytest
 from support.project import ECHO, PERFECT
 from support.server import Fail, Say
 
-both = pytest.mark.parametrize("dialect", ["anthropic", "openai"])
+in_both_dialects = pytest.mark.parametrize("dialect", ["anthropic", "openai"])
 
 
 def use_agent(project, proposer_model, dialect="openai", **more):
     return project.configure(proposer={"kind": "agent", "model": proposer_model.settings(dialect), **more})
+
+
+def has_restarted(asked):
+    """Say whether the conversation has just started again: it has the brief and a recap, and no reply."""
+    return [role for role, _ in asked.turns] == ["system", "user", "user"]
 
 
 def detective(asked):
@@ -58,7 +63,8 @@ def test_a_whole_search(project, serve, dialect, sandbox):
     use_agent(project, proposer_model, dialect, guidance="Prefer short prompts.")
     done = project.configure(sandbox=sandbox, model=model.settings(dialect)).run("search", "--candidates", 4)
 
-    assert "Promoted: cue (c001) scores 1.000 against 0.000" in done.stdout
+    assert "cue" in done.stdout and project.json("show", "promoted")["id"] == "c001"
+    assert project.value("SELECT delta FROM promotions WHERE winner") == 1
     assert project.rows("SELECT name, status, parents FROM candidates")[1:] == [
         ("cue", "evaluated", ["c000"]),
         ("plain", "duplicate", ["c000"]),
@@ -82,7 +88,7 @@ def test_a_whole_search(project, serve, dialect, sandbox):
         assert dialect == "openai" or "cache_control" in after.body["messages"][-1]["content"][-1]
 
 
-@both
+@in_both_dialects
 def test_large_output_is_paged_and_the_context_never_overflows(project, serve, dialect):
     pages = []
 
@@ -97,13 +103,13 @@ def test_large_output_is_paged_and_the_context_never_overflows(project, serve, d
         if more := re.search(r"read again with offset (\d+)", latest):
             return Say(calls=[("read", {"path": pages[0], "offset": int(more[1])})])
         write = ("write", {"path": "proposals/p/harness.py", "content": PERFECT})
-        return "Done." if "wrote" in latest else Say(calls=[write])
+        return "Done." if "proposals/p/harness.py" in latest else Say(calls=[write])
 
     proposer_model = serve(reader)
     use_agent(project, proposer_model, dialect, context=16_000).run("search", "--candidates", 1)
     assert {int(n) for page in pages for n in re.findall(r"^line (\d+)$", page, re.M)} == set(range(12_000))
     assert max(len(json.dumps(asked.body)) // 4 + asked.body["max_tokens"] for asked in proposer_model.asked) <= 16_000
-    assert sum("starts again" in asked.prompt for asked in proposer_model.asked) >= 2
+    assert sum(has_restarted(asked) for asked in proposer_model.asked) >= 2
 
 
 def test_the_brief_does_not_grow_with_the_archive(project, serve):
@@ -112,36 +118,36 @@ def test_the_brief_does_not_grow_with_the_archive(project, serve):
     proposer_model = serve(lambda asked: "Done." if asked.step else Say(calls=[("run", {"command": command % names})]))
     use_agent(project, proposer_model).run("search", "--candidates", 121)
     briefs = [asked.brief for asked in proposer_model.asked[::2]]
-    assert "108 more are in the archive" in briefs[2] and len(briefs[2]) < len(briefs[1]) + 100
+    assert re.search(r"\b108\b", briefs[2]), "it says how many candidates are not listed"
+    assert len(briefs[2]) < len(briefs[1]) + 100
 
 
 def test_a_refused_request_is_tried_again_shorter(project, serve):
     def forgetful(asked):
         if len(json.dumps(asked.body)) > 60_000:
             return Fail(400, "This model's maximum context length is 15000 tokens")
-        if "starts again" in asked.prompt:
+        if has_restarted(asked):
             return Say(calls=[("write", {"path": "proposals/p/harness.py", "content": PERFECT})])
-        return (
-            "Done."
-            if "wrote" in asked.prompt
-            else Say(calls=[("run", {"command": "python3 -c \"print('x' * 9000)\""})])
-        )
+        if "proposals/p/harness.py" in asked.prompt:
+            return "Done."
+        return Say(calls=[("run", {"command": "python3 -c \"print('x' * 9000)\""})])
 
-    assert "Promoted" in use_agent(project, serve(forgetful)).run("search", "--candidates", 1).stdout
+    use_agent(project, serve(forgetful)).run("search", "--candidates", 1)
+    assert project.json("show", "promoted")["name"] == "p"
 
 
 @pytest.mark.slow
 def test_the_agents_mistakes_are_told_to_it(project, serve, bubblewrap):
-    mistakes = {
-        "Did you mean `read`": ("reed", {}),
-        "path: Field required": ("read", {}),
-        "valid dictionary": ("read", '{"path": '),
-        "holds: scores.json, source, traces": ("read", {"path": "archive/candidates/c000/harness.py"}),
+    mistakes = {  # Each call, by what its result must mention.
+        "`read`": ("reed", {}),
+        "path": ("read", {}),
+        "dictionary": ("read", '{"path": '),
+        "scores.json, source, traces": ("read", {"path": "archive/candidates/c000/harness.py"}),
         "Read-only": ("write", {"path": "archive/x", "content": ""}),
-        "occurs 0 times": ("edit", {"path": "BRIEF.md", "old": "no such text", "new": ""}),
-        "bad regular expression": ("grep", {"pattern": "("}),
-        "Its views: candidates": ("sql", {"query": "FROM nowhere"}),
-        "no folder proposals/p": ("smoke", {"name": "p"}),
+        "0 times": ("edit", {"path": "BRIEF.md", "old": "no such text", "new": ""}),
+        "regular expression": ("grep", {"pattern": "("}),
+        "candidates": ("sql", {"query": "FROM nowhere"}),
+        "proposals/p": ("smoke", {"name": "p"}),
         "early\n\n[timed out after 1s]": ("run", {"command": "echo early; sleep 60", "timeout": 1}),
         "[exit status 3]": ("run", {"command": "exit 3"}),
         "cut off": ("write", {"path": "proposals/half/harness.py", "content": "cla"}),
@@ -150,7 +156,8 @@ def test_the_agents_mistakes_are_told_to_it(project, serve, bubblewrap):
     done = use_agent(project, proposer_model).configure(sandbox=bubblewrap).run("search", status=1)
     for words, result in zip(mistakes, proposer_model.asked[1].results, strict=True):
         assert words in result
-    assert "proposals/ is empty" in proposer_model.asked[2].prompt and "made no proposal" in done.stderr
+    assert "proposals/" in proposer_model.asked[2].prompt, "it is reminded before it may finish with nothing"
+    assert project.rows("SELECT id FROM candidates") == [("c000",)] and "[proposer]" in done.stderr
 
 
 def test_proposals_survive_a_providers_failure(project, serve):
@@ -160,6 +167,8 @@ def test_proposals_survive_a_providers_failure(project, serve):
     )
     assert "key revoked" in use_agent(project, proposer_model).run("search", "--candidates", 1, status=1).stderr
     assert project.rows("FROM iterations") == [], "the agent may not have finished with its proposal"
-    proposer_model.script, proposer_model.asked = lambda asked: "Done.", []
-    assert "Promoted" in project.run("search", "--candidates", 1).stdout
+    proposer_model.script = lambda asked: "Done."
+    proposer_model.asked.clear()
+    project.run("search", "--candidates", 1)
+    assert project.json("show", "promoted")["name"] == "p"
     assert [asked.step for asked in proposer_model.asked] == [1]

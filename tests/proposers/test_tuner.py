@@ -1,8 +1,11 @@
+"""The tuner, and the knobs that it finds in a harness."""
+
 import pytest
 from support.project import harness
 
 from metaharness.core.files.trees import File
-from metaharness.proposers.knobs import find_knobs, turn
+from metaharness.proposers.tuner import TunerKind
+from metaharness.proposers.tuner.knobs import find_knobs, set_knobs
 
 SOURCE = """\ufeff# é\r
 import typing
@@ -23,6 +26,7 @@ KNOBBED = harness(
 )
 
 
+@pytest.mark.unit
 def test_knobs_are_found_and_nothing_else_is_rewritten():
     tree = {"harness.py": File(SOURCE.encode()), "broken.py": File(b"def ("), "data.txt": File(b"X = True")}
     knobs = find_knobs(tree)
@@ -32,14 +36,14 @@ def test_knobs_are_found_and_nothing_else_is_rewritten():
         ("FAST", ("False", "True"), 1),
     ]
     expected = SOURCE.replace("= 2  #", "= None  #").replace('    "a"', '    "b"').replace("= True", "= False")
-    assert turn(tree, knobs, [2, 1, 0]) == tree | {"harness.py": File(expected.encode())}
+    assert set_knobs(tree, knobs, [2, 1, 0]) == tree | {"harness.py": File(expected.encode())}
 
 
 @pytest.mark.slow
 def test_the_tuner_is_the_default_never_repeats_and_stops_when_done(project):
     project.write("harness/harness.py", KNOBBED)
     done = project.run("search")
-    assert "tried every setting" in done.stderr
+    assert TunerKind.finished_reason in done.stderr.lower()
     assert project.rows("SELECT status, count(*) FROM candidates GROUP BY 1") == [("evaluated", 12)]
     assert project.json("show", "promoted")["hypothesis"] == "WORD = -1, REACH = 3, BOLD = True"
 

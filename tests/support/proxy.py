@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 class _Handler(BaseHTTPRequestHandler):
     def do_CONNECT(self):
-        self.server.heard.append(f"{self.requestline}\n{self.headers}")
+        self.server.requests.append(f"{self.requestline}\n{self.headers}")
         self.send_error(403)
 
     def log_message(self, *_):
@@ -14,15 +14,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class RefusingProxy(ThreadingHTTPServer):
-    """`heard` has each request's first line and headers."""
+    """Use it in a `with` block. `requests` has the first line and the headers of each request."""
 
     request_queue_size = 256
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.heard = []
+        self.requests = []
         self.address = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
 
     def __exit__(self, *_):
         self.shutdown()

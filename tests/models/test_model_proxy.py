@@ -1,12 +1,15 @@
-"""Unmodified programs reach the model through the gateway on loopback."""
+"""The model proxy: unmodified programs reach the model over HTTP, from inside their sandbox."""
 
 import json
+import re
 import threading
 from importlib.metadata import version
 
 import pytest
 from support.project import harness
 from support.server import KEY, Fail, Say
+
+import metaharness
 
 SDKS = [f"{name}=={version(name)}" for name in ("anthropic", "openai")]
 PRICE = {"input": 1, "output": 5}
@@ -16,7 +19,7 @@ CLIENTS = {
         import anthropic
         client = anthropic.Anthropic()
         def solve(text):
-            ask = dict(model="dear", max_tokens=99_000, tools=[{"name": "look", "input_schema": {"type": "object"}}])
+            ask = dict(model="other", max_tokens=99_000, tools=[{"name": "look", "input_schema": {"type": "object"}}])
             messages = [{"role": "user", "content": text}]
             with client.messages.stream(messages=messages, **ask) as stream:
                 call = stream.get_final_message().content[-1]
@@ -28,7 +31,7 @@ CLIENTS = {
         import json, openai
         client = openai.OpenAI()
         def solve(text):
-            ask = dict(model="dear", tools=[{"type": "function", "function": {"name": "look", "strict": True}}])
+            ask = dict(model="other", tools=[{"type": "function", "function": {"name": "look", "strict": True}}])
             messages = [{"role": "user", "content": text}]
             with client.chat.completions.stream(messages=messages, **ask) as stream:
                 (call,) = stream.get_final_completion().choices[0].message.tool_calls
@@ -43,7 +46,7 @@ CLIENTS = {
         import json, openai
         client = openai.OpenAI()
         def solve(text):
-            ask = dict(model="dear", tools=[{"type": "function", "name": "look", "parameters": {}, "strict": False}])
+            ask = dict(model="other", tools=[{"type": "function", "name": "look", "parameters": {}, "strict": False}])
             items = [{"role": "user", "content": text}]
             with client.responses.stream(input=items, **ask) as stream:
                 call = stream.get_final_response().output[-1]
@@ -73,14 +76,16 @@ def looks_then_answers(asked):
     return asked.results[0] if asked.results else Say("Looking.", [("look", {"word": asked.prompt.split()[-1]})])
 
 
-def small(project):
-    """Two episodes, each of which makes its own calls."""
+def with_two_episodes(project):
+    """Shrink the search split to two episodes, each of which makes its own calls."""
     return project.configure(task={"sizes": {"search": 2, "heldout": 2}}, search={"cache": False})
 
 
-def attempts(project, requests):
-    """What a harness gets back for each request."""
-    small(project).write("harness/harness.py", harness(f"return [attempt(*r) for r in {requests!r}]", top=POST))
+def responses_to(project, requests):
+    """Return the status and the text that a harness gets back for each (path, body)."""
+    with_two_episodes(project).write(
+        "harness/harness.py", harness(f"return [attempt(*r) for r in {requests!r}]", top=POST)
+    )
     project.run("search", "--candidates", 0)
     return json.loads(project.rows("SELECT answer FROM episodes")[0][0])
 
@@ -104,21 +109,20 @@ def test_the_stock_sdks_run_unmodified(project, serve, bubblewrap, dialect, as_c
 
     assert project.json("show", "seed")["score"] == 1
     for trace in project.traces("c000"):
-        text, (first, second) = trace[0]["input"], [event for event in trace if event["kind"] == "model"]
+        text = trace[0]["input"]
+        first, second = (event for event in trace if event["kind"] == "model")
         assert first["request"]["messages"] == [{"role": "user", "content": text}]
         assert first["reply"]["text"] == "Looking." and first["request"]["tools"][0]["name"] == "look"
         assert first["reply"]["tool_calls"][0]["arguments"] == {"word": text.split()[-1]}
         assert second["request"]["messages"][-1]["role"] == "tool" and second["reply"]["text"] == text.split()[-1]
     assert len(model.asked) == 2 * count and {(a.body["model"], a.key) for a in model.asked} == {("scripted", KEY)}
     assert max(a.body.get("max_tokens") or a.body["max_output_tokens"] for a in model.asked) == 16_000
-    paid = (
-        model.input_tokens,
-        model.output_tokens,
-        pytest.approx((model.input_tokens + 5 * model.output_tokens) / 1e6),
-    )
+    usd = (model.input_tokens * PRICE["input"] + model.output_tokens * PRICE["output"]) / 1e6
+    paid = (model.input_tokens, model.output_tokens, pytest.approx(usd))
     for view in ("spend", "episodes"):
         assert project.rows(f"SELECT sum(input_tokens), sum(output_tokens), sum(usd) FROM {view}") == [paid]
-    assert "none differ" in project.run("replay", "seed").stdout and len(model.asked) == 2 * count
+    assert project.json("replay", "seed") == {"replayed": count, "differences": []}
+    assert len(model.asked) == 2 * count, "a replay calls no model"
     assert project.rows("FROM findings") == []
 
 
@@ -126,10 +130,11 @@ def test_the_stock_sdks_run_unmodified(project, serve, bubblewrap, dialect, as_c
 def test_a_sandbox_holds_only_a_dummy_key(project, serve, sandbox):
     model = serve(lambda asked: "OK" if "OK" in asked.prompt else Fail(400, f"no luck with {asked.key}"))
     body = f"return [dict(os.environ), attempt('/v1/chat/completions', {HELLO})]"
-    small(project).configure(model=model.settings(), sandbox=sandbox).write(
+    with_two_episodes(project).configure(model=model.settings(), sandbox=sandbox).write(
         "harness/harness.py", harness(body, top=POST)
     )
-    assert "None of the seed's calls reached the model" in project.run("search", "--candidates", 0).stderr
+    warnings = project.run("search", "--candidates", 0).stderr
+    assert "no luck with [key]" in warnings, "the user is told why none of the seed's calls worked"
     variables, (status, said) = json.loads(project.rows("SELECT answer FROM episodes")[0][0])
     assert variables["OPENAI_API_KEY"] == variables["ANTHROPIC_API_KEY"] == "metaharness-dummy-key"
     assert (status, said) == (400, "no luck with [key]")
@@ -139,8 +144,8 @@ def test_a_sandbox_holds_only_a_dummy_key(project, serve, sandbox):
 @pytest.mark.parametrize(
     ("provider", "path", "fix"),
     [
-        ("openai", "/v1/messages", 'Set provider = "anthropic"'),
-        ("anthropic", "/v1/responses", 'Set provider = "openai"'),
+        ("openai", "/v1/messages", 'provider = "anthropic"'),
+        ("anthropic", "/v1/responses", 'provider = "openai"'),
     ],
 )
 def test_another_dialect_is_refused_with_the_fix(project, serve, provider, path, fix):
@@ -150,9 +155,11 @@ def test_another_dialect_is_refused_with_the_fix(project, serve, provider, path,
         ("/v1/embeddings", {}),
         ("/v1/messages" if provider == "anthropic" else "/v1/responses", []),
     ]
-    mismatch, unserved, malformed = attempts(project.configure(model=model.settings(provider)), requests)
+    mismatch, unserved, malformed = responses_to(project.configure(model=model.settings(provider)), requests)
     assert mismatch[0] == unserved[0] == malformed[0] == 400 and not model.asked
-    assert fix in mismatch[1] and "is not served" in unserved[1] and "is not a request of" in malformed[1]
+    assert fix in mismatch[1]
+    assert "/v1/embeddings" in unserved[1] and "/v1/chat/completions" in unserved[1]
+    assert ("Anthropic Messages" if provider == "anthropic" else "OpenAI Responses") in malformed[1]
     assert fix in project.traces("c000")[0][1]["error"]
 
 
@@ -177,13 +184,18 @@ OUTSIDE_WORK = {
 @pytest.mark.parametrize("provider", OUTSIDE_WORK)
 @pytest.mark.parametrize("allow", [[], ["web_search"], ["code_execution", "remote_mcp"]], ids="+".join)
 def test_the_providers_own_tools_need_permission(project, serve, provider, allow):
-    model, cases = serve(lambda asked: "red", strict=False), OUTSIDE_WORK[provider]
+    model = serve(lambda asked: "red", strict=False)
+    cases = OUTSIDE_WORK[provider]
     project.configure(model=model.settings(provider, allow=allow))
-    answers = attempts(project, [(path, HELLO | extra) for path, extra, _ in cases])
+    answers = responses_to(project, [(path, HELLO | extra) for path, extra, _ in cases])
     for (status, said), (*_, need) in zip(answers, cases, strict=True):
-        assert status == 200 if need in allow else (status == 400 and f'allow = ["{need}"]' in said)
+        if need in allow:
+            assert status == 200
+        else:
+            assert status == 400 and f'allow = ["{need}"]' in said
     assert len(model.asked) == 2 * sum(need in allow for *_, need in cases)
-    assert ("which the seal does not cover" in project.run("report").stdout) == bool(allow)
+    caveats = " ".join(metaharness.Project(project.root, progress=False).report()["caveats"])
+    assert [name for name in ("web_search", "code_execution", "remote_mcp") if name in caveats] == allow
 
 
 def test_a_request_cannot_choose_its_tariff_or_reach_another_episode(project, serve):
@@ -195,7 +207,7 @@ def test_a_request_cannot_choose_its_tariff_or_reach_another_episode(project, se
         ("/v1/responses", {"input": "hi", "background": True}),
         ("/v1/responses", {"input": "hi", "tools": [{"type": "file_search"}]}),
     ]
-    attempts(project.configure(model=model.settings(max_tokens=70), search={"concurrency": 1}), requests)
+    responses_to(project.configure(model=model.settings(max_tokens=70), search={"concurrency": 1}), requests)
     served = sorted([("reply" in e) for e in trace if e["kind"] == "model"] for trace in project.traces("c000"))
     assert served == [[True, False, False, False, False], [True, True, False, False, False]]
     assert model.asked[0].body == {"input": "hi", "model": "scripted", "max_output_tokens": 70}
@@ -203,7 +215,8 @@ def test_a_request_cannot_choose_its_tariff_or_reach_another_episode(project, se
 
 @pytest.mark.parametrize("path", ["/v1/messages", "/v1/chat/completions", "/v1/responses"])
 def test_a_stream_arrives_as_it_is_made_and_is_paid_for_if_it_is_left(project, serve, path):
-    began, waited = threading.Event(), []
+    began = threading.Event()
+    waited = []
 
     def script(asked):
         if asked.prompt == "it has begun":
@@ -219,7 +232,7 @@ def test_a_stream_arrives_as_it_is_made_and_is_paid_for_if_it_is_left(project, s
         f"post({path!r}, {body('hi') | {'stream': True}}).readline()",
         f"attempt({path!r}, {body('it has begun')})",
     ]
-    small(project).write("harness/harness.py", harness(*lines, "return 'red'", top=POST))
+    with_two_episodes(project).write("harness/harness.py", harness(*lines, "return 'red'", top=POST))
     project.configure(model=model.settings("anthropic" if "messages" in path else "openai"), search={"concurrency": 1})
     project.run("search", "--candidates", 0)
     assert waited == [True, True]
@@ -232,7 +245,7 @@ def test_an_outage_is_retried_unseen_and_a_broken_stream_is_never_scored(project
     plan = iter([Fail(529, headers={"retry-after": "0"}), Say("red", broken=True)])
     model = serve(lambda asked: next(plan, "red"))
     swallowing = f"try:\n    attempt('/v1/messages', {HELLO | {'stream': True}})\nexcept Exception:\n    return 'lost'"
-    small(project).write("harness/harness.py", harness(swallowing, "return 'whole'", top=POST))
+    with_two_episodes(project).write("harness/harness.py", harness(swallowing, "return 'whole'", top=POST))
     project.configure(model=model.settings("anthropic"), search={"concurrency": 1}).run("search", "--candidates", 0)
     assert project.rows("SELECT DISTINCT status, answer FROM episodes") == [("ok", "whole")]
     assert len(model.asked) == 4
@@ -242,16 +255,15 @@ def test_an_outage_is_retried_unseen_and_a_broken_stream_is_never_scored(project
 def test_a_call_that_its_program_leaves_is_the_episodes_cost(project, serve):
     model = serve(lambda asked: "red", delay=1.5)
     leave = f"threading.Thread(target=attempt, args=('/v1/chat/completions', {HELLO})).start(); time.sleep(0.7)"
-    small(project).write("harness/harness.py", harness(leave, top=POST + "import threading, time"))
+    with_two_episodes(project).write("harness/harness.py", harness(leave, top=POST + "import threading, time"))
     project.configure(model=model.settings()).run("search", "--candidates", 0)
-    assert [project.value(f"SELECT sum(input_tokens) FROM {view}") for view in ("episodes", "spend")] == [
-        model.input_tokens
-    ] * 2
+    for view in ("episodes", "spend"):
+        assert project.value(f"SELECT sum(input_tokens) FROM {view}") == model.input_tokens
 
 
 def test_an_episodes_calls_are_capped(project, serve):
     model = serve(lambda asked: "red")
     project.write("harness/harness.py", harness(f"while True: attempt('/v1/chat/completions', {HELLO})", top=POST))
-    small(project).configure(model=model.settings(), sandbox={"calls": 3})
-    assert "limit of 3 model calls" in project.run("search", "--candidates", 0, status=2).stderr
+    with_two_episodes(project).configure(model=model.settings(), sandbox={"calls": 3})
+    assert re.search(r"\b3\b.* calls", project.run("search", "--candidates", 0, status=2).stderr)
     assert len(model.asked) == 2 * 3
