@@ -17,11 +17,12 @@ from metaharness.core.files.writing import staged_folder
 from metaharness.core.records import Candidate, Json
 from metaharness.core.resources import template
 from metaharness.evaluation.setup import describe_setup, recorded_labels
-from metaharness.report import views
-from metaharness.report.overview import full_report as build_full_report
-from metaharness.report.pages import render_report
-from metaharness.report.verdict import proof_row
-from metaharness.report.verdict import provenance_of_proof as describe_proof
+from metaharness.report.builders.candidates import describe_candidate
+from metaharness.report.builders.diff import review_against_ancestors
+from metaharness.report.builders.overview import build_full_report
+from metaharness.report.builders.verdict import describe_proof, summarise_proof
+from metaharness.report.renderers.documents import render_report
+from metaharness.report.types import FullReport
 
 logger = logging.getLogger(__name__)
 
@@ -83,21 +84,21 @@ def _provenance(archive: Archive, candidate: Candidate, source: Tree, setup: dic
     }
 
 
-def _evidence(archive: Archive, candidate: Candidate, report: dict[str, Json]) -> dict[str, Json]:
+def _evidence(archive: Archive, candidate: Candidate, report: FullReport) -> dict[str, Json]:
     """Return the contents of evidence.json, in the same form as the JSON of `show` and `report`."""
-    details = views.details(archive, candidate, unseal=False)
-    proof = proof_row(archive, candidate)
-    reviews = views.reviews(archive, candidate)
+    details = describe_candidate(archive, candidate, unseal=False).to_json()
+    proof = summarise_proof(archive, candidate)
+    reviews = review_against_ancestors(archive, candidate)
     return {
         "status": details["status"],
         "promoted": details["promoted"],
         "search": {name: details[name] for name in _SEARCH_FIELDS},
         "heldout": details["heldout"],
-        "proof": proof,
+        "proof": proof.to_json() if proof else None,
         "findings": details["findings"],
         "review": reviews,
-        "controls": [control for control in report["controls"] if control["candidate"] == candidate.id],
-        "caveats": report["caveats"],
+        "controls": [control.to_json() for control in report.controls if control.candidate == candidate.id],
+        "caveats": report.caveats,
     }
 
 

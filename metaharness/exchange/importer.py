@@ -38,7 +38,7 @@ def without_heldout(transcripts: Sequence[Transcript], task: Task, splits: Split
     clean = []
     leaking = []
     for transcript in transcripts:
-        if quotations.quoted(transcript.trace) & sealed:
+        if quotations.in_trace(transcript.trace) & sealed:
             leaking.append(transcript)
         else:
             clean.append(transcript)

@@ -15,11 +15,12 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from pydantic import ValidationError
 
-from metaharness.core.config import ModelConfig, SandboxConfig, plain_message
+from metaharness.core import registry
+from metaharness.core.config import ModelConfig, SandboxConfig, TaskConfig, plain_message
 from metaharness.core.errors import UserError
 from metaharness.core.files.trees import BUNDLE, read_tree
 from metaharness.core.harness.needs import declared_needs
@@ -29,8 +30,8 @@ from metaharness.exchange.bundle import BUNDLE_FORMAT, snapshot_name
 from metaharness.models import open_model
 from metaharness.models.caller import Caller
 from metaharness.models.gateway import Gateway
-from metaharness.sandboxes.base import Launch
-from metaharness.sandboxes.channel import Channel, connect
+from metaharness.sandboxes.launch import Role
+from metaharness.sandboxes.channel import Channel, start_guest
 from metaharness.sandboxes.host import Host
 from metaharness.tasks.base import Attempt, Changes, Grade, RefusedActionError
 
@@ -143,7 +144,7 @@ class _HarnessProcess:
             self._runs.add(task)
             task.add_done_callback(self._runs.discard)
         channel = await self._live_channel()
-        caller = Caller("search", patience=self._setup.timeout)
+        caller = Caller("search", timeout=self._setup.timeout)
         recorder = Recorder(self._setup.limits, self._gateway, caller, _UserWorld(world))
         return await recorder.perform(
             channel,
@@ -164,7 +165,7 @@ class _HarnessProcess:
 
     async def _live_channel(self) -> Channel:
         async with self._starting:
-            if self._channel is None or self._channel.death:
+            if self._channel is None or self._channel.end_reason:
                 await self._process_cleanup.aclose()
                 self._channel = await self._start()
             return self._channel
@@ -173,9 +174,9 @@ class _HarnessProcess:
         """Start the process, and have it build the harness."""
         limits = self._setup.limits
         arguments = self._build_arguments()
-        launch = Launch("command" if self._setup.command else "harness", self._source)
-        channel = await self._process_cleanup.enter_async_context(connect(Host(limits), launch))
-        recorder = Recorder(limits, self._gateway, Caller("train", patience=limits.setup_timeout))
+        role: Role = "command" if self._setup.command else "harness"
+        channel = await self._process_cleanup.enter_async_context(start_guest(Host(limits), role, self._source))
+        recorder = Recorder(limits, self._gateway, Caller("train", timeout=limits.setup_timeout))
         await recorder.perform(channel, "build", **arguments)
         logger.info("Started the harness in %s", self._folder)
         return channel
@@ -247,9 +248,11 @@ def _read_setup(folder: Path, dataset: str | None) -> _Setup:
             raise UserError("was written by a later release", "Upgrade metaharness.", where=path)
         setup = provenance["setup"]
         # The harness runs in no sandbox, so only the limits matter, and a sandbox plug-in need not be installed.
-        stated_limits = {key: value for key, value in setup["sandbox"].items() if key not in ("kind", "options")}
+        shared_keys = SandboxConfig.model_fields.keys() - {"kind"}
+        stated_limits = {key: value for key, value in setup["sandbox"].items() if key in shared_keys}
         limits = SandboxConfig.model_validate(stated_limits)
-        had_episode_timeouts = setup["task"] == "harbor" and "timeout" not in stated_limits
+        task_kind = cast(type[TaskConfig], registry.find("task", setup["task"]))
+        had_episode_timeouts = task_kind.sets_own_timeout and "timeout" not in stated_limits
         return _Setup(
             labels=_labels_of(setup, dataset, folder),
             command=setup["command"],

@@ -140,14 +140,14 @@ def test_a_bad_file_is_named(tmp_path, data, location, named):
 )
 def test_what_counts_as_quoting_an_input(given, text, quoted):
     quotations = Quotations([Episode(given), Episode("I have lost my card again")])
-    assert (input_key(Episode(given)) in quotations.quoted([{"kind": "log", "fields": {"text": text}}])) == quoted
+    assert (input_key(Episode(given)) in quotations.in_trace([{"kind": "log", "fields": {"text": text}}])) == quoted
 
 
 @pytest.mark.unit
 def test_folders_with_one_instruction_are_told_by_their_names():
     cases = [Case("Make the tests pass.", name=f"cases/{name}") for name in ("parser", "lexer")]
     trace = [{"kind": "input", "input": "Make the tests pass.", "name": "cases/lexer"}]
-    assert Quotations(cases).quoted(trace) == {input_key(cases[1])}
+    assert Quotations(cases).in_trace(trace) == {input_key(cases[1])}
 
 
 @pytest.mark.unit

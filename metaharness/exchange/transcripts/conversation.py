@@ -41,7 +41,7 @@ class Conversation:
         for is_responses, group in groupby(items, _is_responses_item):
             if is_responses:
                 # These are read together, because in this dialect a tool call belongs to the message before it.
-                _, messages = RESPONSES.conversation({"input": list(group)})
+                _, messages = RESPONSES.read_conversation({"input": list(group)})
                 self.messages.extend(messages)
             else:
                 for item in group:
@@ -52,7 +52,7 @@ class Conversation:
         content = next((item[key] for key in _CONTENT_KEYS if key in item), None)
         message = item | {"role": _ROLE_ALIASES.get(role, role), "content": content}
         dialect = MESSAGES if _has_anthropic_blocks(message) else CHAT
-        _, messages = dialect.conversation({"messages": [message]})
+        _, messages = dialect.read_conversation({"messages": [message]})
         self.messages.extend(messages)
         thinking = [block.get("thinking") for block in _blocks(content)]
         self.reasoning[len(self.messages) - 1] = text_of([*thinking, item.get("reasoning_content")])
