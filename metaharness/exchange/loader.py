@@ -30,9 +30,9 @@ from metaharness.exchange.bundle import BUNDLE_FORMAT, snapshot_name
 from metaharness.models import open_model
 from metaharness.models.caller import Caller
 from metaharness.models.gateway import Gateway
-from metaharness.sandboxes.launch import Role
 from metaharness.sandboxes.channel import Channel, start_guest
 from metaharness.sandboxes.host import Host
+from metaharness.sandboxes.launch import Role
 from metaharness.tasks.base import Attempt, Changes, Grade, RefusedActionError
 
 logger = logging.getLogger(__name__)

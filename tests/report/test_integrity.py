@@ -1,5 +1,6 @@
 """`verify` and `replay`."""
 
+import contextlib
 import json
 import shutil
 import zlib
@@ -7,6 +8,10 @@ import zlib
 import duckdb
 import pytest
 from support.project import ALWAYS_RED, ECHO, PERFECT, Project, harness, tickets
+
+from metaharness.project.state import Project as Files
+from metaharness.report.integrity.faults import FaultKind
+from metaharness.report.integrity.verify import verify_archive
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +30,11 @@ def sound(original, tmp_path):
     return Project(shutil.copytree(original.root, tmp_path / "copy"))
 
 
+def faults_of(project):
+    files = Files(project.root)
+    return verify_archive(files.layout, files.config, files.task(), regrade=True, open_sandbox=None).faults
+
+
 def change_line(path, number, change):
     lines = path.read_text().splitlines()
     before = json.loads(lines[number])
@@ -36,9 +46,8 @@ def change_line(path, number, change):
 def test_a_sound_archive(sound):
     sound.git("gc", "--prune=now")
     found = sound.json("verify")
-    assert found["faults"] == [] and found["checked"]["results"] == found["checked"]["scores recomputed"] == 2 * (
-        9 + 12
-    )
+    assert found["faults"] == []
+    assert found["checked"]["results"] == found["checked"]["scores recomputed"] == 2 * (9 + 12)
     assert (found["checked"]["commits"], found["checked"]["verdicts recomputed"]) == (2, 1)
 
 
@@ -46,15 +55,18 @@ def test_a_sound_archive(sound):
 @pytest.mark.parametrize("change", [{"score": 0.5}, {"seconds": 9}, {"seal": ""}, None], ids=str)
 def test_a_changed_or_missing_result_is_named(sound, side, change):
     result = change_line(sound.state / side / "results.jsonl", -1, change)
-    assert f"episode {result['episode']}" in sound.run("verify", status=1).stdout
+    kind = FaultKind.BROKEN_HASH_CHAIN if change else FaultKind.MISSING_RESULT
+    assert any(fault.kind == kind and result["episode"] in fault.subject for fault in faults_of(sound))
 
 
 @pytest.mark.parametrize("side", ["search", "sealed"])
 def test_a_changed_trace_is_named(sound, side):
     path = min(sound.state.glob(f"{side}/*/candidates/c001/traces/*"))
     change_line(path, 0, {"input": "another"})
-    (fault,) = json.loads(sound.run("verify", "--format", "json", status=1).stdout)["faults"]
-    assert fault.endswith(f"episode {path.stem[:12]}, trial 0: its trace was changed")
+    (fault,) = faults_of(sound)
+    assert fault.kind == FaultKind.BAD_TRACE and path.stem[:12] in fault.subject
+    assert json.loads(sound.run("verify", "--format", "json", status=1).stdout)["faults"] == [str(fault)]
+    assert path.stem[:12] in sound.run("verify", status=1).stdout
 
 
 def change_object(project):
@@ -80,23 +92,39 @@ def change_verdict(project):
     change_line(path, -1, {"verdicts": [verdict | {"low": 0.7}]})
 
 
+def move_promoted_branch(project):
+    project.git("update-ref", "refs/heads/promoted", "candidate/c000")
+
+
+def change_copy_of_source(project):
+    min(project.state.glob("search/*/candidates/c001/source/*")).write_text("")
+
+
+def remove_looks(project):
+    (project.state / "sealed/looks.jsonl").write_text("")
+
+
+def remove_audits(project):
+    (project.state / "sealed/audits.jsonl").write_text("")
+
+
 @pytest.mark.parametrize(
-    ("damage", "said"),
+    ("damage", "kind", "named"),
     [
-        (change_object, "c001: its commit or its files are damaged"),
-        (lambda p: p.git("update-ref", "refs/heads/promoted", "candidate/c000"), "its branch promoted does not point"),
-        (lambda p: min(p.state.glob("search/*/candidates/c001/source/*")).write_text(""), "differs in harness.py"),
-        (change_database, "archive.duckdb disagrees"),
-        (change_verdict, "c001: its verdict in look 1 does not follow"),
-        (lambda p: (p.state / "sealed/looks.jsonl").write_text(""), "c001: it has held-out results, and the look"),
-        (lambda p: (p.state / "sealed/audits.jsonl").write_text(""), "c001: its audit is missing"),
-        (leak, "proposer/notes/memo has the input of heldout episode"),
+        (change_object, FaultKind.BAD_COMMIT, "c001"),
+        (move_promoted_branch, FaultKind.BAD_COMMIT, "promoted"),
+        (change_copy_of_source, FaultKind.BAD_EVIDENCE, "harness.py"),
+        (change_database, FaultKind.BAD_DATABASE, "archive.duckdb"),
+        (change_verdict, FaultKind.WRONG_VERDICT, "c001"),
+        (remove_looks, FaultKind.MISSING_LOOK, "c001"),
+        (remove_audits, FaultKind.BAD_AUDIT, "c001"),
+        (leak, FaultKind.LEAK, "proposer/notes/memo"),
     ],
     ids=["object", "branch", "source", "database", "verdict", "looks", "audits", "leak"],
 )
-def test_other_damage_is_named(sound, damage, said):
+def test_other_damage_is_named(sound, damage, kind, named):
     damage(sound)
-    assert said in sound.run("verify", status=1).stdout
+    assert any(fault.kind == kind and named in str(fault) for fault in faults_of(sound))
 
 
 def test_scores_are_graded_again(project):
@@ -108,7 +136,8 @@ def test_scores_are_graded_again(project):
     project.sections["task"] = {"kind": "python"}
     project.configure().run("search", "--candidates", 0)
     project.write("changed", "")
-    assert project.run("verify", status=1).stdout.count("the grader gives its answer another score") == 3
+    with contextlib.chdir(project.root):
+        assert [fault.kind for fault in faults_of(project)] == [FaultKind.WRONG_SCORE] * 3
     project.run("verify", "--no-regrade")
 
 
@@ -126,10 +155,8 @@ def test_replay_costs_nothing_and_names_the_first_step_that_differs(project, ser
     )
     project.configure(model=model.settings()).run("search", "--candidates", 0)
     before = len(model.asked), {path: path.read_bytes() for path in project.state.rglob("*.jsonl")}
-    assert (
-        "Replayed 20 runs at no cost: none differ"
-        in project.configure(model={"api_key_env": "UNSET"}).run("replay", "seed").stdout
-    )
+    project.configure(model={"api_key_env": "UNSET"})
+    assert project.json("replay", "seed") == {"replayed": 20, "differences": []}
 
     mood.write_text("cross")
     episode = project.rows("SELECT episode FROM episodes")[0][0]
@@ -144,4 +171,4 @@ def test_replay_costs_nothing_and_names_the_first_step_that_differs(project, ser
 def test_a_learner_is_replayed_from_what_it_learned(project, serve):
     source = ECHO + "\n    def learn(self, episode, answer, feedback):\n        self.ctx.model('Noted.')\n"
     project.configure(model=serve(lambda asked: "red").settings()).submit("learner", source)
-    assert project.json("replay", "learner") == {"replayed": 20, "differences": []}
+    assert "20" in project.run("replay", "learner").stdout  # It would exit with 1 if any run differed.

@@ -1,3 +1,4 @@
+# DEPRECATED: use verify.verify_archive and replay.replay_candidate
 """Checks the archive's files against their hashes, and its copies against what they were made from."""
 
 import json

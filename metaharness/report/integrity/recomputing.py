@@ -1,3 +1,4 @@
+# DEPRECATED: use verify.verify_archive and replay.replay_candidate
 """Works scores and verdicts out again, and looks for held-out content where it must not be."""
 
 from collections import Counter

@@ -2,151 +2,267 @@
 
 import asyncio
 import json
+import logging
 import re
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from metaharness.archive.store import Archive
+from metaharness.core.config import BudgetConfig, Config
 from metaharness.core.errors import HarnessError, UserError
-from metaharness.core.events import Activity
+from metaharness.core.events import Activity, Listener
 from metaharness.core.records import Candidate, Json, Result, Trace, as_text
 from metaharness.evaluation.bench import Bench
+from metaharness.evaluation.bench import Setting as TaskData
 from metaharness.evaluation.concurrency import task_group
 from metaharness.evaluation.evaluator import Evaluation
-from metaharness.models.base import RefusedRequestError, Reply, Request, Thread
+from metaharness.evaluation.runners import Runners as HarnessRunner
+from metaharness.evaluation.splitting import splits_of
+from metaharness.models.base import ConversationState, RefusedRequestError, Reply, Request
+from metaharness.models.budget import Budget
+from metaharness.models.gateway import Gateway
+from metaharness.report.integrity.old_replay import Difference as Difference  # DEPRECATED
+from metaharness.report.integrity.old_replay import Recording as Recording
+from metaharness.report.integrity.old_replay import replay as replay
+from metaharness.sandboxes.base import Sandbox
+from metaharness.tasks.base import Task
+from metaharness.tasks.splits import Item
 
-_SAMPLING = ("temperature", "top_p", "stop", "stop_sequences", "n", "tool_choice", "response_format", "text")
-_SCRATCH = re.compile(r"(/metaharness-|/episode-|/given-)\w{8}")  # folders whose names are random
+logger = logging.getLogger(__name__)
+
+_Event = dict[str, Json]
+
+# The fields that must be the same in a replay. Prints and logs are not compared, because they may hold times.
+_REQUEST_FIELDS = ("system", "messages", "tools", "max_tokens")
+_SAMPLING_FIELDS = ("temperature", "top_p", "stop", "stop_sequences", "n", "tool_choice", "response_format", "text")
+_FIELDS_BY_KIND = {
+    "action": ("name", "arguments", "result", "error"),
+    "answer": ("answer", "artifacts"),
+    "grade": ("score",),
+}
+_RANDOM_FOLDER_NAME = re.compile(r"(/metaharness-|/episode-|/given-)\w{8}")
+_END_OF_TRACE = {"kind": "nothing more"}
+_EXCERPT_LENGTH = 160
+_EXCERPT_CONTEXT = 40  # How many characters an excerpt shows before the first that differs.
 
 
 @dataclass(frozen=True)
-class Difference:
-    """`step` is the recorded event's `seq`."""
+class Replay:
+    """How many runs were replayed, and one difference for each run that did not go as recorded."""
 
-    episode: str
-    trial: int
-    step: int
-    kind: str
-    field: str
-    recorded: str
-    replayed: str
+    replayed: int
+    differences: list[Difference]
+
+
+async def replay_candidate(
+    archive: Archive,
+    candidate: Candidate,
+    episode: str = "",
+    *,
+    config: Config,
+    task: Task,
+    sandbox: Sandbox,
+    emit: Listener,
+) -> Replay:
+    """Replay the candidate's search runs whose episode's id starts with `episode`. Raises UserError if there is none.
+
+    The runs are those of the latest study that scored the candidate. A timeout or an outage cannot be replayed.
+    """
+    data = TaskData(config, task, splits_of(task, config.task, archive), archive, Budget(BudgetConfig(), archive))
+    view = archive.as_of(candidate)
+    runs = _replayable_runs(view, data, candidate, episode)
+    await task.prepare(sandbox, emit)
+    gateway = Gateway(config.model, _RecordedModel(), None) if config.model else None
+    bench = Bench(config, task, data.splits, view, data.budget, sandbox, gateway, emit)
+    has_judge = config.task.grader_model is not None
+    slots = asyncio.Semaphore(config.search.concurrency)
+    outcomes: list[Difference | None] = []
+
+    async def replay_one(runner: HarnessRunner, item: Item, result: Result) -> None:
+        async with slots:
+            outcomes.append(await _replay_run(runner, item, result, view.trace(result), has_judge))
+            emit(Activity(f"replaying {candidate.name}", len(outcomes), len(runs)))
+
+    async with Evaluation(bench, candidate, "search").runner() as runner, task_group() as group:
+        for item, result in runs:
+            group.create_task(replay_one(runner, item, result))
+
+    differences = [outcome for outcome in outcomes if outcome is not None]
+    differences.sort(key=lambda difference: (difference.episode, difference.trial))
+    logger.info("Replayed %d runs of %s, and %d differ", len(runs), candidate.id, len(differences))
+    return Replay(len(runs), differences)
+
+
+def _replayable_runs(archive: Archive, data: TaskData, candidate: Candidate, prefix: str) -> list[tuple[Item, Result]]:
+    items = {item.id: item for item in data.splits.items["search"]}
+    runs = []
+    for result in archive.results(candidate, "search").values():
+        if result.episode.startswith(prefix) and result.episode in items and result.status in ("ok", "error"):
+            runs.append((items[result.episode], result))
+    if not runs:
+        problem = f"{candidate.name} has no search run to replay"
+        if prefix:
+            problem += f" whose episode's id starts with {prefix!r}"
+        raise UserError(problem, f"To list its runs: metaharness show {candidate.id} --episodes")
+    return runs
+
+
+async def _replay_run(
+    runner: HarnessRunner, item: Item, result: Result, recorded: Trace, has_judge: bool
+) -> Difference | None:
+    calls = _RecordedCalls(unused=[event for event in recorded if event["kind"] == "model"])
+    _current_calls.set(calls)
+    outcome = await runner.run(item, result.trial)
+    replayed = outcome.events
+    if has_judge:  # The judge is not asked again, so nothing after the answer is compared.
+        recorded = _up_to_answer(recorded)
+        replayed = _up_to_answer(replayed)
+    # A call that was not recorded leaves no event of its own, so it is put just before the error that it caused.
+    kinds = [event["kind"] for event in replayed]
+    error_index = kinds.index("error") if "error" in kinds else len(replayed)
+    replayed = replayed[:error_index] + calls.unrecorded + replayed[error_index:]
+    return _first_difference(result, recorded, replayed)
+
+
+def _up_to_answer(trace: Trace) -> Trace:
+    for index, event in enumerate(trace):
+        if event["kind"] == "answer":
+            return trace[: index + 1]
+    return trace
+
+
+# The model that answers from a trace.
 
 
 @dataclass
-class _Tape:
+class _RecordedCalls:
+    """The model events of one run that are still to be replayed, and the calls made now that match none of them."""
+
     unused: Trace
     unrecorded: Trace = field(default_factory=list)
 
+    def take(self, call: _Event) -> _Event | None:
+        """Remove and return the recorded event that answers a call.
 
-_tape: ContextVar[_Tape] = ContextVar("tape")
-
-
-def _gist(event: dict[str, Json]) -> Json:
-    """What must be the same of an event, if anything. What a harness prints may hold times, and need not be."""
-    if event["kind"] == "model" and event.get("error") != "abandoned":
-        request = event["request"]
-        options = request.get("options", {}) if "dialect" in request else request
-        gist = {key: request.get(key) for key in ("system", "messages", "tools", "max_tokens")}
-        gist |= {key: options.get(key) for key in _SAMPLING}
-        gist = {"refused": True} if "error" in event else gist
-    else:
-        keys = {
-            "action": ("name", "arguments", "result", "error"),
-            "answer": ("answer", "artifacts"),
-            "grade": ("score",),
-        }
-        gist = {key: event.get(key) for key in keys.get(event["kind"], ())}
-        gist |= {"message": event["message"].rpartition("\n")[2]} if event["kind"] == "error" else {}
-    return gist and json.loads(_SCRATCH.sub(r"\1", json.dumps(gist | {"kind": event["kind"]})))
+        A harness's threads may call in any order, so a reply is found by its request. A refused call has no request
+        to compare, so it is replayed when it is the next in order.
+        """
+        wanted = _compared_part(call)
+        for index, event in enumerate(self.unused):
+            if "reply" in event and _compared_part(event) == wanted:
+                return self.unused.pop(index)
+        if self.unused and "error" in self.unused[0]:
+            return self.unused.pop(0)
+        self.unrecorded.append(call)
+        return None
 
 
-class Recording:
-    """The model, as one episode's trace knows it. Threads may call in any order, so a call is found by its request."""
+# Runs share one model, and each has its own asyncio task. This tells the model which run is calling.
+_current_calls: ContextVar[_RecordedCalls] = ContextVar("recorded_calls")
+
+
+class _RecordedModel:
+    """A model that gives the replies in the current run's trace, and fails any other call."""
 
     identity = "recording"
     slots = 1024
 
-    def input_bound(self, request: Request, thread: Thread) -> int:
+    def input_bound(self, request: Request, conversation: ConversationState) -> int:
         return 0
 
-    async def complete(self, request: Request, thread: Thread) -> Reply:
-        tape = _tape.get(_Tape([]))
-        asked = {"kind": "model", "request": request.model_dump(exclude_defaults=True)}
-        gist = _gist(asked)
-        found = next((e for e in tape.unused if "reply" in e and _gist(e) == gist), None)
-        found = found or next((e for e in tape.unused[:1] if "error" in e), None)
-        if found is None:
-            tape.unrecorded.append(asked)
+    async def complete(self, request: Request, conversation: ConversationState) -> Reply:
+        calls = _current_calls.get(_RecordedCalls(unused=[]))  # There is no current run while the harness is built.
+        event = calls.take({"kind": "model", "request": request.model_dump(exclude_defaults=True)})
+        if event is None:
             raise HarnessError("it made a call that was not recorded")
-        tape.unused.remove(found)
-        if "error" in found:
-            raise RefusedRequestError(found["error"])
-        return Reply.model_validate(found["reply"] | {"usage": found["usage"]})
+        if "error" in event:
+            raise RefusedRequestError(event["error"])
+        return Reply.model_validate(event["reply"] | {"usage": event["usage"]})
 
     async def close(self) -> None:
-        """It holds nothing."""
+        """There is nothing to close."""
 
 
-def _common(old: Sequence[Json], new: Sequence[Json]) -> int:
-    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+# Comparing two traces.
 
 
-def _parting(old: Json, new: Json, path: str = "") -> tuple[str, str, str]:
-    """The first field in which two values differ, and each one's text around that place."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        key = next(key for key in ("kind", *old, *new) if old.get(key) != new.get(key))
-        return _parting(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
-    if isinstance(old, list) and isinstance(new, list):
-        index = _common(old, new)
-        return _parting([*old, None][index], [*new, None][index], f"{path}[{index}]")
-    texts = as_text(old), as_text(new)
-    start = max(0, _common(*texts) - 40)
-    before, after = ("..." * (start > 0) + text[start : start + 160] for text in texts)
-    return path, before, after
+def _compared_part(event: _Event) -> _Event | None:
+    """Return the part of an event that must be the same in a replay, or None if the event is not compared."""
+    kind = event["kind"]
+    if kind == "model" and event.get("error") != "abandoned":
+        part = {"refused": True} if "error" in event else _compared_request(event["request"])
+    elif kind == "error":
+        last_line = event["message"].rpartition("\n")[2]
+        part = {"message": last_line}
+    elif kind in _FIELDS_BY_KIND:
+        part = {name: event.get(name) for name in _FIELDS_BY_KIND[kind]}
+    else:
+        return None
+    text = json.dumps({**part, "kind": kind})
+    return dict(json.loads(_RANDOM_FOLDER_NAME.sub(r"\1", text)))
+
+
+def _compared_request(request: dict[str, Json]) -> dict[str, Json]:
+    # A request that a program sent over HTTP, in a provider's dialect, has its sampling settings under `options`.
+    options = request.get("options", {}) if "dialect" in request else request
+    part = {name: request.get(name) for name in _REQUEST_FIELDS}
+    part.update({name: options.get(name) for name in _SAMPLING_FIELDS})
+    return part
 
 
 def _first_difference(result: Result, recorded: Trace, replayed: Trace) -> Difference | None:
-    old = [(event, gist) for event in recorded if (gist := _gist(event))]
-    new = list(filter(None, map(_gist, replayed)))
-    for step in list(old):
-        if step[1] in new:
-            new.remove(step[1])
-            old.remove(step)
-    if not (old or new):
+    """Pair off the equal events of two traces, in any order, and compare the first that is left of each."""
+    extra_parts = [part for part in map(_compared_part, replayed) if part is not None]
+    unmatched = []
+    for event in recorded:
+        part = _compared_part(event)
+        if part is None:
+            continue
+        if part in extra_parts:
+            extra_parts.remove(part)
+        else:
+            unmatched.append((event, part))
+    if not unmatched and not extra_parts:
         return None
-    event, gist = old[0] if old else (recorded[-1], {"kind": "nothing more"})
-    parting = _parting(gist, new[0] if new else {"kind": "nothing more"})
-    return Difference(result.episode, result.trial, event["seq"], event["kind"], *parting)
+
+    event, recorded_part = unmatched[0] if unmatched else (recorded[-1], _END_OF_TRACE)
+    replayed_part = extra_parts[0] if extra_parts else _END_OF_TRACE
+    path, recorded_value, replayed_value = _first_differing_field(recorded_part, replayed_part, "")
+    recorded_text = as_text(recorded_value)
+    replayed_text = as_text(replayed_value)
+    start = max(0, _common_prefix_length(recorded_text, replayed_text) - _EXCERPT_CONTEXT)
+    return Difference(
+        episode=result.episode,
+        trial=result.trial,
+        step=event["seq"],
+        kind=event["kind"],
+        field=path,
+        recorded=_excerpt(recorded_text, start),
+        replayed=_excerpt(replayed_text, start),
+    )
 
 
-def _until_answer(trace: Trace) -> Trace:
-    return trace[: next((index for index, event in enumerate(trace, 1) if event["kind"] == "answer"), None)]
+def _first_differing_field(old: Json, new: Json, path: str) -> tuple[str, Json, Json]:
+    """Return the path to the first place where two unequal values differ, and what each of them has there."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        key = next(key for key in ("kind", *old, *new) if old.get(key) != new.get(key))
+        return _first_differing_field(old.get(key), new.get(key), f"{path}.{key}" if path else key)
+    if isinstance(old, list) and isinstance(new, list):
+        index = _common_prefix_length(old, new)
+        old_item = old[index] if index < len(old) else None
+        new_item = new[index] if index < len(new) else None
+        return _first_differing_field(old_item, new_item, f"{path}[{index}]")
+    return path, old, new
 
 
-async def replay(bench: Bench, candidate: Candidate, episode: str) -> tuple[int, list[Difference]]:
-    """How many search runs were replayed, and how they differ. A timeout or an outage cannot be played again."""
-    archive, items = bench.archive, {item.id: item for item in bench.splits.items["search"]}
-    results = archive.results(candidate, "search").values()
-    wanted = [
-        r for r in results if r.episode.startswith(episode) and r.episode in items and r.status in ("ok", "error")
-    ]
-    if not wanted:
-        which = f" whose id starts with {episode!r}" * bool(episode)
-        raise UserError(f"{candidate.name} has no search run{which} to replay", f"See: metaharness show {candidate.id}")
-    lanes, found = asyncio.Semaphore(bench.config.search.concurrency), list[Difference | None]()
+def _common_prefix_length(old: Sequence[Json], new: Sequence[Json]) -> int:
+    for index, (old_item, new_item) in enumerate(zip(old, new, strict=False)):
+        if old_item != new_item:
+            return index
+    return min(len(old), len(new))
 
-    async def play(result: Result) -> None:
-        async with lanes:
-            recorded = archive.trace(result)
-            _tape.set(tape := _Tape([event for event in recorded if event["kind"] == "model"]))
-            events = (await runner.run(items[result.episode], result.trial)).events
-            if bench.config.task.judge:  # it is not asked again, so what follows the answer is not compared
-                recorded, events = _until_answer(recorded), _until_answer(events)
-            ending = next((index for index, event in enumerate(events) if event["kind"] == "error"), len(events))
-            found.append(_first_difference(result, recorded, events[:ending] + tape.unrecorded + events[ending:]))
-            bench.emit(Activity(f"replaying {candidate.name}", len(found), len(wanted)))
 
-    async with Evaluation(bench, candidate, "search").runner() as runner, task_group() as group:
-        for result in wanted:
-            group.create_task(play(result))
-    return len(wanted), sorted(filter(None, found), key=lambda difference: (difference.episode, difference.trial))
+def _excerpt(text: str, start: int) -> str:
+    excerpt = text[start : start + _EXCERPT_LENGTH]
+    return f"...{excerpt}" if start else excerpt
