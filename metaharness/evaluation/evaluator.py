@@ -1,239 +1,292 @@
-"""Runs a candidate's missing episodes and archives each as it ends."""
+"""Scores candidates. This is what search and promotion call."""
 
-import asyncio
+import logging
 import time
-from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 from metaharness.archive.evidence import publish_evidence
-from metaharness.archive.playbacks import with_playback
-from metaharness.archive.result_writer import keeping
-from metaharness.core.errors import BudgetExhaustedError, HarnessError, UnavailableError, UserError
+from metaharness.archive.store import Archive
+from metaharness.core.config.proposer import origin_writes_code
+from metaharness.core.errors import HarnessError, UnavailableError, UserError
 from metaharness.core.events import Activity
-from metaharness.core.needs import granted
-from metaharness.core.records import SEALED, Candidate, CandidateState, CandidateStatus, Result, Split, StatusCause
-from metaharness.evaluation.audit.reaching import in_trace
-from metaharness.evaluation.bench import Bench, Run
-from metaharness.evaluation.concurrency import Pacer, task_group
-from metaharness.evaluation.outage import OutageWatch
-from metaharness.evaluation.outcome import Outcome
-from metaharness.evaluation.regrading import StoredAnswers
-from metaharness.evaluation.runner import SMOKE_EPISODES
-from metaharness.evaluation.runners import Runners
+from metaharness.core.harness.needs import granted_needs
+from metaharness.core.records import Candidate, CandidateState, CandidateStatus, Split, StatusCause, digest
+from metaharness.evaluation.audit.access import private_file_names
+from metaharness.evaluation.audit.auditor import CandidateAuditor
+from metaharness.evaluation.data import Run, TaskData
+from metaharness.evaluation.runner import HarnessRunner
+from metaharness.evaluation.runtime import NEEDS_ISOLATION as NEEDS_ISOLATION
+from metaharness.evaluation.runtime import Runtime
+from metaharness.evaluation.scheduler import RunScheduler
+from metaharness.evaluation.study import define_study
+from metaharness.evaluation.training import SMOKE_EPISODES
 
-NEEDS_ISOLATION = (
-    'Install Docker or bubblewrap. To run such code with no isolation, set kind = "process" under [sandbox].'
-)
-
-
-def missing(bench: Bench, candidate: Candidate, split: Split) -> list[Run]:
-    """The runs that have no score yet."""
-    found = bench.archive.results(candidate, split)
-    scored = {key for key, result in found.items() if result.score is not None}
-    return [(item, trial) for item, trial in bench.runs(split) if (item.id, trial) not in scored]
+logger = logging.getLogger(__name__)
 
 
-def _is_users_own(bench: Bench, candidate: Candidate) -> bool:
-    parents = (bench.archive.candidates[parent] for parent in candidate.parents)
-    tuned = candidate.origin == "tuner" and all(_is_users_own(bench, parent) for parent in parents)
-    return tuned or candidate.origin == "seed" or candidate in bench.archive.seeds
+class EarlyStopping(Protocol):
+    """A rule that can end a candidate's evaluation before all of its search runs are done."""
+
+    checkpoints: list[int]  # the numbers of runs after which the rule is asked
+
+    def reason_to_stop(self, runs_done: int) -> str | None:
+        """Return why the candidate should stop after its first `runs_done` runs, or None if it should go on."""
 
 
-class Racing(Protocol):
-    checkpoints: list[int]
+def missing_runs(archive: Archive, data: TaskData, candidate: Candidate, split: Split) -> list[Run]:
+    """Return the candidate's runs on a split that have no score yet."""
+    results = archive.results(candidate, split)
+    scored = {key for key, result in results.items() if result.score is not None}
+    return [(item, trial) for item, trial in data.runs(split) if (item.id, trial) not in scored]
 
-    def verdict(self, count: int) -> str:
-        """Why the candidate stops after its first `count` runs, if it does."""
 
+@dataclass(frozen=True)
+class Evaluator:
+    """Runs candidates on `data`, and saves the results under the current study of `archive`.
 
-class Evaluation:
-    def __init__(
-        self, bench: Bench, candidate: Candidate, split: Split, progressed: Callable[[], None] = lambda: None
-    ) -> None:
-        if bench.unconfined and not _is_users_own(bench, candidate):
-            raise UserError(f"{candidate.name} is not a seed, and there is no sandbox to run it in", NEEDS_ISOLATION)
-        self._bench = bench
-        self._candidate = candidate
-        self._split = split
-        self._progressed = progressed
-        found = bench.archive.results(candidate, split)
-        self._scores = {key: result.score for key, result in found.items() if result.score is not None}
-        self._sum = sum(self._scores.values())
-        self._missed: set[tuple[str, int]] = set()
-        self._total = len(bench.runs(split))
-        self._pacer = Pacer(bench.config.search.concurrency)
-        self._outages = OutageWatch(bench, split)
-        self._is_second_try = bench.archive.status(candidate) == "invalid"  # the user may have mended a seed's server
-        self._stored = StoredAnswers(bench, candidate, split)
+    A run that already has a score is never repeated, so an evaluation that was interrupted goes on where it stopped.
+    The evaluating methods raise BudgetExhaustedError when the budget runs out, and InfrastructureError in an outage.
+    """
 
-    def runner(self) -> Runners:
-        archive = self._bench.archive
-        snapshots = {dataset: archive.snapshot(self._candidate, dataset) for dataset in self._bench.parts}
-        return Runners(self._bench, archive.source(self._candidate), self._split, snapshots, anew=self._is_second_try)
+    data: TaskData
+    runtime: Runtime
+    archive: Archive
 
-    async def on_search(self, race: Racing | None = None) -> CandidateStatus:
-        """Check the candidate cheaply and, if it passes, run the rest. The smoke episodes' results count."""
-        self._stored.copy_setup()
-        try:
-            async with self.runner() as runner:
-                return await self._check_and_run(runner, race)
-        finally:
-            self._bench.auditor.audit(self._candidate)
-            publish_evidence(self._bench.archive, self._candidate)
-
-    async def _check_and_run(self, runner: Runners, race: Racing | None) -> CandidateStatus:
-        bench, candidate = self._bench, self._candidate
-        before = bench.archive.standing(candidate)
-        bench.emit(Activity(f"{candidate.id} {candidate.name}: loading"))
-        try:
-            granted(bench.archive.source(candidate), bench.config)
-        except HarnessError as error:
-            return self._stand("invalid", "not_admitted", str(error))
-        try:
-            await self._prepare(runner)
-        except HarnessError as error:
-            return self._stand("invalid", "does_not_load", f"does not load: {error}")
-        except UnavailableError as error:
-            await self._outages.check(error)
-            return self._stand("pending", "unavailable", f"could not be built: {error.problem}")
-
-        smoke = bench.runs("search")[:SMOKE_EPISODES]
-        await self._run_all(runner, smoke if self._is_second_try else self._unscored(smoke))
-        results = bench.archive.results(candidate, "search")
-        tried = [results[item.id, trial] for item, trial in smoke]
-        if all(result.status != "ok" for result in tried):
-            if missed := next((result for result in tried if result.score is None), None):
-                return self._stand("pending", "unavailable", f"could not be run: {missed.error}")
-            has_answered = any(event["kind"] == "answer" for event in bench.archive.trace(tried[0]))
-            cause: StatusCause = "grader_failed" if has_answered else "failed_smoke"
-            return self._stand("invalid", cause, f"failed all {len(tried)} smoke episodes: {tried[0].error}")
-
-        rest, started = missing(bench, candidate, "search"), time.monotonic()
-        for count in race.checkpoints if race else ():
-            await self._run_all(runner, self._unscored(bench.runs("search")[:count], untried=True))
-            if race and (reason := race.verdict(count)):
-                return self._stand("raced_out", None, reason, runner.build_seconds)
-        await self._run_all(runner, self._unscored(rest))
-        pace = (time.monotonic() - started) / len(rest) if len(rest) * 2 >= self._total else 0.0
-        remark = before.reason if before and before.status == "evaluated" else ""
-        return self._stand("evaluated", None, remark, runner.build_seconds, pace)
-
-    def _unscored(self, runs: Sequence[Run], *, untried: bool = False) -> list[Run]:
-        keyed = (((item.id, trial), (item, trial)) for item, trial in runs)
-        return [run for key, run in keyed if key not in self._scores and not (untried and key in self._missed)]
-
-    async def _prepare(self, runner: Runners) -> None:
-        def keep(dataset: str, lesson: Outcome) -> None:
-            result, archive = self._result(lesson, "train", dataset), self._bench.archive
-            if lesson.playback:
-                result = with_playback(archive.layout, result, lesson.playback)
-            archive.add_result(result, lesson.events)
-
-        await runner.prepare("train", keep)
-
-    def _stand(
-        self, status: CandidateState, cause: StatusCause | None, reason: str, start: float = 0.0, pace: float = 0.0
+    async def evaluate_on_search(
+        self,
+        candidate: Candidate,
+        early_stopping: EarlyStopping | None = None,
+        on_result: Callable[[], None] | None = None,
     ) -> CandidateStatus:
-        archive = self._bench.archive
-        standing = CandidateStatus(
-            study=archive.study.id,
+        """Check a candidate, run it on the search split if it passes, and record its status.
+
+        `on_result` is called after each result is saved.
+        """
+        self.require_isolation(candidate)
+        scheduler = self._scheduler(candidate, "search", on_result)
+        scheduler.stored_answers.copy_training()
+        try:
+            async with self.runner(candidate, "search") as runner:
+                status = await _SearchEvaluation(self, candidate, runner, scheduler).run(early_stopping)
+                self.archive.record(status)
+        finally:
+            self.auditor.audit(candidate)
+            publish_evidence(self.archive, candidate)
+        logger.info("Candidate %s is %s (cause: %s)", candidate.id, status.status, status.cause)
+        return status
+
+    async def evaluate_split(self, candidate: Candidate, split: Split, *, prepare: bool = False) -> None:
+        """Run a candidate on a split, with no checks and no change to its status.
+
+        Set `prepare` in a study in which the candidate has not been built and trained yet. That step raises
+        HarnessError if the harness does not load.
+        """
+        self.require_isolation(candidate)
+        runs = self.missing_runs(candidate, split)
+        if not runs:
+            return
+        scheduler = self._scheduler(candidate, split)
+        async with self.runner(candidate, split) as runner:
+            if prepare:
+                await scheduler.prepare(runner)
+            await scheduler.run(runner, runs)
+
+    def missing_runs(self, candidate: Candidate, split: Split) -> list[Run]:
+        """Return the candidate's runs on a split that have no score yet."""
+        return missing_runs(self.archive, self.data, candidate, split)
+
+    def runner(self, candidate: Candidate, split: Split) -> HarnessRunner:
+        """Return a runner for the candidate, which starts from what the candidate has learned in this study."""
+        self.require_isolation(candidate)
+        return HarnessRunner(
+            self.data,
+            self.runtime,
+            self.archive,
+            self.archive.source(candidate),
+            split,
+            snapshot_files={dataset: self.archive.snapshot(candidate, dataset) for dataset in self.data.datasets},
+            ignore_cache=self._is_retry(candidate),
+        )
+
+    def require_isolation(self, candidate: Candidate) -> None:
+        """Refuse to run code that the user did not write, if there is no sandbox to isolate it."""
+        if self.runtime.sandbox.is_fallback and not _is_users_own_code(self.archive, candidate):
+            raise UserError(f"{candidate.name} is not a seed, and there is no sandbox to run it in", NEEDS_ISOLATION)
+
+    @cached_property
+    def auditor(self) -> CandidateAuditor:
+        """The auditor that checks this study's candidates for memorised episodes and attempts to reach out."""
+        config = self.runtime.config
+        return CandidateAuditor(
+            self.archive,
+            self.data.splits,
+            self.data.labels,
+            private_files=private_file_names(self.data.task.files, config.task),
+            network_allowed=config.harness.allow.network,
+            has_model=config.model is not None,
+        )
+
+    def in_own_study(self) -> "Evaluator":
+        """Return an evaluator for the study that this data and runtime define, without putting that study on record."""
+        study = define_study(self.data, self.runtime, self.archive)
+        return replace(self, archive=self.archive.within(study))
+
+    def in_side_study(self, purpose: str, trials: int | None = None) -> "Evaluator":
+        """Return an evaluator whose results are stored apart from those of every study on record.
+
+        The same `purpose` leads to the same results, so that the work can be resumed.
+        """
+        data = replace(self.data, trials=trials) if trials else self.data
+        study = define_study(data, self.runtime, self.archive)
+        side_study = study.model_copy(update={"id": f"control-{digest(study.id, purpose)}"})
+        return Evaluator(data, self.runtime, self.archive.within(side_study))
+
+    def _is_retry(self, candidate: Candidate) -> bool:
+        """Return whether the candidate was found invalid before.
+
+        Nothing stored is then reused, because the user may have fixed the cause outside the harness, such as a server.
+        """
+        return self.archive.status(candidate) == "invalid"
+
+    def _scheduler(
+        self, candidate: Candidate, split: Split, on_result: Callable[[], None] | None = None
+    ) -> RunScheduler:
+        return RunScheduler(
+            self.data,
+            self.runtime,
+            self.archive,
+            candidate,
+            split,
+            is_retry=self._is_retry(candidate),
+            on_result=on_result,
+        )
+
+
+def _is_users_own_code(archive: Archive, candidate: Candidate) -> bool:
+    """Return whether the candidate is a seed, or a seed with nothing but its settings changed."""
+    if candidate.origin == "seed" or candidate in archive.seeds:
+        return True
+    if origin_writes_code(candidate.origin):
+        return False
+    return all(_is_users_own_code(archive, archive.candidates[parent]) for parent in candidate.parents)
+
+
+class _SearchEvaluation:
+    """One candidate's way through the search split. The cheap checks come first.
+
+    Each check returns the status that ends the evaluation, or None if the candidate passes.
+    """
+
+    def __init__(
+        self, evaluator: Evaluator, candidate: Candidate, runner: HarnessRunner, scheduler: RunScheduler
+    ) -> None:
+        self._archive = evaluator.archive
+        self._runtime = evaluator.runtime
+        self._runs = evaluator.data.runs("search")
+        self._candidate = candidate
+        self._runner = runner
+        self._scheduler = scheduler
+
+    async def run(self, early_stopping: EarlyStopping | None) -> CandidateStatus:
+        self._runtime.emit(Activity(f"{self._candidate.id} {self._candidate.name}: loading"))
+        if status := self._check_needs():
+            return status
+        if status := await self._check_loading():
+            return status
+        if status := await self._check_smoke_episodes():
+            return status
+        return await self._run_the_rest(early_stopping)
+
+    def _check_needs(self) -> CandidateStatus | None:
+        """Check that the project allows what the harness declares that it needs."""
+        try:
+            granted_needs(self._archive.source(self._candidate), self._runtime.config)
+        except HarnessError as error:
+            return self._status("invalid", "not_admitted", str(error))
+        return None
+
+    async def _check_loading(self) -> CandidateStatus | None:
+        try:
+            await self._scheduler.prepare(self._runner)
+        except HarnessError as error:
+            return self._status("invalid", "does_not_load", f"does not load: {error}")
+        except UnavailableError as error:
+            await self._scheduler.outages.check(error)
+            return self._status("pending", "unavailable", f"could not be built: {error.problem}")
+        return None
+
+    async def _check_smoke_episodes(self) -> CandidateStatus | None:
+        """Run the first few episodes, of which at least one must work. Their results count toward the score."""
+        smoke_runs = self._runs[:SMOKE_EPISODES]
+        to_run = smoke_runs if self._scheduler.is_retry else self._scheduler.unscored(smoke_runs)
+        await self._scheduler.run(self._runner, to_run)
+
+        all_results = self._archive.results(self._candidate, "search")
+        results = [all_results[item.id, trial] for item, trial in smoke_runs]
+        if any(result.status == "ok" for result in results):
+            return None
+        for result in results:
+            if result.score is None:
+                return self._status("pending", "unavailable", f"could not be run: {result.error}")
+
+        has_answered = any(event["kind"] == "answer" for event in self._archive.trace(results[0]))
+        cause: StatusCause = "grader_failed" if has_answered else "failed_smoke"
+        return self._status("invalid", cause, f"failed all {len(results)} smoke episodes: {results[0].error}")
+
+    async def _run_the_rest(self, early_stopping: EarlyStopping | None) -> CandidateStatus:
+        remaining = self._scheduler.unscored(self._runs)
+        started = time.monotonic()
+        if early_stopping:
+            for count in early_stopping.checkpoints:
+                await self._scheduler.run(self._runner, self._scheduler.untried(self._runs[:count]))
+                if reason := early_stopping.reason_to_stop(count):
+                    return self._status("raced_out", None, reason, self._runner.build_seconds)
+        await self._scheduler.run(self._runner, self._scheduler.unscored(remaining))
+
+        seconds_per_run = 0.0
+        if len(remaining) * 2 >= len(self._runs):  # a few runs would not show the pace at full concurrency
+            seconds_per_run = (time.monotonic() - started) / len(remaining)
+        previous = self._archive.status_record(self._candidate)
+        remark = previous.reason if previous and previous.status == "evaluated" else ""
+        return self._status("evaluated", None, remark, self._runner.build_seconds, seconds_per_run)
+
+    def _status(
+        self,
+        state: CandidateState,
+        cause: StatusCause | None,
+        reason: str,
+        build_seconds: float = 0.0,
+        seconds_per_run: float = 0.0,
+    ) -> CandidateStatus:
+        return CandidateStatus(
+            study=self._archive.study.id,
             candidate=self._candidate.id,
-            status=status,
+            status=state,
             cause=cause,
             reason=reason,
-            start=start,
-            pace=pace,
+            start=build_seconds,
+            pace=seconds_per_run,
         )
-        archive.record(standing)
-        return standing
+
+
+# DEPRECATED: use Evaluator
+from typing import Any  # noqa: E402
+
+
+def missing(bench: Any, candidate: Candidate, split: Split) -> list[Run]:  # DEPRECATED: use missing_runs
+    return missing_runs(bench.archive, bench.data, candidate, split)
+
+
+class Evaluation:  # DEPRECATED: use Evaluator
+    def __init__(self, bench: Any, candidate: Candidate, split: Split) -> None:
+        self._evaluator: Evaluator = bench.evaluator
+        self._candidate, self._split = candidate, split
+
+    def runner(self) -> HarnessRunner:
+        return self._evaluator.runner(self._candidate, self._split)
 
     async def on_sealed(self, *, anew: bool = False) -> None:
-        """`anew` is for a study in which the candidate has not been built and taught yet."""
-        if runs := missing(self._bench, self._candidate, self._split):
-            async with self.runner() as runner:
-                if anew:
-                    await self._prepare(runner)
-                await self._run_all(runner, runs)
-
-    async def _run_all(self, runner: Runners, runs: Sequence[Run]) -> None:
-        """What is unavailable gets two more tries, after the others: the last, once the way is known to be clear."""
-        self._report()
-        unavailable = await self._run_once(runner, await self._run_once(runner, runs))
-        if unavailable:
-            await self._outages.check()
-            await self._run_once(runner, unavailable)
-
-    async def _run_once(self, runner: Runners, runs: Sequence[Run]) -> list[Run]:
-        queue, unavailable = deque(runs), list[Run]()
-        exhausted: list[BudgetExhaustedError] = []
-
-        async def work() -> None:
-            saving: deque[Awaitable[None]] = deque()
-            while queue and not exhausted:
-                run = queue.popleft()
-                try:
-                    async with self._pacer.turn():
-                        outcome = await runner.run(*run, None if self._is_second_try else self._stored.find(*run))
-                    result, layout = self._result(outcome, self._split), self._bench.archive.layout
-                    if outcome.playback:
-                        result = await asyncio.to_thread(with_playback, layout, result, outcome.playback)
-                    saving.append(put(result, outcome.events))
-                    if outcome.status == "unavailable":
-                        unavailable.append(run)
-                    await self._outages.observe(outcome)
-                    if len(saving) > 1:  # the next episode does not wait for the disk, and the one after does
-                        await saving.popleft()
-                except BudgetExhaustedError as error:  # episodes under way may still be affordable
-                    exhausted.append(error)
-
-        async with keeping(self._bench.archive, self._kept) as put, task_group() as group:
-            for _ in range(min(len(runs), self._bench.config.search.concurrency)):
-                group.create_task(work())
-        if exhausted:
-            raise exhausted[0]
-        return unavailable
-
-    def _result(self, outcome: Outcome, split: Split, dataset: str = "") -> Result:
-        bench, item, grade = self._bench, outcome.item, outcome.grade
-        attempts = in_trace(outcome.trace, item and item.episode.input, network=bench.config.harness.allow.network)
-        return Result(
-            study=bench.archive.study.id,
-            candidate=self._candidate.id,
-            tree=self._candidate.tree,
-            dataset=dataset or (item and item.dataset) or bench.task.name,
-            split=split,
-            episode=item.id if item else f"setup_{dataset}" if dataset else "setup",
-            group_id=item.unit if item else "setup",
-            trial=outcome.trial,
-            status=outcome.status,
-            score=grade.score if grade else None,
-            answer=outcome.answer,
-            error=outcome.error,
-            metrics=grade.metrics if grade else {},
-            cost=outcome.cost,
-            seconds=outcome.seconds,
-            findings=[*(grade.findings if grade else []), *attempts],
-        )
-
-    def _kept(self, result: Result) -> None:
-        self._sum += (result.score or 0) - self._scores.pop(key := (result.episode, result.trial), 0)
-        if result.score is None:
-            self._missed.add(key)
-        else:
-            self._scores[key] = result.score
-        self._report()
-        self._progressed()
-
-    def _report(self) -> None:
-        label, sealed = f"{self._candidate.id} {self._candidate.name}", self._split in SEALED
-        # A running mean of held-out would give away each episode's score.
-        mean = self._sum / len(self._scores) if self._scores and not sealed else None
-        self._bench.emit(
-            Activity(
-                f"{self._split.replace('heldout', 'held-out')} {label}" if sealed else label,
-                len(self._scores),
-                self._total,
-                mean,
-            )
-        )
+        await self._evaluator.evaluate_split(self._candidate, self._split, prepare=anew)

@@ -1,150 +1,194 @@
-"""One episode with no end of its own: it is not timed, graded or cached, and its trace goes to disk as it grows."""
+"""`metaharness run`: one episode with no end of its own.
 
+It is not timed, graded or cached, and its events are handed on as they happen instead of being kept in memory.
+"""
+
+import logging
 import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
+from enum import StrEnum
 from pathlib import Path
 
 from metaharness.core.errors import HarnessError, MetaharnessError, UserError
-from metaharness.core.keys import concealed
+from metaharness.core.keys import redact
 from metaharness.core.records import Candidate, Json
-from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.clock import Clock, TimedOutError
-from metaharness.evaluation.evaluator import Evaluation
-from metaharness.evaluation.outcome import Outcome
+from metaharness.evaluation.evaluator import Evaluator
+from metaharness.evaluation.harness import SandboxedHarness
 from metaharness.evaluation.recorder import Recorder
-from metaharness.evaluation.runner import Runner
+from metaharness.evaluation.runtime import Runtime
 from metaharness.models.base import TooSlowError
 from metaharness.models.caller import Caller
 from metaharness.models.gateway import CallRecord
-from metaharness.sandboxes.base import Launch
-from metaharness.sandboxes.channel import connect
-from metaharness.tasks.base import Attempt
-from metaharness.tasks.python import PythonTask
+from metaharness.sandboxes.channel import Channel
+from metaharness.tasks.base import Attempt, AttemptContext
 from metaharness.tasks.splits import Item
 
-Sink = Callable[[dict[str, Json]], None]
-_REMEMBERED = 2000  # replies to which a later request may refer
+logger = logging.getLogger(__name__)
+
+Sink = Callable[[dict[str, Json]], None]  # receives each event of the run's trace
+_REMEMBERED_REPLIES = 2000  # a later request may refer to this many earlier replies
 
 
-class EnoughCallsError(MetaharnessError):
-    """The harness asked for one more call than this command was to make."""
+class RunEnding(StrEnum):
+    """How an open-ended run came to a stop, if it did so without an error."""
+
+    ANSWERED = "answered"
+    CALL_LIMIT = "call_limit"
 
 
-@dataclass
-class _Uncached(Caller):
-    def key(self, request: Json, temperature: float | None) -> str:
-        return ""
+class _CallLimitError(MetaharnessError):
+    """The harness asked for one more model call than this command was to make."""
 
 
-class _OpenRecorder(Recorder):
-    """Nothing in it grows. The limit on output is for each stretch between two calls or actions."""
+class OpenEndedRun:
+    """A candidate on one episode, for as long as it goes on. `sink` gets each event, timed and without secrets."""
 
-    endless = True
-
-    def __init__(self, bench: Bench, attempt: Attempt | None, sink: Sink, calls: float) -> None:
-        limits = bench.config.sandbox
-        patience = (attempt.timeout or limits.timeout) if attempt else limits.setup_timeout
-        caller = _Uncached("run", patience=patience, unbroken=True)
-        unlimited = limits.model_copy(update={"calls": sys.maxsize, "tokens": sys.maxsize})
-        super().__init__(unlimited, bench.gateway, caller, attempt)
-        self.clock = Clock(math.inf if attempt else patience)
-        self._sink = sink
-        self._most_calls = calls
-        self._line = ""
-
-    def _add(self, event: dict[str, Json]) -> None:
-        self.flush()
-        self._sink(event)
-        if event["kind"] != "log":
-            self._room = self._limits.output
-
-    def _output(self, text: str) -> None:
-        """By whole lines, in which a secret can be found."""
-        lines, newline, self._line = (self._line + text).rpartition("\n")
-        if newline:
-            self._sink({"kind": "output", "text": lines + newline})
-
-    def flush(self) -> None:
-        line, self._line = self._line, ""
-        if line:
-            self._sink({"kind": "output", "text": line})
-
-    @contextmanager
-    def _calling(self, shown: Callable[[], Json]) -> Iterator[None]:
-        if self.calls >= self._most_calls:
-            raise EnoughCallsError("it has made its calls")
-        self.calls += 1
-        try:
-            with self._asking(shown):
-                yield
-        except TooSlowError:
-            raise TimedOutError(f"one call to the model took more than {self._caller.patience:g}s") from None
-        finally:
-            del self._refusals[:-1]
-            self._caller.hindered -= {task for task in self._caller.hindered if task and task.done()}
-
-    def _count(self, exchange: CallRecord) -> None:
-        super()._count(exchange)
-        self.costs.clear()
-        for kept in (self._caller.thread.reasoning, self._relay._remembered):
-            for key in list(islice(kept, max(0, len(kept) - _REMEMBERED))):
-                del kept[key]
-
-
-class OpenRun(Runner):
-    """`sink` gets each event, with the time and without secrets."""
-
-    def __init__(self, bench: Bench, candidate: Candidate, item: Item, sink: Sink) -> None:
-        Evaluation(bench, candidate, "search")  # refuses a proposer's code where there is no sandbox
-        dataset = item.dataset if bench.splits.parts else ""
-        snapshot = bench.archive.snapshot(candidate, dataset)
-        learned = snapshot.read_text() if snapshot.exists() else None
-        super().__init__(bench.parts[dataset], bench.archive.source(candidate), "run", learned)
+    def __init__(self, evaluator: Evaluator, candidate: Candidate, item: Item, sink: Sink) -> None:
+        evaluator.require_isolation(candidate)
+        archive = evaluator.archive
+        dataset = evaluator.data.dataset_of(item)
+        self._data = evaluator.data.datasets[dataset]
+        self._runtime = evaluator.runtime
         self._candidate = candidate
         self._item = item
         self._sink = sink
-        # Or the supervisor would stop passing output on for good. The recorder limits it.
-        bench.sandbox.config = bench.sandbox.config.model_copy(update={"output": sys.maxsize})
+        self._harness = SandboxedHarness(
+            self._data, self._runtime, archive.source(candidate), archive.snapshot(candidate, dataset)
+        )
+        # At its limit the supervisor would stop passing output on for good. The recorder limits the output instead.
+        sandbox = self._runtime.sandbox
+        sandbox.config = sandbox.config.model_copy(update={"output": sys.maxsize})
 
-    def _tell(self, event: dict[str, Json]) -> None:
-        self._sink(concealed(event, self._secrets) | {"at": datetime.now(UTC).isoformat(timespec="milliseconds")})
+    async def play(self, folder: Path, max_calls: int | None) -> RunEnding:
+        """Run until the harness answers or has made `max_calls` model calls. The world keeps its state in `folder`.
 
-    async def play(self, folder: Path, calls: float) -> None:
-        """Until the harness answers. `folder` is its world's to keep."""
+        Raises HarnessError if the harness fails, and BudgetExhaustedError if the budget runs out.
+        """
         item = self._item
-        self._tell({"kind": "input", "input": item.episode.input, "episode": item.id, "candidate": self._candidate.id})
+        logger.info("Starting an open-ended run of %s", self._candidate.id)
+        self._send({"kind": "input", "input": item.episode.input, "episode": item.id, "candidate": self._candidate.id})
         try:
-            self._tell({"kind": "answer", "answer": await self._until_answered(item, folder, calls)})
+            answer = await self._get_answer(folder, math.inf if max_calls is None else max_calls)
+        except _CallLimitError:
+            return RunEnding.CALL_LIMIT
         except HarnessError as error:
-            self._tell({"kind": "error", "message": str(error)})
-            problem = f"{self._candidate.name} failed: {concealed(str(error), self._secrets)}"
-            raise HarnessError(problem, "The same command starts it again, in the world as it was kept.") from None
+            self._send({"kind": "error", "message": str(error)})
+            problem = f"{self._candidate.name} failed: {redact(str(error), self._harness.secrets)}"
+            raise HarnessError(problem, "Run the same command to start it again in the saved world.") from None
+        self._send({"kind": "answer", "answer": answer})
+        return RunEnding.ANSWERED
 
-    async def _until_answered(self, item: Item, folder: Path, calls: float) -> Json:
-        bench, task = self._bench, self._bench.task
+    async def _get_answer(self, folder: Path, max_calls: float) -> Json:
+        context = AttemptContext(self._runtime.sandbox, run_folder=folder)
         async with AsyncExitStack() as stack:
-            if isinstance(task, PythonTask):
-                attempt: Attempt = task.attempt(item.episode, bench.sandbox, folder)
-            else:
-                attempt = task.attempt(item.episode, bench.sandbox)
+            attempt = self._data.task.new_attempt(self._item.episode, context)
             stack.push_async_callback(attempt.close)
             await attempt.open()
-            building = _OpenRecorder(bench, None, self._tell, calls)
-            stack.callback(building.flush)
-            if self._in_world:
-                beside = Launch("command", beside=attempt.container)
-                channel = await stack.enter_async_context(connect(bench.sandbox, beside))
-            else:
-                channel, learns = await stack.enter_async_context(self._built(building, shared=False))
-                if learns and self.snapshot is None and bench.train:
-                    fix = f"`metaharness reevaluate {self._candidate.id}` teaches it."
-                    raise UserError(f"{self._candidate.name} learns, and has not had its lessons", fix)
-            building.flush()
-            recorder = _OpenRecorder(bench, attempt, self._tell, calls - building.calls)
+
+            build_recorder = _StreamingRecorder(self._runtime, None, self._send, max_calls)
+            stack.callback(build_recorder.flush)
+            channel = await self._start_harness(stack, attempt, build_recorder)
+            build_recorder.flush()
+
+            recorder = _StreamingRecorder(self._runtime, attempt, self._send, max_calls - build_recorder.calls)
             stack.callback(recorder.flush)
-            return await self._answer(channel, recorder, attempt, Outcome(item), fork=False)
+            return await self._harness.answer(channel, recorder, attempt, self._item, trial=0, fork=False)
+
+    async def _start_harness(self, stack: AsyncExitStack, attempt: Attempt, recorder: Recorder) -> Channel:
+        if self._harness.runs_in_world:
+            return await stack.enter_async_context(self._harness.connect_beside(attempt))
+        built = await stack.enter_async_context(self._harness.build(lambda: recorder, shared=False))
+        if built.learns and self._harness.snapshot is None and self._data.train_examples:
+            raise UserError(
+                f"{self._candidate.name} learns from the train split, and has not been trained yet",
+                f"Train it with `metaharness reevaluate {self._candidate.id}`.",
+            )
+        return built.channel
+
+    def _send(self, event: dict[str, Json]) -> None:
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        self._sink(redact(event, self._harness.secrets) | {"at": now})
+
+
+class _StreamingRecorder(Recorder):
+    """A recorder whose memory does not grow, because it sends each event to `sink`.
+
+    The limit on output applies to each stretch between two calls or actions. The episode's time limit applies to each
+    model call.
+    """
+
+    _is_open_ended = True
+
+    def __init__(self, runtime: Runtime, attempt: Attempt | None, sink: Sink, max_calls: float) -> None:
+        limits = runtime.config.sandbox
+        timeout = limits.setup_timeout
+        if attempt:
+            timeout = attempt.timeout or limits.timeout
+        caller = Caller("run", timeout=timeout, buffer_streams=True, keyed=False)
+        super().__init__(limits, runtime.gateway, caller, attempt)
+        if attempt:
+            self.clock = Clock(math.inf)
+        self._sink = sink
+        self._max_calls = max_calls
+        self._unfinished_line = ""
+
+    def flush(self) -> None:
+        """Send any output that does not end in a newline yet."""
+        line = self._unfinished_line
+        self._unfinished_line = ""
+        if line:
+            self._sink({"kind": "output", "text": line})
+
+    def _add_event(self, event: dict[str, Json]) -> None:
+        self.flush()
+        self._sink(event)
+        if event["kind"] != "log":
+            self._output_bytes_left = self._limits.output
+
+    def _add_text(self, text: str) -> None:
+        """Send whole lines only, because a secret that is split between two events could not be redacted."""
+        lines, newline, self._unfinished_line = (self._unfinished_line + text).rpartition("\n")
+        if newline:
+            self._sink({"kind": "output", "text": lines + newline})
+
+    @contextmanager
+    def _within_limits(self) -> Iterator[None]:
+        if self.calls >= self._max_calls:
+            raise _CallLimitError("the harness has made all the model calls that it was allowed")
+        self.calls += 1
+        try:
+            yield
+        except TooSlowError:
+            raise TimedOutError(f"one call to the model took more than {self._caller.timeout:g}s") from None
+        finally:
+            del self._refusals[:-1]
+            self._caller.forget_finished_tasks()
+
+    def _record_call(self, record: CallRecord) -> None:
+        super()._record_call(record)
+        self.costs.clear()
+        self._caller.conversation.keep_latest(_REMEMBERED_REPLIES)
+
+
+from typing import Any, Self  # noqa: E402
+
+EnoughCallsError = _CallLimitError  # DEPRECATED: use RunEnding.CALL_LIMIT
+
+
+class OpenRun:  # DEPRECATED: use OpenEndedRun
+    def __init__(self, bench: Any, candidate: Candidate, item: Item, sink: Sink) -> None:
+        self._run = OpenEndedRun(bench.evaluator, candidate, item, sink)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        return
+
+    async def play(self, folder: Path, calls: float) -> None:
+        if await self._run.play(folder, None if calls == math.inf else int(calls)) is RunEnding.CALL_LIMIT:
+            raise EnoughCallsError("it has made its calls")

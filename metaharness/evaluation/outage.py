@@ -1,58 +1,71 @@
-"""Tells an outage, which must stop the search, from a candidate whose own requests keep failing."""
+"""Tells an outage, which must stop the command, from a candidate whose own requests keep failing."""
 
 import asyncio
+import logging
 from contextlib import suppress
 
 from metaharness.core.errors import InfrastructureError, UnavailableError
-from metaharness.core.keys import concealed, project_keys
+from metaharness.core.keys import project_keys, redact
 from metaharness.core.records import SEALED, Split
-from metaharness.evaluation.bench import Bench
 from metaharness.evaluation.outcome import Outcome
+from metaharness.evaluation.runtime import Runtime
 from metaharness.models.base import RefusedRequestError, TooSlowError
 from metaharness.models.caller import Caller
-from metaharness.models.gateway import PROBE
-from metaharness.sandboxes.base import Launch
-from metaharness.sandboxes.channel import connect
+from metaharness.models.gateway import PROBE, Gateway
+from metaharness.sandboxes.channel import start_guest
 from metaharness.tasks.base import TaskUnavailableError
 
-_SUSPICIOUS_STREAK = 4
-_LEAST_PATIENCE, _MOST_PATIENCE = 2, 60  # seconds, for an attempt at the probe
+logger = logging.getLogger(__name__)
+
+_SUSPICIOUS_STREAK = 4  # unavailable runs in a row
+_SHORTEST_PROBE_SECONDS = 2
+_LONGEST_PROBE_SECONDS = 60
 
 
-class OutageWatch:
-    def __init__(self, bench: Bench, split: Split) -> None:
-        self._bench = bench
+class OutageDetector:
+    """Probes the sandbox and the models without the candidate. If they fail on their own, there is an outage."""
+
+    def __init__(self, runtime: Runtime, split: Split) -> None:
+        self._runtime = runtime
         self._split = split
-        self._streak = 0
+        self._unavailable_in_a_row = 0
         self._probing = asyncio.Lock()
 
     async def observe(self, outcome: Outcome) -> None:
-        """After several unavailable episodes in a row, try the model and the sandbox without the candidate."""
-        self._streak = self._streak + 1 if outcome.status == "unavailable" else 0
-        async with self._probing:  # no further episode starts meanwhile
-            if self._streak < _SUSPICIOUS_STREAK:
-                return
-            await self.check(outcome.cause)
+        """Count an outcome, and check for an outage after several unavailable runs in a row."""
+        if outcome.status == "unavailable":
+            self._unavailable_in_a_row += 1
+        else:
+            self._unavailable_in_a_row = 0
+        async with self._probing:  # every worker passes here, so no further episode starts during a probe
+            if self._unavailable_in_a_row >= _SUSPICIOUS_STREAK:
+                await self.check(outcome.cause)
 
     async def check(self, cause: Exception | None = None) -> None:
-        """Raises if there is an outage. Both probes sit out a short one."""
-        bench = self._bench
+        """Raise InfrastructureError if there is an outage. The probes retry, so they sit out a short one."""
         if isinstance(cause, TaskUnavailableError):
-            raise _outage("the task's grader or world fails" if self._split in SEALED else cause.problem, bench)
+            # The grader's own words could quote a sealed episode.
+            raise self._outage("the task's grader or world fails" if self._split in SEALED else cause.problem)
+
+        logger.info("Probing the sandbox and the models for an outage")
+        runtime = self._runtime
+        timeout = max(_SHORTEST_PROBE_SECONDS, min(_LONGEST_PROBE_SECONDS, runtime.config.sandbox.timeout))
         try:
-            async with connect(bench.sandbox, Launch("harness")):
-                if bench.gateway:
-                    patience = max(_LEAST_PATIENCE, min(_MOST_PATIENCE, bench.config.sandbox.timeout))
-                    with suppress(RefusedRequestError, TooSlowError):
-                        await bench.gateway.call(PROBE, Caller(self._split, patience=patience))
-                if bench.judge:
-                    with suppress(RefusedRequestError, TooSlowError):
-                        await bench.judge.call(PROBE, Caller(self._split, patience=_MOST_PATIENCE, judging=True))
+            async with start_guest(runtime.sandbox, "harness"):
+                await _probe(runtime.gateway, Caller(self._split, timeout=timeout))
+                await _probe(runtime.judge, Caller(self._split, timeout=_LONGEST_PROBE_SECONDS, judging=True))
         except UnavailableError as error:
-            raise _outage(error.problem, bench) from error
-        self._streak = 0
+            raise self._outage(error.problem) from error
+        self._unavailable_in_a_row = 0
+
+    def _outage(self, cause: str) -> InfrastructureError:
+        cause = redact(cause, project_keys(self._runtime.config))
+        fix = "No score was affected. Run the same command again when it is back."
+        return InfrastructureError(f"episodes cannot be run: {cause}", fix)
 
 
-def _outage(cause: str, bench: Bench) -> InfrastructureError:
-    fix = "Nothing was scored against it. Run the same command again when it is back."
-    return InfrastructureError(f"episodes cannot be run: {concealed(cause, project_keys(bench.config))}", fix)
+async def _probe(gateway: Gateway | None, caller: Caller) -> None:
+    """Make one small call. A model that refuses it or is slow is still there, so neither counts as an outage."""
+    if gateway:
+        with suppress(RefusedRequestError, TooSlowError):
+            await gateway.call(PROBE, caller)

@@ -1,22 +1,32 @@
-"""What one run of an episode came to, and its trace."""
+"""The outcome of one run of an episode: its answer, grade, cost and trace."""
 
 from dataclasses import dataclass, field, replace
 
 from metaharness.core.errors import HarnessError, UnavailableError
-from metaharness.core.keys import concealed
+from metaharness.core.keys import redact
 from metaharness.core.records import Cost, EpisodeStatus, Json, Trace
 from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.recorder import Recorder
-from metaharness.guest.files import EMPTY
+from metaharness.guest.files import EMPTY_FOLDER_MARKER
 from metaharness.tasks.base import Case, Changes, Grade, GradingError, Task
 from metaharness.tasks.splits import Item
 
-_SHOWN_OF_ONE, _SHOWN_OF_ALL = 20_000, 200_000  # bytes of artifacts in a trace
+SETUP = "setup"  # stands in for the episode and the group in the result of building a harness
+
+# How much of a harness's artifacts goes into its trace.
+_BYTES_PER_ARTIFACT = 20_000
+_BYTES_OF_ALL_ARTIFACTS = 200_000
+_MOST_DELETED_FILES = 100
+_LONGEST_DELETED_NAME = 240
 
 
 @dataclass
 class Outcome:
-    """`item` is None for the building of the harness."""
+    """What a run came to. It is filled in as the run goes on.
+
+    `item` is None for the building of the harness. `grade` is None if the run was unavailable, and `cause` is the
+    error that ended it, if one did. `costs` is keyed by call, so that a call which a second try repeats counts once.
+    """
 
     item: Item | None
     trial: int = 0
@@ -25,9 +35,45 @@ class Outcome:
     answer: Json = None
     error: str = ""
     cause: HarnessError | UnavailableError | None = None
-    costs: dict[str, Cost] = field(default_factory=dict)  # by call: one that a second run repeats counts once
+    costs: dict[str, Cost] = field(default_factory=dict)
     seconds: float = 0.0
     trace: Trace = field(default_factory=list)
+
+    def add_recording(self, recorder: Recorder) -> None:
+        """Add the trace, the cost and the time of one step of the run."""
+        self.trace += recorder.trace
+        self.costs |= recorder.costs
+        self.seconds = round(self.seconds + recorder.clock.elapsed, 4)
+
+    def set_answer(self, answer: Json, changes: Changes) -> None:
+        self.answer = answer
+        event = {"kind": "answer", "answer": answer}
+        if artifacts := _artifact_texts(changes):
+            event["artifacts"] = artifacts
+        self.trace.append(event)
+
+    def fail(self, error: HarnessError | UnavailableError, task: Task) -> None:
+        """End the run with an error. A fault of the harness is scored as a failure, and an outage is not scored."""
+        assert self.item is not None
+        self.cause = error
+        self.error = str(error)
+        self.trace.append({"kind": "error", "message": self.error})
+        if isinstance(error, UnavailableError):
+            self.status = "unavailable"
+            self.grade = None
+            return
+        self.status = "timeout" if isinstance(error, TimedOutError) else "error"
+        self.grade = error.grade if isinstance(error, GradingError) else task.failure_grade(self.item.episode)
+
+    def redact(self, secrets: dict[str, str]) -> None:
+        """Replace each secret value with its name, in everything that will be stored."""
+        if not secrets:
+            return
+        self.trace = redact(self.trace, secrets)
+        self.answer = redact(self.answer, secrets)
+        self.error = redact(self.error, secrets)
+        if self.grade:
+            self.grade = replace(self.grade, details=redact(self.grade.details, secrets))
 
     @property
     def cost(self) -> Cost:
@@ -43,54 +89,48 @@ class Outcome:
 
     @property
     def events(self) -> Trace:
-        """The whole trace: what happened, between the input and the grade."""
+        """The trace as it is stored: the input, then what happened, then the grade."""
         if self.item is None:
             return self.trace
-        episode = self.item.episode
-        name = {"name": episode.name} if isinstance(episode, Case) and episode.name else {}
-        dataset = {"dataset": self.item.dataset} if self.item.dataset else {}
-        events = [{"kind": "input", "input": episode.input, **name, **dataset}, *self.trace]
+        events = [_input_event(self.item), *self.trace]
         if self.grade:
-            extras = self.grade.details | ({"metrics": self.grade.metrics} if self.grade.metrics else {})
-            extras |= {"findings": [f.model_dump() for f in self.grade.findings]} if self.grade.findings else {}
-            events.append({"score": self.grade.score} | extras | {"kind": "grade"})
+            events.append(_grade_event(self.grade))
         return events
 
-    def conceal(self, secrets: dict[str, str]) -> None:
-        if secrets:
-            self.trace, self.answer, self.error = concealed([self.trace, self.answer, self.error], secrets)
-            self.grade = self.grade and replace(self.grade, details=concealed(self.grade.details, secrets))
 
-    def absorb(self, recorder: Recorder) -> None:
-        self.trace += recorder.trace
-        self.costs |= recorder.costs
-        self.seconds = round(self.seconds + recorder.clock.elapsed, 4)
-
-    def answered(self, answer: Json, changes: Changes) -> None:
-        self.answer, artifacts = answer, _shown(changes)
-        self.trace.append({"kind": "answer", "answer": answer} | ({"artifacts": artifacts} if artifacts else {}))
-
-    def fail(self, error: HarnessError | UnavailableError, task: Task) -> None:
-        assert self.item is not None
-        self.cause, self.error = error, str(error)
-        self.trace.append({"kind": "error", "message": self.error})
-        if isinstance(error, UnavailableError):
-            self.status, self.grade = "unavailable", None
-        else:
-            self.status = "timeout" if isinstance(error, TimedOutError) else "error"
-            self.grade = error.grade if isinstance(error, GradingError) else task.forfeit(self.item.episode)
+def _input_event(item: Item) -> dict[str, Json]:
+    event = {"kind": "input", "input": item.episode.input}
+    if isinstance(item.episode, Case) and item.episode.name:
+        event["name"] = item.episode.name
+    if item.dataset:
+        event["dataset"] = item.dataset
+    return event
 
 
-def _shown(changes: Changes) -> dict[str, str | None]:
-    """Each artifact's text, as far as there is room. A deleted file has None."""
-    shown: dict[str, str | None] = dict.fromkeys(
-        name[:240] for name in changes.deleted[:100] if not name.endswith(EMPTY)
-    )
-    room = _SHOWN_OF_ALL
+def _grade_event(grade: Grade) -> dict[str, Json]:
+    event = {"score": grade.score, **grade.details}
+    if grade.metrics:
+        event["metrics"] = grade.metrics
+    if grade.findings:
+        event["findings"] = [finding.model_dump() for finding in grade.findings]
+    event["kind"] = "grade"  # set last, so that a grader's details cannot replace it
+    return event
+
+
+def _artifact_texts(changes: Changes) -> dict[str, str | None]:
+    """Return the text of each file that the harness changed, as far as there is room. A deleted file has None."""
+    texts: dict[str, str | None] = {}
+    for name in changes.deleted[:_MOST_DELETED_FILES]:
+        if not name.endswith(EMPTY_FOLDER_MARKER):
+            texts[name[:_LONGEST_DELETED_NAME]] = None
+
+    bytes_left = _BYTES_OF_ALL_ARTIFACTS
     for name, file in changes.files.items():
-        part = b"" if b"\0" in file.data else file.data[: min(room, _SHOWN_OF_ONE)]
-        room -= len(part)
-        shown[name.removesuffix(EMPTY)] = part.decode(errors="replace") + f"[{len(file.data):,} bytes in all]" * (
-            part != file.data
-        )
-    return shown
+        is_binary = b"\0" in file.data
+        shown = b"" if is_binary else file.data[: min(bytes_left, _BYTES_PER_ARTIFACT)]
+        bytes_left -= len(shown)
+        text = shown.decode(errors="replace")
+        if shown != file.data:
+            text += f"[{len(file.data):,} bytes in all]"
+        texts[name.removesuffix(EMPTY_FOLDER_MARKER)] = text
+    return texts

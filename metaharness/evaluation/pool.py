@@ -1,4 +1,4 @@
-"""The sandboxes that one harness's episodes share: as many as are useful, each started when it is first needed."""
+"""The sandboxes that one harness's episodes share. Each is started when it is first needed."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -6,66 +6,80 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass, field
 
 from metaharness.core.errors import HarnessError
-from metaharness.sandboxes.channel import Channel, DiedError
+from metaharness.evaluation.harness import BuiltHarness
+from metaharness.sandboxes.channel import Channel, JobDiedError
 
 
 @dataclass
-class _Place:
+class _Slot:
+    """Room for one sandbox. Closing `stack` ends the sandbox."""
+
     channel: Channel | None = None
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)
     starting: asyncio.Lock = field(default_factory=asyncio.Lock)
-    episodes: int = 0
+    running_episodes: int = 0
 
     @property
-    def vacant(self) -> bool:
-        return (self.channel is None or self.channel.death is not None) and not self.starting.locked()
+    def is_empty(self) -> bool:
+        if self.starting.locked():
+            return False
+        return self.channel is None or self.channel.end_reason is not None
 
 
-class Pool:
-    """`build` starts a sandbox and builds the harness in it. `width` may change, as workers come and go."""
+class SandboxPool:
+    """Hands out the least busy of a harness's sandboxes, and replaces one that has died.
 
-    def __init__(
-        self, build: Callable[[], AbstractAsyncContextManager[tuple[Channel, bool]]], width: Callable[[], int]
-    ) -> None:
+    `build` starts a sandbox and builds the harness in it. `size` returns how many sandboxes are useful, which can
+    change as a cluster's machines come and go.
+    """
+
+    def __init__(self, build: Callable[[], AbstractAsyncContextManager[BuiltHarness]], size: Callable[[], int]) -> None:
         self._build = build
-        self._width = width
-        self._places: list[_Place] = []
-        self._broken: HarnessError | None = None
+        self._size = size
+        self._slots: list[_Slot] = []
+        self._build_error: HarnessError | None = None
 
     def adopt(self, channel: Channel, stack: AsyncExitStack) -> None:
-        """Take over a sandbox in which the harness is built already, and what ends it."""
-        self._places.append(_Place(channel, stack))
+        """Take over a sandbox in which the harness is already built. Closing `stack` must end it."""
+        self._slots.append(_Slot(channel, stack))
 
-    async def warm(self) -> None:
+    async def start_one(self) -> None:
+        """Make sure that a sandbox is running, so that a harness which cannot be built fails now."""
         async with self.channel():
             pass
 
     @asynccontextmanager
     async def channel(self) -> AsyncIterator[Channel]:
-        width = self._width()
-        self._places += [_Place() for _ in range(width - len(self._places))]
-        useful = sorted(self._places, key=lambda place: place.vacant)[:width]
-        place = min(useful, key=lambda place: place.episodes)
-        place.episodes += 1
+        """Lend a sandbox's channel for one episode."""
+        size = self._size()
+        while len(self._slots) < size:
+            self._slots.append(_Slot())
+        useful = sorted(self._slots, key=lambda slot: slot.is_empty)[:size]  # those with a sandbox come first
+        slot = min(useful, key=lambda slot: slot.running_episodes)
+        slot.running_episodes += 1
         try:
-            yield await self._running(place)
+            yield await self._ensure_running(slot)
         finally:
-            place.episodes -= 1
+            slot.running_episodes -= 1
 
-    async def _running(self, place: _Place) -> Channel:
-        async with place.starting:
-            if self._broken:
-                raise self._broken
-            if place.channel is None or place.channel.death:
-                await place.stack.aclose()
+    async def _ensure_running(self, slot: _Slot) -> Channel:
+        async with slot.starting:
+            if self._build_error:
+                raise self._build_error
+            if slot.channel is None or slot.channel.end_reason:
+                await slot.stack.aclose()
                 try:
-                    place.channel, _ = await place.stack.enter_async_context(self._build())
+                    built = await slot.stack.enter_async_context(self._build())
+                except JobDiedError:
+                    raise  # a death may not be the harness's fault, so the next episode tries again
                 except HarnessError as error:
-                    self._broken = self._broken if isinstance(error, DiedError) else error
+                    self._build_error = error
                     raise
-            return place.channel
+                slot.channel = built.channel
+            return slot.channel
 
     async def close(self) -> None:
+        """End every sandbox."""
         async with AsyncExitStack() as closing:
-            for place in self._places:
-                closing.push_async_exit(place.stack)
+            for slot in self._slots:
+                closing.push_async_exit(slot.stack)

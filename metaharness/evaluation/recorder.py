@@ -1,4 +1,4 @@
-"""The host's side of one episode: it serves the harness's calls, writes the trace and counts the cost."""
+"""The host's side of one step of a harness: it serves the harness's calls, writes the trace and counts the cost."""
 
 import asyncio
 import codecs
@@ -14,146 +14,228 @@ from metaharness.core.records import Cost, Json, Trace
 from metaharness.evaluation.clock import Clock, TimedOutError
 from metaharness.evaluation.concurrency import task_group
 from metaharness.guest import descriptors
-from metaharness.models.base import Answer, RefusedRequestError, Request, TooSlowError
+from metaharness.models.base import HttpResponse, RefusedRequestError, Request, TooSlowError
 from metaharness.models.caller import Caller
 from metaharness.models.gateway import CallRecord, Gateway
-from metaharness.models.proxy import HttpRequest, ModelProxy, refusal_answer
-from metaharness.sandboxes.channel import Artifacts, Call, Channel, DiedError, Done, Failure, Job, Log
-from metaharness.sandboxes.files import unpacked
+from metaharness.models.proxy import HttpRequest, ModelProxy, refusal_response
+from metaharness.sandboxes.channel import Channel, Job, JobDiedError
+from metaharness.sandboxes.messages import Artifacts, Call, Done, Failure, Log, decode_files
 from metaharness.tasks.base import Attempt, Changes, RefusedActionError
 
-_NEGLIGIBLE = 0.1  # of the time limit
+_NEGLIGIBLE_SHARE = 0.1  # of the time limit; a delay within this does not put a timeout in doubt
+_LOG_EVENT_OVERHEAD = len('{"kind": "log", "seq": 0, "fields": }')
+_WORDS_TO_RECOGNISE = 4  # a failure that has this many of a refusal's first words already quotes it
 
 
 class DoubtfulTimeoutError(TimedOutError):
-    """Reused replies used up much of the time, and are charged with how long they once took."""
+    """A timeout that may not be real: much of the time was cached replies, charged with how long they once took."""
 
 
 class Recorder:
-    """`program` runs a command harness in the world, given the variables that lead it to the gateway.
+    """Records one step: building the harness, running an episode, learning from one, or saving a snapshot.
 
-    The time limit is the caller's patience.
+    Make it just before the step, because its clock starts at once. The time limit is the caller's timeout. `attempt`
+    is the episode's attempt, and is None for the other steps. Afterwards, read `trace`, `cost`, `clock` and `changes`.
     """
 
-    endless = False
+    _is_open_ended = False
 
     def __init__(
         self, limits: SandboxConfig, gateway: Gateway | None, caller: Caller, attempt: Attempt | None = None
     ) -> None:
-        self._gateway = gateway
-        self._caller = caller
-        self._attempt = attempt
-        self._limits = limits
-        self._relay = ModelProxy(gateway, caller)
-        self._room = limits.output
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._relayed: set[asyncio.Task[Json] | None] = set()
-        self._refusals: list[str] = []
-        self._reused_seconds = 0.0
-        self.program: Callable[[dict[str, Json]], Awaitable[Json]] | None = None
-        self.clock = Clock(caller.patience)
+        self.clock = Clock(caller.timeout)
         self.trace: Trace = []
         self.changes = Changes()
         self.cost = Cost()
-        self.costs: dict[str, Cost] = {}  # by call
+        self.costs: dict[str, Cost] = {}  # by the call's cache key
         self.calls = 0
+        # For a harness inside a world: runs its command, given the environment variables that lead to the gateway.
+        self.run_in_world: Callable[[dict[str, Json]], Awaitable[Json]] | None = None
+
+        self._limits = limits
+        self._gateway = gateway
+        self._caller = caller
+        self._attempt = attempt
+        self._proxy = ModelProxy(gateway, caller)
+        self._http_tasks: set[asyncio.Task[Json] | None] = set()
+        self._refusals: list[str] = []
+        self._cached_seconds = 0.0
+        self._output_bytes_left = limits.output
+        self._output_decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    # Running a step.
 
     async def perform(self, channel: Channel, operation: str, *, fork: bool = False, **arguments: Json) -> Json:
-        """Run one operation in the sandbox. Raises HarnessError for whatever the harness does wrong."""
-        stalled, slack = channel.stalled, self.clock.limit * _NEGLIGIBLE
-        async with channel.fair():
+        """Run one operation in the sandbox, and return its value.
+
+        Raises HarnessError for whatever the harness does wrong, and UnavailableError for a fault that is not its own.
+        """
+        stalled_before = channel.stalled_seconds
+        negligible_seconds = self.clock.limit * _NEGLIGIBLE_SHARE
+        async with channel.detect_node_loss():
             try:
-                return await self._perform(channel, operation, fork, arguments)
+                return await self._run_job(channel, operation, fork, arguments)
             except TimedOutError as error:
-                await channel.check_pulse()
-                if channel.death or channel.stalled - stalled > slack:
-                    raise DiedError(f"{error}, while its sandbox was not running") from None
-                if self._reused_seconds > slack:
+                await channel.check_heartbeat()
+                if channel.end_reason or channel.stalled_seconds - stalled_before > negligible_seconds:
+                    raise JobDiedError(f"{error}, while its sandbox was not running") from None
+                if self._cached_seconds > negligible_seconds:
                     raise DoubtfulTimeoutError(str(error)) from None
                 raise
 
-    async def _perform(self, channel: Channel, operation: str, fork: bool, arguments: dict[str, Json]) -> Json:
+    async def _run_job(self, channel: Channel, operation: str, fork: bool, arguments: dict[str, Json]) -> Json:
         with channel.job(operation, arguments, fork=fork) as job:
-            job.endless = self.endless
+            job.open_ended = self._is_open_ended
             async with task_group() as group:
-                running = {group.create_task(self.clock.watch())}
-                while not isinstance(message := await job.receive(), Done | Failure):
-                    if isinstance(message, Call):
-                        running.add(task := group.create_task(self._serve(job, message)))
-                        task.add_done_callback(running.discard)
-                    elif isinstance(message, Artifacts):
-                        self._keep(message)
-                    else:
-                        self.note(message)
-                # A request that its program has left is waited for, or its tokens would be free.
-                left = {task for task in running if not task.done()}
-                for task in left - self._relayed:
+                tasks = {group.create_task(self.clock.watch())}
+                ending = await self._serve_until_end(job, group, tasks)
+                unfinished = {task for task in tasks if not task.done()}
+                # An HTTP request is waited for even if its program has gone. Otherwise its tokens would be free.
+                for task in unfinished - self._http_tasks:
                     task.cancel()
-        if any(map(self._caller.was_hindered, left)):  # its own limit ran out, and what it then did is not scored
+
+        if any(self._caller.was_delayed(task) for task in unfinished):
+            # The harness's own timeout ran out during our retries, so what it did next must not be scored.
             raise UnavailableError("the harness gave up on a call while the provider was failing")
-        if isinstance(message, Failure):
-            if message.out_of_descriptors and descriptors.are_scarce():
-                raise UnavailableError("the harness reached this machine's limit on open files", "Raise `ulimit -n`.")
-            raise (DiedError if message.starved else HarnessError)(self.explained(message.message))
-        return message.value
+        if isinstance(ending, Failure):
+            raise self._error_for(ending)
+        return ending.value
 
-    def explained(self, failure: str) -> str:
-        """A program seldom ends with the words of the refusal that made it fail."""
-        refusal = self._refusals[-1] if self._refusals and not self.cost.tokens else ""
-        told = " ".join(refusal.split()[:4]) in failure
-        return failure if told else f"{failure}\nIts call to the model was refused: {' '.join(refusal.split())}"
+    async def _serve_until_end(
+        self, job: Job, group: asyncio.TaskGroup, tasks: set[asyncio.Task[None]]
+    ) -> Done | Failure:
+        """Handle the job's messages until it ends. Each call is served in a task of its own, which joins `tasks`."""
+        while True:
+            message = await job.receive()
+            if isinstance(message, Done | Failure):
+                return message
+            if isinstance(message, Call):
+                task = group.create_task(self._serve(job, message))
+                tasks.add(task)
+                task.add_done_callback(tasks.discard)
+            elif isinstance(message, Artifacts):
+                self._set_changes(message)
+            else:
+                self.add_output(message)
 
-    def _keep(self, message: Artifacts) -> None:
-        files, problem = unpacked(message.files)
+    def _error_for(self, failure: Failure) -> HarnessError | UnavailableError:
+        if failure.out_of_descriptors and descriptors.are_scarce():
+            return UnavailableError("the harness reached this machine's limit on open files", "Raise `ulimit -n`.")
+        message = self.explain_failure(failure.message)
+        return JobDiedError(message) if failure.starved else HarnessError(message)
+
+    def explain_failure(self, failure: str) -> str:
+        """Add the last refusal to a failure's message, if no model call succeeded and the message leaves it out.
+
+        A program seldom ends with the words of the refusal that made it fail.
+        """
+        if not self._refusals or self.cost.tokens:
+            return failure
+        words = self._refusals[-1].split()
+        if " ".join(words[:_WORDS_TO_RECOGNISE]) in failure:
+            return failure
+        return f"{failure}\nIts call to the model was refused: {' '.join(words)}"
+
+    def _set_changes(self, artifacts: Artifacts) -> None:
+        files, problem = decode_files(artifacts.files)
         if problem:
             raise HarnessError(f"what it changed cannot be used: {problem}")
-        self.changes = Changes(files, message.deleted)
+        self.changes = Changes(files, artifacts.deleted)
 
-    def note(self, message: Log | bytes) -> None:
-        if self._room < 0:
+    # Writing the trace.
+
+    def add_output(self, message: Log | bytes) -> None:
+        """Add what the harness printed or logged to the trace, up to the limit on output."""
+        if self._output_bytes_left < 0:
             return
         if isinstance(message, bytes):
-            self._output(self._decoder.decode(message[: self._room]))
-            self._room -= len(message)
+            self._add_text(self._output_decoder.decode(message[: self._output_bytes_left]))
+            self._output_bytes_left -= len(message)
         else:
-            self._room -= len(json.dumps(message.fields)) + len('{"kind": "log", "seq": 0, "fields": }')
-            if self._room >= 0:
-                self._add({"kind": "log", "fields": message.fields})
-        if self._room < 0:
-            self._output(f"\n[output and logs beyond {self._limits.output:,} bytes were dropped]")
+            self._output_bytes_left -= len(json.dumps(message.fields)) + _LOG_EVENT_OVERHEAD
+            if self._output_bytes_left >= 0:
+                self._add_event({"kind": "log", "fields": message.fields})
+        if self._output_bytes_left < 0:
+            self._add_text(f"\n[output and logs beyond {self._limits.output:,} bytes were dropped]")
 
-    def _add(self, event: dict[str, Json]) -> None:
+    def _add_event(self, event: dict[str, Json]) -> None:
         self.trace.append(event)
 
-    def _output(self, text: str) -> None:
+    def _add_text(self, text: str) -> None:
         if self.trace and self.trace[-1]["kind"] == "output":
             self.trace[-1]["text"] += text
         else:
-            self._add({"kind": "output", "text": text})
+            self._add_event({"kind": "output", "text": text})
+
+    # Serving the harness's calls.
 
     async def _serve(self, job: Job, call: Call) -> None:
-        """A refusal goes back to the harness. Any other error ends the episode, so it cannot be swallowed."""
+        """Answer one call. A refusal goes back to the harness. Any other error ends the step, and cannot be caught."""
         try:
-            if call.service == "http":
-                value = (await self._pass_on(job, call)).model_dump()
-            elif call.service == "program" and self.program:
-                value = await self.program(call.arguments)
+            if call.service == "model":
+                value = await self._call_model(call.arguments)
+            elif call.service == "http":
+                response = await self._proxy_http(job, call)
+                value = response.model_dump()
+            elif call.service == "program" and self.run_in_world:
+                value = await self.run_in_world(call.arguments)
             else:
-                value = await (self._ask_model if call.service == "model" else self._act)(call.arguments)
+                value = await self._act(call.arguments)
             job.reply(call, value=value)
         except (RefusedRequestError, RefusedActionError) as refusal:
             job.reply(call, error=str(refusal))
 
+    async def _call_model(self, arguments: dict[str, Json]) -> Json:
+        """Serve `ctx.model(...)`."""
+        with self._within_limits(), self._waiting_for_model(lambda: arguments):
+            if self._gateway is None:
+                raise RefusedRequestError("this project has no [model]")
+            record = await self._gateway.call(_parse_request(arguments), self._caller)
+            self._record_call(record)
+        return record.reply.model_dump(include={"text", "tool_calls", "stop_reason"})
+
+    async def _proxy_http(self, job: Job, call: Call) -> HttpResponse:
+        """Serve an HTTP request that a program made to the model's address."""
+        self._http_tasks = {task for task in self._http_tasks if task and not task.done()}
+        self._http_tasks.add(asyncio.current_task())
+        request = HttpRequest(call.arguments)
+        if response := self._proxy.answer_without_model(request):
+            return response
+        try:
+            with self._within_limits(), self._waiting_for_model(lambda: request.trace_request):
+                record, response = await self._proxy.serve(request, lambda part: job.reply(call, part=part))
+                self._record_call(record)
+        except RefusedRequestError as refusal:
+            return refusal_response(refusal)
+        job.refund_bytes(len(request.body))
+        return response
+
+    async def _act(self, call: dict[str, Json]) -> Json:
+        """Serve an action in the episode's world."""
+        name = call.get("name")
+        arguments = call.get("arguments")
+        if self._attempt is None or not isinstance(name, str) or not isinstance(arguments, dict):
+            raise RefusedActionError("no such action")
+        event = {"kind": "action", "name": name, "arguments": arguments}
+        try:
+            result = await self._attempt.act(name, arguments)
+        except (RefusedActionError, asyncio.CancelledError) as error:
+            self._add_event(event | {"error": str(error) or "abandoned"})
+            raise
+        self._add_event(event | {"result": result})
+        return result
+
     @contextmanager
-    def _calling(self, shown: Callable[[], Json]) -> Iterator[None]:
+    def _within_limits(self) -> Iterator[None]:
+        """Count one model call, and enforce the limits on calls, time and tokens around it."""
         self.calls += 1
-        # Set-up has no attempt, and may well read all of the train split; only its refused calls are capped.
-        if (self.calls if self._attempt else len(self._refusals)) > self._limits.calls:
+        # Set-up may well make a call for each train episode, so outside an episode only refused calls are limited.
+        limited_calls = self.calls if self._attempt else len(self._refusals)
+        if limited_calls > self._limits.calls:
             raise HarnessError(f"went over the limit of {self._limits.calls} model calls in an episode")
         try:
-            with self._asking(shown):
-                yield
-        except TooSlowError:
+            yield
+        except TooSlowError:  # this one call took longer than the whole step may
             self.clock.charge(self.clock.limit)
             self.clock.check()
             raise
@@ -162,62 +244,30 @@ class Recorder:
             raise HarnessError(f"went over the limit of {self._limits.tokens:,} tokens in an episode")
 
     @contextmanager
-    def _asking(self, shown: Callable[[], Json]) -> Iterator[None]:
+    def _waiting_for_model(self, get_request: Callable[[], Json]) -> Iterator[None]:
+        """Pause the clock during a model call, and put the request in the trace if the call fails."""
         try:
             with self.clock.paused():
                 yield
         except (RefusedRequestError, UnavailableError, TooSlowError, asyncio.CancelledError) as error:
             self._refusals.append(str(error))
-            self._add({"kind": "model", "request": shown(), "error": str(error) or "abandoned"})
+            self._add_event({"kind": "model", "request": get_request(), "error": str(error) or "abandoned"})
             raise
 
-    def _count(self, exchange: CallRecord) -> None:
-        self.clock.charge(exchange.waited)
-        self._reused_seconds += exchange.waited * exchange.reused
-        self._add(exchange.event())
-        self.cost += exchange.cost
-        self.costs[exchange.key] = exchange.cost
-
-    async def _ask_model(self, arguments: dict[str, Json]) -> Json:
-        with self._calling(lambda: arguments):
-            if self._gateway is None:
-                raise RefusedRequestError("this project has no [model]")
-            exchange = await self._gateway.call(_request(arguments), self._caller)
-            self._count(exchange)
-        return exchange.reply.model_dump(include={"text", "tool_calls", "stop_reason"})
-
-    async def _pass_on(self, job: Job, call: Call) -> Answer:
-        self._relayed = {task for task in self._relayed if task and not task.done()} | {asyncio.current_task()}
-        visit = HttpRequest(call.arguments)
-        if answer := self._relay.lookup(visit):
-            return answer
-        try:
-            with self._calling(lambda: visit.shown):
-                exchange, answer = await self._relay.serve(visit, lambda part: job.reply(call, part=part))
-                self._count(exchange)
-        except RefusedRequestError as refusal:
-            return refusal_answer(refusal)
-        job.excuse(len(visit.body))
-        return answer
-
-    async def _act(self, call: dict[str, Json]) -> Json:
-        name, arguments = call.get("name"), call.get("arguments")
-        if self._attempt is None or not isinstance(name, str) or not isinstance(arguments, dict):
-            raise RefusedActionError("no such action")
-        event = {"kind": "action", "name": name, "arguments": arguments}
-        try:
-            result = await self._attempt.act(name, arguments)
-        except (RefusedActionError, asyncio.CancelledError) as error:
-            self._add(event | {"error": str(error) or "abandoned"})
-            raise
-        self._add(event | {"result": result})
-        return result
+    def _record_call(self, record: CallRecord) -> None:
+        """Add a model call that succeeded to the clock, the trace and the cost."""
+        self.clock.charge(record.waited)
+        if record.reused:
+            self._cached_seconds += record.waited
+        self._add_event(record.event())
+        self.cost += record.cost
+        self.costs[record.key] = record.cost
 
 
-def _request(arguments: dict[str, Json]) -> Request:
+def _parse_request(arguments: dict[str, Json]) -> Request:
     try:
         return Request.model_validate(arguments)
     except ValidationError as error:
         first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise RefusedRequestError(f"bad arguments to ctx.model: {place}: {first['msg']}") from None
+        field = ".".join(str(part) for part in first["loc"])
+        raise RefusedRequestError(f"bad arguments to ctx.model: {field}: {first['msg']}") from None

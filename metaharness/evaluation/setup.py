@@ -1,21 +1,22 @@
-"""What a harness runs with, kept for each study so that an export runs as its candidate did."""
+"""The settings that a study's harnesses ran with. They are stored so that an exported harness runs the same way."""
 
 import json
 from pathlib import Path
 
 from metaharness.archive.store import Archive
 from metaharness.core.config import Config
-from metaharness.core.keys import without_login
+from metaharness.core.files.writing import write_atomically
 from metaharness.core.records import Json
+from metaharness.evaluation.data import TaskData
+from metaharness.sandboxes import sandbox_kind
 from metaharness.tasks.labelled import commonest_labels
 
 
 def describe_setup(config: Config, project: Path, labels: list[str]) -> dict[str, Json]:
-    model = config.model.model_dump(exclude_defaults=True) if config.model else None
-    if model and model.get("base_url"):
-        model["base_url"] = without_login(model["base_url"])
-    if model and model["provider"] == "local" and (project / model["name"]).is_dir():
-        model["name"] = str((project / model["name"]).resolve())
+    """Return the setup as it is stored in a study's setup file and in a bundle. It holds no key or login."""
+    model = None
+    if config.model:
+        model = config.model.for_export(project).model_dump(exclude_defaults=True)
     return {
         "task": config.task.kind,
         "labels": labels,
@@ -25,21 +26,35 @@ def describe_setup(config: Config, project: Path, labels: list[str]) -> dict[str
     }
 
 
+def record_setup(archive: Archive, config: Config, data: TaskData) -> None:
+    """Write the setup file of the archive's current study."""
+    setup = describe_setup(config, archive.layout.root.parent, data.labels)
+    if data.has_several_datasets:
+        setup["datasets"] = data.dataset_labels
+    write_atomically(archive.layout.setup(archive.study.id), json.dumps(setup).encode())
+
+
 def chosen_by_auto(archive: Archive) -> str | None:
-    """The sandbox that `auto` chose for the current study. Going without one is no choice to keep to."""
-    if not archive.studies or archive.study.sandbox not in ("docker", "bubblewrap"):
+    """Return the sandbox that `kind = "auto"` chose for the current study, or None if the user named one."""
+    if not archive.studies:
         return None
     path = archive.layout.setup(archive.study.id)
     stated = json.loads(path.read_bytes())["sandbox"] if path.exists() else {}
-    return archive.study.sandbox if stated.get("kind", "auto") == "auto" else None
+    return archive.study.sandbox if sandbox_kind(stated.get("kind")).is_automatic else None
 
 
 def recorded_labels(archive: Archive, config: Config) -> list[str]:
-    """`ctx.labels` from the archive alone, as the data may have changed or gone."""
-    if config.task.kind != "classification":
+    """Return `ctx.labels` as the archive alone knows them, because the data may have changed or gone."""
+    if not config.task.has_labels:
         return []
-    train = (archive.layout.evidence(archive.study.id) / "train.jsonl").read_bytes().splitlines()
-    runs = [result for candidate in archive.in_study() for result in archive.results(candidate, "search").values()]
-    graded = {result.episode: result for result in runs if result.score is not None}
-    examples = [*map(json.loads, train), *(archive.trace(result)[-1] for result in graded.values())]
+    train_file = archive.layout.evidence(archive.study.id) / "train.jsonl"
+    examples = [json.loads(line) for line in train_file.read_bytes().splitlines()]
+
+    graded_by_episode = {}
+    for candidate in archive.in_study():
+        for result in archive.results(candidate, "search").values():
+            if result.score is not None:
+                graded_by_episode[result.episode] = result
+    # The last event of a graded trace is the grade, which has the target.
+    examples += [archive.trace(result)[-1] for result in graded_by_episode.values()]
     return commonest_labels(example["target"] for example in examples if "target" in example)

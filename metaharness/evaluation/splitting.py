@@ -1,16 +1,23 @@
-"""Splits a project's episodes in the light of its archive: what was placed, edited, shown, used and retired."""
+"""Splits a task's episodes in the light of the archive.
+
+`tasks.splits` does the splitting. This module tells it what the archive knows: where each row was placed before, which
+rows have been edited, which a proposer may have seen, and which held-out episodes were used or retired.
+"""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cached_property
 
 from metaharness.archive import imports
+from metaharness.archive.heldout import used_marks
 from metaharness.archive.store import Archive
 from metaharness.core.config import TaskConfig
-from metaharness.core.records import SEALED, Episode, KnownRow, Placement, Retirement, Revision
+from metaharness.core.records import SEALED, Episode, KnownRow, Placement, Result, Retirement, Revision
 from metaharness.tasks.base import Task
-from metaharness.tasks.history import (
+from metaharness.tasks.quotations import Quotations, has_distinctive_input, input_key
+from metaharness.tasks.splits import Splits, known_by_input, retirement_of, split_episodes
+from metaharness.tasks.splits.history import (
     History,
     RowMatcher,
     known_row,
@@ -19,44 +26,39 @@ from metaharness.tasks.history import (
     revision_of,
     row_key,
 )
-from metaharness.tasks.quotations import Quotations, input_key, is_telling
-from metaharness.tasks.splits import Splits, known_by_input, retirement_of, split_episodes
 
-_FEW_USED = 0.2  # of held-out
+_MOST_RETIRED_SHARE = 0.2  # of held-out; up to this many used episodes are retired without being asked
 
 
 def splits_of(task: Task, config: TaskConfig, archive: Archive, retiring: Sequence[Retirement] = ()) -> Splits:
-    """Nothing is written: `record_splits` does that. `retiring` are retirements that are not on record yet."""
-    ledger = archive.splits.read()
-    rows, revision = _matched_rows(task, archive, ledger)
-    history = History(
-        rows,
-        revision,
-        used=archive.used_marks(),
-        retired={mark for record in (*archive.retirements, *retiring) for mark in record.marks},
-    )
-    shown = _already_shown(archive, task)
-    splits = split_episodes(task, config, ledger, shown, history)
-    if few_used := _few_used(splits, history):
-        marks = {*history.retired, *few_used.marks}
-        splits = split_episodes(task, config, ledger, shown, replace(history, retired=marks))
+    """Return the task's splits. `retiring` are retirements that are not on record yet.
+
+    This writes nothing; `record_splits` does that.
+    """
+    placements = archive.splits.read()
+    rows, revision = _match_rows(task, archive, placements)
+    retired = {mark for record in (*archive.retirements, *retiring) for mark in record.marks}
+    history = History(rows, revision, used=used_marks(archive), retired=retired)
+    was_quoted = _QuotedEpisodes(archive, task).contains
+    splits = split_episodes(task, config, placements, was_quoted, history)
+
+    if retirement := _retire_if_few_are_used(splits, history):
+        history = replace(history, retired={*retired, *retirement.marks})
+        splits = split_episodes(task, config, placements, was_quoted, history)
         splits.notices.append(
-            "The few held-out episodes that looks had used are retired, so the rest have a new error budget."
+            "A few held-out episodes had been used in earlier tests. They are now retired, "
+            "so that the others start with a full error budget."
         )
-        splits.retirements.append(few_used)
+        splits.retirements.append(retirement)
     splits.retirements += retiring
     return splits
 
 
-def _few_used(splits: Splits, history: History) -> Retirement | None:
-    """A few used episodes are retired, rather than deny all the others a new error budget."""
-    heldout = splits.items["heldout"]
-    used = [item for item in heldout if not item.marks.isdisjoint(history.used)]
-    return retirement_of(used, "used") if 0 < len(used) <= _FEW_USED * len(heldout) else None
-
-
 def record_splits(archive: Archive, splits: Splits) -> None:
-    """The revision goes first. It ties edited rows to their splits, whether or not the placements follow."""
+    """Put on record what is new in `splits`.
+
+    The revision goes first: it ties edited rows to their splits even if the command is killed before the placements.
+    """
     if splits.revision:
         archive.revisions.append(splits.revision)
     archive.splits.append(*splits.placements)
@@ -64,54 +66,92 @@ def record_splits(archive: Archive, splits: Splits) -> None:
         archive.retirements.append(*splits.retirements)
 
 
-def _matched_rows(task: Task, archive: Archive, ledger: list[Placement]) -> tuple[dict[str, KnownRow], Revision | None]:
-    episodes = {name: known_by_input(part) for name, part in (task.datasets or {"": task}).items()}
+def _retire_if_few_are_used(splits: Splits, history: History) -> Retirement | None:
+    """Retire the used held-out episodes if they are few. Left in, they would deny all the others a new error budget."""
+    heldout = splits.items["heldout"]
+    used = [item for item in heldout if not item.marks.isdisjoint(history.used)]
+    if used and len(used) <= _MOST_RETIRED_SHARE * len(heldout):
+        return retirement_of(used, "used")
+    return None
+
+
+def _match_rows(
+    task: Task, archive: Archive, placements: list[Placement]
+) -> tuple[dict[str, KnownRow], Revision | None]:
+    """Match the data's rows with those on record. Return the rows, and the revision that records what has changed."""
+    datasets = task.datasets or {"": task}
+    episodes = {name: known_by_input(dataset) for name, dataset in datasets.items()}
     present = present_rows(episodes)
-    placed = {key: placement.split for placement in ledger for key in placement.keys}
-    stated = {row_key(episode) for found in episodes.values() for episode in found if episode.split}
+    split_by_key = {key: placement.split for placement in placements for key in placement.keys}
+    placed_by_hand = {row_key(episode) for found in episodes.values() for episode in found if episode.split}
+
     known, listed = replay_revisions(archive.revisions)
     if known or not present:
-        rows = RowMatcher(present, known, listed, placed, stated).rows()
+        rows = RowMatcher(present, known, listed, split_by_key, placed_by_hand).rows()
         return rows, revision_of(rows, known, listed)
 
-    # An archive from before format 5 kept only its rows' hashes. Its traces and train files have what was seen.
-    gone = {row.key: row for row in _recorded_rows(archive) if row.key in placed and row.key not in present}
-    known = gone | {key: row for key, row in present.items() if placed.get(key) in ("train", "search")}
-    rows = RowMatcher(present, known, known.keys(), placed, stated).rows()
-    return rows, Revision(rows=[*gone.values(), *rows.values()], removed=sorted(gone))
+    # An archive from before format 5 stored only its rows' hashes. The text is in its traces and train files.
+    removed = {row.key: row for row in _rows_in_archive(archive) if row.key in split_by_key and row.key not in present}
+    visible = {key: row for key, row in present.items() if split_by_key.get(key) in ("train", "search")}
+    known = removed | visible
+    rows = RowMatcher(present, known, known.keys(), split_by_key, placed_by_hand).rows()
+    return rows, Revision(rows=[*removed.values(), *rows.values()], removed=sorted(removed))
 
 
-def _recorded_rows(archive: Archive) -> Iterator[KnownRow]:
+def _rows_in_archive(archive: Archive) -> Iterator[KnownRow]:
+    """Yield the rows that the archive's train files and traces contain."""
     for study in archive.studies:
-        path = archive.layout.evidence(study) / "train.jsonl"
-        for example in map(json.loads, path.read_bytes().splitlines() if path.exists() else ()):
-            yield known_row([Episode(example["input"], example["target"])])
-    seeds = {archive.candidates[name].tree for name in archive.former_seeds}
-    keys = [key for key in archive.all_results if key[2] in SEALED or (key[2] == "search" and key[1] in seeds)]
-    runs = {result.episode: result for key in keys for result in archive.all_results[key].values()}
-    for result in runs.values():
+        train_file = archive.layout.evidence(study) / "train.jsonl"
+        if train_file.exists():
+            for line in train_file.read_bytes().splitlines():
+                example = json.loads(line)
+                yield known_row([Episode(example["input"], example["target"])])
+
+    for result in _one_result_per_episode(archive):
         try:
             trace = archive.trace(result)
             yield known_row([Episode(trace[0]["input"], trace[-1].get("target"))])
-        except (OSError, ValueError, LookupError):  # `verify` names a damaged trace, and must get that far
-            continue
+        except (OSError, ValueError, LookupError):
+            continue  # `verify` reports a damaged trace, so it must be able to get past this point
 
 
-def _already_shown(archive: Archive, task: Task) -> Callable[[Episode], bool]:
-    """Whether an import or a candidate's files quote an episode. Nothing is read until one is about to be sealed."""
+def _one_result_per_episode(archive: Archive) -> list[Result]:
+    """Return a result for each episode that has been run. On the search split, the seeds' results cover them all."""
+    seed_trees = {archive.candidates[seed].tree for seed in archive.former_seeds}
+    by_episode = {}
+    for key in archive.all_results:
+        _, tree, split = key
+        if split in SEALED or (split == "search" and tree in seed_trees):
+            for result in archive.all_results[key].values():
+                by_episode[result.episode] = result
+    return list(by_episode.values())
 
-    @cache
-    def keys() -> set[str]:
-        quotations = Quotations(task.episodes)
-        imported = imports.traces_of(archive.layout, archive.imports)
-        found = {key for trace in imported for key in quotations.quoted(trace)}
+
+class _QuotedEpisodes:
+    """The episodes that an imported trace or a candidate's files quote. A proposer can read both.
+
+    Nothing is read until the first question, which comes only when an episode is about to be sealed.
+    """
+
+    def __init__(self, archive: Archive, task: Task) -> None:
+        self._archive = archive
+        self._task = task
+
+    def contains(self, episode: Episode) -> bool:
+        if not self._archive.imports and not self._archive.candidates:
+            return False
+        return input_key(episode) in self._input_keys
+
+    @cached_property
+    def _input_keys(self) -> set[str]:
+        archive = self._archive
+        quotations = Quotations(self._task.episodes)
+        in_imports: set[str] = set()
+        for trace in imports.traces_of(archive.layout, archive.imports):
+            in_imports.update(quotations.in_trace(trace))
+
         files = {file.data for candidate in archive.candidates.values() for file in archive.source(candidate).values()}
-        in_files = quotations.among(data.decode(errors="replace") for data in files)
-        return found | (in_files & _told_by_input(task))
-
-    return lambda episode: bool(archive.imports or archive.candidates) and input_key(episode) in keys()
-
-
-def _told_by_input(task: Task) -> set[str]:
-    """Source code has any short input by chance, and may well repeat the instruction that all worlds share."""
-    return {input_key(episode) for episode in known_by_input(task) if is_telling(episode)}
+        in_files = quotations.in_texts(data.decode(errors="replace") for data in files)
+        # Source code can contain a short input by chance, and may well repeat an instruction that all worlds share.
+        distinctive = {input_key(episode) for episode in known_by_input(self._task) if has_distinctive_input(episode)}
+        return in_imports | (in_files & distinctive)

@@ -1,109 +1,208 @@
-"""Fair controls for a winner: the seed at the same cost, and both of them on another model or dataset."""
+"""Controls for a winner. They show whether its gain is robust, and have no say in any verdict.
 
+One control gives the seed the same cost as the winner, by voting. The others compare the two on another model or
+another dataset.
+"""
+
+import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from metaharness.archive.totals import total, weights
-from metaharness.core.records import Candidate, Control, Cost, Result, as_text, digest
-from metaharness.core.trees import write_atomically
-from metaharness.evaluation.bench import Bench
-from metaharness.evaluation.evaluator import Evaluation
+from metaharness.archive.lookup import find_candidate
+from metaharness.archive.store import Archive
+from metaharness.archive.totals import compute_totals
+from metaharness.core.errors import BudgetExhaustedError, HarnessError
+from metaharness.core.events import Notice
+from metaharness.core.files.writing import write_atomically
+from metaharness.core.records import Candidate, Control, Cost, Result, Totals, as_text, digest
+from metaharness.evaluation.data import TaskData
+from metaharness.evaluation.evaluator import Evaluator
+from metaharness.models.budget import Amounts
 from metaharness.models.gateway import Gateway
-from metaharness.promotion import statistics
-from metaharness.promotion.heldout import heldout_results
-from metaharness.tasks.base import normalise
+from metaharness.promotion.heldout import run_on_heldout
+from metaharness.promotion.pairing import PairedRuns
+from metaharness.tasks.text import normalise
 
-_MOST_SAMPLES = 25
-_ALPHA = 0.025  # each interval alone holds with 95%; a control promotes nothing
+logger = logging.getLogger(__name__)
 
-
-def aside(bench: Bench, purpose: str, trials: int | None = None) -> Bench:
-    """The same bench under a study that is not on record, so that its runs mix with no others and can be resumed."""
-    search = bench.config.search.model_copy(update={"trials": trials or bench.config.search.trials})
-    bench = replace(bench, config=bench.config.model_copy(update={"search": search}))
-    study = bench.study()
-    study = study.model_copy(update={"id": f"control-{digest(study.id, purpose)}"})
-    return replace(bench, archive=bench.archive.within(study))
+_MOST_VOTES = 25
+_ALPHA = 0.025  # each interval on its own holds with 95%; no more is needed, as a control promotes nothing
 
 
-async def _run(bench: Bench, candidate: Candidate, *, anew: bool = False) -> list[Result]:
-    async with bench.budget.deadline("heldout"):
-        await Evaluation(bench, candidate, "heldout").on_sealed(anew=anew)
-    return heldout_results(bench, candidate)
+async def compare_with_voting(evaluator: Evaluator, winner: Candidate) -> Control:
+    """Compare the winner with a majority vote among samples of the seed, which together cost no less than it does."""
+    seed = find_candidate(evaluator.archive, "seed")
+    scale = evaluator.data.task.scale
+    winner_results = await run_on_heldout(evaluator, winner)
+    seed_results = await run_on_heldout(evaluator, seed)
+    seed_totals = compute_totals(seed_results, scale)
+    cost_ratio = _cost_ratio(compute_totals(winner_results, scale), seed_totals)
+    votes = _count_votes(cost_ratio)
+
+    gateway = evaluator.runtime.gateway
+    if votes == 1 or gateway is None:
+        if seed_totals.tokens:
+            note = f"{winner.name} costs no more than one run of the seed."
+        else:
+            note = f"{winner.name} has a seed that samples no model."
+        return _record_control(evaluator, "voting", "seed, once", winner_results, seed_results, note)
+
+    samples = await _sample_seed(evaluator, gateway, seed, votes)
+    notes = []
+    if cost_ratio > votes:
+        notes.append(f"The seed got only {votes} samples, which cost less than {winner.name}.")
+    if not any(_answers_differ(of_one_episode) for of_one_episode in samples.values()):
+        notes.append("The seed's samples never differed, so voting could not help it.")
+    voted = [_majority_vote(samples[result.episode]) for result in winner_results]
+    return _record_control(evaluator, "voting", f"seed, vote of {votes}", winner_results, voted, " ".join(notes))
 
 
-def _record(
-    bench: Bench,
+async def compare_elsewhere(
+    evaluator: Evaluator, other: Evaluator, winner: Candidate, kind: Literal["model", "dataset"], name: str
+) -> Control:
+    """Compare the winner with the seed on `other`, which has the model or the dataset called `name`.
+
+    Both harnesses are built and trained anew there. The control is recorded in the study of `evaluator`.
+    """
+    other = other.in_side_study("transfer")
+    winner_results = await run_on_heldout(other, winner, prepare=True)
+    seed_results = await run_on_heldout(other, find_candidate(evaluator.archive, "seed"), prepare=True)
+    return _record_control(evaluator, kind, name, winner_results, seed_results)
+
+
+async def compare_on_transfer_datasets(evaluator: Evaluator) -> None:
+    """Compare the latest look's best finalist with the seed, on each dataset that was held back from the search."""
+    data = evaluator.data
+    finalist = _best_finalist(evaluator.archive) if data.splits.transfer else None
+    if finalist is None or finalist == evaluator.archive.seed:
+        return
+    emit = evaluator.runtime.emit
+    evaluator.runtime.budget.heldout_reserve = Amounts()  # the training here is among what the reserve was for
+    for name, splits in data.splits.transfer.items():
+        other = replace(evaluator, data=TaskData(data.task.datasets[name], splits, data.trials))
+        try:
+            await compare_elsewhere(evaluator, other, finalist, "dataset", name)
+        except BudgetExhaustedError as error:
+            emit(Notice(f"The transfer test on {name} is not finished: {error.problem}. {error.fix}"))
+            return
+        except HarnessError as error:
+            emit(Notice(f"There is no transfer test on {name}, as a harness cannot be built for it: {error.problem}"))
+
+
+def _best_finalist(archive: Archive) -> Candidate | None:
+    """Return the winner of the latest finished look or, if it had none, its finalist with the largest gain."""
+    finished = [look for look in archive.looks if look.verdicts]
+    if not finished:
+        return None
+    look = finished[-1]
+    largest_gain = max(look.verdicts, key=lambda verdict: archive.scale.sign * verdict.delta)
+    return archive.candidates[look.winner or largest_gain.candidate]
+
+
+def _cost_ratio(winner: Totals, seed: Totals) -> float:
+    """Return how many runs of the seed one run of the winner pays for: in dollars if both have a price."""
+    if winner.usd and seed.usd:
+        return winner.usd / seed.usd
+    return winner.tokens / seed.tokens if seed.tokens else 0
+
+
+def _count_votes(cost_ratio: float) -> int:
+    """Return the number of samples that covers the ratio. It is odd, so that a vote between two answers cannot tie."""
+    votes = math.ceil(cost_ratio - 1e-9)
+    if votes % 2 == 0:
+        votes += 1
+    return min(votes, _MOST_VOTES)
+
+
+async def _sample_seed(evaluator: Evaluator, gateway: Gateway, seed: Candidate, count: int) -> dict[str, list[Result]]:
+    """Run the seed `count` times on each held-out episode, at the controls' temperature. Return its runs by episode."""
+    runtime = evaluator.runtime
+    temperature = runtime.config.controls.temperature
+    sampling_gateway = Gateway(gateway.config, gateway.model, runtime.budget, runtime.emit, temperature)
+    sampler = replace(evaluator, runtime=replace(runtime, gateway=sampling_gateway))
+    sampler = sampler.in_side_study(f"voting at {temperature}", count)
+
+    for dataset in evaluator.data.datasets:  # the seed keeps what it has learned
+        snapshot = evaluator.archive.snapshot(seed, dataset)
+        if snapshot.exists():
+            write_atomically(sampler.archive.snapshot(seed, dataset), snapshot.read_bytes())
+
+    samples = defaultdict(list)
+    for result in await run_on_heldout(sampler, seed):
+        samples[result.episode].append(result)
+    return samples
+
+
+def _answers_differ(samples: Sequence[Result]) -> bool:
+    return len({digest(sample.answer) for sample in samples}) > 1
+
+
+def _majority_vote(samples: Sequence[Result]) -> Result:
+    """Return the sample with the commonest answer, at the cost of all the samples. No score has a say in the vote.
+
+    The first sample wins a tie. If any sample is unavailable, so is the vote.
+    """
+
+    def ballot(sample: Result) -> str:
+        return as_text(normalise(sample.answer))
+
+    answered = [sample for sample in samples if sample.status == "ok"]
+    votes = Counter(ballot(sample) for sample in answered)
+    unavailable = [sample for sample in samples if sample.score is None]
+    if unavailable:
+        chosen = unavailable[0]
+    else:
+        chosen = max(answered, key=lambda sample: votes[ballot(sample)], default=samples[0])
+    return chosen.model_copy(update={"cost": sum((sample.cost for sample in samples), Cost())})
+
+
+def _record_control(
+    evaluator: Evaluator,
     kind: Literal["voting", "model", "dataset"],
     setting: str,
-    pairs: Sequence[tuple[Result, Result]],
+    winner_results: Sequence[Result],
+    seed_results: Sequence[Result],
     note: str = "",
 ) -> Control:
-    units, scale, candidate = defaultdict(list), bench.task.scale, pairs[0][0].candidate
-    for ours, theirs in pairs:
-        units[ours.group_id].append((ours, theirs))
-    scores = [[(ours.score, theirs.score) for ours, theirs in unit] for unit in units.values()]
-    shares = weights([[ours for ours, _ in unit] for unit in units.values()], scale)
+    from metaharness.promotion import statistics  # NumPy and SciPy are slow to load
+
+    study = evaluator.archive.study.id
+    scale = evaluator.data.task.scale
+    winner = winner_results[0].candidate
+    paired = PairedRuns.of(winner_results, seed_results)
+    # A later control with the same key replaces this one. A vote does so whatever its number of samples.
+    key_setting = False if kind == "voting" else setting
     control = Control(
-        study=bench.archive.study.id,
-        key=digest(bench.archive.study.id, candidate, kind, kind != "voting" and setting, bench.heldout_runs),
+        study=study,
+        key=digest(study, winner, kind, key_setting, evaluator.data.heldout_digest),
         kind=kind,
         setting=setting,
-        verdict=statistics.compare(candidate, scores, scale, _ALPHA, weights=shares),
-        ours=total([ours for ours, _ in pairs], scale),
-        theirs=total([theirs for _, theirs in pairs], scale),
+        verdict=statistics.compare(winner, paired.scores, scale, _ALPHA, weights=paired.weights(scale)),
+        ours=compute_totals(winner_results, scale),
+        theirs=compute_totals(seed_results, scale),
         note=note,
     )
-    bench.archive.controls.append(control)
+    evaluator.archive.controls.append(control)
+    logger.info("Recorded a %s control for %s", kind, winner)
     return control
 
 
-def _vote(samples: Sequence[Result]) -> Result:
-    """The commonest answer, or of equals the first, at the cost of all. No score has a say in it."""
-    cost = sum((sample.cost for sample in samples), Cost())
-    answers = [sample for sample in samples if sample.status == "ok"]
-    votes = Counter(as_text(normalise(sample.answer)) for sample in answers)
-    chosen = max(answers, key=lambda sample: votes[as_text(normalise(sample.answer))], default=samples[0])
-    return next((sample for sample in samples if sample.score is None), chosen).model_copy(update={"cost": cost})
+# DEPRECATED from here on: use Optimizer and Evaluator
+from typing import Any  # noqa: E402
+
+from metaharness.evaluation.bench import Bench  # noqa: E402
+
+
+def aside(bench: Bench, purpose: str) -> Bench:
+    return Bench.of(bench.evaluator.in_side_study(purpose))
 
 
 async def voting(bench: Bench, winner: Candidate) -> Control:
-    """The seed gets no less than the winner's cost, and an odd number of samples."""
-    seed, scale = bench.archive.find("seed"), bench.task.scale
-    ours, once = await _run(bench, winner), await _run(bench, seed)
-    dear, cheap = total(ours, scale), total(once, scale)
-    ratio = dear.usd / cheap.usd if dear.usd and cheap.usd else dear.tokens / cheap.tokens if cheap.tokens else 0
-    count = min(math.ceil(ratio - 1e-9) | 1, _MOST_SAMPLES)
-    if count == 1 or bench.gateway is None:
-        why = "costs no more than one run of the seed" if cheap.tokens else "has a seed that samples no model"
-        return _record(bench, "voting", "seed, once", list(zip(ours, once, strict=True)), f"{winner.name} {why}.")
-    heat = bench.config.controls.temperature
-    sampling = replace(
-        bench, gateway=Gateway(bench.gateway.config, bench.gateway.model, bench.budget, bench.emit, heat)
-    )
-    sampling = aside(sampling, f"voting at {heat}", count)
-    for dataset in bench.parts:
-        if (learned := bench.archive.snapshot(seed, dataset)).exists():
-            write_atomically(sampling.archive.snapshot(seed, dataset), learned.read_bytes())
-    samples = defaultdict(list)
-    for result in await _run(sampling, seed):
-        samples[result.episode].append(result)
-    varied = any(len({digest(sample.answer) for sample in found}) > 1 for found in samples.values())
-    notes = {
-        f"The seed got only {count} samples, which cost less than {winner.name}.": ratio > count,
-        "The seed's samples never differed, so voting could not help it.": not varied,
-    }
-    pairs = [(result, _vote(samples[result.episode])) for result in ours]
-    return _record(bench, "voting", f"seed, vote of {count}", pairs, " ".join(filter(notes.get, notes)))
+    return await compare_with_voting(bench.evaluator, winner)
 
 
-async def transfer(
-    bench: Bench, other: Bench, winner: Candidate, kind: Literal["model", "dataset"], name: str
-) -> Control:
-    """`other` has another model or other episodes. Both harnesses are built and taught anew for it."""
-    other = aside(other, "transfer")
-    ours, theirs = [await _run(other, candidate, anew=True) for candidate in (winner, bench.archive.find("seed"))]
-    return _record(bench, kind, name, list(zip(ours, theirs, strict=True)))
+async def transfer(bench: Bench, other: Bench, winner: Candidate, kind: Any, name: str) -> Control:
+    return await compare_elsewhere(bench.evaluator, other.evaluator, winner, kind, name)

@@ -1,93 +1,114 @@
-"""From a look's held-out results to its verdicts and its winner. Nothing here reads or writes anything."""
+"""Turns a look's held-out results into its verdicts and its winner. Nothing here reads or writes anything.
 
-from collections import defaultdict
+`verify` works the stored verdicts out again with this code, so it must keep giving the same ones.
+"""
+
 from collections.abc import Mapping, Sequence
 from math import ceil, sqrt
+from typing import Literal
 
-from metaharness.archive.totals import total, weights
-from metaharness.core.records import Look, Result, Rule, Totals, Verdict, VerdictCause
-from metaharness.core.scale import Scale
+from metaharness.archive.totals import compute_totals
+from metaharness.core.records import Look, Result, Scale, Totals, Verdict, VerdictCause
 from metaharness.promotion import statistics
 from metaharness.promotion.error_budget import allowance_of
-from metaharness.promotion.guards import broken_guards, is_thrifty
+from metaharness.promotion.guards import broken_guards, saves_enough
+from metaharness.promotion.pairing import PairedRuns
 
-_LEAST_EFFECT = 0.02  # of the range; no number of episodes settles a difference of nothing
-_Pairs = list[list[tuple[Result, Result]]]
+_SMALLEST_EFFECT = 0.02  # of the score's range; no number of episodes could settle a difference of nothing
 
 
 def decide(look: Look, results: Mapping[str, Sequence[Result]], scale: Scale, memorised: Mapping[str, str]) -> Look:
-    """`results` has the same runs, in the same order, for the incumbent and for each finalist."""
-    totals = {identifier: total(found, scale) for identifier, found in results.items()}
+    """Return the look with its verdicts, totals and winner filled in.
+
+    `results` has the same runs, in the same order, for the incumbent and for each finalist. `memorised` says what each
+    finalist has memorised, if anything.
+    """
+    totals = {candidate_id: compute_totals(runs, scale) for candidate_id, runs in results.items()}
     verdicts = []
     for finalist in look.finalists:
-        units = defaultdict(list)
-        for ours, theirs in zip(results[finalist], results[look.incumbent], strict=True):
-            units[ours.group_id].append((ours, theirs))
-        verdict = _judge(look, finalist, list(units.values()), scale, totals[finalist], totals[look.incumbent])
+        paired = PairedRuns.of(results[finalist], results[look.incumbent])
+        verdict = _verdict_for(look, finalist, paired, scale, totals[finalist], totals[look.incumbent])
         if verdict.verdict == "promoted" and memorised.get(finalist):
             reason = f"its gain held, but it has memorised episodes: {memorised[finalist]}"
             verdict = verdict.model_copy(
                 update={"verdict": "rejected", "cause": "memorised", "reason": reason, "blocked": True}
             )
         verdicts.append(verdict)
+    winner = _pick_winner(verdicts, totals, scale, look.rule.cost)
+    return look.model_copy(update={"verdicts": verdicts, "totals": totals, "winner": winner})
+
+
+def _pick_winner(verdicts: Sequence[Verdict], totals: Mapping[str, Totals], scale: Scale, cost: str) -> str | None:
+    """Return the best of the finalists that are proven better, or else the cheapest of those proven no worse."""
 
     def rank(verdict: Verdict) -> tuple[bool, float, float]:
-        found, better = totals[verdict.candidate], verdict.claim == "better"
-        return better, scale.sign * found.floor if better else -(getattr(found, look.rule.cost) or 0), -found.tokens
+        own = totals[verdict.candidate]
+        if verdict.claim == "better":
+            return True, scale.sign * own.floor, -own.tokens
+        return False, -(getattr(own, cost) or 0), -own.tokens
 
-    winner = max((verdict for verdict in verdicts if verdict.verdict == "promoted"), key=rank, default=None)
-    return look.model_copy(update={"verdicts": verdicts, "totals": totals, "winner": winner and winner.candidate})
+    promoted = [verdict for verdict in verdicts if verdict.verdict == "promoted"]
+    return max(promoted, key=rank).candidate if promoted else None
 
 
-def _judge(look: Look, finalist: str, pairs: _Pairs, scale: Scale, ours: Totals, theirs: Totals) -> Verdict:
-    rule, units = look.rule, [[(a.score, b.score) for a, b in unit] for unit in pairs]
+def _verdict_for(look: Look, finalist: str, paired: PairedRuns, scale: Scale, ours: Totals, theirs: Totals) -> Verdict:
+    """Return a finalist's verdict: the test on the scores, and then the look's rule on top of it."""
+    rule = look.rule
     alpha = allowance_of(look).alpha(len(look.finalists), rule)
-    shares = weights([[a for a, _ in unit] for unit in pairs], scale)
-    verdict = statistics.compare(finalist, units, scale, alpha, rule.margin, shares)
+    by_scores = statistics.compare(finalist, paired.scores, scale, alpha, rule.margin, paired.weights(scale))
 
-    def ruled(word: str, cause: VerdictCause, reason: str, **more: object) -> Verdict:
-        return verdict.model_copy(update={"verdict": word, "cause": cause, "reason": reason, "claim": None, **more})
-
-    lacking = sum(None in pair for unit in units for pair in unit)
-    # With no bound on a score, there is no worst case to put in a missing one's place.
-    if lacking > ours.episodes * (rule.max_unavailable if scale.span else 0):
-        return ruled(
-            "inconclusive", "unavailable", f"{lacking} of {ours.episodes} runs were unavailable, which is too many"
-        )
+    # With no bound on the score, there is no worst case to put in the place of a missing one.
+    tolerated = ours.episodes * rule.max_unavailable if scale.span else 0
+    if paired.unavailable_count > tolerated:
+        reason = f"{paired.unavailable_count} of {ours.episodes} runs were unavailable, which is too many"
+        return _amended(by_scores, "inconclusive", "unavailable", reason)
     if broken := broken_guards(rule, ours, theirs):
-        return ruled("rejected", "guard", f"it breaks a guard: {broken}")
-    if verdict.claim == "better":
-        return verdict
-    thrifty = is_thrifty(rule, ours, theirs)
-    if verdict.claim == "no worse" and thrifty and statistics.is_cheaper(_costs(pairs, rule), alpha):
+        return _amended(by_scores, "rejected", "guard", f"it breaks a guard: {broken}")
+    if by_scores.claim == "better":
+        return by_scores
+
+    is_cheap = saves_enough(rule, ours, theirs)
+    if by_scores.claim == "no worse" and is_cheap and statistics.is_cheaper(paired.costs(rule.cost), alpha):
         reason = f"no worse within {rule.margin:g}, and cheaper in {rule.cost}"
-        return ruled("promoted", "cheaper", reason, claim="no worse")
-    if verdict.verdict == "rejected":
-        return ruled("rejected", "worse", "it is worse")
+        return by_scores.model_copy(update={"verdict": "promoted", "cause": "cheaper", "reason": reason})
+    if by_scores.verdict == "rejected":
+        return _amended(by_scores, "rejected", "worse", "it is worse")
+    return _inconclusive(look, by_scores, paired, scale, is_cheap=is_cheap)
 
-    span, gain = scale.span or 1, scale.sign * verdict.delta
-    variance = statistics.spread(units, shares) / span**2
-    by_margin = thrifty and verdict.claim is None and gain > -(rule.margin or 0)
-    effect = max(
-        abs(gain + (rule.margin or 0) * by_margin) / span, _LEAST_EFFECT * (1 if scale.span else sqrt(variance) or 1)
-    )
-    if verdict.basis == "mcnemar":
+
+def _inconclusive(look: Look, by_scores: Verdict, paired: PairedRuns, scale: Scale, *, is_cheap: bool) -> Verdict:
+    """Return an inconclusive verdict that says how many episodes the next look would need to settle the question."""
+    span = scale.span or 1
+    margin = look.rule.margin or 0
+    gain = scale.sign * by_scores.delta
+    variance = statistics.spread(paired.scores, paired.weights(scale)) / span**2
+
+    # A cheap finalist that seems to be within the margin has only that to show. Any other must show its difference.
+    aims_for_margin = is_cheap and by_scores.claim is None and gain > -margin
+    distance = gain + margin if aims_for_margin else gain
+    smallest_effect = _SMALLEST_EFFECT
+    if not scale.span and variance:  # with no range, the standard deviation sets the scale
+        smallest_effect *= sqrt(variance)
+    effect = max(abs(distance) / span, smallest_effect)
+    if by_scores.basis == "mcnemar":
         variance = max(variance, effect * (1 - effect))
-    later = allowance_of(look).following().alpha(1, rule)
-    needed = max(
-        statistics.units_needed(effect, variance, "betting" if by_margin and scale.span else verdict.basis, later),
-        len(units) + 1,
-    )
-    episodes = ceil(needed * len({a.episode for unit in pairs for a, _ in unit}) / len(units))
-    grouped = f", in {needed:,} groups," * (episodes != needed)
-    what = "that it is within the margin" if by_margin else f"a difference of {effect * span:.3g}"
-    reason = f"about {episodes:,} held-out episodes{grouped} would settle {what}"
-    return ruled("inconclusive", "too_few_episodes", reason, needed=episodes)
+
+    basis = "betting" if aims_for_margin and scale.span else by_scores.basis
+    next_alpha = allowance_of(look).following().alpha(1, look.rule)
+    unit_count = len(paired.units)
+    units_needed = max(statistics.units_needed(effect, variance, basis, next_alpha), unit_count + 1)
+    episodes_needed = ceil(units_needed * paired.episode_count / unit_count)
+
+    amount = f"about {episodes_needed:,} held-out episodes"
+    if episodes_needed != units_needed:
+        amount += f", in {units_needed:,} groups,"
+    question = "that it is within the margin" if aims_for_margin else f"a difference of {effect * span:.3g}"
+    verdict = _amended(by_scores, "inconclusive", "too_few_episodes", f"{amount} would settle {question}")
+    return verdict.model_copy(update={"needed": episodes_needed})
 
 
-def _costs(pairs: _Pairs, rule: Rule) -> list[tuple[float, float]]:
-    def cost(result: Result) -> float:
-        return result.seconds if rule.cost == "seconds" else getattr(result.cost, rule.cost) or 0
-
-    scored = ([(a, b) for a, b in unit if a.score is not None and b.score is not None] for unit in pairs)
-    return [(sum(cost(a) for a, _ in unit), sum(cost(b) for _, b in unit)) for unit in scored]
+def _amended(
+    by_scores: Verdict, verdict: Literal["rejected", "inconclusive"], cause: VerdictCause, reason: str
+) -> Verdict:
+    """Return a verdict that does not promote, with the figures of the test on the scores."""
+    return by_scores.model_copy(update={"verdict": verdict, "cause": cause, "reason": reason, "claim": None})

@@ -1,6 +1,39 @@
-"""The user's conditions on a promotion that are not about the score."""
+"""The user's conditions on a promotion that are not about the score: cost, speed and the rate of errors."""
 
 from metaharness.core.records import Rule, Totals
+
+_ROUNDING = 1e-9  # a value that is over its limit by no more than this share still passes
+
+
+def broken_guards(rule: Rule, ours: Totals, incumbent: Totals) -> str:
+    """Return a description of the guards that we break, or an empty string if we break none.
+
+    A guard such as "1.5x" is a multiple of the incumbent's value. What was not measured cannot pass.
+    """
+    broken = []
+    for name, guard in rule.guards.items():
+        limit = _limit_of(guard, _measure(name, incumbent))
+        value = _measure(name, ours)
+        if value is None:
+            broken.append(f"{name} is not known")
+        elif value > limit * (1 + _ROUNDING):
+            broken.append(f"{name} is {value:.4g}, over {limit:.4g}")
+    return "; ".join(broken)
+
+
+def saves_enough(rule: Rule, ours: Totals, incumbent: Totals) -> bool:
+    """Return whether we are cheap enough to be promoted as no worse and cheaper. That takes a rule with a margin."""
+    our_cost = _measure(rule.cost, ours)
+    their_cost = _measure(rule.cost, incumbent)
+    if rule.margin is None or our_cost is None or not their_cost:
+        return False
+    return our_cost <= (1 - rule.saving) * their_cost
+
+
+def _limit_of(guard: float | str, incumbents_value: float | None) -> float:
+    if isinstance(guard, str):
+        return float(guard.removesuffix("x")) * (incumbents_value or 0)
+    return guard
 
 
 def _measure(name: str, totals: Totals) -> float | None:
@@ -8,22 +41,3 @@ def _measure(name: str, totals: Totals) -> float | None:
         return totals.failed / max(1, totals.episodes - totals.unavailable)
     value: float | None = getattr(totals, name)
     return value
-
-
-def broken_guards(rule: Rule, ours: Totals, incumbent: Totals) -> str:
-    """A guard such as "1.5x" is a multiple of the incumbent's. What was not measured cannot pass."""
-    broken = []
-    for name, stated in rule.guards.items():
-        value, base = _measure(name, ours), _measure(name, incumbent)
-        limit = float(stated.removesuffix("x")) * (base or 0) if isinstance(stated, str) else stated
-        if value is None:
-            broken.append(f"{name} is not known")
-        elif value > limit * (1 + 1e-9):
-            broken.append(f"{name} is {value:.4g}, over {limit:.4g}")
-    return "; ".join(broken)
-
-
-def is_thrifty(rule: Rule, ours: Totals, incumbent: Totals) -> bool:
-    """Whether it saves enough to be promoted as no worse and cheaper."""
-    cost, base = _measure(rule.cost, ours), _measure(rule.cost, incumbent)
-    return rule.margin is not None and cost is not None and bool(base) and cost <= (1 - rule.saving) * (base or 0)

@@ -1,83 +1,121 @@
-"""One look at the held-out episodes: fix the finalists and the rule, run them, decide."""
+"""One look at the held-out episodes: record the finalists and the rule, run them, and decide."""
 
+import logging
 from collections.abc import Sequence
 
+from metaharness.archive.findings import memorisation_of
+from metaharness.archive.heldout import marks_of
+from metaharness.archive.lookup import find_candidate
+from metaharness.archive.promotions import add_look, promoted_candidate
 from metaharness.archive.store import Archive
-from metaharness.core.records import Candidate, Look, Result
+from metaharness.core.config import PromotionConfig
+from metaharness.core.records import Candidate, Look, Result, Rule
 from metaharness.evaluation.audit.seal import refuse_broken_seal
-from metaharness.evaluation.bench import Bench, Setting
-from metaharness.evaluation.evaluator import Evaluation
+from metaharness.evaluation.data import TaskData
+from metaharness.evaluation.evaluator import Evaluator
 from metaharness.promotion.error_budget import Allowance, next_allowance
+
+logger = logging.getLogger(__name__)
 
 
 def incumbent(archive: Archive) -> Candidate:
-    return archive.promoted or archive.find("seed")
+    """Return the harness to beat: the promoted one, or else the seed."""
+    return promoted_candidate(archive) or find_candidate(archive, "seed")
 
 
-def last_look(bench: Bench) -> Look | None:
-    """The latest look, unless the episodes, the incumbent or the rule have changed since.
-
-    A rule that is chosen after the results are known is another try, and has to pay for a look of its own.
-    """
-    if not (looks := bench.archive.looks):
-        return None
-    now = bench.heldout_runs, incumbent(bench.archive).id, bench.config.promotion.rule
-    return looks[-1] if (looks[-1].episodes, looks[-1].incumbent, looks[-1].rule) == now else None
-
-
-def look_to_complete(bench: Bench) -> Look | None:
-    """The last look, if it is unfinished or lacks unavailable episodes. Filling those in is the same test."""
-    look = last_look(bench)
-    gaps = look and not look.winner and any(totals.unavailable for totals in look.totals.values())
-    return look if look and (gaps or not look.verdicts) else None
-
-
-def allowance_for(setting: Setting) -> Allowance:
-    """That of the next look. Those of every study count: a new model or grader does not make the episodes new."""
-    archive = setting.archive
-    return next_allowance(
-        ((look, archive.marks_of(look)) for look in archive.all_looks.values()), setting.heldout_marks
-    )
-
-
-def open_look(bench: Bench, finalists: Sequence[Candidate]) -> Look:
-    archive, allowance = bench.archive, allowance_for(bench)
-    refuse_broken_seal(bench.seal_check, archive)
+def open_look(archive: Archive, data: TaskData, config: PromotionConfig, finalists: Sequence[Candidate]) -> Look:
+    """Record a new look. From here on its share of the error budget is spent, even if it is never finished."""
+    refuse_broken_seal(data.seal_check, archive)
+    allowance = next_look_allowance(archive, data)
     look = Look(
         number=len(archive.all_looks) + 1,
         study=archive.study.id,
         incumbent=incumbent(archive).id,
         finalists=[candidate.id for candidate in finalists],
-        episodes=bench.heldout_runs,
-        rule=bench.config.promotion.rule,
-        units={item.id: item.unit for item in bench.splits.items["heldout"]},
-        trials=bench.config.search.trials,
+        episodes=data.heldout_digest,
+        rule=config.rule,
+        units={item.id: item.unit for item in data.splits.items["heldout"]},
+        trials=data.trials,
         fresh=allowance.ordinal == 1,
         level=allowance.level,
         ordinal=allowance.ordinal,
-        marks=sorted(bench.heldout_marks),
-        waits=bench.config.promotion.promote == "ask",
+        marks=sorted(data.heldout_marks),
+        waits=config.promote == "ask",
     )
-    archive.add_look(look)
+    add_look(archive, look)
+    logger.info("Opened look %d, with %d finalists against %s", look.number, len(finalists), look.incumbent)
     return look
 
 
-def heldout_results(setting: Setting, candidate: Candidate) -> list[Result]:
-    """In the order of the runs. A row that was added since may have joined two units into one."""
-    found = setting.archive.results(candidate, "heldout")
-    return [found[item.id, trial].model_copy(update={"group_id": item.unit}) for item, trial in setting.runs("heldout")]
+async def finish_look(evaluator: Evaluator, look: Look) -> None:
+    """Run whatever the look still lacks, and record it again with its verdicts."""
+    from metaharness.promotion.decision import decide  # NumPy and SciPy are slow to load
+
+    archive = evaluator.archive
+    refuse_broken_seal(evaluator.data.seal_check, archive)
+    results = {}
+    memorised = {}
+    for candidate_id in (look.incumbent, *look.finalists):
+        candidate = archive.candidates[candidate_id]
+        results[candidate_id] = await run_on_heldout(evaluator, candidate)
+        memorised[candidate_id] = memorisation_of(archive, candidate)
+
+    if evaluator.runtime.config.promotion.promote == "ask":  # this may have been set since the look was opened
+        look = look.model_copy(update={"waits": True})
+    add_look(archive, decide(look, results, evaluator.data.task.scale, memorised))
+    logger.info("Finished look %d", look.number)
 
 
-async def finish_look(bench: Bench, look: Look) -> None:
-    from metaharness.promotion.decision import decide
+async def run_on_heldout(evaluator: Evaluator, candidate: Candidate, *, prepare: bool = False) -> list[Result]:
+    """Run a candidate on the held-out episodes that it lacks. Return all its results there, in the order of the runs.
 
-    archive = bench.archive
-    refuse_broken_seal(bench.seal_check, archive)
-    runners = [archive.candidates[identifier] for identifier in (look.incumbent, *look.finalists)]
-    for candidate in runners:
-        async with bench.budget.deadline("heldout"):
-            await Evaluation(bench, candidate, "heldout").on_sealed()
-    results = {candidate.id: heldout_results(bench, candidate) for candidate in runners}
-    memorised = {candidate.id: archive.memorised(candidate) for candidate in runners}
-    look = look.model_copy(update={"waits": look.waits or bench.config.promotion.promote == "ask"})
-    archive.add_look(decide(look, results, bench.task.scale, memorised))
+    `prepare` is passed on to `Evaluator.evaluate_split`.
+    """
+    async with evaluator.runtime.budget.deadline("heldout"):
+        await evaluator.evaluate_split(candidate, "heldout", prepare=prepare)
+    stored = evaluator.archive.results(candidate, "heldout")
+    # The groups are taken from the data as it is now, because a row that was added since may have joined two of them.
+    return [
+        stored[item.id, trial].model_copy(update={"group_id": item.unit})
+        for item, trial in evaluator.data.runs("heldout")
+    ]
+
+
+def latest_look(archive: Archive, data: TaskData, rule: Rule) -> Look | None:
+    """Return this study's latest look, unless the episodes, the incumbent or the rule have changed since.
+
+    A rule that is chosen after the results are known is another try, and has to pay for a look of its own.
+    """
+    looks = archive.looks
+    if not looks:
+        return None
+    look = looks[-1]
+    if look.episodes == data.heldout_digest and look.incumbent == incumbent(archive).id and look.rule == rule:
+        return look
+    return None
+
+
+def look_to_complete(archive: Archive, data: TaskData, rule: Rule) -> Look | None:
+    """Return the latest look if it is unfinished, or if it had no winner and some of its runs were unavailable.
+
+    Filling in those runs is still the same test, so it needs no new look.
+    """
+    look = latest_look(archive, data, rule)
+    if look is None or not look.verdicts:
+        return look
+    has_unavailable_runs = any(totals.unavailable for totals in look.totals.values())
+    return look if has_unavailable_runs and not look.winner else None
+
+
+def next_look_allowance(archive: Archive, data: TaskData) -> Allowance:
+    """Return the next look's allowance. The looks of every study count, as a new model does not make episodes new."""
+    earlier = ((look, marks_of(archive, look)) for look in archive.all_looks.values())
+    return next_allowance(earlier, data.heldout_marks)
+
+
+# DEPRECATED from here on: use Optimizer and Evaluator
+from typing import Any  # noqa: E402
+
+
+def allowance_for(setting: Any) -> Allowance:
+    return next_look_allowance(setting.archive, setting.data)

@@ -1,1 +1,17 @@
-"""The loop, what it can afford, and the frontier."""
+"""The search for a better harness.
+
+`optimizer.Optimizer` is the entry point. It has one method for each command, and `search` takes these steps:
+
+1. `seeding` scores the user's own harnesses, the seeds.
+2. `incumbency` scores the promoted harness again if the study or the seed has changed. `reevaluation` and `rebasing`
+   bring earlier candidates up to date in the same way.
+3. `loop` repeats the following until one of the conditions in `stopping` holds:
+   - `forecast` sets aside the budget that the held-out stage will need.
+   - `iterations` runs the proposer, which hands in drafts.
+   - `intake` turns a draft into a candidate, unless it is malformed or a duplicate.
+   - `scoring` runs the candidate on the search split. `racing` stops it early if it cannot reach the `frontier`.
+4. `finalists` chooses the best candidates, and `heldout_stage` hands them to `promotion` for a verdict.
+
+`meter` reports the spending and the time left throughout. Every step reads its state from the archive, so running a
+command again resumes it.
+"""

@@ -1,116 +1,156 @@
-"""Which candidates are worth a look at held-out."""
+"""Chooses the finalists: the candidates that are worth testing on the held-out episodes. Nothing is run here."""
 
 from collections.abc import Sequence
 
+from metaharness.archive.findings import memorisation_of
+from metaharness.archive.heldout import marks_of
+from metaharness.archive.lineage import is_superseded
+from metaharness.archive.lookup import find_candidate
+from metaharness.archive.promotions import waiting_candidate
+from metaharness.archive.ranking import rank_score
 from metaharness.archive.store import Archive
 from metaharness.core.config import Config
-from metaharness.core.records import Candidate, Look, Rule, Split, Totals
-from metaharness.evaluation.bench import Setting
+from metaharness.core.records import Candidate, Look, Rule, Scale, Split, Totals
+from metaharness.evaluation.data import TaskData
 from metaharness.promotion.activation import was_rolled_back
-from metaharness.promotion.guards import broken_guards, is_thrifty
+from metaharness.promotion.guards import broken_guards, saves_enough
 from metaharness.promotion.heldout import incumbent
-from metaharness.search.frontier import frontier, objectives_of
+from metaharness.search.frontier import frontier, promotion_objectives
 
-_ENOUGH_NEW = 0.1  # of the held-out episodes; with fewer new ones, a second look would tell what the first did
-_TIE = 1e-9  # equal means can differ by this, as they are summed in another order
-
-
-def obstacle(archive: Archive, config: Config, candidate: Candidate) -> str:
-    """Why a candidate is passed over as a finalist, if it is. It must not crowd out those that can be promoted."""
-    return _obstacle(archive, config.promotion.rule, incumbent(archive), candidate)
+_ENOUGH_NEW_SHARE = 0.1  # of held-out; with fewer new episodes, a second look would only repeat the first
+_TIE = 1e-9  # equal means can differ by this much, because they are summed in a different order
 
 
-def _obstacle(archive: Archive, rule: Rule, holder: Candidate, candidate: Candidate) -> str:
+class FinalistChooser:
+    """Picks the finalists, and the shortlist from which the selection split picks them if the task has one."""
+
+    def __init__(self, archive: Archive, data: TaskData, config: Config) -> None:
+        self._archive = archive
+        self._data = data
+        self._search = config.search
+        self._rule = config.promotion.rule
+        self._objectives = promotion_objectives(config)
+
+    def finalists(self, split: Split = "search") -> list[Candidate]:
+        """Return the frontier's top candidates that have no verdict yet, and that beat the incumbent on `split`.
+
+        A winner that waits for approval must be beaten too.
+        """
+        archive = self._archive
+        rivals = [incumbent(archive)]
+        if waiting := waiting_candidate(archive):
+            rivals.append(waiting)
+        beaten_incumbents = {look.incumbent for look in _current_looks(archive) if look.winner}
+        settled = self._with_final_verdict() | beaten_incumbents
+
+        among = self._eligible() if split == "search" else self.shortlist()
+        finalists = []
+        for candidate in self._top_of_frontier(among, split):
+            if candidate.id in settled or was_rolled_back(archive, candidate):
+                continue
+            if all(self._beats(candidate, rival, split) for rival in rivals):
+                finalists.append(candidate)
+        return finalists
+
+    def shortlist(self) -> list[Candidate]:
+        """Return those to run on the selection split: the incumbent, the would-be finalists, then the next best."""
+        archive = self._archive
+        holder = incumbent(archive)
+        ranked = sorted(self._eligible(), key=lambda candidate: -rank_score(archive.scale, archive.totals(candidate)))
+        challengers = {}
+        for candidate in (*self._top_of_frontier(ranked, "search"), *ranked):
+            if candidate != holder:
+                challengers[candidate.id] = candidate
+        return [holder, *list(challengers.values())[: self._search.shortlist]]
+
+    def _eligible(self) -> list[Candidate]:
+        """Return the incumbent and the candidates that could be promoted. No other may take up a finalist's place."""
+        archive = self._archive
+        holder = incumbent(archive)
+        eligible = []
+        for candidate in archive.in_study("evaluated"):
+            is_ruled_out = _why_ineligible(archive, self._rule, candidate, holder) or is_superseded(archive, candidate)
+            if candidate == holder or not is_ruled_out:
+                eligible.append(candidate)
+        return eligible
+
+    def _top_of_frontier(self, among: Sequence[Candidate], split: Split) -> list[Candidate]:
+        """Return the best candidates of the frontier, and the seed too if it is ahead of the incumbent.
+
+        A candidate that has a verdict keeps its place. Otherwise, repeating the command would work its way down the
+        whole frontier.
+        """
+        archive = self._archive
+        holder = incumbent(archive)
+        front = frontier(archive, self._objectives, among, split)
+        if holder.id not in self._with_final_verdict():
+            front = [candidate for candidate in front if candidate != holder]
+        top = front[: self._search.finalists]
+
+        seed = find_candidate(archive, "seed")
+        if seed not in among or seed in top:
+            return top
+        if is_ahead(archive.scale, archive.totals(seed, split), archive.totals(holder, split)):
+            top.append(seed)
+        return top
+
+    def _beats(self, candidate: Candidate, rival: Candidate, split: Split) -> bool:
+        """Return whether a candidate is ahead of a rival. One that is cheap enough need only be within the margin."""
+        scale = self._archive.scale
+        ours = self._archive.totals(candidate, split)
+        theirs = self._archive.totals(rival, split)
+        if saves_enough(self._rule, ours, theirs):
+            return rank_score(scale, ours) >= rank_score(scale, theirs) - (self._rule.margin or 0)
+        return is_ahead(scale, ours, theirs)
+
+    def _with_final_verdict(self) -> set[str]:
+        """Return the ids of those whose verdict stands. An inconclusive one stands until there is more to learn."""
+        ids = set()
+        for look in _current_looks(self._archive):
+            could_learn_more = self._could_learn_more_than(look)
+            for verdict in look.verdicts:
+                if verdict.verdict != "inconclusive" or not could_learn_more:
+                    ids.add(verdict.candidate)
+        return ids
+
+    def _could_learn_more_than(self, look: Look) -> bool:
+        """Return whether a new look would have more trials than this one had, or enough new episodes."""
+        if look.episodes == self._data.heldout_digest:
+            return False
+        if self._data.trials > look.trials:
+            return True
+        heldout = self._data.splits.items["heldout"]
+        used = marks_of(self._archive, look)
+        unused = sum(item.marks.isdisjoint(used) for item in heldout)
+        return unused >= _ENOUGH_NEW_SHARE * len(heldout)
+
+
+def is_ahead(scale: Scale, ours: Totals, theirs: Totals) -> bool:
+    """Return whether our score is better than theirs, by more than a rounding error."""
+    return rank_score(scale, ours) > rank_score(scale, theirs) + _TIE
+
+
+def why_ineligible(archive: Archive, rule: Rule, candidate: Candidate) -> str | None:
+    """Return, as a clause, why a candidate could not be promoted whatever its score. Return None if it could be."""
+    return _why_ineligible(archive, rule, candidate, incumbent(archive))
+
+
+def _why_ineligible(archive: Archive, rule: Rule, candidate: Candidate, holder: Candidate) -> str | None:
     if candidate.id == holder.id:
-        return ""
-    if memorised := archive.memorised(candidate):
+        return None
+    if memorised := memorisation_of(archive, candidate):
         return f"it has memorised episodes: {memorised}"
-    broken = rule.guards and broken_guards(rule, archive.totals(candidate), archive.totals(holder))
-    return f"on search it breaks a guard: {broken}" if broken else ""
+    if not rule.guards:
+        return None
+    if broken := broken_guards(rule, archive.totals(candidate), archive.totals(holder)):
+        return f"it breaks a guard on the search split: {broken}"
+    return None
 
 
-def _eligible(archive: Archive, config: Config) -> list[Candidate]:
-    rule, holder = config.promotion.rule, incumbent(archive)
-    return [
-        candidate
-        for candidate in archive.in_study("evaluated")
-        if candidate == holder or not (_obstacle(archive, rule, holder, candidate) or archive.is_superseded(candidate))
-    ]
-
-
-def shortlist(setting: Setting) -> list[Candidate]:
-    """Those that meet the selection split: the incumbent, the would-be finalists, and the best on search."""
-    archive, holder = setting.archive, incumbent(setting.archive)
-    ranked = sorted(
-        _eligible(archive, setting.config), key=lambda candidate: -archive.rank_score(archive.totals(candidate))
-    )
-    others = {c.id: c for c in (*_top(setting, ranked, "search"), *ranked) if c != holder}
-    return [holder, *list(others.values())[: setting.config.search.shortlist]]
-
-
-def _standing_looks(archive: Archive) -> list[Look]:
-    """This study's looks, since an incumbent was last carried into it: earlier verdicts were against another."""
-    carried = [r.after_look for r in archive.activations if r.study == archive.study.id and r.how == "carried"]
-    return [look for look in archive.looks if look.number > max(carried, default=0)]
-
-
-def _could_tell_more(setting: Setting, look: Look) -> bool:
-    """Whether another look could tell more than this one did: it would have more trials, or enough new episodes."""
-    if look.episodes == setting.heldout_runs:
-        return False
-    items, used = setting.splits.items["heldout"], setting.archive.marks_of(look)
-    unused = sum(item.marks.isdisjoint(used) for item in items)
-    return setting.config.search.trials > look.trials or unused >= _ENOUGH_NEW * len(items)
-
-
-def _judged(setting: Setting) -> set[str]:
-    """An inconclusive verdict stands only until there is more to learn."""
-    judged = set[str]()
-    for look in _standing_looks(setting.archive):
-        could_tell_more = _could_tell_more(setting, look)
-        judged |= {
-            verdict.candidate for verdict in look.verdicts if verdict.verdict != "inconclusive" or not could_tell_more
-        }
-    return judged
-
-
-def _top(setting: Setting, among: Sequence[Candidate], split: Split) -> list[Candidate]:
-    """Return the frontier's best candidates, and the seed if it is ahead of the incumbent.
-
-    Candidates that have a verdict keep their places, or repeating the command would work down the whole frontier.
-    """
-    archive, config = setting.archive, setting.config
-    holder, judged, seed = incumbent(archive), _judged(setting), archive.find("seed")
-    front = frontier(archive, objectives_of(config), among, split)
-    top = [c for c in front if c != holder or c.id in judged][: config.search.finalists]
-    if seed in among and seed not in top and leads(archive, archive.totals(seed, split), archive.totals(holder, split)):
-        top.append(seed)
-    return top
-
-
-def leads(archive: Archive, ours: Totals, theirs: Totals) -> bool:
-    return archive.rank_score(ours) > archive.rank_score(theirs) + _TIE
-
-
-def finalists(setting: Setting, split: Split = "search") -> list[Candidate]:
-    """The frontier's top candidates that have no verdict yet, and are ahead of the incumbent on `split`.
-
-    With a margin, one that is cheap enough need only be within the margin. A winner that waits must be beaten too.
-    """
-    archive, rule = setting.archive, setting.config.promotion.rule
-    rivals = [archive.totals(rival, split) for rival in (incumbent(archive), archive.waiting) if rival]
-
-    def beats(ours: Totals, theirs: Totals) -> bool:
-        if is_thrifty(rule, ours, theirs):
-            return archive.rank_score(ours) >= archive.rank_score(theirs) - (rule.margin or 0)
-        return leads(archive, ours, theirs)
-
-    settled = _judged(setting) | {look.incumbent for look in _standing_looks(archive) if look.winner}
-    among = _eligible(archive, setting.config) if split == "search" else shortlist(setting)
-    return [
-        candidate
-        for candidate in _top(setting, among, split)
-        if candidate.id not in settled
-        and all(beats(archive.totals(candidate, split), rival) for rival in rivals)
-        and not was_rolled_back(archive, candidate)
-    ]
+def _current_looks(archive: Archive) -> list[Look]:
+    """Return this study's looks since it last inherited an incumbent. Earlier verdicts were against another one."""
+    inherited_after = 0
+    for activation in archive.activations:
+        if activation.study == archive.study.id and activation.how == "carried":
+            inherited_after = max(inherited_after, activation.after_look)
+    return [look for look in archive.looks if look.number > inherited_after]

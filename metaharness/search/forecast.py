@@ -1,116 +1,211 @@
-"""What the rest of a search will cost, judged by what its episodes have cost so far."""
+"""Estimates what the rest of a search will cost, and reserves the budget that its held-out stage will need."""
 
 from collections.abc import Sequence
+from functools import partial
 
+from metaharness.archive.candidates import count_proposed
+from metaharness.archive.lookup import find_candidate
+from metaharness.archive.store import Archive
+from metaharness.core.config import BudgetConfig, Config, SearchConfig
 from metaharness.core.errors import UserError
-from metaharness.core.records import Candidate
-from metaharness.evaluation.bench import Bench, Setting
-from metaharness.evaluation.evaluator import missing
-from metaharness.evaluation.runner import SMOKE_EPISODES
-from metaharness.models.budget import LIMITS, Amounts
+from metaharness.core.records import Candidate, Split
+from metaharness.evaluation.data import TaskData
+from metaharness.evaluation.evaluator import missing_runs
+from metaharness.evaluation.training import SMOKE_EPISODES
+from metaharness.models.budget import LIMITS, Amounts, Budget
 from metaharness.promotion.heldout import incumbent
-from metaharness.search.finalists import finalists, shortlist
+from metaharness.search.finalists import FinalistChooser
 
-_MARGIN = 1.25  # held-out episodes may cost more than search episodes did
-_NEWS = 1.05  # working out the reserve after every episode would take quadratic time
-_CLOSING_SECONDS = 1  # to remove a sandbox, and to decide
-
-
-def per_episode(bench: Bench, candidate: Candidate) -> Amounts:
-    totals, standing = bench.archive.totals(candidate), bench.archive.standing(candidate)
-    lanes = min(bench.config.search.concurrency, bench.gateway.model.slots if bench.gateway else 1024)
-    pace = max(standing.pace if standing else 0, totals.seconds / lanes)  # the cache may have set the pace
-    return Amounts(usd=totals.usd or 0, tokens=totals.tokens, episodes=1, time=pace) + bench.budget.judging
+_SAFETY_FACTOR = 1.25  # sealed episodes may cost more than the search episodes did
+_CLOSING_SECONDS = 1  # to remove a sandbox and reach a verdict
+# The reserve is updated only when a candidate's runs have grown by this factor. After every run would be quadratic.
+_GROWTH_BETWEEN_UPDATES = 1.05
 
 
-def _cost(bench: Bench, like: Candidate, runs: int, margin: float = 1) -> Amounts:
-    """Of building a candidate like this one, and running it `runs` times."""
-    standing, each = bench.archive.standing(like), per_episode(bench, like) * margin
-    start = (standing.start if standing else 0) * margin + _CLOSING_SECONDS
-    return Amounts(each.usd * runs, each.tokens * runs, runs, each.time * runs + start) if runs else Amounts()
+class CostEstimator:
+    """Estimates what running a candidate will cost, from what its search episodes have cost."""
+
+    def __init__(self, archive: Archive, data: TaskData, budget: Budget, parallel_episodes: int) -> None:
+        self._archive = archive
+        self._data = data
+        self._budget = budget
+        self._parallel_episodes = parallel_episodes
+
+    def of_one_run(self, candidate: Candidate) -> Amounts:
+        """Return the cost of one run and its grading. Its time is wall time, with other runs going on beside it."""
+        totals = self._archive.totals(candidate)
+        status = self._archive.status_record(candidate)
+        measured_seconds = status.pace if status else 0
+        # The measured pace is too fast if the replies came from the cache.
+        seconds = max(measured_seconds, totals.seconds / self._parallel_episodes)
+        harness_cost = Amounts(usd=totals.usd or 0, tokens=totals.tokens, episodes=1, time=seconds)
+        return harness_cost + self._budget.mean_judge_cost
+
+    def of_runs(self, like: Candidate, runs: int, safety_factor: float = 1) -> Amounts:
+        """Return the cost of building a candidate like this one, and running it `runs` times."""
+        if not runs:
+            return Amounts()
+        each = self.of_one_run(like) * safety_factor
+        status = self._archive.status_record(like)
+        build_seconds = status.start if status else 0
+        overhead_seconds = build_seconds * safety_factor + _CLOSING_SECONDS
+        return Amounts(
+            usd=each.usd * runs, tokens=each.tokens * runs, episodes=runs, time=each.time * runs + overhead_seconds
+        )
+
+    def of_missing_runs(self, candidate: Candidate, split: Split, safety_factor: float = 1) -> Amounts:
+        """Return the cost of the candidate's runs on a split that have no score yet."""
+        return self.of_runs(candidate, len(missing_runs(self._archive, self._data, candidate, split)), safety_factor)
+
+    def of_transfer(self, like: Candidate) -> Amounts:
+        """Return the cost of training a candidate like this one on the transfer datasets, and running it on them."""
+        datasets = self._data.splits.transfer.values()
+        if not datasets:
+            return Amounts()
+        train_results = self._archive.results(like, "train").values()
+        train_seconds = sum(result.seconds for result in train_results)
+        training = Amounts.of(self._archive.setup_cost(like)) + Amounts(episodes=len(train_results), time=train_seconds)
+        transfer_train_size = sum(len(splits.items["train"]) for splits in datasets)
+        relative_size = transfer_train_size / max(1, len(self._data.splits.items["train"]))
+        running = self.of_runs(like, _count_transfer_runs(self._data), _SAFETY_FACTOR)
+        return running + training * relative_size * _SAFETY_FACTOR
+
+    def affordable_finalists(self, finalists: Sequence[Candidate]) -> tuple[list[Candidate], str | None]:
+        """Return the finalists that can be tested beside the incumbent, and the limit that rules out any others."""
+        total = self.of_missing_runs(incumbent(self._archive), "heldout")
+        affordable = []
+        reached_limit = None
+        for finalist in finalists:
+            cost = self.of_missing_runs(finalist, "heldout")
+            if limit := self._budget.short_of(total + cost, "heldout"):
+                reached_limit = limit
+            else:
+                affordable.append(finalist)
+                total += cost
+        return affordable, reached_limit
 
 
-def _transfer(bench: Bench, like: Candidate) -> Amounts:
-    """Of teaching a candidate like this one the datasets that are held back, and running it on them."""
-    if not (held := [splits.items for splits in bench.splits.transfer.values()]):
-        return Amounts()
-    runs = sum(len(items["heldout"]) for items in held) * bench.config.search.trials
-    lessons = bench.archive.results(like, "train").values()
-    learning = Amounts.of(bench.archive.setup_cost(like)) + Amounts(0, 0, len(lessons), sum(r.seconds for r in lessons))
-    share = sum(len(items["train"]) for items in held) / (len(bench.splits.items["train"]) or 1)
-    return _cost(bench, like, runs, _MARGIN) + learning * share * _MARGIN
+class BudgetPlanner:
+    """Keeps enough of the budget back that a search can always pay for its held-out stage."""
 
+    def __init__(
+        self,
+        archive: Archive,
+        data: TaskData,
+        budget: Budget,
+        config: SearchConfig,
+        costs: CostEstimator,
+        chooser: FinalistChooser,
+    ) -> None:
+        self._new_forecast = partial(Forecast, archive, data, budget, config, costs, chooser)
 
-def affordable(bench: Bench, candidates: Sequence[Candidate]) -> tuple[list[Candidate], str | None]:
-    """Those of `candidates` that can meet held-out beside the incumbent, and the limit that stops the others."""
-    need, *costs = (_cost(bench, c, len(missing(bench, c, "heldout"))) for c in (incumbent(bench.archive), *candidates))
-    chosen, obstacle = [], None
-    for candidate, cost in zip(candidates, costs, strict=True):
-        if limit := bench.budget.short_of(need + cost, "heldout"):
-            obstacle = limit
-        else:
-            chosen.append(candidate)
-            need += cost
-    return chosen, obstacle
+    def reserve_for_heldout(self, newcomer: Candidate | None = None) -> "Forecast":
+        """Make a forecast from the candidates as they stand, and set the budget's held-out reserve by it.
 
-
-def _dearest(needs: list[Amounts], count: int) -> Amounts:
-    return Amounts(*(sum(sorted(getattr(need, limit) for need in needs)[-count:]) for limit in LIMITS))
+        `newcomer` is the candidate that is about to be scored, if it is known.
+        """
+        forecast = self._new_forecast()
+        forecast.update_reserve(newcomer)
+        return forecast
 
 
 class Forecast:
-    """Made anew whenever a candidate has been judged. A newcomer is taken to be like the best so far."""
+    """The costs ahead, as of one moment between two candidates.
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
-        archive = bench.archive
-        self._incumbent, *self._finalists = (
-            _cost(bench, candidate, len(missing(bench, candidate, "heldout")), _MARGIN)
-            for candidate in (incumbent(archive), *finalists(bench))
-        )
-        listed = shortlist(bench) if bench.runs("selection") else []
-        selections = [_cost(bench, c, len(missing(bench, c, "selection")), _MARGIN) for c in listed]
-        self._incumbent += selections[0] if selections else Amounts()
-        self._listed = selections[1:]
-        self._seen = 0  # of the newcomer's runs, when the reserve was last worked out
-        self._typical = archive.find("best")
-        self.evaluation = _cost(bench, self._typical, len(bench.runs("search")))
+    The next candidate is assumed to cost what the best one so far does, and to become a finalist too.
+    `candidate_cost` is the cost of scoring it on the search split.
+    """
 
-    def keep_back(self, newcomer: Candidate | None = None) -> None:
-        """Set the held-out stage aside, as it will be if the next candidate becomes a finalist too."""
-        bench = self._bench
-        done = (
-            len(bench.archive.all_results.get((bench.archive.study.id, newcomer.tree, "search"), ())) if newcomer else 0
-        )
-        if done and self._seen >= SMOKE_EPISODES and done < self._seen * _NEWS:
+    def __init__(
+        self,
+        archive: Archive,
+        data: TaskData,
+        budget: Budget,
+        config: SearchConfig,
+        costs: CostEstimator,
+        chooser: FinalistChooser,
+    ) -> None:
+        self._archive = archive
+        self._data = data
+        self._budget = budget
+        self._config = config
+        self._costs = costs
+        self._best = find_candidate(archive, "best")
+        self._runs_at_last_update = 0
+        self.candidate_cost = costs.of_runs(self._best, len(data.runs("search")))
+
+        self._incumbent_cost = costs.of_missing_runs(incumbent(archive), "heldout", _SAFETY_FACTOR)
+        self._finalist_costs = [
+            costs.of_missing_runs(finalist, "heldout", _SAFETY_FACTOR) for finalist in chooser.finalists()
+        ]
+        self._shortlist_costs = []
+        if data.runs("selection"):
+            holder, *challengers = chooser.shortlist()
+            self._incumbent_cost += costs.of_missing_runs(holder, "selection", _SAFETY_FACTOR)
+            self._shortlist_costs = [costs.of_missing_runs(other, "selection", _SAFETY_FACTOR) for other in challengers]
+
+    def update_reserve(self, newcomer: Candidate | None) -> None:
+        """Set the budget's held-out reserve. Once `newcomer` has a few runs, their costs replace the assumed ones."""
+        runs_done = self._count_search_runs(newcomer) if newcomer else 0
+        was_measured = self._runs_at_last_update >= SMOKE_EPISODES
+        if was_measured and 0 < runs_done < self._runs_at_last_update * _GROWTH_BETWEEN_UPDATES:
             return
-        self._seen, known = done, done >= SMOKE_EPISODES
-        like = newcomer if newcomer and known else self._typical
-        contenders = [*self._finalists, _cost(bench, like, len(bench.runs("heldout")), _MARGIN)]
-        listed, search = [*self._listed, _cost(bench, like, len(bench.runs("selection")), _MARGIN)], bench.config.search
-        stages = _dearest(contenders, search.finalists) + _dearest(listed, search.shortlist)
-        stages += _transfer(bench, like) + _transfer(bench, bench.archive.find("seed"))
-        bench.budget.kept = self._incumbent + stages + bench.budget.headroom
+        self._runs_at_last_update = runs_done
+        like = newcomer if newcomer and runs_done >= SMOKE_EPISODES else self._best
 
-    def candidates_left(self) -> tuple[float, str]:
-        """How many more evaluations fit beside what is kept back, and the limit that says so."""
-        budget, each = self._bench.budget, self.evaluation
-        return min((budget.left(name, "search") / getattr(each, name), name) for name in LIMITS if getattr(each, name))
+        costs = self._costs
+        on_heldout = costs.of_runs(like, len(self._data.runs("heldout")), _SAFETY_FACTOR)
+        on_selection = costs.of_runs(like, len(self._data.runs("selection")), _SAFETY_FACTOR)
+        reserve = self._incumbent_cost + self._budget.headroom
+        reserve += _sum_of_largest([*self._finalist_costs, on_heldout], self._config.finalists)
+        reserve += _sum_of_largest([*self._shortlist_costs, on_selection], self._config.shortlist)
+        reserve += costs.of_transfer(like) + costs.of_transfer(find_candidate(self._archive, "seed"))
+        self._budget.heldout_reserve = reserve
+
+    def affordable_candidates(self) -> tuple[float, str]:
+        """Return how many more candidates can be scored beside the reserve, and the limit that decides it."""
+        counts = []
+        for limit in LIMITS:
+            if cost := getattr(self.candidate_cost, limit):
+                counts.append((self._budget.left(limit, "search") / cost, limit))
+        return min(counts)
+
+    def _count_search_runs(self, candidate: Candidate) -> int:
+        return len(self._archive.all_results.get((self._archive.study.id, candidate.tree, "search"), ()))
 
 
-def refuse_hopeless_budget(setting: Setting) -> None:
-    limits, search, heldout = setting.budget.limits, len(setting.runs("search")), len(setting.runs("heldout"))
-    heldout += len(setting.runs("selection"))
-    heldout += (
-        sum(len(part.items["heldout"]) for part in setting.splits.transfer.values()) * setting.config.search.trials
-    )
-    least = (len(setting.config.harness.paths) + 1) * search + 2 * heldout
-    if (
-        limits.episodes is not None
-        and limits.episodes < least
-        and limits.candidates != 0
-        and not setting.archive.proposed
-    ):
-        problem = f"a budget of {limits.episodes} episodes cannot compare even one proposal with the seed"
-        fix = f"Each runs {search} search and {heldout} held-out episodes: allow {least}, or lower `sizes`."
-        raise UserError(problem, fix)
+def _sum_of_largest(costs: list[Amounts], count: int) -> Amounts:
+    """Return the most that any `count` of these costs can come to, for each limit on its own."""
+    sums = {}
+    for limit in LIMITS:
+        ascending = sorted(getattr(cost, limit) for cost in costs)
+        sums[limit] = sum(ascending[-count:])
+    return Amounts(**sums)
+
+
+def _count_transfer_runs(data: TaskData) -> int:
+    return sum(len(splits.items["heldout"]) for splits in data.splits.transfer.values()) * data.trials
+
+
+def check_episode_budget(config: Config, data: TaskData, archive: Archive, limits: BudgetConfig) -> None:
+    """Refuse a first search whose limit on episodes is too small to compare even one proposal with the seed."""
+    if limits.episodes is None or limits.candidates == 0 or count_proposed(archive):
+        return
+    search_runs = len(data.runs("search"))
+    sealed_runs = len(data.runs("heldout")) + len(data.runs("selection")) + _count_transfer_runs(data)
+    seed_count = len(config.harness.paths)
+    needed = (seed_count + 1) * search_runs + 2 * sealed_runs
+    if limits.episodes < needed:
+        raise UserError(
+            f"a budget of {limits.episodes} episodes cannot compare even one proposal with the seed",
+            f"Each harness runs {search_runs} search and {sealed_runs} held-out episodes. "
+            f"Allow {needed} episodes, or lower `sizes` under [task].",
+        )
+
+
+# DEPRECATED from here on: use Optimizer and Evaluator
+from typing import Any  # noqa: E402
+
+
+def refuse_hopeless_budget(s: Any) -> None:
+    check_episode_budget(s.config, s.data, s.archive, s.budget.limits)

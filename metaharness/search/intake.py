@@ -1,104 +1,173 @@
-"""From a harness that was handed in to a judged candidate."""
+"""Turns a harness that was handed in into a candidate. Nothing is run here."""
 
-from collections.abc import Callable
-from functools import partial
+import logging
+from collections.abc import Mapping
 
+from metaharness.archive.candidates import add_candidate
 from metaharness.archive.evidence import publish_evidence
+from metaharness.archive.findings import memorisation_of
+from metaharness.archive.lineage import lineage_of
+from metaharness.archive.lookup import find_candidate
+from metaharness.archive.ranking import best_candidate
 from metaharness.archive.store import Archive
-from metaharness.core.events import Judged, Notice
+from metaharness.core.events import CandidateEvaluated, Listener, Notice
+from metaharness.core.harness.seeds import edit_scope_violation, sync_linked_copies
 from metaharness.core.records import Candidate, CandidateState, Draft, Origin
-from metaharness.core.seed import out_of_bounds, relinked
-from metaharness.evaluation.bench import Bench
-from metaharness.evaluation.evaluator import Evaluation
+from metaharness.evaluation.audit.auditor import CandidateAuditor
 from metaharness.proposers.base import Proposal
-from metaharness.search.forecast import Forecast
-from metaharness.search.racing import Race
+
+logger = logging.getLogger(__name__)
 
 UNFINISHED = ("pending", "raced_out")  # `submit` and `reevaluate` run the rest of such a candidate's episodes
 
 
-def as_draft(bench: Bench, proposal: Proposal, origin: Origin) -> Draft:
-    """Store the files. Parents resolve by id or name only: `promoted` must tell a proposer nothing."""
-    archive = bench.archive
-    known = {"seed": archive.find("seed").id} | {c.name: c.id for c in archive.candidates.values()}
-    known |= {identifier: identifier for identifier in archive.candidates}
-    parents = list(dict.fromkeys(known[name] for name in proposal.parents if name in known))
-    parents = parents or [archive.find("seed").id]
-    first = archive.candidates[parents[0]]
-    tree = archive.repository.store(relinked(proposal.tree, archive.source(first), bench.links_of(first)))
-    archive.repository.point(f"drafts/{tree}", tree)  # so that `git gc` keeps a draft that has no commit yet
-    return Draft(
-        name=proposal.name,
-        tree=tree,
-        origin=origin,
-        parents=parents,
-        hypothesis=proposal.hypothesis,
-        problem=proposal.problem,
-    )
+class Intake:
+    """Stores proposals as drafts, and admits drafts as candidates.
+
+    `editable` are the patterns of the files that a proposal may change, or None for all. `seed_links` has, for each
+    seed's folder, the symbolic links in that folder with their targets.
+    """
+
+    def __init__(
+        self,
+        archive: Archive,
+        auditor: CandidateAuditor,
+        editable: list[str] | None,
+        seed_links: Mapping[str, dict[str, str]],
+        emit: Listener,
+    ) -> None:
+        self._archive = archive
+        self._auditor = auditor
+        self._editable = editable
+        self._seed_links = seed_links
+        self._emit = emit
+
+    def store_draft(self, proposal: Proposal, origin: Origin) -> Draft:
+        """Store a proposal's files in git, and return the draft that refers to them."""
+        archive = self._archive
+        parents = self._resolve_parents(proposal.parents)
+        first_parent = archive.candidates[parents[0]]
+        files = sync_linked_copies(proposal.tree, archive.source(first_parent), self._links_of(first_parent))
+        tree = archive.repository.store(files)
+        archive.repository.set_ref(f"drafts/{tree}", tree)  # so that `git gc` keeps a draft that has no commit yet
+        return Draft(
+            name=proposal.name,
+            tree=tree,
+            origin=origin,
+            parents=parents,
+            hypothesis=proposal.hypothesis,
+            problem=proposal.problem,
+        )
+
+    def admit(self, draft: Draft, iteration: int | None = None, *, seed_folder: str = "") -> Candidate:
+        """Make a candidate of a draft. It is pending, unless it is already plain that it is invalid or a duplicate."""
+        status, reason = self._initial_status(draft)
+        candidate = add_candidate(self._archive, draft, status, reason, iteration, seed_folder)
+        logger.info("Admitted candidate %s as %s", candidate.id, status)
+        if status == "pending":  # it is audited and announced once it has run
+            publish_evidence(self._archive, candidate)
+        else:
+            self._auditor.audit(candidate)
+            publish_evidence(self._archive, candidate)
+            announce(self._archive, candidate, self._emit)
+        return candidate
+
+    def edit_scope_violation(self, tree: str) -> str | None:
+        """Return how the files in `tree` go beyond what `editable` allows, or None if they do not.
+
+        It is enough to be within bounds of any seed of this study, as the user's own files may have moved on since.
+        """
+        if self._editable is None:
+            return None
+        archive = self._archive
+        former_seeds = [candidate for candidate in archive.in_study() if candidate.origin == "seed"]
+        seeds = [find_candidate(archive, "seed"), *archive.seeds, *former_seeds]
+        source = archive.repository.load(tree)
+        violations = [
+            edit_scope_violation(self._editable, archive.source(seed), source, self._links_of(seed)) for seed in seeds
+        ]
+        return violations[0] if all(violations) else None
+
+    def _initial_status(self, draft: Draft) -> tuple[CandidateState, str]:
+        if draft.problem:
+            return "invalid", draft.problem
+        violation = None if draft.origin == "seed" else self.edit_scope_violation(draft.tree)
+        if violation:
+            return "invalid", violation
+        if original := find_duplicate(self._archive, draft.tree):
+            return "duplicate", f"has the same files as {original.id} ({original.name})"
+        return "pending", ""
+
+    def _resolve_parents(self, names: list[str]) -> list[str]:
+        """Return the ids of the named parents, or the seed's id if none is known.
+
+        Only ids, names and `seed` are understood. If `promoted` were, it would tell a proposer a held-out verdict.
+        """
+        seed = find_candidate(self._archive, "seed")
+        candidates = self._archive.candidates.values()
+        ids = {"seed": seed.id}
+        ids |= {candidate.name: candidate.id for candidate in candidates}
+        ids |= {candidate.id: candidate.id for candidate in candidates}
+        parents = list(dict.fromkeys(ids[name] for name in names if name in ids))
+        return parents or [seed.id]
+
+    def _links_of(self, candidate: Candidate) -> dict[str, str]:
+        """Return the links in the folder of the seed that a candidate descends from, or else in the first seed's."""
+        folder = seed_folder_of(self._archive, candidate)
+        if folder in self._seed_links:
+            return self._seed_links[folder]
+        return next(iter(self._seed_links.values()), {})
 
 
-def twin_of(archive: Archive, tree: str) -> Candidate | None:
-    """The candidate of this study that has these very files, and has been or will be scored."""
-    contenders = archive.in_study("pending", "evaluated", "invalid", "raced_out")
-    same = [candidate for candidate in contenders if candidate.tree == tree]
-    return next((c for c in same if archive.status(c) != "invalid" or archive.totals(c).failed), None)
+def seed_folder_of(archive: Archive, candidate: Candidate) -> str:
+    """Return the folder of the seed that a candidate descends from. It is empty in a project with one seed."""
+    for ancestor in lineage_of(archive, candidate):
+        if ancestor.origin == "seed":
+            return ancestor.folder
+    return ""
 
 
-def trespass(bench: Bench, tree: str) -> str:
-    """A proposal may build on an earlier seed too: the user's own files may have moved on since."""
-    archive, editable = bench.archive, bench.config.harness.editable
-    if editable is None:
-        return ""
-    seeds = [
-        archive.find("seed"),
-        *archive.seeds,
-        *(candidate for candidate in archive.in_study() if candidate.origin == "seed"),
-    ]
-    source = archive.repository.load(tree)
-    problems = [out_of_bounds(editable, archive.source(seed), source, bench.links_of(seed)) for seed in seeds]
-    return problems[0] if all(problems) else ""
+def find_duplicate(archive: Archive, tree: str) -> Candidate | None:
+    """Return the candidate of this study that has exactly these files, and that has been or will be run."""
+    for candidate in archive.in_study("pending", "evaluated", "invalid", "raced_out"):
+        if candidate.tree != tree:
+            continue
+        was_never_run = archive.status(candidate) == "invalid" and not archive.totals(candidate).failed
+        if not was_never_run:
+            return candidate
+    return None
 
 
-def admit(bench: Bench, draft: Draft, iteration: int | None = None, *, folder: str = "") -> Candidate:
-    archive = bench.archive
-    status: CandidateState = "pending"
-    reason = ""
-    if problem := draft.problem or ("" if draft.origin == "seed" else trespass(bench, draft.tree)):
-        status, reason = "invalid", problem
-    elif twin := twin_of(archive, draft.tree):
-        status, reason = "duplicate", f"has the same files as {twin.id} ({twin.name})"
-    candidate = archive.add_candidate(draft, status, reason, iteration, folder)
-    if status != "pending":
-        bench.auditor.audit(candidate)
-    publish_evidence(archive, candidate)
-    if status != "pending":
-        _announce(bench, candidate)
-    return candidate
+def announce(archive: Archive, candidate: Candidate, emit: Listener) -> None:
+    """Tell the listener what has become of a candidate."""
+    status = archive.status_record(candidate)
+    assert status is not None
+    is_evaluated = status.status == "evaluated"
+    best = best_candidate(archive)
+    totals = archive.totals(candidate) if is_evaluated else None
+    best_score = archive.totals(best).score if best else None
+    emit(CandidateEvaluated(candidate, status, totals, best_score))
+
+    memorised = memorisation_of(archive, candidate) if is_evaluated else None
+    if memorised:
+        emit(Notice(f"{candidate.id} {candidate.name} has memorised episodes: {memorised}."))
 
 
-async def judge(bench: Bench, candidate: Candidate, *, racing: bool = False) -> None:
-    """Evaluate a candidate, as far as the budget goes with held-out kept back for it too."""
-    forecast = Forecast(bench)
-    forecast.keep_back(candidate)
-    standing = bench.archive.standing(candidate)
-    is_new = standing and standing.status == "pending" and standing.cause != "catching_up"
-    race = Race(bench, candidate) if racing and is_new and candidate.iteration is not None else None
-    await evaluate(bench, candidate, partial(forecast.keep_back, candidate), race)
+# DEPRECATED from here on: use Optimizer and Evaluator
+from typing import Any  # noqa: E402
+
+from metaharness.search.final import _optimizer  # noqa: E402
+
+twin_of = find_duplicate
 
 
-async def evaluate(
-    bench: Bench, candidate: Candidate, progressed: Callable[[], None] = lambda: None, race: Race | None = None
-) -> None:
-    async with bench.budget.deadline("search"):
-        await Evaluation(bench, candidate, "search", progressed).on_search(race)
-    _announce(bench, candidate)
+def admit(bench: Any, draft: Draft) -> Candidate:
+    return Intake.admit(_optimizer(bench)._intake, draft)
 
 
-def _announce(bench: Bench, candidate: Candidate) -> None:
-    archive = bench.archive
-    standing, best = archive.standing(candidate), archive.best
-    assert standing is not None
-    totals = archive.totals(candidate) if standing.status == "evaluated" else None
-    bench.emit(Judged(candidate, standing, totals, archive.totals(best).score if best else None))
-    if standing.status == "evaluated" and (memorised := archive.memorised(candidate)):
-        bench.emit(Notice(f"{candidate.id} {candidate.name} has memorised episodes: {memorised}."))
+def as_draft(bench: Any, proposal: Proposal, origin: Origin) -> Draft:
+    return Intake.store_draft(_optimizer(bench)._intake, proposal, origin)
+
+
+async def judge(bench: Any, candidate: Candidate) -> None:
+    await _optimizer(bench)._scorer.score_with_reserve(candidate)

@@ -1,64 +1,146 @@
-"""One run of the proposer, from its brief to its record."""
+"""An iteration is one run of the proposer, from its brief to the record of the drafts that it handed in."""
 
 import itertools
+import logging
+from collections import Counter
+from dataclasses import dataclass
 
-from metaharness.archive.notes import merged, read_notes, record_iteration
-from metaharness.core.errors import HarnessError, InfrastructureError, UnavailableError
+from metaharness.archive.notes import merge_notes, read_notes, record_iteration
+from metaharness.archive.store import Archive
+from metaharness.core.errors import HarnessError, InfrastructureError, MetaharnessError, UnavailableError
 from metaharness.core.events import Activity
-from metaharness.core.records import Cost, Iteration
-from metaharness.evaluation.bench import Bench
+from metaharness.core.records import Cost, Draft, Iteration
+from metaharness.evaluation.data import TaskData
+from metaharness.evaluation.runtime import Runtime
 from metaharness.models.gateway import Gateway
-from metaharness.proposers.base import Proposer, ProposerResult
-from metaharness.proposers.workspace import prepare_workspace, resumable
-from metaharness.search.intake import as_draft
+from metaharness.proposers.base import Proposer, ProposerResult, Workspace
+from metaharness.proposers.workspace import WorkspaceBuilder
+from metaharness.proposers.workspace.summaries import write_summaries
+from metaharness.search.intake import Intake
+
+logger = logging.getLogger(__name__)
 
 
-def free_numbers(bench: Bench, count: int) -> list[int]:
-    """Proposers that run at once go on record as they end, so a kill can leave a gap, which is filled first."""
-    taken = {iteration.number for iteration in bench.archive.iterations}
-    return list(itertools.islice((number for number in itertools.count(1) if number not in taken), count))
+@dataclass(frozen=True)
+class IterationReport:
+    """What an iteration came to. It can have both proposals and a failure."""
+
+    number: int
+    proposals: int
+    cost: Cost
+    failure: MetaharnessError | None
 
 
-async def iterate(
-    bench: Bench, proposer: Proposer, proposer_model: Gateway | None, number: int, wanted: int, paid: Cost
-) -> tuple[ProposerResult, Cost] | None:
-    """Returns what it made and cost, with `paid` added, or None if there is nothing left to propose."""
-    archive, settings = bench.archive, bench.config.proposer
-    bench.emit(Activity(f"iteration {number}: the {settings.kind} proposer is at work"))
-    workspace = resumable(bench, prepare_workspace(bench, number, wanted))
-    for _ in range(2):  # a second try reuses the replies of the first
-        with bench.budget.billing() as bill:
-            harvest = await proposer.propose(workspace)
-        if not (harvest and harvest.disturbed and isinstance(harvest.failure, HarnessError)):
-            break
-    if harvest is None:
-        return None
-    if isinstance(harvest.failure, InfrastructureError):
-        harvest.failure = await _blamed(harvest.failure, proposer_model)
-    cost = sum(bill, paid)
-    iteration = Iteration(
-        number=number,
-        study=archive.study.id,
-        proposer=settings.kind,
-        drafts=[as_draft(bench, proposal, settings.kind) for proposal in harvest.proposals],
-        files_read=harvest.files_read,
-        failure=str(harvest.failure or ""),
-        evidence=settings.evidence,
-        cost=Cost(input_tokens=cost.tokens, usd=None if bench.budget.unpriced else cost.usd),
-    )
-    notes = None if harvest.notes is None else merged(workspace.notes, read_notes(archive), harvest.notes, number)
-    record_iteration(archive, iteration, notes)
-    return harvest, cost
+@dataclass(frozen=True)
+class WaitingDraft:
+    """A draft that has not become a candidate yet, with the number of the iteration that made it."""
+
+    draft: Draft
+    iteration: int
 
 
-async def _blamed(failure: InfrastructureError, proposer_model: Gateway | None) -> HarnessError:
-    """An outage is raised: with no record of the iteration, the same command takes it up where it stopped.
+def waiting_drafts(archive: Archive) -> list[WaitingDraft]:
+    """Return the drafts that wait to be admitted, in order. Those that the budget had no room for are among them."""
+    admitted = Counter(candidate.iteration for candidate in archive.candidates.values())
+    waiting = []
+    for iteration in archive.iterations:
+        for draft in iteration.drafts[admitted[iteration.number] :]:
+            waiting.append(WaitingDraft(draft, iteration.number))
+    return waiting
 
-    If the model answers another request, this conversation is at fault, and would only fail again.
-    """
-    if not isinstance(failure, UnavailableError):
-        raise failure
-    if proposer_model and await proposer_model.works("proposer"):
-        return HarnessError(failure.problem)
-    fix = "Run the same command again when it is back; the iteration goes on from where it is."
-    raise InfrastructureError(f"the proposer cannot work: {failure.problem}", fix)
+
+class ProposerIterations:
+    """Runs the proposer, and records each iteration. `gateway` leads to the proposer's model, if it has one."""
+
+    def __init__(
+        self,
+        archive: Archive,
+        data: TaskData,
+        runtime: Runtime,
+        intake: Intake,
+        proposer: Proposer,
+        gateway: Gateway | None,
+    ) -> None:
+        self._archive = archive
+        self._task_description = data.task.description
+        self._config = runtime.config.proposer
+        self._budget = runtime.budget
+        self._emit = runtime.emit
+        self._workspaces = WorkspaceBuilder(runtime.config, data, archive, runtime.budget)
+        self._intake = intake
+        self._proposer = proposer
+        self._gateway = gateway
+
+    def free_numbers(self, count: int) -> list[int]:
+        """Return the lowest `count` iteration numbers that are not on record.
+
+        Proposers that run at once are recorded as they end, so a kill can leave a gap, which is filled first.
+        """
+        taken = {iteration.number for iteration in self._archive.iterations}
+        free = (number for number in itertools.count(1) if number not in taken)
+        return list(itertools.islice(free, count))
+
+    async def write_summaries(self) -> Cost:
+        """Summarise the new candidates' traces, if the proposer reads summaries. Return what that cost."""
+        with self._budget.billing() as costs:
+            if self._gateway and self._config.evidence == "summaries":
+                await write_summaries(self._archive, self._task_description, self._gateway, self._emit)
+        return sum(costs, Cost())
+
+    async def run(self, number: int, wanted: int, extra_cost: Cost) -> IterationReport | None:
+        """Ask the proposer for `wanted` proposals, and record them. Return None if it has nothing left to propose.
+
+        `extra_cost` was spent beforehand, and is recorded as part of this iteration's cost.
+        """
+        logger.info("Starting iteration %d, for %d proposals", number, wanted)
+        self._emit(Activity(f"iteration {number}: the {self._config.kind} proposer is at work"))
+        workspace = self._workspaces.for_iteration(number, wanted)
+        result, cost = await self._propose(workspace)
+        if result and result.disturbed and isinstance(result.failure, HarnessError):
+            logger.info("Iteration %d was disturbed, and is tried again", number)
+            result, cost = await self._propose(workspace)  # this reuses the first try's replies, and counts their cost
+        if result is None:
+            return None
+
+        failure = result.failure
+        if isinstance(failure, InfrastructureError):
+            failure = await self._blame_iteration_or_raise(failure)
+        report = IterationReport(number, len(result.proposals), extra_cost + cost, failure)
+        self._record(report, result, workspace)
+        logger.info("Iteration %d made %d proposals", number, report.proposals)
+        return report
+
+    async def _propose(self, workspace: Workspace) -> tuple[ProposerResult | None, Cost]:
+        with self._budget.billing() as costs:
+            result = await self._proposer.propose(workspace)
+        return result, sum(costs, Cost())
+
+    async def _blame_iteration_or_raise(self, failure: InfrastructureError) -> HarnessError:
+        """Decide whether a failure is an outage, or the fault of this one iteration.
+
+        If the model answers another request, this conversation is at fault and would only fail again. An outage is
+        raised. The iteration is then not on record, so the same command takes it up where it stopped.
+        """
+        if not isinstance(failure, UnavailableError):
+            raise failure
+        if self._gateway and await self._gateway.works("proposer"):
+            return HarnessError(failure.problem)
+        fix = "Run the same command again when it is back. The iteration will go on from where it stopped."
+        raise InfrastructureError(f"the proposer cannot work: {failure.problem}", fix)
+
+    def _record(self, report: IterationReport, result: ProposerResult, workspace: Workspace) -> None:
+        kind = self._config.kind
+        iteration = Iteration(
+            number=report.number,
+            study=self._archive.study.id,
+            proposer=kind,
+            drafts=[self._intake.store_draft(proposal, kind) for proposal in result.proposals],
+            files_read=result.files_read,
+            failure=str(report.failure or ""),
+            evidence=self._config.evidence,
+            cost=Cost(input_tokens=report.cost.tokens, usd=None if self._budget.unpriced else report.cost.usd),
+        )
+        notes = None
+        if result.notes is not None:  # another iteration may have changed the notes in the meantime
+            notes = merge_notes(workspace.notes, read_notes(self._archive), result.notes, report.number)
+        record_iteration(self._archive, iteration, notes)

@@ -1,164 +1,199 @@
-"""The search: propose, admit, evaluate, until the first limit of the budget is reached."""
+"""The search loop: propose, admit and score, until a stop condition holds."""
 
 import asyncio
-import math
-from collections import Counter
+import logging
 
 from metaharness.archive.store import Archive
+from metaharness.core.config import Config
 from metaharness.core.errors import BudgetExhaustedError, UserError
-from metaharness.core.events import Notice
-from metaharness.core.records import Candidate, Cost, Draft
-from metaharness.core.seed import Seed
-from metaharness.evaluation.bench import Bench
+from metaharness.core.events import Listener, Notice
+from metaharness.core.records import Candidate, Cost
 from metaharness.evaluation.concurrency import task_group
-from metaharness.models.gateway import Gateway
-from metaharness.proposers.base import Proposer
-from metaharness.proposers.evidence import write_summaries
-from metaharness.search.forecast import Forecast
-from metaharness.search.incumbency import restore_incumbent
-from metaharness.search.intake import admit, judge
-from metaharness.search.iterations import free_numbers, iterate
-from metaharness.search.seeding import evaluate_seeds
-from metaharness.search.stopping import StallDetector
+from metaharness.models.budget import Budget
+from metaharness.search.forecast import BudgetPlanner, Forecast
+from metaharness.search.intake import Intake
+from metaharness.search.iterations import ProposerIterations, WaitingDraft, waiting_drafts
+from metaharness.search.scoring import SearchScorer
+from metaharness.search.stopping import Stop, StopConditions
+
+logger = logging.getLogger(__name__)
+
+_MOST_PROPOSALS_PER_ROUND = 1000  # stands in for a budget that has no limit
+
+
+class SearchLoop:
+    """Runs the search once the seeds have their scores. Its state is in the archive, so running it again resumes it."""
+
+    def __init__(
+        self,
+        archive: Archive,
+        budget: Budget,
+        config: Config,
+        emit: Listener,
+        *,
+        planner: BudgetPlanner,
+        iterations: ProposerIterations,
+        intake: Intake,
+        scorer: SearchScorer,
+        conditions: StopConditions,
+    ) -> None:
+        self._archive = archive
+        self._racing = config.search.racing
+        self._emit = emit
+        self._planner = planner
+        self._intake = intake
+        self._scorer = scorer
+        self._conditions = conditions
+        self._rounds = _ProposerRounds(iterations, conditions, budget, config, emit)
+
+    async def run(self) -> Stop:
+        """Search until there is a reason to stop, and return it."""
+        self._warn_of_small_budget()
+        await self._finish_interrupted_candidates()
+
+        async with task_group() as group:
+            while True:
+                forecast = self._planner.reserve_for_heldout()
+                if stop := self._conditions.check(forecast.candidate_cost):
+                    break
+
+                drafts = waiting_drafts(self._archive)
+                self._rounds.start_if_needed(group, drafts, forecast)
+                if drafts:
+                    candidate = self._intake.admit(drafts[0].draft, drafts[0].iteration)
+                    await self._score(candidate)
+                elif self._rounds.is_running:
+                    await self._rounds.wait()
+                elif stop := self._rounds.stop:
+                    break
+        logger.info("The search stopped: %s (limit: %s)", stop.reason, stop.limit)
+        return stop
+
+    async def _score(self, candidate: Candidate) -> None:
+        if self._archive.status(candidate) in ("pending", "evaluated"):
+            try:
+                await self._scorer.score_with_reserve(candidate, racing=self._racing)
+            except BudgetExhaustedError as error:  # the search goes on, since a cheaper candidate may still fit
+                name = f"{candidate.id} {candidate.name}"
+                self._emit(Notice(f"{name}: pending, because the {error.limit} budget cannot pay to score it."))
+        self._conditions.observe_candidate(candidate)
+
+    async def _finish_interrupted_candidates(self) -> None:
+        """Score the candidates that an earlier command left pending, or left with unavailable runs."""
+        archive = self._archive
+        for candidate in archive.in_study("pending", "evaluated"):
+            is_unfinished = archive.status(candidate) == "pending" or archive.totals(candidate).unavailable > 0
+            if is_unfinished and candidate not in archive.seeds:
+                await self._score(candidate)
+
+    def _warn_of_small_budget(self) -> None:
+        affordable, limit = self._planner.reserve_for_heldout().affordable_candidates()
+        if affordable < min(2, self._conditions.candidate_limit.remaining):
+            room = "only 1 more candidate" if affordable >= 1 else "no more candidates"
+            self._emit(Notice(f"After the reserve for the held-out stage, the {limit} budget has room for {room}."))
+
+
+class _ProposerRounds:
+    """Decides when the proposer runs. A round is the iterations that start together, `parallel` of them at most.
+
+    A round normally starts when no draft is waiting. With `overlap` it starts early, as soon as the scoring reaches the
+    drafts of the round before. `stop` is set once no further round may start.
+    """
+
+    def __init__(
+        self, iterations: ProposerIterations, conditions: StopConditions, budget: Budget, config: Config, emit: Listener
+    ) -> None:
+        self.stop: Stop | None = None
+        self._iterations = iterations
+        self._conditions = conditions
+        self._budget = budget
+        self._config = config.proposer
+        self._emit = emit
+        self._may_overlap = config.search.overlap
+        self._task: asyncio.Task[None] | None = None
+        self._latest_numbers: list[int] | None = None  # the iterations of the latest round
+        self._started_early = False
+
+    @property
+    def is_running(self) -> bool:
+        return self._task is not None and not self._task.done()
+
+    async def wait(self) -> None:
+        if self._task:
+            await self._task
+
+    def start_if_needed(self, group: asyncio.TaskGroup, drafts: list[WaitingDraft], forecast: Forecast) -> None:
+        """Start a round in `group` if one is due. `drafts` are those that have not been admitted yet."""
+        # A proposal that cannot be scored is of no use, so the proposer may not spend what the scoring will need.
+        self._budget.evaluation_reserve = forecast.candidate_cost * (len(drafts) + 1)
+        if self.stop or self.is_running:
+            return
+
+        affordable, _ = forecast.affordable_candidates()
+        room = min(self._conditions.candidate_limit.remaining, affordable) - len(drafts)
+        if not drafts:
+            self._conditions.wasted_spending.check()
+        # The scoring under way draws on the budget while its cost is still reserved, so an early round needs room for
+        # one candidate more.
+        elif not self._may_start_early(drafts[0], min(room, affordable - len(drafts) - 1)):
+            return
+        self._started_early = bool(drafts)
+        wanted = max(1, int(min(room, _MOST_PROPOSALS_PER_ROUND)))
+        self._task = group.create_task(self._run_round(wanted))
+
+    def _may_start_early(self, next_draft: WaitingDraft, room: float) -> bool:
+        if not self._may_overlap or room < 1 or self._conditions.wasted_spending.holds:
+            return False
+        return self._latest_numbers is None or next_draft.iteration in self._latest_numbers
+
+    async def _run_round(self, wanted: int) -> None:
+        """Run one round, and share out `wanted` proposals among its iterations."""
+        numbers = self._iterations.free_numbers(min(self._config.parallel, wanted))
+        self._latest_numbers = numbers
+        try:
+            summaries_cost = await self._iterations.write_summaries()
+        except BudgetExhaustedError as error:
+            self._out_of_budget(self._conditions.stop_at_limit(error.limit))
+            return
+
+        even_share, remainder = divmod(wanted, len(numbers))
+        async with task_group() as group:
+            for position, number in enumerate(numbers):
+                share = even_share + 1 if position < remainder else even_share
+                extra_cost = summaries_cost if position == 0 else Cost()
+                group.create_task(self._run_iteration(number, min(self._config.proposals, share), extra_cost))
+
+    async def _run_iteration(self, number: int, wanted: int, extra_cost: Cost) -> None:
+        report = await self._iterations.run(number, wanted, extra_cost)
+        if report is None:
+            self.stop = self._conditions.stop_for_finished_proposer()
+            return
+        if isinstance(report.failure, BudgetExhaustedError):
+            self._out_of_budget(self._conditions.stop_at_limit(report.failure.limit, in_proposer=True))
+            return
+        if isinstance(report.failure, UserError):
+            raise report.failure
+        if report.failure:
+            self._emit(Notice(f"Iteration {number}: {report.failure.problem}"))
+        if stop := self._conditions.observe_iteration(report):
+            self.stop = stop
+
+    def _out_of_budget(self, stop: Stop) -> None:
+        """Stop proposing, unless the round started early: the waiting drafts may cost less than was reserved."""
+        self._may_overlap = False
+        if not self._started_early:
+            self.stop = stop
+
+
+# DEPRECATED from here on: use Optimizer and Evaluator
+from typing import Any  # noqa: E402
+
+from metaharness.search.final import _optimizer  # noqa: E402
 
 
 class Search:
-    """Every step reads its state from the archive, so running it again resumes it.
+    def __init__(self, bench: Any, *proposer: Any) -> None:
+        self._bench, self._proposer = bench, proposer
 
-    A round is the proposers that start together. With `overlap`, it starts as the last round's drafts are taken up.
-    """
-
-    def __init__(self, bench: Bench, proposer: Proposer, proposer_model: Gateway | None) -> None:
-        self._proposer_model = proposer_model
-        self._bench = bench
-        self._archive = bench.archive
-        self._proposer = proposer
-        self._streaks = StallDetector(bench)
-        self._round: asyncio.Task[None] | None = None
-        self._latest: list[int] | None = None  # the last round's iterations
-        self._may_overlap = bench.config.search.overlap
-        self._is_early = False  # whether the last round started with drafts still waiting
-        self._ending = ""  # why no further round starts
-
-    async def run(self, seeds: list[Seed]) -> str:
-        """Returns why the search ended."""
-        try:
-            await evaluate_seeds(self._bench, seeds)
-            await restore_incumbent(self._bench)
-            self._warn_of_small_budget()
-            await self._finish_unfinished()
-        except BudgetExhaustedError as stop:
-            return _used_up(stop.limit)
-        async with task_group() as group:
-            while not (ending := await self._step(group)):
-                pass
-        return ending
-
-    async def _step(self, group: asyncio.TaskGroup) -> str:
-        """Evaluate one draft, or wait for some. Returns why to stop, if there is a reason."""
-        budget, waiting, forecast = self._bench.budget, _waiting_drafts(self._archive), self._keep_back()
-        if self._proposals_left() <= 0:
-            return _used_up("candidates")
-        if limit := budget.short_of(forecast.evaluation, "search"):
-            return _used_up(limit)
-        if ending := self._streaks.ending():
-            return ending
-        budget.spared = forecast.evaluation * (len(waiting) + 1)  # a proposal that cannot be evaluated is of no use
-        room = min(self._proposals_left(), forecast.candidates_left()[0]) - len(waiting)
-        # What the evaluation under way spends is spared for it too, so a proposer beside it needs room for one more.
-        if self._may_propose(waiting, min(room, forecast.candidates_left()[0] - len(waiting) - 1)):
-            self._is_early = bool(waiting)
-            self._round = group.create_task(self._propose(max(1, int(min(room, 1000)))))
-        if waiting:
-            await self._evaluate(admit(self._bench, *waiting[0]))
-        elif self._round and not self._round.done():
-            await self._round
-        else:
-            return self._ending
-        return ""
-
-    def _may_propose(self, waiting: list[tuple[Draft, int]], room: float) -> bool:
-        if self._ending or (self._round and not self._round.done()):
-            return False
-        if waiting:
-            is_latest = self._latest is None or waiting[0][1] in self._latest
-            return self._may_overlap and is_latest and room >= 1 and self._streaks.may_pay()
-        self._streaks.check_paid()
-        return True
-
-    def _proposals_left(self) -> float:
-        limit = self._bench.budget.limits.candidates
-        return math.inf if limit is None else limit - self._archive.proposed
-
-    def _keep_back(self) -> Forecast:
-        forecast = Forecast(self._bench)
-        forecast.keep_back()
-        return forecast
-
-    def _warn_of_small_budget(self) -> None:
-        fits, limit = self._keep_back().candidates_left()
-        if fits < min(2, self._proposals_left()):
-            room = "one more candidate" if fits >= 1 else "no more candidates"
-            self._bench.emit(Notice(f"With held-out kept back, the {limit} budget has room for {room}."))
-
-    async def _finish_unfinished(self) -> None:
-        for candidate in self._archive.in_study("pending", "evaluated"):
-            unfinished = self._archive.status(candidate) == "pending" or self._archive.totals(candidate).unavailable
-            if unfinished and candidate not in self._archive.seeds:
-                await self._evaluate(candidate)
-
-    async def _evaluate(self, candidate: Candidate) -> None:
-        try:
-            if self._archive.status(candidate) in ("pending", "evaluated"):
-                await judge(self._bench, candidate, racing=self._bench.config.search.racing)
-        except BudgetExhaustedError as stop:  # a cheaper candidate may still fit
-            self._bench.emit(
-                Notice(f"{candidate.id} {candidate.name}: pending; the {stop.limit} budget cannot pay for it.")
-            )
-        self._streaks.judged(candidate)
-
-    async def _propose(self, room: int) -> None:
-        """A round, for up to `room` proposals."""
-        bench, settings = self._bench, self._bench.config.proposer
-        self._latest = numbers = free_numbers(bench, min(settings.parallel, room))
-        with bench.budget.billing() as summaries:
-            try:
-                if self._proposer_model and settings.evidence == "summaries":
-                    await write_summaries(bench, self._proposer_model)
-            except BudgetExhaustedError as stop:
-                self._refused(_used_up(stop.limit))
-                return
-        async with task_group() as group:
-            for place, number in enumerate(numbers):
-                wanted = min(settings.proposals, len(range(place, room, len(numbers))))
-                group.create_task(self._iterate(number, wanted, sum([] if place else summaries, Cost())))
-
-    async def _iterate(self, number: int, wanted: int, paid: Cost) -> None:
-        if (made := await iterate(self._bench, self._proposer, self._proposer_model, number, wanted, paid)) is None:
-            is_tuner = self._bench.config.proposer.kind == "tuner"
-            self._ending = "the tuner has tried every setting of the knobs" if is_tuner else "the proposer has finished"
-            return
-        harvest, cost = made
-        if isinstance(harvest.failure, BudgetExhaustedError):
-            self._refused(_used_up(harvest.failure.limit, ", as a proposer's call must fit at its worst case"))
-            return
-        if isinstance(harvest.failure, UserError):
-            raise harvest.failure
-        if harvest.failure:
-            self._bench.emit(Notice(f"Iteration {number}: {harvest.failure.problem}"))
-        self._ending = self._streaks.iterated(number, harvest, cost) or self._ending
-
-    def _refused(self, ending: str) -> None:
-        """Drafts that were still waiting may come to cost less than was spared for them."""
-        self._may_overlap = False
-        self._ending = self._ending if self._is_early else ending
-
-
-def _used_up(limit: str, because: str = "") -> str:
-    return f"the {limit} budget allows no more{because}. It is a total for the project: a larger one continues"
-
-
-def _waiting_drafts(archive: Archive) -> list[tuple[Draft, int]]:
-    """Drafts that the budget had no room for wait here until it has."""
-    admitted = Counter(candidate.iteration for candidate in archive.candidates.values())
-    return [(draft, i.number) for i in archive.iterations for draft in i.drafts[admitted[i.number] :]]
+    async def run(self, seeds: Any) -> str:
+        return str((await _optimizer(self._bench)._search(seeds, *self._proposer)).message.rstrip("."))

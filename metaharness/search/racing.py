@@ -1,57 +1,95 @@
-"""Stops a candidate that cannot plausibly reach the frontier. It decides on whole prefixes of one shared order."""
+"""Racing stops a candidate early when it cannot plausibly reach the frontier.
+
+All candidates run the episodes in one shared order. A decision looks only at a complete prefix of that order, so it
+does not depend on which runs happened to finish first.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
-from metaharness.archive.totals import total
+from metaharness.archive.findings import memorisation_of
+from metaharness.archive.lookup import find_candidate
+from metaharness.archive.store import Archive
+from metaharness.archive.totals import compute_totals
 from metaharness.core.amounts import show_score
-from metaharness.core.records import Candidate, Result
-from metaharness.evaluation.bench import Setting
+from metaharness.core.config import Config
+from metaharness.core.records import Candidate, Result, Rule
+from metaharness.evaluation.data import TaskData
 from metaharness.promotion.guards import broken_guards
-from metaharness.search.frontier import frontier, objectives_of
+from metaharness.search.frontier import frontier, promotion_objectives
 
-_Z = 1.8  # standard errors; evals/racing.py measures what this saves and what it loses
-_FIRST, _LEAST_STEP, _LEAST_UNITS = 20, 10, 10
+_STANDARD_ERRORS = 1.8  # evals/racing.py measures what this saves and what it loses
+_FIRST_CHECKPOINT = 20  # runs
+_SMALLEST_STEP = 10  # runs
+_FEWEST_GROUPS = 10  # independent observations that a comparison needs
+
+_Measure = Callable[[Result], float | None]  # a run's value on an objective; higher is better
 
 
-def checkpoints(runs: int, units: Sequence[tuple[str, str]] = ()) -> list[int]:
-    """`units` has each run's dataset and unit, in order. A check waits until it has enough of every dataset."""
-    step, first = max(_LEAST_STEP, runs // 10), _FIRST
+class Race:
+    """One candidate against the frontier. Nothing sealed has a say, because a proposer reads how the race ends."""
+
+    def __init__(self, archive: Archive, data: TaskData, config: Config, candidate: Candidate) -> None:
+        runs = data.runs("search")
+        self._archive = archive
+        self._candidate = candidate
+        self._order = [(item.id, trial) for item, trial in runs]
+        self._objectives = promotion_objectives(config)
+        self._weights = {name: 1 / len(splits.items["search"]) for name, splits in data.splits.parts.items()}
+        self._rivals = frontier(archive, self._objectives, _promotable(archive, config.promotion.rule))
+
+        groups = [(item.dataset, item.unit) for item, _ in runs] if len(self._weights) > 1 else []
+        self.checkpoints = checkpoints(len(runs), groups) if self._rivals else []
+
+    def reason_to_stop(self, runs_done: int) -> str | None:
+        """Return why the candidate should stop after its first `runs_done` runs, or None if it should go on."""
+        scale = self._archive.scale
+        ours = self._first_results(self._candidate, runs_done)
+        for rival in self._rivals:
+            theirs = self._first_results(rival, runs_done)
+            if is_beaten(ours, theirs, self._objectives, scale.sign, self._weights):
+                our_score = show_score(compute_totals(ours, scale).score)
+                their_score = show_score(compute_totals(theirs, scale).score)
+                return (
+                    f"stopped after {runs_done} of {len(self._order)} runs, "
+                    f"at {our_score} against {their_score} for {rival.id} ({rival.name})"
+                )
+        return None
+
+    def _first_results(self, candidate: Candidate, count: int) -> list[Result]:
+        results = self._archive.results(candidate, "search")
+        return [results[run] for run in self._order[:count]]
+
+
+def _promotable(archive: Archive, rule: Rule) -> list[Candidate]:
+    """Return the evaluated candidates that could be promoted. Only those may put another out of the race."""
+    seed_totals = archive.totals(find_candidate(archive, "seed"))
+    promotable = []
+    for candidate in archive.in_study("evaluated"):
+        if memorisation_of(archive, candidate, sealed=False):
+            continue
+        if rule.guards and broken_guards(rule, archive.totals(candidate), seed_totals):
+            continue
+        promotable.append(candidate)
+    return promotable
+
+
+def checkpoints(runs: int, groups: Sequence[tuple[str, str]] = ()) -> list[int]:
+    """Return the numbers of runs after which a race of `runs` runs is checked.
+
+    With several datasets, `groups` has each run's dataset and group, in order. The first check then waits until it has
+    seen enough groups of every dataset.
+    """
+    first = _FIRST_CHECKPOINT
     seen: dict[str, set[str]] = defaultdict(set)
-    for count, (dataset, unit) in enumerate(units, 1):
-        if len(seen[dataset]) < _LEAST_UNITS and unit not in seen[dataset]:
-            seen[dataset].add(unit)
+    for count, (dataset, group) in enumerate(groups, 1):
+        if len(seen[dataset]) < _FEWEST_GROUPS and group not in seen[dataset]:
+            seen[dataset].add(group)
             first = max(first, count)
+    step = max(_SMALLEST_STEP, runs // 10)
     return [count for count in range(step, runs - step // 2, step) if count >= first]
-
-
-def _reach(ours: Sequence[Result], theirs: Sequence[Result], value: Callable[[Result], float | None]) -> float:
-    """The most by which we may plausibly lead. Runs of one episode or group are one observation."""
-    units = defaultdict(list)
-    for one, other in zip(ours, theirs, strict=True):
-        if (a := value(one)) is not None and (b := value(other)) is not None:
-            units[one.group_id].append(a - b)
-    if len(units) < _LEAST_UNITS:
-        return math.inf
-    mean, size = fmean(lead for leads in units.values() for lead in leads), fmean(map(len, units.values()))
-    squares = sum((sum(leads) - mean * len(leads)) ** 2 for leads in units.values()) / size**2
-    return round(mean + _Z * math.sqrt(squares / (len(units) * (len(units) - 1))), 12)
-
-
-def _measure(objective: str, sign: int, weights: Mapping[str, float]) -> Callable[[Result], float | None]:
-    """Higher is better."""
-    direction, _, metric = objective.partition(":")
-    sign = sign if objective == "score" else 1 if direction == "max" else -1
-
-    def value(result: Result) -> float | None:
-        own = {"score": result.score, "seconds": result.seconds, "tokens": result.cost.tokens, "usd": result.cost.usd}
-        found = result.metrics.get(metric) if metric else own[objective]
-        weight = weights[result.dataset] if weights and objective == "score" else 1
-        return None if found is None else sign * found * weight
-
-    return value
 
 
 def is_beaten(
@@ -59,52 +97,66 @@ def is_beaten(
     theirs: Sequence[Result],
     objectives: Sequence[str],
     sign: int,
-    weights: Mapping[str, float] = {},
+    weights: Mapping[str, float] | None = None,
 ) -> bool:
-    """Whether we are clearly behind on score, or else on the first objective, and may lead on none.
+    """Return whether our runs are clearly behind on the main objective, and cannot plausibly lead on any other.
 
-    A tie so far is evidence of a tie only in cost, and a run that is unavailable is no evidence at all.
-    `weights` are those of a score on each dataset.
+    The main objective is the score or, if that is not an objective, the first one. A score times `sign` is higher when
+    it is better, and `weights` are the weights of a score on each dataset.
     """
-    if any(result.score is None for result in (*ours, *theirs)):
+    if any(result.score is None for result in (*ours, *theirs)):  # an unavailable run is no evidence at all
         return False
-    first, *others = sorted(objectives, key=lambda objective: objective != "score")
-    reach = ((name, _reach(ours, theirs, _measure(name, sign, weights))) for name in (first, *others))
-    return next(reach)[1] < 0 and all(lead < 0 or (lead == 0 and name in ("tokens", "usd")) for name, lead in reach)
+    main, *others = sorted(objectives, key=lambda objective: objective != "score")
+    if _largest_plausible_lead(ours, theirs, _measure(main, sign, weights)) >= 0:
+        return False
+    for objective in others:
+        lead = _largest_plausible_lead(ours, theirs, _measure(objective, sign, weights))
+        # Equal costs so far are evidence of equal costs. Equal metrics may only mean that a rare event is yet to come.
+        is_settled_tie = lead == 0 and objective in ("tokens", "usd")
+        if lead >= 0 and not is_settled_tie:
+            return False
+    return True
 
 
-class Race:
-    """One candidate's. Nothing sealed has a say, since a proposer reads how it ends."""
+def _largest_plausible_lead(ours: Sequence[Result], theirs: Sequence[Result], measure: _Measure) -> float:
+    """Return the upper confidence bound on our mean lead. The runs of one episode or group are one observation."""
+    leads_by_group = defaultdict(list)
+    for our_run, their_run in zip(ours, theirs, strict=True):
+        our_value = measure(our_run)
+        their_value = measure(their_run)
+        if our_value is not None and their_value is not None:
+            leads_by_group[our_run.group_id].append(our_value - their_value)
+    groups = list(leads_by_group.values())
+    if len(groups) < _FEWEST_GROUPS:
+        return math.inf
 
-    def __init__(self, setting: Setting, candidate: Candidate) -> None:
-        archive, config = setting.archive, setting.config
-        self._archive, self._candidate = archive, candidate
-        self._order = [(item.id, trial) for item, trial in setting.runs("search")]
-        self._objectives = objectives_of(config)
-        self._weights = {name: 1 / len(part.items["search"]) for name, part in setting.splits.parts.items()}
-        rule, bar = config.promotion.rule, archive.totals(archive.find("seed"))
-        promotable = [
-            other
-            for other in archive.in_study("evaluated")
-            if not archive.memorised(other, sealed=False)
-            and not (rule.guards and broken_guards(rule, archive.totals(other), bar))
-        ]
-        self._rivals = frontier(archive, self._objectives, promotable)
-        units = [(item.dataset, item.unit) for item, _ in setting.runs("search")] if len(self._weights) > 1 else []
-        self.checkpoints = checkpoints(len(self._order), units) if self._rivals else []
+    mean = fmean(lead for leads in groups for lead in leads)
+    mean_size = fmean(len(leads) for leads in groups)
+    squares = sum((sum(leads) - mean * len(leads)) ** 2 for leads in groups) / mean_size**2
+    standard_error = math.sqrt(squares / (len(groups) * (len(groups) - 1)))
+    return round(mean + _STANDARD_ERRORS * standard_error, 12)  # rounded, so that an exact tie gives exactly 0
 
-    def verdict(self, count: int) -> str:
-        """Why the candidate stops after its first `count` runs, if it does."""
-        ours = self._prefix(self._candidate, count)
-        for rival in self._rivals:
-            if is_beaten(
-                ours, theirs := self._prefix(rival, count), self._objectives, self._archive.scale.sign, self._weights
-            ):
-                mine, other = (total(side, self._archive.scale).score for side in (ours, theirs))
-                scores = f"{show_score(mine)} against {show_score(other)} for {rival.id} ({rival.name})"
-                return f"stopped after {count} of {len(self._order)} runs, at {scores}"
-        return ""
 
-    def _prefix(self, candidate: Candidate, count: int) -> list[Result]:
-        found = self._archive.results(candidate, "search")
-        return [found[run] for run in self._order[:count]]
+def _measure(objective: str, score_sign: int, weights: Mapping[str, float] | None) -> _Measure:
+    """Return the function that gives a run's value on an objective."""
+    direction, _, metric = objective.partition(":")
+    if objective == "score":
+        sign = score_sign
+    elif direction == "max":
+        sign = 1
+    else:
+        sign = -1
+
+    def value_of(result: Result) -> float | None:
+        if metric:
+            value = result.metrics.get(metric)
+        elif objective in ("tokens", "usd"):
+            value = getattr(result.cost, objective)
+        else:
+            value = getattr(result, objective)
+        if value is None:
+            return None
+        weight = weights[result.dataset] if weights and objective == "score" else 1
+        return sign * value * weight
+
+    return value_of

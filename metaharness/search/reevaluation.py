@@ -1,77 +1,93 @@
-"""Brings candidates up to date: into this study, where they are scored anew, and onto the user's latest seed."""
+"""Brings earlier candidates up to date: onto the user's latest seed, and into this study to be scored again."""
 
 from collections.abc import Sequence
 
+from metaharness.archive.candidates import mark_catching_up
 from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
-from metaharness.core.events import Notice
+from metaharness.core.events import Listener, Notice
 from metaharness.core.records import Candidate
-from metaharness.core.seed import some
-from metaharness.evaluation.bench import Bench
 from metaharness.search.frontier import frontier
-from metaharness.search.intake import UNFINISHED, judge, trespass, twin_of
-from metaharness.search.rebasing import rebase
+from metaharness.search.intake import UNFINISHED, Intake, find_duplicate
+from metaharness.search.rebasing import on_latest_seed
+from metaharness.search.scoring import SearchScorer
 
 
-def worth_carrying(archive: Archive, objectives: Sequence[str], *, everything: bool) -> list[Candidate]:
-    """The frontier of this study, and of each other one back to the latest that made a candidate of its own.
+class Reevaluator:
+    """Scores earlier candidates in the current study, each with its changes applied to the latest seed."""
 
-    A study that has scored only what was carried into it does not hide the one before.
+    def __init__(self, archive: Archive, intake: Intake, scorer: SearchScorer, emit: Listener) -> None:
+        self._archive = archive
+        self._intake = intake
+        self._scorer = scorer
+        self._emit = emit
+
+    async def reevaluate(self, candidates: Sequence[Candidate]) -> None:
+        """Score the candidates. All join the study first, so a later search finishes any that the budget cannot."""
+        in_study = []
+        for original in candidates:
+            if candidate := self._bring_into_study(original):
+                in_study.append(candidate)
+        for candidate in in_study:
+            if self._archive.status(candidate) in UNFINISHED:
+                await self._scorer.score_with_reserve(candidate)
+
+    def _bring_into_study(self, original: Candidate) -> Candidate | None:
+        """Return the candidate to score in place of `original`. If there is none, tell the user why."""
+        archive = self._archive
+        candidate = on_latest_seed(archive, original, self._emit)
+        if candidate != original:
+            self._emit(Notice(f"Applying the changes of {original.name} to the latest seed gives {candidate.name}."))
+        if archive.status(candidate) is not None:
+            return candidate
+
+        if duplicate := find_duplicate(archive, candidate.tree):
+            other = f"{duplicate.id} ({duplicate.name})"
+            self._emit(Notice(f"{candidate.name} has the same files as {other}, which is already in this study."))
+            return None
+        if violation := self._intake.edit_scope_violation(candidate.tree):
+            self._emit(Notice(f"{candidate.name} is left out, because it {violation}."))
+            return None
+        add_to_study(archive, candidate)
+        return candidate
+
+
+def add_to_study(archive: Archive, candidate: Candidate) -> None:
+    """Make a candidate pending in the current study, unless it is there already. It keeps its id and its parents."""
+    if archive.status(candidate) is None:
+        mark_catching_up(archive, candidate)
+        publish_evidence(archive, candidate)
+
+
+def worth_reevaluating(archive: Archive, objectives: Sequence[str], *, everything: bool) -> list[Candidate]:
+    """Return the frontier of this study and of the studies before it, or with `everything` all that had a score.
+
+    This goes back as far as the latest earlier study that made a candidate of its own. A study that only scored older
+    candidates again therefore does not hide the one before it.
     """
+    first_study: dict[str, str] = {}
+    for study_id, candidate_id in archive.statuses:
+        first_study.setdefault(candidate_id, study_id)
+
     chosen: dict[str, Candidate] = {}
-    first_study = {name: study for study, name in reversed(archive.standings)}
     for study in reversed(archive.studies.values()):
         view = archive.within(study)
         scored = [candidate for candidate in view.in_study("evaluated") if candidate.origin != "seed"]
-        wanted = scored if everything else frontier(view, objectives, scored)
-        chosen |= {candidate.id: candidate for candidate in wanted}
-        has_own = any(first_study[candidate.id] == study.id and not candidate.base for candidate in scored)
-        if has_own and study.id != archive.study.id:
+        for candidate in scored if everything else frontier(view, objectives, scored):
+            chosen[candidate.id] = candidate
+        made_its_own = any(first_study[candidate.id] == study.id and not candidate.base for candidate in scored)
+        if made_its_own and study.id != archive.study.id:
             break
     return list(chosen.values())
 
 
-def add_to_study(archive: Archive, candidate: Candidate) -> None:
-    """It keeps its id and its parents."""
-    if archive.status(candidate) is None:
-        archive.catch_up(candidate)
-        publish_evidence(archive, candidate)
+# DEPRECATED from here on: use Optimizer and Evaluator
+from typing import Any  # noqa: E402
+
+from metaharness.search.final import _optimizer  # noqa: E402
+
+worth_carrying = worth_reevaluating
 
 
-def on_latest_seed(bench: Bench, candidate: Candidate) -> Candidate:
-    """The candidate with its changes applied to the latest seed or, after a conflict, as it is."""
-    rebased = rebase(bench, candidate)
-    if rebased is None:
-        return candidate
-    if rebased.result is None:
-        bench.emit(
-            Notice(
-                f"{candidate.name} is stranded on an earlier seed: its changes conflict with yours in "
-                f"{some(rebased.conflicts)}. Merge them by hand, run `metaharness submit DIR --parent {candidate.id} "
-                "--parent seed`, and then `metaharness promote` or `metaharness heldout` on the result."
-            )
-        )
-        return candidate
-    result = bench.archive.candidates[rebased.result]
-    return twin_of(bench.archive, result.tree) or result
-
-
-async def carry(bench: Bench, candidates: Sequence[Candidate]) -> None:
-    """All are enrolled first, so that a search finishes what the budget does not."""
-    archive, carried = bench.archive, []
-    for original in candidates:
-        candidate = on_latest_seed(bench, original)
-        if candidate != original:
-            bench.emit(Notice(f"With its changes applied to the latest seed, {original.name} is {candidate.name}."))
-        if archive.status(candidate) is not None:
-            carried.append(candidate)
-        elif twin := twin_of(archive, candidate.tree):
-            bench.emit(Notice(f"{candidate.name} has the same files as {twin.id} ({twin.name}), which is scored here."))
-        elif problem := trespass(bench, candidate.tree):
-            bench.emit(Notice(f"{candidate.name} is left out, as it {problem}."))
-        else:
-            add_to_study(archive, candidate)
-            carried.append(candidate)
-    for candidate in carried:
-        if archive.status(candidate) in UNFINISHED:
-            await judge(bench, candidate)
+async def carry(bench: Any, candidates: Any) -> None:
+    await _optimizer(bench)._reevaluator.reevaluate(candidates)

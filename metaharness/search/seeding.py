@@ -1,108 +1,165 @@
-"""The user's own harnesses as candidates. The best of them on search is `seed`, and the first incumbent."""
+"""Makes candidates of the user's own harnesses. The best of them on search is `seed`, and is the first incumbent."""
 
 from collections.abc import Sequence
 
+from metaharness.archive.candidates import rename_seed
 from metaharness.archive.evidence import publish_evidence
+from metaharness.archive.lookup import find_candidate
+from metaharness.archive.ranking import best_of
 from metaharness.archive.store import Archive
-from metaharness.core.config import FILE_NAME
+from metaharness.core.config import FILE_NAME, Config
 from metaharness.core.errors import InfrastructureError, UserError
-from metaharness.core.events import Notice
-from metaharness.core.records import Candidate, Draft
-from metaharness.core.seed import Seed, differences, some
-from metaharness.evaluation.bench import Bench
-from metaharness.evaluation.evaluator import missing
+from metaharness.core.events import Listener, Notice
+from metaharness.core.files.trees import changed_paths
+from metaharness.core.harness.seeds import Seed
+from metaharness.core.records import Candidate, Draft, Result
+from metaharness.core.text import show_names
 from metaharness.search.frontier import check_objectives
-from metaharness.search.intake import admit, evaluate, twin_of
+from metaharness.search.intake import Intake, find_duplicate
+from metaharness.search.scoring import SearchScorer
+
+_TRACES_TO_INSPECT = 5
+_GRADER_CHARACTERS_SHOWN = 300
+
+
+class SeedEvaluator:
+    """Adds the seeds to the study and scores them. A seed that does not work stops the command."""
+
+    def __init__(self, archive: Archive, config: Config, intake: Intake, scorer: SearchScorer, emit: Listener) -> None:
+        self._archive = archive
+        self._config = config
+        self._intake = intake
+        self._scorer = scorer
+        self._emit = emit
+
+    def add(self, seeds: Sequence[Seed]) -> list[Candidate]:
+        """Put the seeds in the study without scoring them. Return their candidates, in the same order."""
+        archive = self._archive
+        candidates = [self._add_one(seed) for seed in seeds]
+        if len(seeds) > 1:  # `seed` now means the best of them, so no earlier candidate may keep that name
+            for candidate in list(archive.candidates.values()):
+                if candidate.name == "seed":
+                    rename_seed(archive, candidate, f"seed-{candidate.id}", "")
+        self._record_seeds(candidates)
+        return candidates
+
+    async def evaluate(self, seeds: Sequence[Seed]) -> None:
+        """Add the seeds, score those that need it, and warn of a score that points to a mistake in the set-up."""
+        archive = self._archive
+        candidates = self.add(seeds)
+        has_scored_any = False
+        for seed, candidate in zip(seeds, candidates, strict=True):
+            if not self._scorer.is_fully_scored(candidate):
+                await self._scorer.score_baseline(candidate)
+                self._record_seeds(candidates)
+                has_scored_any = True
+            self._require_score(seed, candidate)
+
+        best = find_candidate(archive, "seed")
+        if has_scored_any and len(archive.seeds) > 1:
+            count = len(archive.seeds)
+            self._emit(Notice(f"Of the {count} seeds, {best.name} is the best on search, so `seed` now refers to it."))
+        check_objectives(archive.totals(best), self._config.search.objectives)
+
+        results = list(archive.results(best, "search").values())
+        for warning in (self._unreached_model_warning(results), self._grader_warning(results)):
+            if warning:
+                self._emit(Notice(warning))
+
+    def _add_one(self, seed: Seed) -> Candidate:
+        archive = self._archive
+        tree = archive.repository.store(seed.tree)
+        unchanged = next((known for known in archive.seeds if known.tree == tree), None)
+        # If the user has exported a candidate over their seed, that candidate is the seed now.
+        existing = unchanged or find_duplicate(archive, tree)
+        if existing:
+            if existing.name == "seed" and seed.folder:  # it was the only seed, and is now one of several
+                existing = rename_seed(archive, existing, seed.name, seed.folder)
+                publish_evidence(archive, existing)
+            return existing
+
+        previous = next((known for known in archive.seeds if known.folder == seed.folder), None)
+        if previous:
+            changed = show_names(changed_paths(archive.source(previous), seed.tree))
+            self._emit(Notice(f"The {_title(seed)} has changed in {changed}, so it is a new candidate."))
+        return self._intake.admit(Draft(name=seed.name, tree=tree, origin="seed"), seed_folder=seed.folder)
+
+    def _record_seeds(self, seeds: Sequence[Candidate]) -> None:
+        """Record the study's seeds, and which of them is the best so far."""
+        archive = self._archive
+        ids = list(dict.fromkeys(seed.id for seed in seeds))
+        evaluated = [seed for seed in seeds if archive.status(seed) == "evaluated"]
+        best = best_of(archive, evaluated) or seeds[0]
+        study = archive.study.model_copy(update={"seed": best.id, "seeds": ids if len(ids) > 1 else []})
+        if study != archive.study:
+            archive.record(study)
+
+    def _require_score(self, seed: Seed, candidate: Candidate) -> None:
+        """Raise an error that says what to fix, if a seed could not be scored."""
+        status = self._archive.status_record(candidate)
+        if status is None or status.status not in ("pending", "invalid"):
+            return
+        problem = f"the {_title(seed)} {status.reason}"
+        if status.status == "pending":
+            fix = (
+                "The model answers other requests, and nothing was scored. "
+                "Run the same command again, or correct the seed."
+            )
+            raise InfrastructureError(problem, fix)
+
+        if status.cause == "grader_failed":
+            at_fault = self._config.task.task_file or FILE_NAME
+        else:
+            at_fault = seed.folder or self._config.harness.paths[0]
+        action = "Correct it, or take it out of `path`" if seed.folder else "Correct it"
+        project_folder = self._archive.layout.root.parent
+        raise UserError(problem, f"{action}, then run the same command again.", where=project_folder / at_fault)
+
+    def _unreached_model_warning(self, results: Sequence[Result]) -> str | None:
+        """Warn if the seed never reached the model. A program that swallows its errors would not say so itself."""
+        if any(result.cost.tokens for result in results):
+            return None
+        for result in results[:_TRACES_TO_INSPECT]:
+            for event in self._archive.trace(result):
+                if event["kind"] == "model" and event.get("error"):
+                    return f"None of the seed's calls reached the model: {' '.join(event['error'].split())}"
+        if self._config.harness.command and self._config.model:
+            return "The seed never called the model. A program finds it at $OPENAI_BASE_URL or $ANTHROPIC_BASE_URL."
+        return None
+
+    def _grader_warning(self, results: Sequence[Result]) -> str | None:
+        """Warn of a grader that lacks a file or takes the wrong one. It fails everything, like a hard task would."""
+        archive = self._archive
+        has_only_seeds = len(archive.in_study()) <= len(archive.seeds)
+        if not self._config.task.grades_in_sandbox or not has_only_seeds:
+            return None
+        for result in results:
+            for finding in result.findings:
+                if finding.kind == "grader_file":
+                    return f"The project's {finding.detail}. If that file is a leftover, delete it."
+        if any(result.score != archive.scale.failure for result in results):
+            return None
+        output = str(archive.trace(results[0])[-1].get("output", ""))
+        last_line = output.strip().rpartition("\n")[2][-_GRADER_CHARACTERS_SHOWN:]
+        return (
+            f"The seed failed every episode. The grader's last line was {last_line!r}. "
+            "If the grader lacks a file, add it to `files` under [task]."
+        )
 
 
 def _title(seed: Seed) -> str:
     return f"seed {seed.name}" if seed.folder else "seed"
 
 
-def _add_seed(bench: Bench, seed: Seed) -> Candidate:
-    """If the user has exported a candidate over their seed, that candidate is the seed now."""
-    archive = bench.archive
-    tree = archive.repository.store(seed.tree)
-    found = next((known for known in archive.seeds if known.tree == tree), None) or twin_of(archive, tree)
-    if found and found.name == "seed" and seed.folder:
-        publish_evidence(archive, found := archive.name_seed(found, seed.name, seed.folder))
-    if found is None and (former := next((known for known in archive.seeds if known.folder == seed.folder), None)):
-        changed = some(differences(archive.source(former), seed.tree))
-        bench.emit(Notice(f"The {_title(seed)} has changed in {changed}, so it is a new candidate."))
-    return found or admit(bench, Draft(name=seed.name, tree=tree, origin="seed"), folder=seed.folder)
+# DEPRECATED from here on: use Optimizer and Evaluator
+from typing import Any  # noqa: E402
+
+from metaharness.search.final import _optimizer  # noqa: E402
 
 
-def _choose(archive: Archive, seeds: Sequence[Candidate]) -> None:
-    names = list(dict.fromkeys(seed.id for seed in seeds))
-    scored = archive.best_of([seed for seed in seeds if archive.status(seed) == "evaluated"])
-    chosen = {"seed": (scored or seeds[0]).id, "seeds": names if len(names) > 1 else []}
-    if (study := archive.study.model_copy(update=chosen)) != archive.study:
-        archive.record(study)
+def add_seeds(bench: Any, seeds: Any) -> list[Candidate]:
+    return list(_optimizer(bench).add_seeds(seeds))
 
 
-def add_seeds(bench: Bench, seeds: Sequence[Seed]) -> list[Candidate]:
-    archive = bench.archive
-    in_study = [_add_seed(bench, seed) for seed in seeds]
-    if len(seeds) > 1:  # `seed` now means the best of them, so no earlier one may go by that name
-        for former in [candidate for candidate in archive.candidates.values() if candidate.name == "seed"]:
-            archive.name_seed(former, f"seed-{former.id}", "")
-    _choose(archive, in_study)
-    return in_study
-
-
-async def evaluate_seeds(bench: Bench, seeds: Sequence[Seed]) -> None:
-    archive, in_study, has_run = bench.archive, add_seeds(bench, seeds), False
-    for seed, candidate in zip(seeds, in_study, strict=True):
-        if archive.status(candidate) != "evaluated" or missing(bench, candidate, "search"):
-            has_run = True
-            await evaluate(bench, candidate)
-            _choose(archive, in_study)
-        _check(bench, seed, candidate)
-    best = archive.find("seed")
-    if has_run and len(archive.seeds) > 1:
-        bench.emit(Notice(f"Of the {len(archive.seeds)} seeds {best.name} is the best on search, so it is `seed`."))
-    check_objectives(archive.totals(best), bench.config.search.objectives)
-    _warn_of_refusals(bench, best)
-    _warn_of_grader(bench, best)
-
-
-def _check(bench: Bench, seed: Seed, candidate: Candidate) -> None:
-    standing = bench.archive.standing(candidate)
-    if standing and standing.status == "pending":
-        fix = (
-            "The model answers other requests, and nothing was scored. Run the same command again, or correct the seed."
-        )
-        raise InfrastructureError(f"the {_title(seed)} {standing.reason}", fix)
-    if standing and standing.status == "invalid":
-        task, own = bench.config.task, seed.folder or bench.config.harness.paths[0]
-        grader = (task.path or "task.py") if task.kind == "python" else FILE_NAME
-        blamed = grader if standing.cause == "grader_failed" else own
-        fix = f"Correct it{', or take it out of `path`' * bool(seed.folder)}, then run the same command again."
-        raise UserError(f"the {_title(seed)} {standing.reason}", fix, where=bench.archive.layout.root.parent / blamed)
-
-
-def _warn_of_refusals(bench: Bench, seed: Candidate) -> None:
-    """A program that swallows its errors would otherwise score badly for a whole search, and never say why."""
-    results = list(bench.archive.results(seed, "search").values())
-    if any(result.cost.tokens for result in results):
-        return
-    events = (event for result in results[:5] for event in bench.archive.trace(result))
-    if refusal := next((event["error"] for event in events if event["kind"] == "model" and "error" in event), None):
-        bench.emit(Notice(f"None of the seed's calls reached the model: {' '.join(refusal.split())}"))
-    elif bench.config.harness.command and bench.gateway:
-        bench.emit(
-            Notice("The seed never called the model. A program finds it at $OPENAI_BASE_URL or $ANTHROPIC_BASE_URL.")
-        )
-
-
-def _warn_of_grader(bench: Bench, seed: Candidate) -> None:
-    """A grader that lacks a file, or takes the wrong one, fails every answer and looks like a hard task."""
-    results = list(bench.archive.results(seed, "search").values())
-    if bench.config.task.kind != "command" or len(bench.archive.in_study()) > len(bench.archive.seeds):
-        return
-    if clash := next((f.detail for result in results for f in result.findings if f.kind == "grader_file"), None):
-        bench.emit(Notice(f"The project's {clash}. If that file is a leftover, delete it."))
-    elif all(result.score == bench.task.scale.failure for result in results):
-        said = str(bench.archive.trace(results[0])[-1].get("output", "")).strip().rpartition("\n")[2][-300:]
-        lacking = "A file that it lacks goes in `files` under [task]."
-        bench.emit(Notice(f"The seed failed every episode. The grader's last words: {said!r}. {lacking}"))
+async def evaluate_seeds(bench: Any, seeds: Any) -> None:
+    await _optimizer(bench)._seeds.evaluate(seeds)

@@ -1,0 +1,94 @@
+"""A task's episodes, divided into splits, and the facts that follow from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from metaharness.archive.store import Archive
+from metaharness.core.config import Config
+from metaharness.core.records import Json, Split, digest
+from metaharness.evaluation.audit.seal import SealCheck
+from metaharness.evaluation.splitting import splits_of
+from metaharness.tasks.base import Task
+from metaharness.tasks.corpus import clean_corpus
+from metaharness.tasks.splits import Item, Splits
+
+Run = tuple[Item, int]  # an episode and the number of a trial
+
+ONLY_DATASET = ""  # the name of the dataset in a task that has just one
+
+
+@dataclass(frozen=True)
+class TaskData:
+    """A task and its splits. Each episode is run `trials` times."""
+
+    task: Task
+    splits: Splits
+    trials: int = 1
+
+    @classmethod
+    def load(cls, task: Task, config: Config, archive: Archive) -> "TaskData":
+        """Split the task's episodes, keeping to the placements that the archive has. This writes nothing."""
+        return cls(task, splits_of(task, config.task, archive), config.search.trials)
+
+    def runs(self, split: Split) -> list[Run]:
+        """Return the runs of a split, in the order that all candidates share."""
+        return [(item, trial) for trial in range(self.trials) for item in self.splits.items[split]]
+
+    @property
+    def has_several_datasets(self) -> bool:
+        return bool(self.splits.parts)
+
+    @cached_property
+    def datasets(self) -> dict[str, "TaskData"]:
+        """The data of each dataset that is searched on, by name."""
+        if not self.has_several_datasets:
+            return {ONLY_DATASET: self}
+        return {
+            name: TaskData(self.task.datasets[name], splits, self.trials) for name, splits in self.splits.parts.items()
+        }
+
+    def dataset_of(self, item: Item) -> str:
+        """Return the key in `datasets` of the dataset that an episode belongs to."""
+        return item.dataset if self.has_several_datasets else ONLY_DATASET
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The labels that a harness is given. None of them comes from a sealed split."""
+        visible = self.splits.items["train"] + self.splits.items["search"]
+        return self.task.labels([item.episode for item in visible])
+
+    @property
+    def dataset_labels(self) -> dict[str, list[str]]:
+        """The labels of each dataset. This is empty unless the task has several datasets."""
+        return {name: dataset.labels for name, dataset in self.datasets.items() if name != ONLY_DATASET}
+
+    @cached_property
+    def train_examples(self) -> list[dict[str, Json]]:
+        """The train split as a harness sees it in `ctx.train`."""
+        if not self.has_several_datasets:
+            episodes = [item.episode for item in self.splits.items["train"]]
+            return [{"input": episode.input, "target": episode.target} for episode in episodes]
+        examples = []
+        for name, dataset in self.datasets.items():
+            examples += [example | {"dataset": name} for example in dataset.train_examples]
+        return examples
+
+    @cached_property
+    def corpus(self) -> list[dict[str, Json]]:
+        """The task's reference corpus, without the entries that would give an episode away."""
+        return [{"input": entry.input, "target": entry.target} for entry in clean_corpus(self.task, self.splits)]
+
+    @property
+    def heldout_digest(self) -> str:
+        """A hash of the held-out runs. It changes whenever those episodes or the number of trials do."""
+        return digest([(item.id, trial) for item, trial in self.runs("heldout")])
+
+    @property
+    def heldout_marks(self) -> set[str]:
+        """The hashes by which the held-out episodes can be recognised, even after an edit."""
+        return {mark for item in self.splits.items["heldout"] for mark in item.marks}
+
+    @cached_property
+    def seal_check(self) -> SealCheck:
+        """The check that no sealed episode is quoted where a proposer can read it."""
+        return SealCheck(self.task, self.splits)

@@ -1,0 +1,187 @@
+"""Plays one episode from start to finish: opens the task's attempt, gets the harness's answer, and grades it."""
+
+import json
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+
+from metaharness.archive.store import Archive
+from metaharness.core.errors import HarnessError, UnavailableError
+from metaharness.core.files.trees import fingerprint
+from metaharness.core.records import Json, Role, digest
+from metaharness.evaluation.grader_model import MeteredGraderModel
+from metaharness.evaluation.harness import SandboxedHarness
+from metaharness.evaluation.outcome import Outcome
+from metaharness.evaluation.recorder import Recorder
+from metaharness.evaluation.runtime import Runtime
+from metaharness.models.budget import TICK_COUNTED_ROLES, Amounts
+from metaharness.models.caller import Caller
+from metaharness.sandboxes.channel import Channel
+from metaharness.tasks.base import Attempt, AttemptContext, Changes, Task
+from metaharness.tasks.splits import Item
+
+_RunKey = tuple[str | None, int]  # an episode's id and a trial; the id is None for the building of the harness
+
+
+def _run_key(item: Item | None, trial: int) -> _RunKey:
+    return (item.id if item else None, trial)
+
+
+class EpisodePlayer:
+    """Plays episodes with one harness. It also decides which cached replies a run may reuse, and charges the budget.
+
+    With `ignore_cache`, no run reuses a reply.
+    """
+
+    def __init__(
+        self, harness: SandboxedHarness, task: Task, runtime: Runtime, archive: Archive, *, ignore_cache: bool
+    ) -> None:
+        self._harness = harness
+        self._task = task
+        self._runtime = runtime
+        self._limits = runtime.config.sandbox
+        self._archive = archive
+        self._ignore_cache = ignore_cache
+        self._harness_id = digest(archive.study.id, fingerprint(harness.source))
+        self._unscored_runs: set[_RunKey] = set()
+        self._uncached_runs: set[_RunKey] = set()
+
+    # Playing and grading.
+
+    async def play(self, item: Item, outcome: Outcome, role: Role, channel: Channel | None, *, fork: bool) -> None:
+        """Play an episode, and fill in `outcome` with its trace, cost, answer and grade.
+
+        `channel` leads to the sandbox in which the harness is built. It is None for a harness that runs in the world.
+        If this raises, `outcome` still has what happened up to then.
+        """
+        attempt = self._new_attempt(item, role)
+        try:
+            await attempt.open()
+            async with AsyncExitStack() as stack:
+                if channel is None:
+                    channel = await stack.enter_async_context(self._harness.connect_beside(attempt))
+                recorder = self._episode_recorder(role, "run", item, outcome.trial, attempt)
+                try:
+                    answer = await self._harness.answer(channel, recorder, attempt, item, outcome.trial, fork=fork)
+                finally:
+                    outcome.add_recording(recorder)
+
+            if len(json.dumps(answer)) > self._limits.output:
+                raise HarnessError(f"the answer is larger than {self._limits.output:,} bytes")
+            outcome.set_answer(answer, recorder.changes)
+            outcome.grade = await attempt.grade(answer, recorder.changes)
+        finally:
+            await attempt.close()
+
+    async def regrade(self, item: Item, outcome: Outcome, role: Role) -> Outcome:
+        """Grade the stored run `outcome`, and return it."""
+        self.charge_episode(item, role)
+        attempt = self._new_attempt(item, role)
+        try:
+            if outcome.has_answer:
+                await attempt.open()
+                outcome.grade = await attempt.grade(outcome.answer, Changes())
+            else:
+                outcome.grade = self._task.failure_grade(item.episode)
+        except (HarnessError, UnavailableError) as error:
+            outcome.fail(error, self._task)
+        finally:
+            await attempt.close()
+            if outcome.grade is None:
+                self._runtime.budget.refund_episode(role)
+        outcome.redact(self._harness.secrets)
+        return outcome
+
+    async def give_feedback(self, item: Item, outcome: Outcome, role: Role, channel: Channel) -> None:
+        """Call the harness's `learn` with the grade and the target of a train episode."""
+        assert outcome.grade is not None
+        feedback = {"score": outcome.grade.score, "target": item.episode.target, **outcome.grade.details}
+        recorder = self._episode_recorder(role, "learn", item, outcome.trial, None)
+        try:
+            await recorder.perform(channel, "learn", answer=outcome.answer, feedback=feedback)
+        finally:
+            outcome.add_recording(recorder)
+
+    def fail(self, outcome: Outcome, error: HarnessError | UnavailableError) -> None:
+        """End `outcome` with an error."""
+        outcome.fail(error, self._task)
+
+    def _new_attempt(self, item: Item, role: Role) -> Attempt:
+        grader_model = None
+        if judge := self._runtime.judge:
+            grader_model = MeteredGraderModel(judge, self._archive.replies(role), role, item.id)
+        return self._task.new_attempt(item.episode, AttemptContext(self._runtime.sandbox, grader_model=grader_model))
+
+    # Recorders, and the cached replies that they may reuse.
+
+    def setup_recorder(self, role: Role, step: str) -> Recorder:
+        """Return a recorder for a step that belongs to no episode: "build" or "save"."""
+        caller = Caller(
+            role,
+            self._archive.replies(role),
+            scope=self._cache_scope(role, step, None, None),
+            timeout=self._limits.setup_timeout,
+            buffer_streams=True,
+            ignore_cache=self._ignore_cache or not self.uses_cache(None, 0),
+        )
+        return Recorder(self._limits, self._runtime.gateway, caller)
+
+    def _episode_recorder(self, role: Role, step: str, item: Item, trial: int, attempt: Attempt | None) -> Recorder:
+        # A stream that breaks costs the whole run, whereas a buffered one can be retried unseen. Only the first try at
+        # a scored episode takes that risk, so that the harness sees its replies flow as it would in production.
+        buffer_streams = role in ("train", "smoke") or _run_key(item, trial) in self._unscored_runs
+        caller = Caller(
+            role,
+            self._archive.replies(role),
+            scope=self._cache_scope(role, step, item.id, trial),
+            episode=item.key,
+            former_episode=item.id,
+            timeout=attempt.timeout if attempt and attempt.timeout else self._limits.timeout,
+            buffer_streams=buffer_streams,
+            ignore_cache=self._ignore_cache or not self.uses_cache(item, trial),
+        )
+        return Recorder(self._limits, self._runtime.gateway, caller, attempt)
+
+    def _cache_scope(self, role: Role, step: str, episode: str | None, trial: int | None) -> Json:
+        """Return the scope within which replies are shared. It is part of every stored cache key.
+
+        With `cache = false` a reply is reused only by the very run that paid for it, when that run is resumed.
+        """
+        owner = None if self._runtime.config.search.cache else [self._harness_id, role, episode]
+        shared_role = "search" if role == "smoke" else role  # a smoke run's replies serve the later evaluation too
+        return [owner, shared_role, step, trial]
+
+    def stop_using_cache(self, item: Item | None, trial: int) -> None:
+        """Make the next tries at a run ask the model again. With no `item`, this applies to building the harness."""
+        self._uncached_runs.add(_run_key(item, trial))
+
+    def uses_cache(self, item: Item | None, trial: int) -> bool:
+        """Return False once `stop_using_cache` has been called for the run."""
+        return _run_key(item, trial) not in self._uncached_runs
+
+    def note_unscored(self, item: Item, trial: int) -> None:
+        """Note that a try at a run ended without a score, so that the next try buffers its streams."""
+        self._unscored_runs.add(_run_key(item, trial))
+
+    # The budget's count of episodes. Train and smoke episodes are played again after a kill, so a marker is stored
+    # for each one that has been charged.
+
+    def charge_episode(self, item: Item, role: Role) -> None:
+        """Count an episode against the budget, unless it has been counted before. Raises BudgetExhaustedError."""
+        if self._was_charged(item, role):
+            return
+        self._runtime.budget.start_episode(role)
+        if role in TICK_COUNTED_ROLES:
+            self._archive.replies(role).put(self._charge_marker(item, role), "yes")
+
+    def require_budget_for(self, items: Sequence[Item], role: Role) -> None:
+        """Raise BudgetExhaustedError unless the budget has room for all of these episodes."""
+        uncharged = sum(not self._was_charged(item, role) for item in items)
+        self._runtime.budget.require(Amounts(episodes=uncharged), role)
+
+    def _was_charged(self, item: Item, role: Role) -> bool:
+        if role not in TICK_COUNTED_ROLES or self._ignore_cache:
+            return False
+        return bool(self._archive.replies(role).get(self._charge_marker(item, role)))
+
+    def _charge_marker(self, item: Item, role: Role) -> str:
+        return digest("begun", self._harness_id, role, item.id)

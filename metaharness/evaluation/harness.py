@@ -1,0 +1,146 @@
+"""The host's handle on a harness: it builds the harness in a sandbox, and asks it for an answer."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from metaharness.core.config import Needs
+from metaharness.core.errors import HarnessError
+from metaharness.core.files.trees import Tree
+from metaharness.core.harness.needs import check_secrets, declared_needs, granted_needs, secret_values
+from metaharness.core.keys import project_keys
+from metaharness.core.records import Json, as_text, digest
+from metaharness.evaluation.audit.access import private_file_names
+from metaharness.evaluation.data import TaskData
+from metaharness.evaluation.recorder import Recorder
+from metaharness.evaluation.runtime import Runtime
+from metaharness.guest import command as guest_command
+from metaharness.guest.link import RefusedError
+from metaharness.sandboxes.channel import Channel, start_guest
+from metaharness.sandboxes.launch import ROOT, Role
+from metaharness.sandboxes.messages import FOLDER_LIMITS, encode_files
+from metaharness.tasks.base import Attempt
+from metaharness.tasks.splits import Item
+
+
+@dataclass(frozen=True)
+class BuiltHarness:
+    """A running sandbox in which the harness has been built. It `learns` if it has a `learn` method."""
+
+    channel: Channel
+    learns: bool
+
+
+class SandboxedHarness:
+    """One harness on one dataset.
+
+    `snapshot` is the saved state of a harness that has been trained, or that called the model while it was built.
+    Every later build starts from it. It is read from `snapshot_file`, if that file exists.
+    """
+
+    def __init__(self, data: TaskData, runtime: Runtime, source: Tree, snapshot_file: Path | None = None) -> None:
+        check_secrets(runtime.config)
+        self.source = source
+        self.runs_in_world = runtime.config.harness.placement == "world"
+        self.build_seconds = 0.0
+        self.snapshot = snapshot_file.read_text() if snapshot_file and snapshot_file.exists() else None
+        self._data = data
+        self._config = runtime.config
+        self._sandbox = runtime.sandbox
+
+    @cached_property
+    def needs(self) -> Needs:
+        """What the harness declares that it needs. Raises HarnessError if the project does not allow it."""
+        return granted_needs(self.source, self._config)
+
+    @cached_property
+    def secrets(self) -> dict[str, str]:
+        """Each value that must not reach the archive, with the name to show in its place."""
+        allowed = secret_values(self._config.harness.allow.secrets)
+        return {value: name for name, value in allowed.items()} | project_keys(self._config)
+
+    @asynccontextmanager
+    async def build(self, new_recorder: Callable[[], Recorder], *, shared: bool) -> AsyncIterator[BuiltHarness]:
+        """Start a sandbox and build the harness in it. A `shared` sandbox has room for many episodes at once.
+
+        `new_recorder` is called once the sandbox is running, because a recorder's clock starts when it is made.
+        """
+        role: Role = "command" if self._config.harness.command else "harness"
+        jobs = self._config.search.concurrency if shared else 1
+        arguments = self._build_arguments()
+        started = time.monotonic()
+        async with start_guest(self._sandbox, role, self.source, jobs=jobs, network=self.needs.network) as channel:
+            reply = await new_recorder().perform(channel, "build", **arguments)
+            self.build_seconds = time.monotonic() - started
+            yield BuiltHarness(channel, learns=reply == {"learns": True})
+
+    def _build_arguments(self) -> dict[str, Json]:
+        arguments: dict[str, Json] = {
+            "train": self._data.train_examples,
+            "labels": self._data.labels,
+            "corpus": self._data.corpus,
+            "granted": {"secrets": secret_values(self.needs.secrets), "state": "state" if self.needs.state else None},
+        }
+        if command := self._config.harness.command:
+            return arguments | {"command": command, "keep": self._config.sandbox.output}
+        watch = {  # what the guest needs in order to report attempts to reach outside the sandbox
+            "private": private_file_names(self._data.task.files, self._config.task),
+            "network": self.needs.network,
+            "confined": "network" in self._sandbox.enforces,
+        }
+        return arguments | {"saved": self.snapshot, "watch": watch}
+
+    def connect_beside(self, attempt: Attempt) -> AbstractAsyncContextManager[Channel]:
+        """Start the sandbox that relays model calls for a harness that runs inside the attempt's world."""
+        return start_guest(self._sandbox, "command", network_of=attempt.container)
+
+    async def answer(
+        self, channel: Channel, recorder: Recorder, attempt: Attempt, item: Item, trial: int, *, fork: bool
+    ) -> Json:
+        """Give the harness an episode's input, and return its answer. With `fork`, it runs in a copy of its process."""
+        task = self._data.task
+        # The seed does not come from the episode's id. That id hashes the target, which a harness could then find by
+        # trying each label.
+        seed = int(digest(task.grader_identity, item.key, trial), 16)
+        if self.runs_in_world:
+            return await self._answer_in_world(channel, recorder, attempt, item.episode.input, seed)
+
+        folder = {
+            "path": None,
+            "files": None if attempt.files is None else encode_files(attempt.files),
+            "artifacts": FOLDER_LIMITS if attempt.wants_artifacts else None,
+        }
+        return await recorder.perform(
+            channel, "run", fork=fork, input=item.episode.input, seed=seed, has_world=task.has_world, folder=folder
+        )
+
+    async def _answer_in_world(
+        self, channel: Channel, recorder: Recorder, attempt: Attempt, episode_input: Json, seed: int
+    ) -> Json:
+        """Run a command harness inside the task's world, while the sandbox beside it relays its model calls.
+
+        This way the world needs no Python, and the process that owns the channel is out of the harness's reach.
+        """
+        command = guest_command.resolve_command(self._config.harness.command, f"{ROOT}/source", self.source)
+
+        async def run_command(gateway_variables: dict[str, Json]) -> Json:
+            secrets = secret_values(declared_needs(self.source).secrets)
+            variables = secrets | gateway_variables | {"METAHARNESS_SEED": str(seed % 2**31)}
+            ran = await attempt.run_harness(
+                self.source, command, as_text(episode_input), variables, self._config.sandbox.output
+            )
+            printed = ran.err.text
+            if ran.status != 0:  # otherwise standard output is the answer
+                printed += ran.out.text
+            if printed:
+                recorder.add_output(printed.encode())
+            try:
+                return guest_command.answer_from_output(ran.status, ran.out.text, ran.err.text)
+            except RefusedError as error:
+                raise HarnessError(recorder.explain_failure(str(error))) from None
+
+        recorder.run_in_world = run_command
+        return await recorder.perform(channel, "lend_gateway")

@@ -1,0 +1,164 @@
+"""Makes a study the archive's current one, and tells the user what has changed since the last command."""
+
+import json
+import logging
+
+from metaharness.archive import imports
+from metaharness.archive.candidates import mark_catching_up
+from metaharness.archive.evidence import publish_evidence
+from metaharness.archive.lookup import reevaluate_command
+from metaharness.archive.promotions import (
+    inherit_promotions,
+    promoted_candidate,
+    update_promoted_branch,
+    waiting_candidate,
+)
+from metaharness.archive.ranking import best_candidate
+from metaharness.archive.store import Archive
+from metaharness.core.events import Listener, Notice
+from metaharness.core.files.writing import make_folder, make_readable, write_atomically
+from metaharness.core.records import Json, Study
+from metaharness.evaluation.data import TaskData
+from metaharness.evaluation.evaluator import Evaluator
+from metaharness.evaluation.setup import record_setup
+from metaharness.evaluation.splitting import record_splits
+from metaharness.evaluation.study import define_study
+from metaharness.sandboxes import sandbox_kind
+from metaharness.tasks.corpus import cleaning_notes, corpus_placements
+from metaharness.tasks.splits import near_duplicate_notes
+
+logger = logging.getLogger(__name__)
+
+
+def open_study(evaluator: Evaluator) -> None:
+    """Put the splits and the study on record. This must happen before any episode is shown or scored."""
+    data = evaluator.data
+    archive = evaluator.archive
+    emit = evaluator.runtime.emit
+
+    study = define_study(data, evaluator.runtime, archive)
+    record_splits(archive, data.splits)
+    for notice in describe_changes(archive, study):
+        emit(Notice(notice))
+    if study.near_duplicates is None:
+        study = _count_near_duplicates(study, data, emit)
+
+    inherit_promotions(archive, study.id)
+    if not archive.studies or archive.study != study:
+        archive.record(study)
+    logger.info("Opened study %s, with %d search episodes", study.id, len(study.search_episodes))
+
+    _publish_train_data(archive, data, emit)
+    _refresh_candidates(evaluator)
+    imports.publish(archive.layout, archive.imports, study.id)
+    make_readable(archive.layout.evidence(study.id))
+    record_setup(archive, evaluator.runtime.config, data)
+    update_promoted_branch(archive)
+
+
+def _count_near_duplicates(study: Study, data: TaskData, emit: Listener) -> Study:
+    from metaharness.tasks.splits.duplicates import near_duplicates  # NumPy is slow to load
+
+    counts = near_duplicates(data.splits)
+    for notice in near_duplicate_notes(counts or {}):
+        emit(Notice(notice))
+    return study.model_copy(update={"near_duplicates": counts})
+
+
+def _publish_train_data(archive: Archive, data: TaskData, emit: Listener) -> None:
+    """Write the train split and the corpus where proposers read them, once for each study."""
+    evidence = archive.layout.evidence(archive.study.id)
+    train_file = evidence / "train.jsonl"
+    if train_file.exists():
+        return
+    make_folder(evidence / "candidates")
+    for notice in cleaning_notes(data.task, len(data.corpus)):
+        emit(Notice(notice))
+    if data.corpus:
+        inputs = (entry["input"] for entry in data.corpus)
+        archive.splits.append(*corpus_placements(inputs, archive.splits.read()))
+        write_atomically(evidence / "corpus.jsonl", _json_lines(data.corpus))
+    write_atomically(train_file, _json_lines(data.train_examples))
+
+
+def _json_lines(examples: list[dict[str, Json]]) -> bytes:
+    return "".join(json.dumps(example, ensure_ascii=False) + "\n" for example in examples).encode()
+
+
+def _refresh_candidates(evaluator: Evaluator) -> None:
+    """Bring each candidate's status, audit and evidence up to date with the present episodes."""
+    archive = evaluator.archive
+    search_runs = len(evaluator.data.runs("search"))
+    for candidate in archive.in_study():
+        has_new_runs = len(archive.results(candidate, "search")) < search_runs  # episodes or trials were added
+        if archive.status(candidate) == "evaluated" and has_new_runs:
+            mark_catching_up(archive, candidate)
+        evaluator.auditor.audit(candidate)
+        publish_evidence(archive, candidate)
+
+
+def describe_changes(archive: Archive, study: Study) -> list[str]:
+    """Return notices that say how `study` differs from the archive's current one, and what that means for scores."""
+    if not archive.studies:
+        return []
+    if archive.study.id != study.id:
+        return _describe_other_study(archive, study)
+    return _describe_other_episodes(archive, study)
+
+
+def _describe_other_study(archive: Archive, study: Study) -> list[str]:
+    previous = archive.study
+    changed = [part for part in study.parts | previous.parts if study.parts.get(part) != previous.parts.get(part)]
+    names = " and the ".join(_describe_part(part, previous, study) for part in changed)
+    summary = (
+        f"The {names} changed. Earlier scores cannot be compared with new ones, so they are set aside "
+        "in the all_ views."
+    )
+    if study.id in archive.studies:
+        summary += f" The project has had these settings before (study {study.id}), so those scores count again."
+    notices = [summary]
+
+    promoted = promoted_candidate(archive)
+    if promoted:
+        notices.append(
+            f"{promoted.name} stays promoted. It will be scored again, and is the incumbent until something beats it."
+        )
+
+    best = best_candidate(archive)
+    scored_anyway = (archive.seed, promoted, waiting_candidate(archive))
+    if best and best not in scored_anyway and (study.id, best.id) not in archive.statuses:
+        notices.append(
+            f"To score {best.name} again: {reevaluate_command(best)}. Leave out the id to score the whole frontier."
+        )
+    return notices
+
+
+def _describe_part(part: str, previous: Study, study: Study) -> str:
+    """Return the name of a part that has changed, with the old and new values where the study records them."""
+    if part == "model" and previous.model != study.model:
+        return f"model (from {previous.model or 'none'} to {study.model or 'none'})"
+    if part == "sandbox" and previous.sandbox != study.sandbox:
+        return f"sandbox (from {previous.sandbox} to {study.sandbox})"
+    if part == "sandbox":
+        contents = sandbox_kind(study.sandbox).identity_label
+        return f"sandbox's {contents}" if contents else part
+    return part
+
+
+def _describe_other_episodes(archive: Archive, study: Study) -> list[str]:
+    previous = archive.study
+    notices = []
+    old = set(previous.search_episodes)
+    new = set(study.search_episodes)
+    if old != new:
+        notices.append(
+            f"The search episodes changed: {len(new - old)} new or edited, {len(old - new)} removed. "
+            "Every candidate will be scored on the present ones."
+        )
+    # An old archive has no hash of its held-out runs.
+    if previous.heldout_runs and previous.heldout_runs != study.heldout_runs and archive.looks:
+        notices.append(
+            "The held-out episodes changed. Earlier verdicts still hold for the earlier episodes, "
+            "and the next held-out test will use the present ones."
+        )
+    return notices
