@@ -6,7 +6,6 @@ succeeds, prices the reply, caches it, and settles the reservation.
 
 import asyncio
 import json
-import logging
 import math
 import sys
 import time
@@ -40,8 +39,6 @@ from metaharness.models.caller import BilledResponse, Caller, ProviderResponse
 from metaharness.models.prices import Prices
 from metaharness.models.prices import check_priced as check_priced  # DEPRECATED: use prices.check_priced
 from metaharness.models.retries import Retrier
-
-logger = logging.getLogger(__name__)
 
 # A request that any working model answers.
 PROBE = Request(messages=[Message(role="user", content="Reply with OK.")], max_tokens=16)
@@ -257,7 +254,6 @@ class Gateway:
             billed = BilledResponse(response=response, cost=cost, seconds=seconds, charge=charge)
             if budget:
                 caller.cache_response(key, billed)
-            logger.debug("%s answered a %s call in %.2fs (charge %s)", self.config.name, caller.role, seconds, charge)
             return billed
         finally:
             if budget and reservation:
