@@ -21,7 +21,8 @@ def exhaust():
 """
 
 
-def limited(soft, hard=None):
+def file_limit(soft, hard=None):
+    """Return the options that run a command under these limits on open files."""
     hard = hard or resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     return {"preexec_fn": partial(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))}
 
@@ -39,22 +40,22 @@ def test_many_episodes_at_once_under_a_low_limit(project, serve, sandbox, isolat
     project.write("harness/harness.py", ECHO)
     project.configure(model=server.settings(), task={"sizes": {"search": 80, "heldout": 4}})
     project.configure(sandbox=sandbox | {"isolation": isolation}, search={"concurrency": 64})
-    done = project.run("search", "--candidates", 0, **limited(256, hard))
+    done = project.run("search", "--candidates", 0, **file_limit(256, hard))
     assert project.rows("SELECT status, score, count(*) FROM episodes GROUP BY ALL") == [("ok", 1, 80)]
-    assert done.stderr.count("`concurrency = 64`") == (1 if hard else 0)
+    assert done.stderr.count("concurrency = 64") == (1 if hard else 0)
 
 
 def test_a_harness_that_reaches_a_low_limit_gets_no_score(project):
     project.write("harness/harness.py", harness("exhaust()", top=EXHAUST))
     project.configure(task={"sizes": {"search": 2, "heldout": 2}})
-    assert "ulimit -n" in project.run("search", "--candidates", 0, status=1, **limited(256, 256)).stderr
+    assert "ulimit -n" in project.run("search", "--candidates", 0, status=1, **file_limit(256, 256)).stderr
     assert project.rows("SELECT DISTINCT status, score FROM episodes") == [("unavailable", None)]
 
 
 def test_a_harness_that_uses_up_an_ordinary_limit_is_at_fault(project):
     lines = ["if episode.input.endswith('red'):", "    exhaust()", "return 'blue'"]
     project.write("harness/harness.py", harness(*lines, top=EXHAUST))
-    project.run("search", "--candidates", 0, **limited(1024, 1024))
+    project.run("search", "--candidates", 0, **file_limit(1024, 1024))
     assert project.rows("SELECT DISTINCT status FROM episodes ORDER BY ALL") == [("error",), ("ok",)]
 
 

@@ -2,24 +2,30 @@
 
 import base64
 import bz2
+import re
 import subprocess
-import uuid
 
 import pytest
 from conftest import slow
-from support.processes import running
+from support.processes import running, unique_sleep_seconds
 from support.project import PERFECT, eventually, harness, proposing
 
 from metaharness.core.errors import HarnessError
 from metaharness.core.files.trees import File
 from metaharness.core.harness.needs import NEEDS_FILE, declared_needs
-from metaharness.project.state import Project
+from metaharness.project.files import ProjectFiles
+import metaharness
+from metaharness.evaluation.data import TaskData
+from metaharness.archive.findings import findings_of
+from metaharness.archive.lookup import find_candidate
+from metaharness.archive.ranking import best_candidate
 from metaharness.proposers.base import MANIFEST, read_proposal
-from metaharness.proposers.knobs import find_knobs, turn
-from metaharness.report.views import difference
+from metaharness.proposers.tuner.knobs import find_knobs, set_knobs
+from metaharness.report.builders.diff import diff_candidates
 
 real_sandboxes = pytest.mark.parametrize("sandbox", ["bubblewrap", slow("docker")], indirect=True)
 LIMITS = {"memory": "200MB", "disk": "8MB", "processes": 16}
+# The functions that the harnesses in this file can call.
 TOOLS = """
 import contextlib, mmap, os, re, signal, subprocess, sys, time
 
@@ -64,13 +70,12 @@ def behave(seconds):
 
 
 def search(project, candidates=0):
-    opened = Project(project.root)
-    opened.search(opened.limits(candidates=str(candidates)), heldout=False)
-    return opened.archive()
+    metaharness.Project(project.root, progress=False).search(candidates=candidates, heldout=False)
+    return ProjectFiles(project.root).archive()
 
 
-def play(project, sandbox, episodes, init="pass", concurrency=16, **limits):
-    """Runs each expression as an episode, in order, and returns each one's result and trace."""
+def run_episodes(project, sandbox, episodes, init="pass", concurrency=16, **limits):
+    """Run each expression as an episode, in order, and return each one's result and trace."""
     project.write(
         "task.py",
         f"""
@@ -83,8 +88,9 @@ def play(project, sandbox, episodes, init="pass", concurrency=16, **limits):
     )
     project.sections = {}
     project.configure(task={"kind": "python"}, sandbox=sandbox | LIMITS | limits, search={"concurrency": concurrency})
-    opened = Project(project.root)
-    order = [item.episode.input for item, _ in opened.setting(opened.task(), opened.limits()).runs("search")]
+    files = ProjectFiles(project.root)
+    data = TaskData.load(files.task(), files.config, files.archive())
+    order = [item.episode.input for item, _ in data.runs("search")]
     code = dict(zip(order, episodes, strict=True))
     project.write("harness/harness.py", harness(f"return eval({code!r}[episode.input])", top=TOOLS, init=init))
     archive = search(project)
@@ -92,7 +98,7 @@ def play(project, sandbox, episodes, init="pass", concurrency=16, **limits):
     return sorted(found, key=lambda pair: order.index(pair[1][0]["input"]))
 
 
-def run_again(trace):
+def was_run_again(trace):
     return any("run_again_alone_because" in event.get("fields", {}) for event in trace)
 
 
@@ -110,10 +116,10 @@ def run_again(trace):
 )
 def test_a_hog_costs_neither_its_neighbours_nor_later_episodes(project, sandbox, hog):
     episodes = [f"time.sleep(0.2) or {hog}", "behave(0.8)", *["behave(0)"] * 5]
-    (hogs, _), *others = play(project, sandbox, episodes, concurrency=2, timeout="3s")
+    (hogs, _), *others = run_episodes(project, sandbox, episodes, concurrency=2, timeout="3s")
     assert hogs.score == 0
     assert [result.answer for result, _ in others] == ["fine"] * 6
-    assert not run_again(others[-1][1])
+    assert not was_run_again(others[-1][1])
 
 
 @pytest.mark.slow
@@ -121,7 +127,7 @@ def test_a_hog_costs_neither_its_neighbours_nor_later_episodes(project, sandbox,
 def test_a_crowd_of_busy_processes_leaves_the_neighbours_their_share(project, sandbox):
     crowd = "[subprocess.Popen(['sh', '-c', 'while :; do :; done']) for _ in range(60)] and time.sleep(99)"
     work = "time.sleep(1) or next('fine' for _ in iter(int, 1) if time.process_time() > 0.6)"
-    found = play(project, sandbox, [crowd, work, work], processes=100, timeout="8s")
+    found = run_episodes(project, sandbox, [crowd, work, work], processes=100, timeout="8s")
     assert [result.status for result, _ in found] == ["timeout", "ok", "ok"]
 
 
@@ -130,23 +136,24 @@ def test_what_an_episode_leaves_is_cleared_and_what_the_build_started_is_not(pro
     leave = "[daemon(), open('big', 'wb').write(bytes(3 << 20))]"
     look = "time.sleep(0.2) or [sleepers(), sum(name.startswith('episode-') for name in os.listdir('/tmp'))]"
     episodes = [leave, f"{leave} and time.sleep(9)", f"{leave} and 1 / 0", look]
-    found = play(project, sandbox, episodes, init="daemon()", concurrency=1, timeout="2s")
+    found = run_episodes(project, sandbox, episodes, init="daemon()", concurrency=1, timeout="2s")
     assert [result.status for result, _ in found] == ["ok", "timeout", "error", "ok"]
-    assert found[-1][0].answer == [1, 1] and not any(run_again(trace) for _, trace in found)
+    assert found[-1][0].answer == [1, 1] and not any(was_run_again(trace) for _, trace in found)
 
 
 def test_a_daemon_does_not_outlive_a_killed_search_without_a_sandbox(project):
-    word = f"985.{uuid.uuid4().int % 10**9}"
-    start = f"subprocess.run(['sh', '-c', 'sleep {word} &'], start_new_session=True), time.sleep(60)"
+    seconds = unique_sleep_seconds()
+    start = f"subprocess.run(['sh', '-c', 'sleep {seconds} &'], start_new_session=True), time.sleep(60)"
     project.write("harness/harness.py", harness(start, top="import subprocess, time"))
     with project.configure(search={"concurrency": 1}).start("search", "--candidates", 0) as searching:
-        assert eventually(lambda: [process for process in running(word) if process.name() == "sleep"])
+        assert eventually(lambda: [process for process in running(seconds) if process.name() == "sleep"])
         searching.kill()
-    assert eventually(lambda: not running(word))
+    assert eventually(lambda: not running(seconds))
 
 
 DEEP = "eval('[' * 90 + ']' * 90)"
-ODD = {
+# Each expression, with the status that its episode must get.
+ODD_VALUES = {
     "10**400": "ok",
     "-(10**4299)": "ok",
     "10**5000": "error",
@@ -168,31 +175,32 @@ def test_odd_values_break_no_reader(project, bubblewrap, serve):
     model = serve(lambda asked: "\0", strict=False).settings()
     configure = project.configure
     project.configure = lambda **sections: configure(model=model, **sections)
-    found = play(project, bubblewrap, list(ODD))
-    assert dict(zip(ODD, (result.status for result, _ in found), strict=True)) == ODD
-    assert found[0][0].answer == 10**400 and not any(run_again(trace) for _, trace in found)
+    found = run_episodes(project, bubblewrap, list(ODD_VALUES))
+    assert dict(zip(ODD_VALUES, (result.status for result, _ in found), strict=True)) == ODD_VALUES
+    assert found[0][0].answer == 10**400 and not any(was_run_again(trace) for _, trace in found)
     assert project.value("SELECT count(data) FROM events") == sum(len(trace) for _, trace in found)
     assert project.value("SELECT count(*) FROM episodes WHERE answer = '1' || repeat('0', 400)") == 1
-    assert len(project.rows("FROM events WHERE kind = 'answer'")) == list(ODD.values()).count("ok")
+    assert len(project.rows("FROM events WHERE kind = 'answer'")) == list(ODD_VALUES.values()).count("ok")
     assert "\0" not in project.run("show", "seed", "--episodes").stdout
     project.run("verify")
 
 
+# For each proposal: the code that spoils its folder `p`, and a pattern for what its refusal must name.
 PROPOSALS = {
     "unreadable": ("(p / 'x').touch(0)", "Permission denied"),
-    "fifo": ("os.mkfifo(p / 'x')", "special file"),
-    "not-utf-8": ("open(os.fsencode(p) + b'/\\xff', 'w')", "not UTF-8"),
-    "deep": ("subprocess.run(['mkdir', '-p', str(p) + '/d' * 1500])", "cannot be read"),
-    "linked": ("os.rename(p, 'moved'), os.symlink('../moved', p)", "is a link"),
+    "fifo": ("os.mkfifo(p / 'x')", r"fifo/x\b.*special"),
+    "not-utf-8": ("open(os.fsencode(p) + b'/\\xff', 'w')", "UTF-8"),
+    "deep": ("subprocess.run(['mkdir', '-p', str(p) + '/d' * 1500])", r"(?s)proposals/deep.*RecursionError"),
+    "linked": ("os.rename(p, 'moved'), os.symlink('../moved', p)", r"\blink\b"),
     "sparse": ("open(p / 'x', 'w').truncate(1 << 40)", "20 MB"),
-    "case": ("(p / 'data').mkdir(), (p / 'data/x').touch(), (p / 'DATA').touch()", "only in case"),
-    "accent": ("(p / '\\xe9').touch(), (p / 'e\\u0301').touch()", "only in case"),
-    "short-git": ("(p / 'GIT~1').touch()", ".git"),
-    "stream-git": ("(p / '.git:x').touch()", ".git"),
-    "modules": ("(p / '.gitmodules').write_text('[submodule \"../x\"]\\nurl = -x')", "git refuses"),
-    "modules-folder": ("(p / '.gitmodules').mkdir(), (p / '.gitmodules/x').touch()", "git refuses"),
-    "attributes": ("(p / 'gitatt~1').write_text('x' * 3000)", "git refuses"),
-    "manifest": ("(p / 'proposal.toml').write_text('parents = [0x' + 'f' * 5000 + ']')", "takes parents"),
+    "case": ("(p / 'data').mkdir(), (p / 'data/x').touch(), (p / 'DATA').touch()", "(?=.*'DATA')(?=.*'data')"),
+    "accent": ("(p / '\\xe9').touch(), (p / 'e\\u0301').touch()", "Unicode"),
+    "short-git": ("(p / 'GIT~1').touch()", r"\.git"),
+    "stream-git": ("(p / '.git:x').touch()", r"\.git"),
+    "modules": ("(p / '.gitmodules').write_text('[submodule \"../x\"]\\nurl = -x')", r"\.gitmodules"),
+    "modules-folder": ("(p / '.gitmodules').mkdir(), (p / '.gitmodules/x').touch()", r"\.gitmodules"),
+    "attributes": ("(p / 'gitatt~1').write_text('x' * 3000)", "gitatt~1"),
+    "manifest": ("(p / 'proposal.toml').write_text('parents = [0x' + 'f' * 5000 + ']')", r"proposal\.toml.*parents"),
 }
 
 
@@ -201,19 +209,24 @@ def test_odd_proposals_cost_only_themselves(project, sandbox, tmp_path):
     lines = [f"p = propose({name!r}, {PERFECT!r}); {code}" for name, (code, _) in PROPOSALS.items()]
     lines.append(f"p = propose('usable', {PERFECT!r}); (p / '.gitattributes').write_text('* text')")
     lines.append("[(p / name).touch() for name in ('metaharness-bundle', 'metaharness.toml', 'A', 'a')]")
-    project.write("harness/A", ""), project.write("harness/a", "")  # what the seed has, a proposal may keep
+    # A proposal may keep clashing names that the seed already has.
+    project.write("harness/A", "")
+    project.write("harness/a", "")
     project.configure(sandbox=sandbox, proposer=proposing("\n".join(lines)), task={"sizes": {"search": 4}})
     archive = search(project, len(PROPOSALS) + 1)
-    for name, (_, words) in PROPOSALS.items():
-        standing = archive.standing(archive.find(name))
-        assert standing.status == "invalid" and words in standing.reason, name
-    assert archive.best.name == "usable"
-    assert set(archive.source(archive.best)) == {"harness.py", ".gitattributes", "A", "a"}
+    for name, (_, pattern) in PROPOSALS.items():
+        record = archive.status_record(find_candidate(archive, name))
+        assert record.status == "invalid", name
+        assert re.search(pattern, record.reason), (name, record.reason)
+    best = best_candidate(archive)
+    assert best.name == "usable"
+    assert set(archive.source(best)) == {"harness.py", ".gitattributes", "A", "a"}
     project.git("fsck", "--strict")
     clone = ["git", "clone", "--no-local", "-c", "transfer.fsckObjects=true", project.state / "candidates.git"]
     subprocess.run([*clone, tmp_path / "clone"], check=True, capture_output=True)
 
 
+# For each stage before the episodes, a function that makes a harness with a fault at that stage.
 STAGES = {
     "import": lambda fault: harness("return 1", top=f"{TOOLS}\n{fault}"),
     "init": lambda fault: harness("return 1", top=TOOLS, init=fault),
@@ -241,12 +254,12 @@ def test_a_fault_before_the_episodes_costs_only_that_candidate(project, sandbox,
     limits = LIMITS | {"timeout": "3s", "setup_timeout": "3s"}
     project.configure(sandbox=sandbox | limits, proposer=proposer, task={"sizes": {"search": 4}})
     archive = search(project, len(sources))
-    assert [archive.status(archive.find(name)) for name in sources] == ["invalid"] * 3 + ["evaluated"]
-    assert archive.totals(archive.find("usable")).score == 1
+    assert [archive.status(find_candidate(archive, name)) for name in sources] == ["invalid"] * 3 + ["evaluated"]
+    assert archive.totals(find_candidate(archive, "usable")).score == 1
 
 
-def awkward(size):
-    """Texts on which a careless reader takes quadratic time, all memory, or fails."""
+def awkward_files(size):
+    """Return files on which a careless reader would take quadratic time, use all memory, or fail."""
     bomb = base64.b64encode(bz2.compress(b"\xff" * (21 << 20)))
     return {
         "blank.sh": b"\n" * size,
@@ -266,27 +279,29 @@ def awkward(size):
 
 @pytest.mark.parametrize("size", [40_000, slow(1_500_000)])
 def test_awkward_source_is_read_to_its_end(project, size):
-    project.write("harness/lines.txt", awkward(size)["lines.txt"].decode().replace("7\n", "x\n"))
+    project.write("harness/lines.txt", awkward_files(size)["lines.txt"].decode().replace("7\n", "x\n"))
     folder = project.write("by-hand/harness.py", PERFECT).parent
-    for name, data in awkward(size).items():
+    for name, data in awkward_files(size).items():
         (folder / name).write_bytes(data)
     project.configure(task={"sizes": {"search": 4}})
-    opened = Project(project.root)
-    candidate, archive = opened.submit(folder, "awkward", [], None), opened.archive()
+    metaharness.Project(project.root, progress=False).submit(folder, name="awkward")
+    archive = ProjectFiles(project.root).archive()
+    candidate = find_candidate(archive, "awkward")
     source = archive.source(candidate)
-    changes = difference(archive, archive.seed, candidate)["files"]
+    changes = diff_candidates(archive, archive.seed, candidate).files
     knobs = find_knobs(source)
-    assert turn(source, knobs, [0] * len(knobs))["knobs.py"].data.startswith(b"A = False\n")
+    assert set_knobs(source, knobs, [0] * len(knobs))["knobs.py"].data.startswith(b"A = False\n")
     assert archive.totals(candidate).score == 1
-    assert "partly_audited" in [finding.kind for finding in archive.findings(candidate, sealed=False)]
-    patch = next(change["patch"] for change in changes if change["path"] == "lines.txt")
+    assert "partly_audited" in [finding.kind for finding in findings_of(archive, candidate, sealed=False)]
+    patch = next(change.patch for change in changes if change.path == "lines.txt")
     subprocess.run(["git", "apply"], input=patch.encode(), cwd=project.root / "harness", check=True)
     assert (project.root / "harness/lines.txt").read_bytes() == source["lines.txt"].data
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize("text", ["a." * 30_000 + "a = 1", "a = " + "[" * 5000, "# x\n" * 100_000], ids=len)
 def test_awkward_toml_is_refused(text):
     files = dict.fromkeys(("harness.py", MANIFEST, NEEDS_FILE), File(text.encode()))
-    assert "not valid TOML" in read_proposal("x", files, needs_class=True).problem
-    with pytest.raises(HarnessError, match="not valid TOML"):
+    assert re.search(f"{MANIFEST}.*TOML", read_proposal("x", files, needs_class=True).problem)
+    with pytest.raises(HarnessError, match=f"{NEEDS_FILE}.*TOML"):
         declared_needs(files)

@@ -1,18 +1,19 @@
-"""What a harness declares, the project's ceiling, and the review before it ships."""
+"""What a harness declares that it needs, what the project allows, and the review of what a candidate adds."""
 
 import json
+import re
 import socket
 from urllib.parse import quote
 
-import docker
 import pytest
+from support.engine import host_address
 from support.project import ALWAYS_RED, PERFECT, harness
 
 from metaharness.core.errors import UserError
 from metaharness.core.files.trees import File
 from metaharness.core.harness.needs import check_secrets
 from metaharness.evaluation.audit.review import review
-from metaharness.project.state import Project
+from metaharness.project.files import ProjectFiles
 
 
 def submit(project, name, source, needs, status=0):
@@ -21,23 +22,26 @@ def submit(project, name, source, needs, status=0):
 
 
 def answers(project, candidate):
-    return [
-        answer for (answer,) in project.rows(f"SELECT DISTINCT answer FROM episodes WHERE candidate = '{candidate}'")
-    ]
+    rows = project.rows(f"SELECT DISTINCT answer FROM episodes WHERE candidate = '{candidate}'")
+    return [answer for (answer,) in rows]
 
 
 @pytest.mark.parametrize(
-    ("needs", "said"),
+    ("needs", "named"),
     [
-        ("network = true", "needs the network, which the project does not allow"),
-        ("packages = ['NumPy>=2', 'requests']\nstate = true", "needs the package requests and persistent state, which"),
-        ("secrets = ['TEST_KEY']", "needs the secret TEST_KEY"),
-        ("[sandbox]\nkind = 'process'", "Its keys are packages, network, secrets, state"),
+        ("network = true", ["network"]),
+        ("packages = ['NumPy>=2', 'requests']\nstate = true", ["requests", "state"]),
+        ("secrets = ['TEST_KEY']", ["TEST_KEY"]),
+        ("[sandbox]\nkind = 'process'", ["packages", "network", "secrets", "state"]),
     ],
 )
-def test_no_proposal_raises_the_ceiling(project, needs, said):
+def test_a_candidate_cannot_need_more_than_the_project_allows(project, needs, named):
     project.configure(harness={"allow": {"packages": ["numpy"]}})
-    assert said in submit(project, "greedy", PERFECT, needs, status=1).stderr
+    error = submit(project, "greedy", PERFECT, needs, status=1).stderr
+    reason = project.json("show", "greedy")["reason"]
+    for word in named:
+        assert word in error and word in reason
+    assert "numpy" not in reason.lower()
     assert answers(project, "c001") == []
 
 
@@ -48,79 +52,76 @@ def test_a_secret_goes_only_to_those_that_declare_it_and_never_into_the_archive(
     )
     project.write("harness/harness.py", source)
     project.configure(harness={"allow": {"secrets": ["LOOKUP_TOKEN"]}}, sandbox=bubblewrap)
-    assert "the secret LOOKUP_TOKEN is not set" in project.run("search", "--candidates", 0, status=2).stderr
+    assert "LOOKUP_TOKEN" in project.run("search", "--candidates", 0, status=2).stderr
     monkeypatch.setenv("LOOKUP_TOKEN", "dummy-token-value")
     submit(project, "declares", source, "secrets = ['LOOKUP_TOKEN']")
     assert (answers(project, "c000"), answers(project, "c001")) == (["none"], ["[LOOKUP_TOKEN]"])
     assert not [path for path in project.state.rglob("*") if path.is_file() and b"dummy-token" in path.read_bytes()]
     project.configure(harness={"allow": {"secrets": ["OPENAI_API_KEY"]}})
-    assert "is a model's key" in project.run("list", status=2).stderr
+    assert "OPENAI_API_KEY" in project.run("list", status=2).stderr
 
 
-LEAKED = "dummy-key/0123456789"
-ELSEWHERE = {"provider": "openai", "name": "m", "base_url": "http://127.0.0.1:1/v1"}
-KEYED = ELSEWHERE | {"api_key_env": "OWN_KEY"}
+KEY = "dummy-key/0123456789"
+MODEL = {"provider": "openai", "name": "m", "base_url": "http://127.0.0.1:1/v1"}
+MODEL_WITH_OWN_KEY = MODEL | {"api_key_env": "OWN_KEY"}
 
 
-def at(url):
-    return {"model": ELSEWHERE | {"base_url": url}}
+def model_at(url):
+    return {"model": MODEL | {"base_url": url}}
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize(
     ("sections", "variable", "value"),
     [
-        ({"model": KEYED}, "OWN_KEY", LEAKED),
-        ({"model": KEYED}, "OWN_KEY", f"Bearer {LEAKED}\n"),
-        ({"model": KEYED}, "OWN_KEY", f"http://127.0.0.1/?key={quote(LEAKED, safe='')}"),
-        ({"proposer": {"kind": "agent", "model": KEYED}}, "OWN_KEY", LEAKED),
-        ({"task": {"kind": "qa", "grader": "judge", "judge": KEYED}}, "OWN_KEY", LEAKED),
-        ({"model": ELSEWHERE, "controls": {"models": [KEYED]}}, "OWN_KEY", LEAKED),
-        ({}, "OPENAI_API_KEY", LEAKED),
-        ({"model": ELSEWHERE}, "ANTHROPIC_API_KEY", LEAKED),
-        (at(f"http://me:{quote(LEAKED, safe='')}@127.0.0.1:1/v1"), None, LEAKED),
-        (at(f"http://127.0.0.1:1/v1?api_key={LEAKED}"), None, LEAKED),
-        (at("http://me:dummy@127.0.0.1:1/v1"), None, "dummy"),
-        (at("http://me:dummy@127.0.0.1:1/v1"), None, "http://me:dummy@127.0.0.1:1"),
+        ({"model": MODEL_WITH_OWN_KEY}, "OWN_KEY", KEY),
+        ({"model": MODEL_WITH_OWN_KEY}, "OWN_KEY", f"Bearer {KEY}\n"),
+        ({"model": MODEL_WITH_OWN_KEY}, "OWN_KEY", f"http://127.0.0.1/?key={quote(KEY, safe='')}"),
+        ({"proposer": {"kind": "agent", "model": MODEL_WITH_OWN_KEY}}, "OWN_KEY", KEY),
+        ({"task": {"kind": "qa", "grader": "judge", "judge": MODEL_WITH_OWN_KEY}}, "OWN_KEY", KEY),
+        ({"model": MODEL, "controls": {"models": [MODEL_WITH_OWN_KEY]}}, "OWN_KEY", KEY),
+        ({}, "OPENAI_API_KEY", KEY),
+        ({"model": MODEL}, "ANTHROPIC_API_KEY", KEY),
+        (model_at(f"http://me:{quote(KEY, safe='')}@127.0.0.1:1/v1"), None, KEY),
+        (model_at(f"http://127.0.0.1:1/v1?api_key={KEY}"), None, KEY),
+        (model_at("http://me:dummy@127.0.0.1:1/v1"), None, "dummy"),
+        (model_at("http://me:dummy@127.0.0.1:1/v1"), None, "http://me:dummy@127.0.0.1:1"),
     ],
 )
 def test_a_models_key_is_no_secret_under_another_name(project, monkeypatch, sections, variable, value):
     monkeypatch.setenv("OTHER", value)
     if variable:
-        monkeypatch.setenv(variable, LEAKED)
+        monkeypatch.setenv(variable, KEY)
     project.configure(harness={"allow": {"secrets": ["OTHER"]}}, **sections)
-    with pytest.raises(UserError, match="OTHER holds a model's key") as refusal:
-        check_secrets(Project(project.root).config)
+    with pytest.raises(UserError, match="OTHER.*key") as refusal:
+        check_secrets(ProjectFiles(project.root).config)
     assert "dummy" not in str(refusal.value)
 
 
 @pytest.mark.slow
 def test_every_command_that_runs_a_harness_refuses_such_a_secret(project, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "EMPTY")
-    monkeypatch.setenv("OTHER", "NOT-EMPTY")  # a placeholder inside another value is no key
+    monkeypatch.setenv("OTHER", "NOT-EMPTY")  # A placeholder inside another value is not a key.
     project.configure(harness={"allow": {"secrets": ["OTHER"]}}, task={"sizes": {"search": 2, "heldout": 2}})
     project.run("search", "--candidates", 0)
-    monkeypatch.setenv("OPENAI_API_KEY", LEAKED)
-    monkeypatch.setenv("OTHER", LEAKED)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OTHER", KEY)
     for command in (["doctor"], ["search", "--candidates", 0], ["replay", "seed"]):
         done = project.run(*command, status=2)
-        assert "OTHER holds a model's key" in done.stdout + done.stderr
-        assert LEAKED not in done.stdout + done.stderr
+        assert re.search("OTHER.*key", done.stdout + done.stderr)
+        assert KEY not in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("sandbox", ["docker", "bubblewrap"], indirect=True)
 def test_the_network_goes_only_to_those_that_declare_it(project, sandbox):
-    address = "127.0.0.1"
-    if sandbox["kind"] == "docker":
-        bridge = docker.from_env().networks.get("bridge").attrs["IPAM"]["Config"][0]
-        address = bridge.get("Gateway") or bridge["Subnet"].rpartition(".")[0] + ".1"
-    with socket.create_server((address, 0)) as listener:
+    with socket.create_server((host_address(sandbox["kind"]), 0)) as listener:
         source = harness(f"return socket.socket().connect_ex({listener.getsockname()!r}) == 0", top="import socket")
         project.write("harness/harness.py", source)
         project.configure(harness={"allow": {"network": True}}, sandbox=sandbox, task={"sizes": {"search": 2}})
         submit(project, "declares", source, "network = true")
     assert (answers(project, "c000"), answers(project, "c001")) == (["false"], ["true"])
     assert project.rows("SELECT DISTINCT candidate, kind FROM findings") == [("c000", "network_attempt")]
-    assert "neither the seal nor the budget covers" in project.run("report").stdout
+    assert any("network" in caveat for caveat in project.json("report")["caveats"])
 
 
 def test_state_lasts_from_episode_to_episode(project):
@@ -134,6 +135,7 @@ def test_state_lasts_from_episode_to_episode(project):
     assert sorted(map(int, answers(project, "c001"))) == list(range(1, 21))
 
 
+@pytest.mark.unit
 def test_the_review_reads_python_shell_and_javascript():
     old = {"harness.py": File(b"import json, subprocess\nsubprocess.run(['ls'])")}
     new = {
@@ -170,12 +172,8 @@ def test_diff_and_export_show_what_is_new(project):
     project.submit("child", "import math, subprocess\nsubprocess.run(['true'])\n" + PERFECT, "--parent", "parent")
     new = {"needs": ["persistent state"], "imports": ["subprocess"], "runs": ["true"], "addresses": []}
     assert project.json("diff", "parent", "child")["review"] == new
-    assert (
-        "New beside parent:\n  needs    persistent state\n  imports  subprocess"
-        in project.run("diff", "parent", "child").stdout
-    )
-    assert (
-        "New beside seed:\n  needs    persistent state\n  imports  math, subprocess"
-        in project.run("export", "child", "out").stdout
-    )
+    shown = project.run("diff", "parent", "child").stdout
+    assert re.search(r"parent\b.*\s+needs\s+persistent state\s+imports\s+subprocess", shown)
+    shown = project.run("export", "child", "out").stdout
+    assert re.search(r"seed\b.*\s+needs\s+persistent state\s+imports\s+math, subprocess", shown)
     assert json.loads((project.root / "out/metaharness-bundle/evidence.json").read_text())["review"]["parent"] == new

@@ -2,20 +2,13 @@
 
 import socket
 
-import docker
 import pytest
+from support.engine import host_address
 from support.project import harness, proposing
 
 
-def host_address(kind):
-    """Return the address at which a sandbox with a network finds this machine."""
-    if kind == "bubblewrap":
-        return "127.0.0.1"
-    bridge = docker.from_env().networks.get("bridge").attrs["IPAM"]["Config"][0]
-    return bridge.get("Gateway") or bridge["Subnet"].rpartition(".")[0] + ".1"
-
-
 def callers_of(listener):
+    """Return the names that were sent over the connections that wait at the listener."""
     listener.setblocking(False)
     callers = set()
     while True:
@@ -31,17 +24,17 @@ def callers_of(listener):
 def test_no_harness_grader_or_proposer_has_a_network_that_was_not_granted(project, sandbox):
     with socket.create_server((host_address(sandbox["kind"]), 0)) as listener:
 
-        def calling(name):
+        def code_to_call(name):
             connect = f"line.connect_ex({listener.getsockname()!r})"
             return f"import socket; line = socket.socket(); line.settimeout(5); {connect} or line.send(b'{name}')"
 
-        project.write("harness/harness.py", harness(calling("harness"), "return 'red'"))
-        granted = harness(calling("granted"), "return 'red'")
+        project.write("harness/harness.py", harness(code_to_call("harness"), "return 'red'"))
+        granted = harness(code_to_call("granted"), "return 'red'")
         proposer = proposing(f"""
-            {calling("proposer")}
+            {code_to_call("proposer")}
             (propose("granted", {granted!r}) / "harness-needs.toml").write_text("network = true")
         """)
-        grader = ["python3", "-c", calling("grader")]
+        grader = ["python3", "-c", code_to_call("grader")]
         project.configure(
             task={"kind": "command", "command": grader, "sizes": {"search": 2, "heldout": 2}},
             harness={"allow": {"network": True}},

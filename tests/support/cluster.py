@@ -1,6 +1,7 @@
-"""A real Ray cluster in namespaces of its own: no route out, no shared files, and one process whose end ends it all.
+"""A real Ray cluster in Linux namespaces of its own.
 
-Ray asks outside addresses about itself, so it must never start on the machine's own network.
+It has no route out, its nodes do not share the project's files, and ending its first process ends all of it. Ray
+contacts outside addresses to find out where it runs, so it must never start on the machine's own network.
 """
 
 import ctypes
@@ -19,10 +20,11 @@ import psutil
 
 from support.project import Project
 
-HEAD = "127.0.1.100"
+HEAD_ADDRESS = "127.0.1.100"
 _TOKEN = {"RAY_AUTH_TOKEN": "dummy-token-for-tests"}
-# A sandbox hides its machine's name but inherits its limits, so an unused limit carries the node's number.
-NODE = f"__import__('resource').getrlimit({resource.RLIMIT_MSGQUEUE})[0] % 10"
+# An expression by which a harness finds its node's number. A sandbox hides its machine's name but inherits its
+# limits, so an unused limit carries the number.
+NODE_NUMBER = f"__import__('resource').getrlimit({resource.RLIMIT_MSGQUEUE})[0] % 10"
 _UNSHARE = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 _CLONE_NEWNET = 0x40000000
 # Process 1 of the cluster brings loopback up, reaps orphans, and ends when the tests' process does.
@@ -36,55 +38,66 @@ sys.stdin.read()
 
 
 def can_unshare():
-    return os.geteuid() == 0 and subprocess.run([*_UNSHARE, "--net", "true"], capture_output=True).returncode == 0
+    if os.geteuid() != 0:
+        return False
+    return subprocess.run([*_UNSHARE, "--net", "true"], capture_output=True).returncode == 0
 
 
-def until(condition, seconds=90):
+def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while not condition():
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.1)
-    return found
 
 
 class Node:
+    """A running node of the cluster."""
+
     def __init__(self, process, log):
-        self.process, self.log = process, log
+        self.process = process
+        self.log = log
 
     def processes(self, word=""):
+        """Return the node's processes whose command lines have the word. The second of all is its process 1."""
         found = []
         for process in psutil.Process(self.process.pid).children(recursive=True):
             with suppress(psutil.Error):
-                found += [process] * (word in " ".join(process.cmdline()))
+                if word in " ".join(process.cmdline()):
+                    found.append(process)
         return found
 
     def wait(self):
-        until(lambda: "Ray runtime started" in self.log.read_text() or self.process.poll() is not None)
+        """Wait until Ray is running on the node."""
+        wait_until(lambda: "Ray runtime started" in self.log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
         return self
 
     def kill(self):
-        """The end of a namespace's process 1 ends all in it at once, as a power cut does."""
+        """End all of the node's processes at once, as a power cut does, by killing its process 1."""
         self.processes()[1].kill()
 
     def freeze(self):
-        """As a cut cable does, this closes no connection."""
+        """Make the node go silent without closing any connection, as a cut cable does."""
         for process in self.processes()[1:]:
             with suppress(psutil.Error):
                 process.suspend()
 
     def file(self, path):
+        """Return the path by which the test reaches a file as the node sees it."""
         return Path(f"/proc/{self.processes()[1].pid}/root{path}")
 
 
 class Cluster:
-    """`hidden` is a folder that the workers do not have."""
+    """Call `head`, then `worker` for each node, and `close` last. The workers cannot see the folder `hidden`."""
 
     def __init__(self, hidden):
-        self._hidden, self._started = hidden, []
-        self._folder = tempfile.TemporaryDirectory(prefix="ray", dir="/tmp")  # short, for the sockets in it
-        self.own = Path(self._folder.name, "own")  # each node has another folder here
-        self.own.mkdir()
+        self._hidden = hidden
+        self._started = []
+        # The path must be short, because Ray makes sockets in it.
+        self._folder = tempfile.TemporaryDirectory(prefix="ray", dir="/tmp")
+        # Each node has a different folder mounted at this path.
+        self.local_folder = Path(self._folder.name, "own")
+        self.local_folder.mkdir()
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._unshare = subprocess.Popen([*_UNSHARE, "--net", sys.executable, "-c", _INIT], **pipes)
         assert self._unshare.stdout.readline()
@@ -99,8 +112,8 @@ class Cluster:
 
     def _start(self, name, script, variables):
         log = Path(self._folder.name, f"{name}.log")
-        own = str(self.own)
-        environment = {"PATH": os.environ["PATH"], "HOME": own, "TMPDIR": own, "RAY_USAGE_STATS_ENABLED": "0"}
+        home = str(self.local_folder)
+        environment = {"PATH": os.environ["PATH"], "HOME": home, "TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0"}
         environment |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0", **variables}
         with log.open("w") as out:
             streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": out}
@@ -114,40 +127,43 @@ class Cluster:
         return [*map(str, ray), f"--node-ip-address={address}", *small, *ports, *options]
 
     def head(self):
-        """The driver's node. It has no CPUs, so it gets no harnesses."""
+        """Start the driver's node. It has no CPUs, so it gets no harnesses."""
         # Without this file the head asks cloud providers' metadata addresses where it is, also with statistics off.
-        (self.own / "ray_bootstrap_config.yaml").write_text("{}")
-        options = ["--head", "--num-cpus=0", "--include-dashboard=false", "--no-monitor", f"--temp-dir={self.own}"]
-        return self._start("head", self._ray(HEAD, *options), {}).wait()
+        (self.local_folder / "ray_bootstrap_config.yaml").write_text("{}")
+        options = ["--head", "--num-cpus=0", "--include-dashboard=false", "--no-monitor"]
+        options.append(f"--temp-dir={self.local_folder}")
+        return self._start("head", self._ray(HEAD_ADDRESS, *options), {}).wait()
 
-    def worker(self, number, first="", **variables):
-        """`first` is a shell line to run on the node before Ray starts."""
-        ray = self._ray(f"127.0.1.{number}", f"--address={HEAD}:6379", "--num-cpus=1")
-        lines = [f"mount -t tmpfs none {shlex.quote(str(path))}" for path in (self._hidden, self.own, "/dev/shm")]
-        script = "\n".join([*lines, first, f"{shlex.join(ray)} & wait"])
+    def worker(self, number, setup="", **variables):
+        """Start the node 127.0.1.<number>. `setup` is a shell line to run on it before Ray starts."""
+        ray = self._ray(f"127.0.1.{number}", f"--address={HEAD_ADDRESS}:6379", "--num-cpus=1")
+        covered = (self._hidden, self.local_folder, "/dev/shm")
+        lines = [f"mount -t tmpfs none {shlex.quote(str(path))}" for path in covered]
+        script = "\n".join([*lines, setup, f"{shlex.join(ray)} & wait"])
         marked = ["prlimit", f"--msgqueue={800_000 + number}", "sh", "-ec", script]
         return self._start(f"worker-{number}", [*_UNSHARE, *marked], variables)
 
-    def inside(self, make):
-        """What `make` returns in a thread on the cluster's network. A server that it starts stays there."""
+    def in_network(self, make):
+        """Call `make` in a thread on the cluster's network, and return its result. A server it starts stays there."""
 
-        def there():
+        def enter_and_make():
             with Path(f"/proc/{self._init.pid}/ns/net").open() as network:
                 assert ctypes.CDLL(None).setns(network.fileno(), _CLONE_NEWNET) == 0
             return make()
 
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(there).result()
+            return thread.submit(enter_and_make).result()
 
 
-class Driven(Project):
+class ProjectOnCluster(Project):
     """A project whose commands run on the cluster's head."""
 
     forks = None
 
     def __init__(self, project, cluster, root=None):
         super().__init__(root or project.root)
-        self.sections, self._enter = dict(project.sections), cluster.enter
+        self.sections = dict(project.sections)
+        self._enter = cluster.enter
 
     def start(self, *arguments, **variables):
         command = [*self._enter, "env", "-C", self.root, sys.executable, "-m", "metaharness", *map(str, arguments)]

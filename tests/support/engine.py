@@ -1,4 +1,4 @@
-"""A socket that passes on to the Docker engine, and that a test can cut off as if the engine had died."""
+"""Helpers for the Docker engine, and a proxy to it that a test can cut off as if the engine had died."""
 
 import os
 import socket
@@ -7,27 +7,49 @@ import threading
 from contextlib import suppress
 from urllib.parse import quote
 
+import docker
+
+from metaharness.core import janitor
 from metaharness.sandboxes.docker.images import STANDARD_IMAGE
 
 
+def host_address(kind):
+    """Return the address at which a sandbox of this kind finds this machine, if it is given a network."""
+    if kind != "docker":
+        return "127.0.0.1"
+    bridge = docker.from_env().networks.get("bridge").attrs["IPAM"]["Config"][0]
+    return bridge.get("Gateway") or bridge["Subnet"].rpartition(".")[0] + ".1"
+
+
+def own_containers():
+    """Return the containers that this process has made and not removed."""
+    labels = [f"{name}={value}" for name, value in janitor.label().items()]
+    return docker.from_env().api.containers(all=True, filters={"label": labels})
+
+
 class Engine:
-    """With `standard_image`, the engine seems to have the product's standard image, which cannot be pulled here."""
+    """A proxy to the engine. Set DOCKER_HOST to its `address`, call `die`, and set `up` to bring it back.
+
+    The product's standard image cannot be pulled here. The proxy answers for that image with `standard_image`.
+    """
 
     def __init__(self, standard_image=STANDARD_IMAGE):
-        self._renaming = [f"/images/{quote(name, safe='/:')}/".encode() for name in (STANDARD_IMAGE, standard_image)]
-        self._real = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
-        self._folder = tempfile.TemporaryDirectory()  # a socket's path must be short
+        self._asked_path = _image_path(STANDARD_IMAGE)
+        self._real_path = _image_path(standard_image)
+        self._real_socket = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
+        self._folder = tempfile.TemporaryDirectory()  # A socket's path must be short, so this is not in tmp_path.
         self._listener = socket.create_server(f"{self._folder.name}/engine", family=socket.AF_UNIX)
-        self._open = []
+        self._connections = []
         self.up = True
         self.address = f"unix://{self._folder.name}/engine"
         threading.Thread(target=self._accept, daemon=True).start()
 
     def die(self):
+        """Cut every connection, and refuse new ones."""
         self.up = False
-        while self._open:
+        while self._connections:
             with suppress(OSError):
-                self._open.pop().shutdown(socket.SHUT_RDWR)
+                self._connections.pop().shutdown(socket.SHUT_RDWR)
 
     def close(self):
         self.die()
@@ -38,20 +60,23 @@ class Engine:
     def _accept(self):
         with suppress(OSError):
             while True:
-                client = self._listener.accept()[0]
+                client, _ = self._listener.accept()
                 if not self.up:
                     client.close()
                     continue
                 engine = socket.socket(socket.AF_UNIX)
-                engine.connect(self._real)
-                self._open += [client, engine]
-                for ends in ((client, engine), (engine, client)):
-                    threading.Thread(target=_pump, args=(*ends, self._renaming), daemon=True).start()
+                engine.connect(self._real_socket)
+                self._connections += [client, engine]
+                threading.Thread(target=self._forward, args=(client, engine), daemon=True).start()
+                threading.Thread(target=self._forward, args=(engine, client), daemon=True).start()
+
+    def _forward(self, source, destination):
+        with suppress(OSError):
+            while data := source.recv(64 * 1024):
+                destination.sendall(data.replace(self._asked_path, self._real_path))
+        with suppress(OSError):
+            destination.shutdown(socket.SHUT_WR)
 
 
-def _pump(source, sink, renaming):
-    with suppress(OSError):
-        while data := source.recv(1 << 16):
-            sink.sendall(data.replace(*renaming))
-    with suppress(OSError):
-        sink.shutdown(socket.SHUT_WR)
+def _image_path(name):
+    return f"/images/{quote(name, safe='/:')}/".encode()

@@ -16,16 +16,15 @@ from pathlib import Path
 import docker
 
 TOOLS = "sh bash cat cp cut diff env find grep head ln ls mkdir mv rm sed sleep sort tail tr uniq wc xargs"
-REST_OF_GLIBC = ("librt.so.1", "libdl.so.2", "libpthread.so.0")  # Claude Code is linked against them
+REST_OF_GLIBC = ("librt.so.1", "libdl.so.2", "libpthread.so.0")  # Claude Code is linked against them.
 LEFT_OUT = re.compile(r"/(test|idlelib|tkinter|site-packages|dist-packages|config-[^/]+)(/|$)|\.opt-\d\.pyc$")
 
 
 def base_image():
+    """Build the image unless the engine has it, and return its tag. The tag changes with Python and with this file."""
     python = Path(sys._base_executable).resolve()
-    tag = (
-        "metaharness-test:"
-        + hashlib.sha256(f"{python}{sys.version}".encode() + Path(__file__).read_bytes()).hexdigest()[:12]
-    )
+    ingredients = f"{python}{sys.version}".encode() + Path(__file__).read_bytes()
+    tag = f"metaharness-test:{hashlib.sha256(ingredients).hexdigest()[:12]}"
     client = docker.from_env(timeout=300)
     if not client.images.list(tag):
         with tempfile.NamedTemporaryFile(suffix=".tar") as file:
@@ -37,6 +36,7 @@ def base_image():
 
 
 def _fill(tar, python):
+    """Add Python, pip, the tools, and the shared libraries that they need."""
     import pip
 
     library = Path(sysconfig.get_path("stdlib"))
@@ -53,10 +53,12 @@ def _fill(tar, python):
     for name, path in tools.items():
         tar.add(path, f"bin/{name}")
     link = tarfile.TarInfo("bin/python3")
-    link.type, link.linkname = tarfile.SYMTYPE, str(python)
+    link.type = tarfile.SYMTYPE
+    link.linkname = str(python)
     tar.addfile(link)
     scratch = tarfile.TarInfo("tmp")
-    scratch.type, scratch.mode = tarfile.DIRTYPE, 0o1777
+    scratch.type = tarfile.DIRTYPE
+    scratch.mode = 0o1777
     tar.addfile(scratch)
 
 
