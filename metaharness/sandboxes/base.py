@@ -16,8 +16,19 @@ from metaharness.core.events import Listener
 from metaharness.core.files.trees import Tree
 from metaharness.sandboxes import launch as _launch
 
-# All that a sandbox can claim to confine. docs/ says what each name promises.
-GUARANTEES = ("environment", "time", "output", "network", "files", "user", "source", "memory", "processes", "disk")
+# All that a sandbox can claim to enforce.
+GUARANTEES = (
+    "environment",  # The host's variables, and so its keys, are hidden.
+    "time",  # An episode is stopped at its timeout.
+    "output",  # What an episode prints and logs is bounded.
+    "network",  # There is no way out, unless the launch allows one.
+    "files",  # The host's files, and so the task's data, are hidden.
+    "user",  # The guest has no privileges, and its jobs cannot touch its supervisor.
+    "source",  # The harness's files and the guest's are read-only.
+    "memory",  # The limit on memory holds.
+    "processes",  # The limit on processes holds.
+    "disk",  # The limit on each scratch folder holds.
+)
 
 
 @dataclass(frozen=True)
