@@ -39,7 +39,7 @@ class TaskKind(TaskConfig):
 
     Registration. Subclass this class in a new module, and add one line to `BUILT_IN` in `metaharness.tasks`. The
     subclass has the kind's own keys as fields, with their validators, and overrides the capabilities of `TaskConfig`
-    that apply. `metaharness.tasks.settings` has ready-made keys for tables and score ranges. The module is imported
+    that apply. `metaharness.tasks.common.settings` has ready-made keys for tables and score ranges. The module is imported
     whenever a project file names the kind, so import slow libraries inside `open`. A third party registers an entry
     point instead, and `plugin_adapter` turns its object into a `Task`.
 

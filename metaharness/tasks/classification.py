@@ -7,9 +7,9 @@ from metaharness.core.errors import UserError
 from metaharness.core.events import Notice
 from metaharness.core.records import Episode, Json, as_text
 from metaharness.tasks.base import Task, TaskContext
+from metaharness.tasks.common.labelled import LabelledKind, LabelledTask
 from metaharness.tasks.graders.base import RuleGrader
-from metaharness.tasks.labelled import LabelledKind, LabelledTask, commonest_labels, label_spellings
-from metaharness.tasks.text import normalise
+from metaharness.tasks.text import commonest_labels, label_spellings, normalise
 
 _LABELS_SHOWN = 3
 _SPELLINGS_SHOWN = 4

@@ -12,8 +12,8 @@ from metaharness.core.files.writing import write_atomically
 from metaharness.core.records import Episode, Placement, as_text, digest
 from metaharness.core.resources import cache_folder
 from metaharness.tasks.base import Task
-from metaharness.tasks.rows import required_value
-from metaharness.tasks.settings import TableSettings
+from metaharness.tasks.common.rows import required_value
+from metaharness.tasks.common.settings import TableSettings
 from metaharness.tasks.splits import Splits
 from metaharness.tasks.splits.history import row_key
 from metaharness.tasks.tables import read_table

@@ -7,9 +7,9 @@ from pydantic import model_validator
 
 from metaharness.core.config import ModelConfig
 from metaharness.tasks.base import Task, TaskContext
+from metaharness.tasks.common.labelled import LabelledKind, LabelledTask
 from metaharness.tasks.corpus import read_corpus
 from metaharness.tasks.graders import GraderSettings
-from metaharness.tasks.labelled import LabelledKind, LabelledTask
 
 
 class QaKind(LabelledKind, GraderSettings):

@@ -5,7 +5,8 @@ Stored hashes and the graders' scores depend on these functions, so their result
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
 from metaharness.core.records import Json
 from metaharness.core.text import LONG_COMBINING_RUN
@@ -50,3 +51,16 @@ def texts_of(value: Json) -> Iterator[str]:
             yield from texts_of(item)
     elif value is not None:
         yield str(value)
+
+
+def label_spellings(targets: Iterable[str]) -> list[Counter[str]]:
+    """Return, for each label, how often each of its spellings occurs."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for target in targets:
+        spellings[str(normalise(target))][target] += 1
+    return list(spellings.values())
+
+
+def commonest_labels(targets: Iterable[str]) -> list[str]:
+    """Return each label once, in its commonest spelling. Of spellings that tie, the first in sort order wins."""
+    return sorted(max(sorted(counts), key=counts.__getitem__) for counts in label_spellings(targets))

@@ -17,8 +17,8 @@ from metaharness.core.registry import built_in
 from metaharness.sandboxes import open_sandbox
 from metaharness.tasks import kind_named
 from metaharness.tasks.classification import LabelGrader
+from metaharness.tasks.common.labelled import LabelledKind
 from metaharness.tasks.graders import GRADERS
-from metaharness.tasks.labelled import LabelledKind
 
 GOLDEN = ROOT / "tests/data/graders"
 NOTES = ("known_fault", "right")  # these keys of a case are for its reader, and are not hashed

@@ -9,7 +9,7 @@ from pydantic import model_validator
 from metaharness.core.config.section import Command, Patterns
 from metaharness.tasks.base import Task, TaskContext
 from metaharness.tasks.command.grader_files import neighbours, paths_in_command, with_helpers
-from metaharness.tasks.settings import FolderSettings, GraderFileSettings, ScaleSettings, TableSettings
+from metaharness.tasks.common.settings import FolderSettings, GraderFileSettings, ScaleSettings, TableSettings
 
 
 class CommandKind(FolderSettings, ScaleSettings, GraderFileSettings, TableSettings):

@@ -15,7 +15,7 @@ from metaharness.sandboxes.messages import Done, Failure, encode_files
 from metaharness.tasks.base import Attempt, Case, Changes, Grade, GradingError
 from metaharness.tasks.command import CommandKind
 from metaharness.tasks.command.scoring import GraderResult, NoScoreError, read_grade
-from metaharness.tasks.hooks import is_test_hook, pytest_settings
+from metaharness.tasks.common.hooks import is_test_hook, pytest_settings
 
 _MAX_SHADOWING_FINDINGS = 20
 _MAX_FINDING_CHARACTERS = 500

@@ -14,8 +14,8 @@ from metaharness.tasks.base import Attempt, AttemptContext, Case, Grade, Task, T
 from metaharness.tasks.command import CommandKind
 from metaharness.tasks.command.attempt import CommandAttempt, CommandGrader, EpisodeContents, target_details
 from metaharness.tasks.command.grader_files import has_checker_name, neighbours, paths_in_command, with_helpers
-from metaharness.tasks.folders import episode_folders
-from metaharness.tasks.rows import required_value, stripped
+from metaharness.tasks.common.folders import episode_folders
+from metaharness.tasks.common.rows import required_value, stripped
 from metaharness.tasks.tables import read_table
 
 _INSTRUCTION_FILES = ("instruction.md", "prompt.md", "prompt.txt", "input.md", "input.txt", "task.md")

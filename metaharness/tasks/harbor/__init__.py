@@ -6,7 +6,7 @@ The container is the episode's world. The harness acts on it, and the folder's t
 from typing import ClassVar, Literal
 
 from metaharness.tasks.base import Task, TaskContext
-from metaharness.tasks.settings import FolderSettings, ScaleSettings
+from metaharness.tasks.common.settings import FolderSettings, ScaleSettings
 
 
 class HarborKind(FolderSettings, ScaleSettings):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from metaharness.core.records import Finding
-from metaharness.tasks.hooks import SHARED_SETTINGS_FILES, is_test_hook, pytest_settings
+from metaharness.tasks.common.hooks import SHARED_SETTINGS_FILES, is_test_hook, pytest_settings
 
 _INTERPRETER = re.compile(
     r"(ba|da|z)?sh|env|python[\d.]*|pip[\d.]*|py\.?test|uvx?|node|npm|npx|perl|ruby|curl|apt(-get)?"

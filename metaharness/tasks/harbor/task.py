@@ -18,7 +18,7 @@ from metaharness.sandboxes.base import Sandbox
 from metaharness.sandboxes.docker import images
 from metaharness.sandboxes.docker.world import WorldSpec
 from metaharness.tasks.base import Attempt, AttemptContext, Case, Task, TaskContext, versioned_identity
-from metaharness.tasks.folders import episode_folders
+from metaharness.tasks.common.folders import episode_folders
 from metaharness.tasks.harbor import HarborKind
 from metaharness.tasks.harbor.attempt import HarborAttempt, RunPlan
 from metaharness.tasks.harbor.format import HarborFolder, read_folder, resolve_variables

@@ -12,8 +12,8 @@ from pydantic import model_validator
 from metaharness.core.config.task import SOURCE_KEYS
 from metaharness.core.errors import UserError
 from metaharness.tasks.base import Task, TaskContext
+from metaharness.tasks.common.settings import GraderFileSettings, ScaleSettings, TableSettings
 from metaharness.tasks.python.task_file import TaskCode, run_task_file
-from metaharness.tasks.settings import GraderFileSettings, ScaleSettings, TableSettings
 
 if TYPE_CHECKING:
     from metaharness.tasks.python.task import PythonTask as PythonTask  # DEPRECATED: use AttemptContext.run_folder

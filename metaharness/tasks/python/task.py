@@ -9,12 +9,12 @@ from metaharness.core.errors import UserError
 from metaharness.core.events import Listener, Notice
 from metaharness.core.records import Episode, Json, Split, as_text, digest
 from metaharness.tasks.base import Attempt, AttemptContext, Task, TaskContext, versioned_identity
+from metaharness.tasks.common.rows import check_distinct_columns, empty_cell_error
 from metaharness.tasks.python import CodeKind
 from metaharness.tasks.python.attempt import PythonAttempt
 from metaharness.tasks.python.seeds import read_seeds
 from metaharness.tasks.python.task_file import TaskCode, reporting_errors_in
 from metaharness.tasks.python.values import to_episodes, to_json
-from metaharness.tasks.rows import check_distinct_columns, empty_cell_error
 from metaharness.tasks.tables import read_table
 
 _MIN_EPISODES_PER_TARGET = 4  # With fewer on average, the targets are not classes to stratify by.

@@ -1,0 +1,180 @@
+"""What `classification` and `qa` share: each row of a table is an episode, and a grader compares with its target."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import ValidationError, model_validator
+
+from metaharness.core.config import DatasetConfig, plain_message
+from metaharness.core.config.task import SOURCE_KEYS
+from metaharness.core.errors import UserError
+from metaharness.core.events import Listener, Notice
+from metaharness.core.records import Episode, Json, Scale, Split, as_text
+from metaharness.tasks.base import Attempt, AttemptContext, Changes, Grade, GraderModel, Task, TaskContext
+from metaharness.tasks.common.rows import check_distinct_columns, required_value
+from metaharness.tasks.common.settings import TableSettings
+from metaharness.tasks.graders.base import Grader, accepted_targets
+from metaharness.tasks.tables import read_table
+
+_DATASET_RULES = (
+    "There are several datasets. The harness is built, and taught if it learns, once for each: `ctx.train` and "
+    "`ctx.labels` are then that dataset's, and nothing carries over to another. The score is the mean of the datasets' "
+    "scores. A trace's `input` names its dataset, and scores.json has the score on each."
+)
+_TRANSFER_RULE = "It will also be tried on datasets that you never see, so it should work on any."
+
+
+class LabelledKind(TableSettings):
+    """A kind that reads inputs and targets from one table, or from several named datasets."""
+
+    loads_in_scratch_folder: ClassVar[bool] = True
+
+    datasets: list[DatasetConfig] = []
+
+    @model_validator(mode="after")
+    def _check_datasets(self) -> Self:
+        if not self.datasets:
+            return self
+        if misplaced := self.model_fields_set & SOURCE_KEYS:
+            raise ValueError(f"`{min(misplaced)}` under [task] does not go with `datasets`; remove it")
+        if len({dataset.name.lower() for dataset in self.datasets}) < len(self.datasets):
+            raise ValueError("two datasets have the same `name`; rename one")
+        if all(dataset.transfer for dataset in self.datasets):
+            raise ValueError("every dataset is for `transfer`, so there is none to search on")
+        for dataset in self.datasets:
+            try:
+                self.for_dataset(dataset)
+            except ValidationError as error:
+                problem = plain_message(error.errors()[0]["msg"])
+                raise ValueError(f"in the dataset {dataset.name}, {problem}") from None
+        return self
+
+    @property
+    def named_datasets(self) -> list[DatasetConfig]:
+        return self.datasets
+
+    def open(self, context: TaskContext) -> Task:
+        if self.datasets:
+            return MultiDatasetTask(self, context)
+        return self.open_dataset(context)
+
+    @abstractmethod
+    def open_dataset(self, context: TaskContext) -> Task:
+        """Return the task for settings that name a single dataset."""
+
+
+@dataclass
+class _LabelledAttempt(Attempt):
+    grader: Grader
+    episode: Episode
+    model: GraderModel | None
+
+    async def grade(self, answer: Json, changes: Changes) -> Grade:
+        return await self.grader.grade(self.episode, answer, self.model)
+
+
+class LabelledTask(Task):
+    """One dataset of inputs and targets. `instruction` tells a proposer what to do with an input."""
+
+    allows_single_train_row: ClassVar[bool] = False
+
+    def __init__(self, config: LabelledKind, context: TaskContext, grader: Grader, instruction: str) -> None:
+        self._config = config
+        self._grader = grader
+        self.name = Path(config.data or config.search or "").stem
+        self.description = f"{config.description}\n\n{instruction} {grader.description}".strip()
+        self.grader_identity = grader.identity
+        self.caveats = (grader.caveat,) if grader.caveat else ()
+        sources = config.sources(context.project)
+        self.files = list(sources.values())
+        self.episodes: list[Episode] = []
+        for split, path in sources.items():
+            self.episodes += self._read_episodes(path, split, context.emit)
+
+    def _read_episodes(self, path: Path, split: Split | None, emit: Listener) -> Iterator[Episode]:
+        config = self._config
+        one_row = split == "train" and self.allows_single_train_row
+        table = read_table(path, [config.input, config.target], config.sheet, one_row=one_row)
+        wanted = [name for name in (config.input, config.target, config.group) if name is not None]
+        table.merge_spellings(wanted)
+        columns = [table.column(name) for name in wanted]
+        for notice in table.check_columns(columns):
+            emit(Notice(notice))
+        input_column, target_column = columns[:2]
+        check_distinct_columns(table, input_column, target_column)
+
+        for (number, row), row_id in zip(table.rows, table.ids(config.id), strict=True):
+            where = table.where(number)
+            values = [required_value(row, column, where) for column in columns]
+            target = self.read_target(values[1], target_column, where)
+            group = as_text(values[2]) if config.group else None
+            yield Episode(values[0], target, group, split, id=row_id)
+
+    def read_target(self, value: Json, column: str, where: str) -> Json:
+        """Return a cell's value as an episode's target, or raise UserError if the grader cannot use it."""
+        if isinstance(value, float) and value.is_integer():  # 1 and 1.0 are the same target.
+            value = int(value)
+        for target in accepted_targets(value):
+            if problem := self._grader.target_problem(target):
+                raise UserError(f"{column!r} {problem}", "Correct it, or choose another `grader`.", where=where)
+        return value
+
+    def new_attempt(self, episode: Episode, context: AttemptContext) -> Attempt:
+        return _LabelledAttempt(self._grader, episode, context.grader_model)
+
+    def failure_grade(self, episode: Episode) -> Grade:
+        return Grade(0.0, details={"target": episode.target})
+
+
+class MultiDatasetTask(Task):
+    """One task on several tables, each with its own labels, splits and train examples.
+
+    The datasets share their grader, so the first dataset's task grades the episodes of all.
+    """
+
+    name = "datasets"
+    scale = Scale(by_dataset=True)
+
+    def __init__(self, config: LabelledKind, context: TaskContext) -> None:
+        self.datasets = {dataset.name: _open_dataset(config, dataset, context) for dataset in config.datasets}
+        tasks = list(self.datasets.values())
+        self._first = tasks[0]
+        self.description = f"{self._first.description}\n\n{_describe_datasets(config.datasets)}"
+        self.grader_identity = self._first.grader_identity
+        self.caveats = self._first.caveats
+        self.episodes = [episode for task in tasks for episode in task.episodes]
+        self.files = list(dict.fromkeys(path for task in tasks for path in task.files))
+        for name, task in self.datasets.items():
+            task.name = name
+            # A harness that runs on one dataset must not get the files of the others either.
+            task.files = list(dict.fromkeys([*task.files, *self.files]))
+
+    def labels(self, exposed: Sequence[Episode]) -> list[str]:
+        return self._first.labels(exposed)
+
+    def new_attempt(self, episode: Episode, context: AttemptContext) -> Attempt:
+        return self._first.new_attempt(episode, context)
+
+    def failure_grade(self, episode: Episode) -> Grade:
+        return self._first.failure_grade(episode)
+
+
+def _open_dataset(config: LabelledKind, dataset: DatasetConfig, context: TaskContext) -> Task:
+    settings = config.for_dataset(dataset)
+    assert isinstance(settings, LabelledKind)
+    return settings.open_dataset(context)
+
+
+def _describe_datasets(datasets: list[DatasetConfig]) -> str:
+    """Tell a proposer about the datasets. Those that are held back for transfer are not named."""
+    rules = _DATASET_RULES
+    if any(dataset.transfer for dataset in datasets):
+        rules += f" {_TRANSFER_RULE}"
+    lines = [rules, ""]
+    for dataset in datasets:
+        if not dataset.transfer:
+            lines.append(f"- {dataset.name}: {dataset.description}" if dataset.description else f"- {dataset.name}")
+    return "\n".join(lines)

@@ -1,0 +1,78 @@
+"""Groups of keys under [task] that several kinds share. A kind inherits from the groups that it takes."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AllowInfNan, Field, model_validator
+
+from metaharness.core.config.section import Patterns
+from metaharness.core.records import Scale
+from metaharness.tasks.base import TaskKind
+
+
+class TableSettings(TaskKind):
+    """For a kind whose episodes can be the rows of a table: which sheet and which columns to read."""
+
+    sheet: str | None = None
+    input: str = "input"
+    target: str = "target"
+    group: str | None = None
+    id: str | None = None
+
+
+class FolderSettings(TaskKind):
+    """For a kind whose episodes can be folders: which folders to leave out."""
+
+    exclude: Patterns = []
+
+
+class GraderFileSettings(TaskKind):
+    """For a kind whose grader is the user's code: the further files that the grader reads."""
+
+    files: list[str] = []
+
+    def data_paths(self, project: Path) -> list[Path]:
+        return super().data_paths(project) + [project / name for name in self.files if name]
+
+    def with_files_from(self, project: Path) -> Self:
+        return self.model_copy(update={"files": [str(project / name) for name in self.files]})
+
+
+class ScaleSettings(TaskKind):
+    """For a kind whose grader is the user's code: what the scores can be, and which way is better."""
+
+    score_range: list[Annotated[float, AllowInfNan()]] = Field(default=[0.0, 1.0], min_length=2, max_length=2)
+    direction: Literal["max", "min"] = "max"
+    failure_score: float | None = None
+
+    @model_validator(mode="after")
+    def _check_scale(self) -> Self:
+        low, high = self.score_range
+        if not low < high:
+            raise ValueError('`score_range` is [lowest, highest]; if lower is better, add direction = "min"')
+        has_worst_score = math.isfinite(self._worst_score)
+        if self.failure_score is None:
+            if not has_worst_score:
+                raise ValueError("`score_range` has no worst score; add a `failure_score` for episodes with no answer")
+            return self
+        if has_worst_score:
+            raise ValueError("an episode with no answer gets the worst score in `score_range`; remove `failure_score`")
+        if violation := self.scale.range_violation(self.failure_score):
+            raise ValueError(f"`failure_score` is {violation}")
+        return self
+
+    @property
+    def _worst_score(self) -> float:
+        low, high = self.score_range
+        return low if self.direction == "max" else high
+
+    @property
+    def scale(self) -> Scale:
+        low, high = self.score_range
+        return Scale(
+            low=low if math.isfinite(low) else None,
+            high=high if math.isfinite(high) else None,
+            direction=self.direction,
+            failure=self._worst_score if self.failure_score is None else self.failure_score,
+        )
