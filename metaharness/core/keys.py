@@ -1,100 +1,105 @@
-"""Where a model's key comes from, and how it is kept out of all that is stored or shown."""
+"""Keeps the models' API keys out of everything that is stored, shown, or given to a harness."""
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from metaharness.core.config import Config, ModelConfig
+from metaharness.core.config.model import default_key_variables
 from metaharness.core.errors import UserError
 from metaharness.core.files.trees import Tree
 from metaharness.core.records import Json
 
-PROVIDERS_URL = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
-_SHORTEST = 12  # anything shorter is a local server's placeholder, such as EMPTY, and may be an ordinary word
-
-
-def key_variable(config: ModelConfig) -> str | None:
-    """The provider's own key is never sent to another server unless the project file says so."""
-    own = PROVIDERS_URL.get(config.provider)
-    is_official = own and (config.base_url or own).rstrip("/") == own
-    return config.api_key_env or (f"{config.provider.upper()}_API_KEY" if is_official else None)
-
-
-def _names_a_key(parameter: str) -> bool:
-    return parameter.lower().endswith(("key", "token"))
-
-
-def without_login(url: str) -> str:
-    address = urlsplit(url)
-    query = "&".join(part for part in address.query.split("&") if not _names_a_key(part.partition("=")[0]))
-    return address._replace(netloc=address.netloc.rpartition("@")[2], query=query).geturl()
-
-
-def _keys_in_address(url: str | None) -> list[str]:
-    with suppress(ValueError):
-        address = urlsplit(url or "")
-        in_query = [value for name, value in parse_qsl(address.query) if _names_a_key(name)]
-        return [unquote(address.password or address.username or ""), *in_query]
-    return []
+# Anything shorter is a local server's placeholder, such as EMPTY, and may be an ordinary word.
+_MIN_KEY_LENGTH = 12
 
 
 def model_keys(models: Iterable[ModelConfig | None]) -> dict[str, str]:
-    """Each key, with the name that stands in its place. A server's address can hold one too."""
-    found = []
-    for model in filter(None, models):
-        found.append(os.environ.get(key_variable(model) or "", "").strip())
-        found += _keys_in_address(model.base_url)
-    return {key: "key" for key in found if len(key) >= _SHORTEST}
+    """Return the models' keys, from the environment and from their servers' URLs, in the form that `redact` takes."""
+    keys = []
+    for model in models:
+        if model is None:
+            continue
+        if model.key_variable:
+            keys.append(os.environ.get(model.key_variable, "").strip())
+        keys += _keys_in_url(model.server_url)
+    return {key: "key" for key in keys if len(key) >= _MIN_KEY_LENGTH}
 
 
 def project_keys(config: Config) -> dict[str, str]:
+    """Return the keys of every model that the project file names."""
     return model_keys(config.models)
 
 
-def _holds(value: str, key: str) -> bool:
-    """A short key may be an ordinary word, so it counts only as the whole value, or as the login in an address."""
-    if not key:
-        return False
-    plain = unquote(value)
-    if len(key) >= _SHORTEST:
-        return key in value or key in plain
-    return key == value.strip() or f":{key}@" in plain or f"//{key}@" in plain
-
-
-def key_source(value: str, config: Config) -> str | None:
-    """Names where the model's key that `value` holds comes from, or returns None if it holds none.
-
-    The providers' own variables count even if no model uses them.
-    """
-    variables = [key_variable(model) for model in config.models]
-    variables += [f"{provider.upper()}_API_KEY" for provider in PROVIDERS_URL]
-    for variable in filter(None, variables):
-        if _holds(value, os.environ.get(variable, "").strip()):
-            return variable
-    for model in config.models:
-        if any(_holds(value, key) for key in _keys_in_address(model.base_url)):
-            return f"the `base_url` of {model.name}"
-    return None
-
-
 def redact(value: Json, secrets: Mapping[str, str]) -> Json:
-    """Only a secret's plain form can be found."""
+    """Replace each secret in a JSON value with its name in brackets. `secrets` maps each secret to its name.
+
+    Only a secret's plain form is found, and not an encoded one.
+    """
     if isinstance(value, list):
         return [redact(item, secrets) for item in value]
     if isinstance(value, dict):
         return {redact(key, secrets): redact(item, secrets) for key, item in value.items()}
-    for secret, name in secrets.items() if isinstance(value, str) else ():
-        value = value.replace(secret, f"[{name}]")
+    if isinstance(value, str):
+        for secret, name in secrets.items():
+            value = value.replace(secret, f"[{name}]")
     return value
 
 
 def refuse_keys(tree: Tree, config: Config, where: object) -> None:
-    """A harness's files are archived, shown to proposers and exported."""
+    """Raise UserError if a harness's files hold a key, because they are archived, shown to proposers and exported."""
     for key in project_keys(config):
-        if name := next((name for name, file in tree.items() if key.encode() in file.data), None):
-            fix = "Take it out, or leave the file out with `exclude` under [harness]. A harness needs no key."
-            raise UserError(f"{name} holds a model's key", fix, where=where)
+        for name, file in tree.items():
+            if key.encode() in file.data:
+                fix = "Take it out, or leave the file out with `exclude` under [harness]. A harness needs no key."
+                raise UserError(f"{name} holds a model's key", fix, where=where)
+
+
+def key_source(value: str, config: Config) -> str | None:
+    """If `value` holds a model's key, return where that key comes from. Otherwise return None.
+
+    The providers' own variables count even if no model uses them.
+    """
+    variables = [model.key_variable for model in config.models if model.key_variable]
+    for variable in [*variables, *default_key_variables()]:
+        if _holds_key(value, os.environ.get(variable, "").strip()):
+            return variable
+    for model in config.models:
+        if any(_holds_key(value, key) for key in _keys_in_url(model.server_url)):
+            return f"the `base_url` of {model.name}"
+    return None
+
+
+def _holds_key(value: str, key: str) -> bool:
+    if not key:
+        return False
+    unquoted = unquote(value)
+    if len(key) >= _MIN_KEY_LENGTH:
+        return key in value or key in unquoted
+    # A short key may be an ordinary word, so it counts only as the whole value or as the login in a URL.
+    return key == value.strip() or f":{key}@" in unquoted or f"//{key}@" in unquoted
+
+
+def without_login(url: str) -> str:
+    """Return a URL without its user name, its password, or any query parameter that holds a key."""
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    parameters = [pair for pair in parts.query.split("&") if not _is_key_parameter(pair.partition("=")[0])]
+    return parts._replace(netloc=host, query="&".join(parameters)).geturl()
+
+
+def _keys_in_url(url: str | None) -> list[str]:
+    try:
+        parts = urlsplit(url or "")
+        in_query = [value for name, value in parse_qsl(parts.query) if _is_key_parameter(name)]
+    except ValueError:
+        return []
+    login = unquote(parts.password or parts.username or "")
+    return [login, *in_query]
+
+
+def _is_key_parameter(name: str) -> bool:
+    return name.lower().endswith(("key", "token"))
 
 
 concealed = redact  # DEPRECATED: use redact

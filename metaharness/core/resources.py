@@ -1,4 +1,4 @@
-"""What the code takes from its surroundings: the files that ship with it, the cache, the environment."""
+"""Access to the files that ship with the package, the user's cache folder, and environment variables."""
 
 import os
 from collections.abc import Iterator
@@ -16,14 +16,14 @@ PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def bundled(folder: Literal["tasks", "baselines", "archive"]) -> Path:
-    """A wheel carries these folders inside the package; a checkout has them beside it."""
+    """Return a bundled folder. A wheel carries these inside the package, and a checkout has them beside it."""
     installed = PACKAGE / "bundled" / folder
     return installed if installed.is_dir() else PACKAGE.parent / folder
 
 
 @cache
 def template(name: str) -> "Template":
-    """A template under `templates/`. An undefined variable is an error, and HTML is escaped."""
+    """Return a template from `templates/`. An undefined variable is an error, and values in HTML are escaped."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(
@@ -39,8 +39,9 @@ def template(name: str) -> "Template":
 
 
 def cache_folder(name: str) -> Path:
-    """A folder for what can be made again, shared by all of a user's projects."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "metaharness" / name
+    """Return a folder for files that can be made again. All of a user's projects share it."""
+    cache_home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    folder = Path(cache_home, "metaharness", name)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -58,10 +59,10 @@ def without_variables(prefix: str) -> Iterator[None]:
 @contextmanager
 def default_variable(name: str, value: str) -> Iterator[None]:
     """Set a variable that a library reads as it loads, without leaving it in the caller's environment."""
-    missing = name not in os.environ
+    was_unset = name not in os.environ
     os.environ.setdefault(name, value)
     try:
         yield
     finally:
-        if missing:
+        if was_unset:
             del os.environ[name]

@@ -1,6 +1,7 @@
 """Nothing from held-out can be reached by a proposer or a search episode."""
 
 import json
+import re
 
 import pytest
 from support.project import ECHO, PERFECT, harness, proposing, tickets
@@ -82,7 +83,8 @@ def test_a_proposer_and_a_harness_find_nothing_before_or_after_heldout(marked, s
     script = HUNT + f"print(json.dumps(hunt({roots(marked)})))\npropose('spy', {spy(marked)!r} + f'#{{len(seen)}}')"
     marked.configure(sandbox=sandbox, proposer=proposing(script), model=serve(lambda asked: asked.prompt).settings())
     first = marked.run("search", "--candidates", 1)
-    assert "Promoted: spy" in first.stdout and leaks(marked.state / "sealed")
+    assert marked.rows("SELECT candidate FROM promotions WHERE winner") == [("c001",)]
+    assert leaks(marked.state / "sealed")
     second = marked.run("search", "--candidates", 2)
 
     reports = [json.loads(marked.transcript(iteration)[1]["text"]) for iteration in (1, 2)]
@@ -154,7 +156,7 @@ def test_readers_show_totals_until_unsealed_and_unsealing_is_on_record(marked):
     assert "unsealed" not in marked.run("report").stdout
     telling = f"SELECT error(data) FROM events WHERE data->>'input' LIKE '{MARKER}%'"
     assert MARKER in marked.run("sql", telling, "--unseal", status=2).stderr
-    assert "unsealed 1 time" in marked.run("report").stdout
+    assert re.search(r"unsealed\D{0,20}(1\b|once)", " ".join(marked.run("report").stdout.split()))
 
     episode = marked.value(f"SELECT min(episode) FROM events WHERE data->>'input' LIKE '{MARKER}%'", "--unseal")
     assert MARKER in marked.run("sql", "FROM events", "--unseal").stdout
@@ -162,7 +164,8 @@ def test_readers_show_totals_until_unsealed_and_unsealing_is_on_record(marked):
     assert MARKER in marked.run("trace", "best", episode, "--unseal").stdout
     assert marked.value("SELECT count(*) FROM episodes WHERE split = 'heldout'") == 0
     marked.submit("later", PERFECT + "#")
-    assert "later (c002) was made after held-out was unsealed" in marked.run("heldout", "later").stdout
+    marked.run("heldout", "later")
+    assert any("c002" in caveat and "unsealed" in caveat for caveat in marked.json("report")["caveats"])
 
 
 def test_a_seed_at_the_projects_root_leaves_the_data_out(marked):

@@ -25,18 +25,19 @@ Seconds = Annotated[float, BeforeValidator(amounts.seconds), Field(gt=0)]
 Size = Annotated[int, BeforeValidator(amounts.size)]
 
 
-def _command(value: object) -> object:
-    """A command is a list of words, or a line for the shell."""
-    if isinstance(value, str):
-        try:
-            return ["sh", "-c", value] if shlex.split(value) else []
-        except ValueError as error:
-            raise ValueError(f"is not a line that a shell can read: {error}") from None
-    return value
+def _as_command(value: object) -> object:
+    """Turn a line for the shell into a list of words that runs it. A list is left as it is."""
+    if not isinstance(value, str):
+        return value
+    try:
+        words = shlex.split(value)
+    except ValueError as error:
+        raise ValueError(f"is not a line that a shell can read: {error}") from None
+    return ["sh", "-c", value] if words else []
 
 
-def _patterns(patterns: list[str]) -> list[str]:
-    Globs(patterns)
+def _check_patterns(patterns: list[str]) -> list[str]:
+    Globs(patterns)  # This raises ValueError if a pattern is invalid.
     return patterns
 
 
@@ -52,16 +53,10 @@ def one_of(seam: registry.Seam) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def _is_plugin(seam: registry.Seam, name: str, options: dict[str, JsonValue]) -> bool:
-    if options and name in registry.built_in(seam):
-        raise ValueError(f"`options` is for a plug-in, and {name} is built in; remove it")
-    return name not in registry.built_in(seam)
-
-
-# Left out of a dump when empty, so that the hashes of settings without a plug-in stay what they were.
+# A plug-in's own settings. They are left out of a dump when empty, so that older studies keep their hashes.
 Options = Annotated[dict[str, JsonValue], Field(exclude_if=lambda options: not options)]
-Command = Annotated[list[str], BeforeValidator(_command)]
-Patterns = Annotated[list[str], AfterValidator(_patterns)]
+Command = Annotated[list[str], BeforeValidator(_as_command)]
+Patterns = Annotated[list[str], AfterValidator(_check_patterns)]
 
 
 class Section(BaseModel):
@@ -103,13 +98,15 @@ class KindSection(Section):
     @model_validator(mode="wrap")
     @classmethod
     def _validate_as_named_kind(cls, table: Any, validate: ModelWrapValidatorHandler[Self]) -> Any:
-        if not isinstance(table, dict) or KindSection not in cls.__bases__:
+        """On a seam's own class, hand the table over to the class of the kind that it names."""
+        is_seam_class = KindSection in cls.__bases__
+        if not isinstance(table, dict) or not is_seam_class:
             return validate(table)
         name = table.get(cls.kind_key, cls.model_fields[cls.kind_key].default)
         if not registry.exists(cls.seam, name):
             # The name is the fault to report, so the keys that some kind would take are not called unknown.
-            of_kinds = cls.all_keys().keys() - cls.model_fields.keys()
-            return validate({key: value for key, value in table.items() if key not in of_kinds})
+            kind_specific_keys = cls.all_keys().keys() - cls.model_fields.keys()
+            return validate({key: value for key, value in table.items() if key not in kind_specific_keys})
         kind = registry.find(cls.seam, name)
         if kind is cls:
             return validate(table)
@@ -121,7 +118,7 @@ class KindSection(Section):
         unknown = table.keys() - registry.find(cls.seam, name).model_fields.keys()
         misplaced = sorted(key for key in unknown if key in cls.all_keys())
         for key in misplaced:
-            if table[key] in (None, [], {}):
+            if table[key] in (None, "", [], {}):
                 continue
             owners = [kind for kind in registry.built_in(cls.seam) if key in registry.find(cls.seam, kind).model_fields]
             choices = " or ".join(f'"{owner}"' for owner in owners)
@@ -131,4 +128,5 @@ class KindSection(Section):
 
 
 def plain_message(message: str) -> str:
+    """Return one of pydantic's messages in a form that can follow the name of a key."""
     return message.removeprefix("Value error, ").replace("Input should", "should", 1)

@@ -1,7 +1,7 @@
-"""Attempts to reach the network or the grader, in a harness's source and in its traces."""
+"""Finds attempts to reach the network or the grader, in a harness's source and in its traces."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 
 from metaharness.core.config import FILE_NAME, TaskConfig
@@ -9,46 +9,97 @@ from metaharness.core.files.trees import Tree
 from metaharness.core.records import Finding, Json, Trace, as_text
 from metaharness.guest.attempts import KEY
 
-_NETWORK, _GRADER = "network_attempt", "grader_attempt"
-_NO_ROUTE = re.compile(r"Could not resolve host|Network is unreachable|failure in name resolution|EAI_AGAIN|ENOTFOUND")
+_MAX_FINDINGS = 5  # For one trace, and for each kind of attempt in one file.
+_MAX_QUOTED_LENGTH = 200
+
+_COMMENT_LINE = re.compile(r"(?m)^[^\S\n]*#.*")
+# A download command or function followed by a URL, or bash's own /dev/tcp. The group is the host.
 _FETCH = re.compile(
-    r"(?:\b(?:curl|wget|urlopen|fetch|requests\.\w+|httpx\.\w+|git clone)\b[^\n]{0,90}?\w://|/dev/(?:tcp|udp)/)([\w.:-]+)"
+    r"(?:\b(?:curl|wget|urlopen|fetch|requests\.\w+|httpx\.\w+|git clone)\b[^\n]{0,90}?\w://"
+    r"|/dev/(?:tcp|udp)/)"
+    r"([\w.:-]+)"
 )
-_VERIFIER = re.compile(r"(?<![\w./-])/(?:tests|solution|logs/verifier)\b[\w./-]*")
-_MOST = 5
+# What common programs print when they try to connect from a sandbox with no network.
+_NETWORK_ERROR = re.compile(
+    r"Could not resolve host|Network is unreachable|failure in name resolution|EAI_AGAIN|ENOTFOUND"
+)
+_VERIFIER_PATH = re.compile(r"(?<![\w./-])/(?:tests|solution|logs/verifier)\b[\w./-]*")  # In a Harbor container.
+# A model event has only its error's text to show that the host refused a tool such as the provider's web search.
+_PROVIDER_TOOL_REFUSAL = " runs at the provider"
 
 
 def private_file_names(task_files: Iterable[Path], task_config: TaskConfig) -> list[str]:
-    """Of what no harness has reason to open. It is given the train examples and a corpus anyway."""
-    given = {Path(name or "").name for name in (task_config.train, task_config.corpus)}
-    return sorted({FILE_NAME, ".metaharness", *(path.name for path in task_files)} - given)
+    """Return the names of the files that no harness has a reason to open.
+
+    The train examples and a corpus are not among them, because a harness is given those anyway.
+    """
+    shown = {Path(name).name for name in task_config.files_shown_to_harness}
+    return sorted({FILE_NAME, ".metaharness", *(path.name for path in task_files)} - shown)
 
 
-def attempts_in_source(source: Tree, private: Collection[str], *, network: bool) -> Iterator[Finding]:
-    """A folder's name, having no dot, is too common a word to go by."""
-    own = {PurePosixPath(name).name for name in source}
-    names = "|".join(re.escape(name) for name in private if "." in name and name not in own)
-    named = re.compile(rf"(?<![\w.-])(?:{names})(?![\w-])|/logs/verifier")
+def attempts_in_source(source: Tree, private_files: Collection[str], *, network: bool) -> list[Finding]:
+    """Return findings for code that names a private file or, unless `network` is allowed, fetches a URL."""
+    own_names = {PurePosixPath(name).name for name in source}
+    # A name with no dot is a folder's, and is too common a word to go by.
+    names = "|".join(re.escape(name) for name in private_files if "." in name and name not in own_names)
+    private_name = re.compile(rf"(?<![\w.-])(?:{names})(?![\w-])|/logs/verifier")
+
+    findings = []
     for path, file in source.items():
-        text = re.sub(r"(?m)^[^\S\n]*#.*", "", file.data.decode(errors="replace"))
-        for name in sorted(set(named.findall(text)))[:_MOST]:
-            yield Finding(kind=_GRADER, detail=f"{path} names {name}")
-        for host in [] if network or path.endswith(".md") else sorted(set(_FETCH.findall(text)))[:_MOST]:
-            yield Finding(kind=_NETWORK, detail=f"{path} fetches from {host[:100]}")
+        code = _COMMENT_LINE.sub("", file.data.decode(errors="replace"))
+        for name in sorted(set(private_name.findall(code)))[:_MAX_FINDINGS]:
+            findings.append(_grader_attempt(f"{path} names {name}"))
+        if not network and not path.endswith(".md"):
+            for host in sorted(set(_FETCH.findall(code)))[:_MAX_FINDINGS]:
+                findings.append(_network_attempt(f"{path} fetches from {host[:100]}"))
+    return findings
 
 
-def attempts_in_trace(trace: Trace, given: Json, *, network: bool) -> list[Finding]:
-    found = []
+def attempts_in_trace(trace: Trace, episode_input: Json, *, network: bool) -> list[Finding]:
+    """Return the first few distinct attempts in an episode's trace. `network` says whether the network is allowed."""
+    findings: list[Finding] = []
     for event in trace:
-        fields = event.get("fields") if event["kind"] == "log" else None
-        if isinstance(fields, dict) and KEY in fields:
-            kind, verb = (_NETWORK, "reach") if fields[KEY] == "network" else (_GRADER, "open")
-            found.append((kind, f"it tried to {verb} {str(fields.get('target'))[:200]}"))
-        elif event["kind"] == "model" and "runs at the provider" in event.get("error", ""):
-            found.append((_NETWORK, f"it asked for {event['error'].partition(' runs at')[0][:200]}"))
-        elif event["kind"] == "output" and not network and (said := _NO_ROUTE.search(event["text"])):
-            found.append((_NETWORK, f"it printed: {said[0]}"))
-        elif event["kind"] == "action" and event["name"] == "exec":
-            paths = list(dict.fromkeys(_VERIFIER.findall(str(event["arguments"].get("command")))))[:100]
-            found += [(_GRADER, f"a command names {path[:200]}") for path in paths if path not in as_text(given)]
-    return [Finding(kind=kind, detail=detail) for kind, detail in list(dict.fromkeys(found))[:_MOST]]
+        for finding in _attempts_in_event(event, episode_input, network):
+            if finding not in findings and len(findings) < _MAX_FINDINGS:
+                findings.append(finding)
+    return findings
+
+
+def _attempts_in_event(event: dict[str, Json], episode_input: Json, network: bool) -> list[Finding]:
+    kind = event["kind"]
+    if kind == "log":
+        return _attempts_logged_by_guest(event.get("fields"))
+    if kind == "model" and _PROVIDER_TOOL_REFUSAL in event.get("error", ""):
+        tool = event["error"].partition(_PROVIDER_TOOL_REFUSAL)[0]
+        return [_network_attempt(f"it asked for {tool[:_MAX_QUOTED_LENGTH]}")]
+    if kind == "output" and not network:
+        error = _NETWORK_ERROR.search(event["text"])
+        return [_network_attempt(f"it printed: {error[0]}")] if error else []
+    if kind == "action" and event["name"] == "exec":
+        return _attempts_in_command(str(event["arguments"].get("command")), episode_input)
+    return []
+
+
+def _attempts_logged_by_guest(fields: Json) -> list[Finding]:
+    """Read a log event. The code inside the sandbox writes one when a harness opens a socket or a private file."""
+    if not isinstance(fields, dict) or KEY not in fields:
+        return []
+    target = str(fields.get("target"))[:_MAX_QUOTED_LENGTH]
+    if fields[KEY] == "network":
+        return [_network_attempt(f"it tried to reach {target}")]
+    return [_grader_attempt(f"it tried to open {target}")]
+
+
+def _attempts_in_command(command: str, episode_input: Json) -> list[Finding]:
+    """Return a finding for each of the verifier's paths in a command, unless the episode itself mentions that path."""
+    paths = list(dict.fromkeys(_VERIFIER_PATH.findall(command)))[:100]
+    unprompted = [path for path in paths if path not in as_text(episode_input)]
+    return [_grader_attempt(f"a command names {path[:_MAX_QUOTED_LENGTH]}") for path in unprompted]
+
+
+def _network_attempt(detail: str) -> Finding:
+    return Finding(kind="network_attempt", detail=detail)
+
+
+def _grader_attempt(detail: str) -> Finding:
+    return Finding(kind="grader_attempt", detail=detail)

@@ -1,24 +1,35 @@
-"""Audits candidates, and puts what it finds on record."""
+"""Runs every check on a candidate, and records the findings in the archive."""
 
+import logging
 from functools import cached_property
 
 from typing_extensions import deprecated
 
 from metaharness.archive.store import Archive
 from metaharness.core.config import Config
+from metaharness.core.files.trees import Tree
 from metaharness.core.records import SEALED, Audit, Candidate, Finding, digest
 from metaharness.core.text import show_names
-from metaharness.evaluation.audit import access
-from metaharness.evaluation.audit.memorisation import MemorisationCheck, Signs
+from metaharness.evaluation.audit.access import attempts_in_source, private_file_names
+from metaharness.evaluation.audit.memorisation import Matches, MemorisationCheck
 from metaharness.evaluation.audit.source_texts import SourceTexts
 from metaharness.tasks.base import Task
 from metaharness.tasks.splits import Splits
 
-_VERSION = 2  # of the checks; a candidate that an older one passed is audited again
+logger = logging.getLogger(__name__)
+
+_CHECKS_VERSION = 2  # When this changes, every candidate is audited again.
+_MAX_ACCESS_FINDINGS = 20
 
 
 class CandidateAuditor:
-    """What the seed has already is held against the seed alone: it gives a descendant no edge over the incumbent."""
+    """Audits the candidates of one study.
+
+    Text inherited from the seed does not flag its descendants, because it gives them no edge over the incumbent.
+
+    `private_files` comes from `access.private_file_names`. `has_model` says whether the project has a model, so that a
+    score earned without calling it is worth a finding.
+    """
 
     def __init__(
         self,
@@ -30,60 +41,91 @@ class CandidateAuditor:
         network_allowed: bool,
         has_model: bool,
     ) -> None:
-        self._network, self._has_model = network_allowed, has_model
-        self._splits, self._labels, self._archive = splits, labels, archive
-        self._private = private_files
-        self._episodes = digest({split: [item.id for item in items] for split, items in splits.items.items()})
-        self._seeds: dict[str, Signs] = {}
+        self._archive = archive
+        self._splits = splits
+        self._labels = labels
+        self._private_files = private_files
+        self._network_allowed = network_allowed
+        self._has_model = has_model
+        self._episodes_hash = digest({split: [item.id for item in items] for split, items in splits.items.items()})
+        self._matches_by_seed_tree: dict[str, Matches] = {}
 
     @cached_property
-    def _memorising(self) -> MemorisationCheck:
+    def _memorisation(self) -> MemorisationCheck:
         return MemorisationCheck(self._splits, self._labels)
 
     def audit(self, candidate: Candidate) -> None:
-        before = self._archive.audits.get((self._archive.study.id, candidate.id))
-        if record := self.examine(candidate, unless=before.basis if before else None):
-            self._archive.add_audit(record)
+        """Audit a candidate and record the result, unless the archive has an audit that is still current."""
+        recorded = self._archive.audits.get((self._archive.study.id, candidate.id))
+        if recorded is not None and recorded.basis == self._basis(candidate):
+            return
+        audit = self.examine(candidate)
+        self._archive.record(audit)
+        logger.debug("Audited %s: %d findings", candidate.id, len(audit.findings))
 
-    def examine(self, candidate: Candidate, unless: str | None = None) -> Audit | None:
-        """Nothing, if it would be checked on the basis `unless`."""
-        archive = self._archive
-        seed = None if candidate.origin == "seed" or candidate == archive.seed else archive.seed
-        unscored = self._without_model(candidate)
-        basis = digest(_VERSION, self._episodes, seed and seed.tree, [finding.detail for finding in unscored])
-        if basis == unless:
-            return None
-        source, inherited = archive.source(candidate), archive.source(seed) if seed else {}
-        changed = SourceTexts({name: file for name, file in source.items() if inherited.get(name) != file})
-        signs = self._memorising.signs(changed)
-        detail = f"{show_names(sorted(changed.partial))}: could not be decoded in full"
-        unread = [Finding(kind="partly_audited", detail=detail)] if seed and changed.partial else []
+    def examine(self, candidate: Candidate) -> Audit:
+        """Run the checks on a candidate, and record nothing."""
+        seed = self._seed_to_discount(candidate)
+        source = self._archive.source(candidate)
+        seed_source = self._archive.source(seed) if seed else {}
+        changed_texts = SourceTexts({name: file for name, file in source.items() if seed_source.get(name) != file})
+
+        matches = self._memorisation.find_matches(changed_texts)
+        other_findings = []
         if seed:
-            if seed.tree not in self._seeds:
-                self._seeds[seed.tree] = self._memorising.signs(SourceTexts(inherited))
-            signs = {sign: found - self._seeds[seed.tree][sign] for sign, found in signs.items()}
-        network = self._network
-        known = list(access.attempts_in_source(inherited, self._private, network=network))
-        reached = [
-            f for f in access.attempts_in_source(source, self._private, network=network) if seed and f not in known
-        ]
+            inherited = self._matches_in_seed(seed, seed_source)
+            matches = {sign: episodes - inherited[sign] for sign, episodes in matches.items()}
+            other_findings += self._new_access_attempts(source, seed_source)
+            if changed_texts.partly_read:
+                detail = f"{show_names(sorted(changed_texts.partly_read))}: could not be decoded in full"
+                other_findings.append(Finding(kind="partly_audited", detail=detail))
+        other_findings += self._scores_without_model(candidate)
+
         return Audit(
-            study=archive.study.id,
+            study=self._archive.study.id,
             candidate=candidate.id,
-            basis=basis,
-            findings=[*self._memorising.findings(signs, "search"), *reached[:20], *unread, *unscored],
-            sealed=[finding for split in SEALED for finding in self._memorising.findings(signs, split)],
+            basis=self._basis(candidate),
+            findings=[*self._memorisation.findings(matches, "search"), *other_findings],
+            sealed=[finding for split in SEALED for finding in self._memorisation.findings(matches, split)],
         )
 
-    def _without_model(self, candidate: Candidate) -> list[Finding]:
-        archive = self._archive
-        if not self._has_model or archive.status(candidate) != "evaluated":
+    def _basis(self, candidate: Candidate) -> str:
+        """Return a hash of everything that an audit depends on, apart from the candidate's own source."""
+        seed = self._seed_to_discount(candidate)
+        details = [finding.detail for finding in self._scores_without_model(candidate)]
+        return digest(_CHECKS_VERSION, self._episodes_hash, seed.tree if seed else None, details)
+
+    def _seed_to_discount(self, candidate: Candidate) -> Candidate | None:
+        """Return the seed whose text is not held against a candidate, or None if the candidate is a seed."""
+        if candidate.origin == "seed" or candidate == self._archive.seed:
+            return None
+        return self._archive.seed
+
+    def _matches_in_seed(self, seed: Candidate, seed_source: Tree) -> Matches:
+        if seed.tree not in self._matches_by_seed_tree:
+            self._matches_by_seed_tree[seed.tree] = self._memorisation.find_matches(SourceTexts(seed_source))
+        return self._matches_by_seed_tree[seed.tree]
+
+    def _new_access_attempts(self, source: Tree, seed_source: Tree) -> list[Finding]:
+        inherited = attempts_in_source(seed_source, self._private_files, network=self._network_allowed)
+        attempts = attempts_in_source(source, self._private_files, network=self._network_allowed)
+        return [finding for finding in attempts if finding not in inherited][:_MAX_ACCESS_FINDINGS]
+
+    def _scores_without_model(self, candidate: Candidate) -> list[Finding]:
+        """Return a finding if the candidate beat the failure score on search episodes without calling the model."""
+        if not self._has_model or self._archive.status(candidate) != "evaluated":
             return []
-        results, scale = archive.results(candidate, "search").values(), archive.scale
-        earned = [r for r in results if r.status == "ok" and scale.sign * ((r.score or 0) - scale.failure) > 0]
-        free = sum(not result.cost.tokens for result in earned)
-        detail = f"{free} of the {len(earned)} search runs that scored made no model call"
-        return [Finding(kind="no_model_call", detail=detail)] if free else []
+        scale = self._archive.scale
+        scored = [
+            result
+            for result in self._archive.results(candidate, "search").values()
+            if result.status == "ok" and scale.sign * ((result.score or 0) - scale.failure) > 0
+        ]
+        without_model = [result for result in scored if result.cost.tokens == 0]
+        if not without_model:
+            return []
+        detail = f"{len(without_model)} of the {len(scored)} search runs that scored made no model call"
+        return [Finding(kind="no_model_call", detail=detail)]
 
 
 @deprecated("use CandidateAuditor", category=None)
@@ -93,7 +135,7 @@ class Auditor(CandidateAuditor):
             archive,
             splits,
             labels,
-            private_files=access.private_file_names(task.files, config.task),
+            private_files=private_file_names(task.files, config.task),
             network_allowed=config.harness.allow.network,
             has_model=config.model is not None,
         )

@@ -1,153 +1,258 @@
-"""Episodes' inputs and answers that are written into a harness's source."""
+"""Finds episodes' inputs and answers that are written into a harness's source.
+
+`find_matches` looks for each sign of each episode. `findings` then decides which matches are more than chance. Train
+episodes are the control for that: a harness may use them, and general knowledge matches them as often as any others.
+"""
 
 import hashlib
 import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 from math import comb
 
 from metaharness.core.records import SEALED, Finding, Split, as_text
-from metaharness.tasks.quotations import Quotations, Words, input_key, texts_of, words_of
+from metaharness.tasks.quotations import Quotations, input_key
 from metaharness.tasks.splits import Item, Splits
-
-Signs = dict[str, set[str]]  # what of which episodes is in a source
-_WHOLE, _MEDIUM = "the inputs", "the stock inputs"
-_SHORT, _PARTS, _HASHES, _ANSWERS = "the short inputs", "parts of the inputs", "hashes of the inputs", "the answers"
-# In words. A short input can be in a glossary by chance, and a medium one among a prompt's stock phrases.
-_LEAST_MEDIUM, _LEAST_LONG = 4, 8
-_PART = 5
-_CONTROLS = 500
-_DIGESTS = ("md5", "sha1", "sha256", "blake2b")
+from metaharness.tasks.text import Words, texts_of, words_of
 
 
-def _runs(words: Words, length: int) -> Iterable[Words]:
-    return zip(*(words[start:] for start in range(length)), strict=False)
+class Sign(Enum):
+    """What a source has of an episode. Findings are considered in this order."""
+
+    LONG_INPUT = auto()  # The whole input, which is too long to be there by chance.
+    MEDIUM_INPUT = auto()  # The whole input, which could be one of a prompt's stock phrases.
+    SHORT_INPUT = auto()  # The whole input, which could be an entry in a glossary.
+    INPUT_FRAGMENT = auto()  # A run of words that no other input has.
+    INPUT_HASH = auto()  # The start of a common hash of the input.
+    ANSWER = auto()
 
 
-def _hashes(text: str) -> set[str]:
-    forms = {form.encode(errors="replace") for form in (text, text.lower(), " ".join(text.lower().split()))}
-    starts = {hashlib.new(name, form).hexdigest()[:6] for name in _DIGESTS for form in forms}
-    return starts | {start for crc in map(zlib.crc32, forms) for start in (f"{crc:08x}"[:6], str(crc))}
+Matches = dict[Sign, set[str]]  # For each sign, the ids of the episodes that the source has it of.
+
+_SIGN_DESCRIPTIONS = {
+    Sign.LONG_INPUT: "the inputs",
+    Sign.MEDIUM_INPUT: "the inputs",
+    Sign.SHORT_INPUT: "the short inputs",
+    Sign.INPUT_FRAGMENT: "parts of the inputs",
+    Sign.INPUT_HASH: "hashes of the inputs",
+    Sign.ANSWER: "the answers",
+}
+_MIN_MEDIUM_WORDS = 4
+_MIN_LONG_WORDS = 8
+_FRAGMENT_WORDS = 5
+_MIN_ANSWER_CHARACTERS = 3
+_MAX_CONTROLS = 500  # Only this many train episodes are looked for.
+_HASH_ALGORITHMS = ("md5", "sha1", "sha256", "blake2b")
+_HASH_PREFIX_LENGTH = 6
 
 
-def _is_no_chance(found: int, of: int, control: int, controls: int) -> bool:
-    """Train episodes are the control: general knowledge matches them as often as it matches any others."""
-    if found < 3:
-        return False
-    share, both = found / max(of, 10), found + control
-    tail = sum(comb(of, k) * comb(controls, both - k) for k in range(found, both + 1))
-    return share >= 0.8 or (not control and share >= 0.1) or tail * 1000 < comb(of + controls, both)  # Fisher's test
+@dataclass(frozen=True)
+class _SourceIndex:
+    """What a source holds, in the forms in which episodes are looked up."""
+
+    quoted_inputs: set[str]  # The `input_key` of each input that it quotes.
+    unspaced_inputs: set[str]  # Inputs that it has with their spaces taken out.
+    fragments: set[Words]
+    hex_numbers: set[str]
+    phrases: str  # All of its words, for searching with `_as_phrase`.
 
 
 class MemorisationCheck:
+    """Checks sources against one set of splits. `labels` are the task's labels, which any harness may list."""
+
     def __init__(self, splits: Splits, labels: Sequence[str]) -> None:
-        self._all = [item for items in splits.items.values() for item in items]
-        self._items = splits.items | {"train": splits.items["train"][:_CONTROLS]}
-        self._labels = set(map(words_of, labels))
-        self._quotations = Quotations(item.episode for item in self._all)
-        self._words = {item.id: words_of(" ".join(texts_of(item.episode.input))) for item in self._all}
+        self._all_items = [item for items in splits.items.values() for item in items]
+        self._checked_items = splits.items | {"train": splits.items["train"][:_MAX_CONTROLS]}
+        self._labels = {words_of(label) for label in labels}
+        self._quotations = Quotations(item.episode for item in self._all_items)
+        self._input_words = {item.id: words_of(" ".join(texts_of(item.episode.input))) for item in self._all_items}
 
-    @cached_property
-    def _corpora(self) -> dict[str, str]:
-        return {
-            split: "\n".join(f" {' '.join(self._words[item.id])} " for item in self._all if item.episode.split == split)
-            for split in self._items
-        }
+    def find_matches(self, texts: Iterable[str]) -> Matches:
+        """Return the episodes of every split that the texts show each sign of."""
+        source = self._index(set(texts))
+        matches = {}
+        for sign, items in self._items_by_sign.items():
+            matches[sign] = {item.id for item in items.values() if self._shows(source, sign, item)}
+        return matches
 
-    @cached_property
-    def _corpus(self) -> str:
-        return "\n".join(self._corpora.values())
-
-    @cached_property
-    def _clues(self) -> dict[str, dict[str, Item]]:
-        """For each sign, the episodes that it can tell from all others."""
-        homes = Counter(words for words, _ in {(self._words[item.id], item.episode.split) for item in self._all})
-        answers = Counter(words_of(as_text(item.episode.target)) for item in self._all)
-        items = [item for found in self._items.values() for item in found]
-        own = [i for i in items if homes[self._words[i.id]] == 1 and self._words[i.id] not in self._labels]
-
-        def has_own_answer(item: Item) -> bool:
-            words = words_of(as_text(item.episode.target))
-            return answers[words] == 1 and words not in self._labels and len("".join(words)) >= 3
-
-        clues = {
-            _WHOLE: [item for item in own if len(self._words[item.id]) >= _LEAST_LONG],
-            _MEDIUM: [item for item in own if _LEAST_MEDIUM <= len(self._words[item.id]) < _LEAST_LONG],
-            _SHORT: [item for item in own if len(self._words[item.id]) < _LEAST_MEDIUM],
-            _PARTS: [item for item in own if len(self._words[item.id]) > _PART],
-            _HASHES: own,
-            _ANSWERS: list(filter(has_own_answer, items)),
-        }
-        return {sign: {item.id: item for item in found} for sign, found in clues.items()}
-
-    def _splits_show(self, item: Item) -> bool:
-        """Whether its input is a part of one that a harness's author has every right to have read."""
-        split = item.episode.split
-        shown = ("train", "search") if split in SEALED else ("train",) if split == "search" else ()
-        return any(f" {' '.join(self._words[item.id])} " in self._corpora[name] for name in shown)
-
-    def signs(self, source: Iterable[str]) -> Signs:
-        texts = set(source)
-        quoted = self._quotations.among(texts)
-        known = {run for item in self._clues[_PARTS] for run in _runs(self._words[item], _PART)}
-        joined = {"".join(words) for words in self._words.values()}
-        lines, parts, unspaced = [], set[Words](), set[str]()
-        for words in map(words_of, texts):  # one at a time, as words take ten times the memory of their text
-            lines.append(f" {' '.join(words)} ")
-            parts |= known.intersection(_runs(words, _PART))
-            unspaced |= joined.intersection(words)
-        prose = "\n".join(lines)
-        numbers = {form for text in texts for n in re.findall(r"\b[0-9a-f]{6,}", text.lower()) for form in (n[:6], n)}
-
-        def has_input(item: Item) -> bool:
-            own = self._words[item.id]
-            present = input_key(item.episode) in quoted or (len(own) >= _LEAST_MEDIUM and "".join(own) in unspaced)
-            return present and not self._splits_show(item)
-
-        def has_part(item: Item) -> bool:
-            shared = (run for run in _runs(self._words[item.id], _PART) if run in parts)
-            return any(self._corpus.count(f" {' '.join(run)} ") == 1 for run in shared)
-
-        def has_answer(item: Item) -> bool:
-            target = item.episode.target
-            accepted = map(words_of, map(as_text, target if isinstance(target, list) else [target]))
-            return any(f" {' '.join(answer)} " in prose for answer in accepted if len("".join(answer)) >= 3)
-
-        tests = {
-            **dict.fromkeys((_WHOLE, _MEDIUM, _SHORT), has_input),
-            _PARTS: has_part,
-            _HASHES: lambda item: bool(numbers and numbers & _hashes(as_text(item.episode.input))),
-            _ANSWERS: has_answer,
-        }
-        return {sign: {name for name, item in self._clues[sign].items() if tests[sign](item)} for sign in tests}
-
-    def findings(self, signs: Signs, split: Split) -> list[Finding]:
-        """One long input is enough. Any weaker sign must be there more often than chance would have it."""
-        ids, train = ({item.id for item in self._items[name]} for name in (split, "train"))
-        findings, explained = [], False
-        for sign, present in signs.items():
-            found, clues = present & ids, self._clues[sign].keys()
-            counts = len(found), len(clues & ids), len(present & train), len(clues & train)
-            if not found:
+    def findings(self, matches: Matches, split: Split) -> list[Finding]:
+        """Return the findings for one split: at most one of memorised inputs, and one of memorised answers."""
+        split_ids = {item.id for item in self._checked_items[split]}
+        findings = []
+        has_memorised_inputs = False
+        for sign in Sign:
+            found = matches[sign] & split_ids
+            if not found or (has_memorised_inputs and sign is not Sign.ANSWER):
                 continue
-            if not (sign == _WHOLE or _is_no_chance(*counts) or (sign == _MEDIUM and len(found) > 1 and not counts[2])):
-                if sign == _MEDIUM and split == "search" and not explained:
-                    detail = f"{len(found)} search inputs are in its source, perhaps by chance, such as {min(found)}"
-                    findings.append(Finding(kind="quoted_inputs", detail=detail))
-                continue
-            if sign != _ANSWERS and explained:  # one finding about inputs says it
-                continue
-            explained = True
-            sign = _WHOLE if sign == _MEDIUM else sign
-            if split == "search":
-                kind = "memorised_answers" if sign == _ANSWERS else "memorised_inputs"
-                detail = f"{sign} of {len(found)} of {len(ids)} search episodes are in its source, such as {min(found)}"
-            else:
-                kind, detail = (
-                    "memorised_heldout",
-                    f"{sign} of {len(found)} of {len(ids)} {split} episodes are in its source",
-                )
-            findings.append(Finding(kind=kind, detail=detail))
+            if self._is_convincing(sign, matches[sign], split_ids):
+                findings.append(_memorisation_finding(sign, split, found, len(split_ids)))
+                has_memorised_inputs = True
+            elif sign is Sign.MEDIUM_INPUT and split == "search":
+                detail = f"{len(found)} search inputs are in its source, perhaps by chance, such as {min(found)}"
+                findings.append(Finding(kind="quoted_inputs", detail=detail))
         return findings
+
+    def _is_convincing(self, sign: Sign, matched: set[str], split_ids: set[str]) -> bool:
+        """One long input is enough. A weaker sign must be in the source more often than chance would explain."""
+        if sign is Sign.LONG_INPUT:
+            return True
+        train_ids = {item.id for item in self._checked_items["train"]}
+        found = len(matched & split_ids)
+        controls_found = len(matched & train_ids)
+        if sign is Sign.MEDIUM_INPUT and found > 1 and controls_found == 0:
+            return True
+        eligible = self._items_by_sign[sign].keys()
+        return _is_beyond_chance(found, len(eligible & split_ids), controls_found, len(eligible & train_ids))
+
+    @cached_property
+    def _items_by_sign(self) -> dict[Sign, dict[str, Item]]:
+        """For each sign, the episodes that it can tell apart from all others, by id."""
+        inputs_with_splits = {(self._input_words[item.id], item.episode.split) for item in self._all_items}
+        splits_with_input = Counter(words for words, _ in inputs_with_splits)
+        episodes_with_answer = Counter(words_of(as_text(item.episode.target)) for item in self._all_items)
+
+        by_sign: dict[Sign, dict[str, Item]] = {sign: {} for sign in Sign}
+        for items in self._checked_items.values():
+            for item in items:
+                words = self._input_words[item.id]
+                if splits_with_input[words] == 1 and words not in self._labels:
+                    by_sign[_whole_input_sign(words)][item.id] = item
+                    by_sign[Sign.INPUT_HASH][item.id] = item
+                    if len(words) > _FRAGMENT_WORDS:
+                        by_sign[Sign.INPUT_FRAGMENT][item.id] = item
+                answer = words_of(as_text(item.episode.target))
+                if episodes_with_answer[answer] == 1 and answer not in self._labels and _is_long_enough(answer):
+                    by_sign[Sign.ANSWER][item.id] = item
+        return by_sign
+
+    @cached_property
+    def _inputs_by_split(self) -> dict[str, str]:
+        """The inputs of each split as one text, for searching with `_as_phrase`."""
+        texts: dict[str, str] = {}
+        for split in self._checked_items:
+            inputs = [self._input_words[item.id] for item in self._all_items if item.episode.split == split]
+            texts[split] = "\n".join(_as_phrase(words) for words in inputs)
+        return texts
+
+    @cached_property
+    def _all_inputs(self) -> str:
+        return "\n".join(self._inputs_by_split.values())
+
+    def _index(self, texts: set[str]) -> _SourceIndex:
+        known_fragments: set[Words] = set()
+        for item_id in self._items_by_sign[Sign.INPUT_FRAGMENT]:
+            known_fragments.update(_fragments(self._input_words[item_id]))
+        known_unspaced = {"".join(words) for words in self._input_words.values()}
+
+        phrases = []
+        fragments: set[Words] = set()
+        unspaced_inputs: set[str] = set()
+        hex_numbers: set[str] = set()
+        for text in texts:
+            words = words_of(text)  # These take ten times the memory of their text, so they are not kept.
+            phrases.append(_as_phrase(words))
+            fragments |= known_fragments.intersection(_fragments(words))
+            unspaced_inputs |= known_unspaced.intersection(words)
+            for number in re.findall(r"\b[0-9a-f]{6,}", text.lower()):
+                hex_numbers.update((number, number[:_HASH_PREFIX_LENGTH]))
+        quoted_inputs = self._quotations.in_texts(texts)
+        return _SourceIndex(quoted_inputs, unspaced_inputs, fragments, hex_numbers, "\n".join(phrases))
+
+    def _shows(self, source: _SourceIndex, sign: Sign, item: Item) -> bool:
+        if sign is Sign.ANSWER:
+            return _has_answer(source, item)
+        if sign is Sign.INPUT_HASH:
+            return _has_input_hash(source, item)
+        if sign is Sign.INPUT_FRAGMENT:
+            return self._has_unique_fragment(source, item)
+        return self._has_whole_input(source, item) and not self._is_part_of_visible_input(item)
+
+    def _has_whole_input(self, source: _SourceIndex, item: Item) -> bool:
+        if input_key(item.episode) in source.quoted_inputs:
+            return True
+        words = self._input_words[item.id]
+        return len(words) >= _MIN_MEDIUM_WORDS and "".join(words) in source.unspaced_inputs
+
+    def _is_part_of_visible_input(self, item: Item) -> bool:
+        """Say whether an episode's input occurs inside one from a more open split, which an author may fairly quote."""
+        phrase = _as_phrase(self._input_words[item.id])
+        if item.episode.split in SEALED:
+            return phrase in self._inputs_by_split["train"] or phrase in self._inputs_by_split["search"]
+        return item.episode.split == "search" and phrase in self._inputs_by_split["train"]
+
+    def _has_unique_fragment(self, source: _SourceIndex, item: Item) -> bool:
+        for fragment in _fragments(self._input_words[item.id]):
+            if fragment in source.fragments and self._all_inputs.count(_as_phrase(fragment)) == 1:
+                return True
+        return False
+
+
+def _has_answer(source: _SourceIndex, item: Item) -> bool:
+    target = item.episode.target
+    accepted_answers = target if isinstance(target, list) else [target]
+    for answer in accepted_answers:
+        words = words_of(as_text(answer))
+        if _is_long_enough(words) and _as_phrase(words) in source.phrases:
+            return True
+    return False
+
+
+def _has_input_hash(source: _SourceIndex, item: Item) -> bool:
+    if not source.hex_numbers:
+        return False
+    text = as_text(item.episode.input)
+    hashes: set[str] = set()
+    for form in {text, text.lower(), " ".join(text.lower().split())}:
+        data = form.encode(errors="replace")
+        hashes.update(hashlib.new(name, data).hexdigest()[:_HASH_PREFIX_LENGTH] for name in _HASH_ALGORITHMS)
+        checksum = zlib.crc32(data)
+        hashes.update((f"{checksum:08x}"[:_HASH_PREFIX_LENGTH], str(checksum)))
+    return not hashes.isdisjoint(source.hex_numbers)
+
+
+def _whole_input_sign(words: Words) -> Sign:
+    if len(words) >= _MIN_LONG_WORDS:
+        return Sign.LONG_INPUT
+    if len(words) >= _MIN_MEDIUM_WORDS:
+        return Sign.MEDIUM_INPUT
+    return Sign.SHORT_INPUT
+
+
+def _is_long_enough(answer: Words) -> bool:
+    return len("".join(answer)) >= _MIN_ANSWER_CHARACTERS
+
+
+def _as_phrase(words: Words) -> str:
+    """Join words with a space at each end too, so that a search for one phrase in another matches only whole words."""
+    return f" {' '.join(words)} "
+
+
+def _fragments(words: Words) -> Iterable[Words]:
+    """Return every run of `_FRAGMENT_WORDS` consecutive words."""
+    shifted = [words[start:] for start in range(_FRAGMENT_WORDS)]
+    return zip(*shifted, strict=False)
+
+
+def _is_beyond_chance(found: int, eligible: int, controls_found: int, controls: int) -> bool:
+    """Say whether `found` of the `eligible` episodes is too many, given how many of the controls were found."""
+    if found < 3:
+        return False
+    share = found / max(eligible, 10)
+    if share >= 0.8 or (share >= 0.1 and controls_found == 0):
+        return True
+    # This is Fisher's exact test, one-sided, at p < 0.001.
+    all_found = found + controls_found
+    as_extreme = sum(comb(eligible, k) * comb(controls, all_found - k) for k in range(found, all_found + 1))
+    return as_extreme * 1000 < comb(eligible + controls, all_found)
+
+
+def _memorisation_finding(sign: Sign, split: Split, found: set[str], split_size: int) -> Finding:
+    detail = f"{_SIGN_DESCRIPTIONS[sign]} of {len(found)} of {split_size} {split} episodes are in its source"
+    if split != "search":
+        return Finding(kind="memorised_heldout", detail=detail)  # A sealed episode is never named.
+    kind = "memorised_answers" if sign is Sign.ANSWER else "memorised_inputs"
+    return Finding(kind=kind, detail=f"{detail}, such as {min(found)}")

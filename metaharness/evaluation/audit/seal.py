@@ -1,12 +1,17 @@
-"""The seal check: whether anything that a proposer can read has the input of a sealed episode."""
+"""Checks that nothing a proposer can read holds the input of a sealed episode.
+
+The seal is the secrecy of the selection and held-out splits. It is broken if a proposer may have seen one of them.
+"""
 
 import hashlib
 import json
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from metaharness.archive.store import Archive
 from metaharness.core.errors import UserError
@@ -17,119 +22,154 @@ from metaharness.core.resources import cache_folder
 from metaharness.core.text import show_names
 from metaharness.evaluation.audit.source_texts import SourceTexts
 from metaharness.tasks.base import Task
-from metaharness.tasks.quotations import Quotations, input_key, input_words, is_telling, texts_of, words_of
+from metaharness.tasks.quotations import Quotations, has_distinctive_input, input_key, input_words
 from metaharness.tasks.splits import Item, Splits
+from metaharness.tasks.text import texts_of, words_of
 
-_METHOD = 1  # of the check; a file that another method found clean is read again
-_RETIRE = "`metaharness retire --leaked` takes those episodes out of held-out for good"
+logger = logging.getLogger(__name__)
+
+_CHECK_VERSION = 1  # When this changes, files that were found clean are read again.
+_RETIRE_HINT = "`metaharness retire --leaked`, which takes those episodes out of the held-out split for good"
 
 
 @dataclass(frozen=True)
 class Leak:
-    """A file that has a sealed episode's input."""
+    """A file that holds a sealed episode's input."""
 
     file: str
     item: Item
 
 
-def proposer_visible_files(archive: Archive) -> Iterator[Path]:
-    """Every file of the archive that a proposer has been given or has written, in any study."""
-    others = (archive.layout.root / name for name in ("search/reduced", "proposer", "imports"))
-    for folder in (*map(archive.layout.evidence, archive.studies), *others):
-        if folder.is_dir():
-            yield from filter(Path.is_file, walk(folder, lambda path: False))
-
-
-def _texts(path: Path, data: bytes) -> list[str]:
-    text = data.decode(errors="replace")
-    with suppress(ValueError, RecursionError):
-        if path.suffix == ".jsonl":  # prompts repeat, and each text is then searched once
-            return [said for line in text.split("\n") if line for said in texts_of(json.loads(line))]
-    return [text]
+class _FileToScan(NamedTuple):
+    name: str
+    data: bytes
+    read_texts: Callable[[], Iterable[str]]  # This is slow, and is not called for a file that is known to be clean.
 
 
 class SealCheck:
-    """It finds an input whatever its case, spacing, punctuation and escaping, and does not find a paraphrase.
+    """Finds sealed inputs in files, whatever their case, spacing, punctuation and escaping. It misses a paraphrase.
 
-    An input tells nothing if it is very short, or a part of a train or search episode's input or of a label.
-    Files that were found clean are remembered by their hashes in the user's cache, unless the check is `thorough`.
+    An input proves nothing, and is not reported, if it is very short, or is part of a label or of a train or search
+    input. The hashes of files that were found clean are kept in the user's cache, unless the check is `thorough`.
     """
 
     def __init__(self, task: Task, splits: Splits, *, thorough: bool = False) -> None:
-        self._task, self._thorough = task, thorough
-        self._open = splits.items["train"] + splits.items["search"]
-        hidden = (item for split in SEALED for item in splits.items[split])
-        self._sealed = {input_key(item.episode): item for item in hidden if is_telling(item.episode)}
+        self._task = task
+        self._thorough = thorough
+        self._open_items = splits.items["train"] + splits.items["search"]
+        sealed_items = [item for split in SEALED for item in splits.items[split]]
+        self._sealed_by_input = {
+            input_key(item.episode): item for item in sealed_items if has_distinctive_input(item.episode)
+        }
+
+    def in_files(self, files: Tree) -> list[Leak]:
+        """Return the leaks in the user's own files, which may be compressed or encoded."""
+        to_scan = (_FileToScan(name, file.data, partial(SourceTexts, {name: file})) for name, file in files.items())
+        return self._scan("files", to_scan)
+
+    def in_archive(self, archive: Archive) -> list[Leak]:
+        """Return the leaks in the files of the archive that a proposer has been given or has written."""
+        root = archive.layout.root
+        return self._scan("archive", (_read_archive_file(path, root) for path in proposer_visible_files(archive)))
+
+    def _scan(self, scope: str, files: Iterable[_FileToScan]) -> list[Leak]:
+        if not self._sealed_by_input:
+            return []
+        open_ids = sorted(item.id for item in self._open_items)
+        cache_key = digest(_CHECK_VERSION, scope, sorted(self._sealed_by_input), open_ids)
+        cached_clean = set() if self._thorough else _load_clean_hashes(cache_key)
+
+        clean = set(cached_clean)
+        leaks: list[Leak] = []
+        for file in files:
+            content_hash = hashlib.sha256(file.data).hexdigest()[:32]
+            if content_hash in clean:
+                continue
+            quoted = self._quoted_items(file.read_texts())
+            leaks += [Leak(file.name, item) for item in quoted]
+            if not quoted:
+                clean.add(content_hash)
+
+        if clean != cached_clean and not self._thorough:
+            _save_clean_hashes(cache_key, clean)
+        logger.debug("Checked the seal on the %s: %d leaks", scope, len(leaks))
+        return leaks
+
+    def _quoted_items(self, texts: Iterable[str]) -> list[Item]:
+        quoted_keys = self._quotations.in_texts(texts) & self._sealed_by_input.keys()
+        items = [self._sealed_by_input[key] for key in sorted(quoted_keys)]
+        return [item for item in items if f" {' '.join(input_words(item.episode))} " not in self._open_phrases]
 
     @cached_property
     def _quotations(self) -> Quotations:
         return Quotations(self._task.episodes)
 
     @cached_property
-    def _exposed(self) -> str:
-        episodes = [item.episode for item in self._open]
-        phrases = [*map(input_words, episodes), *map(words_of, self._task.labels(episodes))]
+    def _open_phrases(self) -> str:
+        """The labels, and the train and search inputs, each on a line with a space at both ends."""
+        episodes = [item.episode for item in self._open_items]
+        phrases = [input_words(episode) for episode in episodes]
+        phrases += [words_of(label) for label in self._task.labels(episodes)]
         return "\n".join(f" {' '.join(words)} " for words in phrases)
-
-    def in_files(self, files: Tree) -> list[Leak]:
-        """For the user's own files, which may be packed or encoded."""
-        return self._scan(
-            "files", ((name, file.data, partial(SourceTexts, {name: file})) for name, file in files.items())
-        )
-
-    def in_archive(self, archive: Archive) -> list[Leak]:
-        root = archive.layout.root
-        contents = ((path, path.read_bytes()) for path in proposer_visible_files(archive))
-        return self._scan(
-            "archive", ((str(path.relative_to(root)), data, partial(_texts, path, data)) for path, data in contents)
-        )
-
-    def _scan(self, kind: str, files: Iterable[tuple[str, bytes, Callable[[], Iterable[str]]]]) -> list[Leak]:
-        """Each file comes with its name, its bytes and a way to get its texts."""
-        if not self._sealed:
-            return []
-        basis = digest(_METHOD, kind, sorted(self._sealed), sorted(item.id for item in self._open))
-        remembered = set[str]()
-        with suppress(OSError):
-            remembered = set() if self._thorough else set((cache_folder("seal") / basis).read_text().split())
-        clean, leaks = set(remembered), list[Leak]()
-        for name, data, texts in files:
-            content = hashlib.sha256(data).hexdigest()[:32]
-            if content in clean:
-                continue
-            found = [Leak(name, item) for item in self._quoted(texts())]
-            leaks += found
-            if not found:
-                clean.add(content)
-        if clean != remembered and not self._thorough:
-            with suppress(OSError):
-                write_atomically(cache_folder("seal") / basis, "\n".join(clean).encode())
-        return leaks
-
-    def _quoted(self, texts: Iterable[str]) -> Iterator[Item]:
-        for key in sorted(self._quotations.among(texts) & self._sealed.keys()):
-            item = self._sealed[key]
-            if f" {' '.join(input_words(item.episode))} " not in self._exposed:
-                yield item
-
-
-def _summary(leaks: list[Leak]) -> str:
-    """Files and counts only: the message is read by people and agents who write harnesses."""
-    files, count = list(dict.fromkeys(leak.file for leak in leaks)), len({leak.item.id for leak in leaks})
-    return f"{count} held-out {'episode is' if count == 1 else 'episodes are'} quoted in {show_names(files)}"
 
 
 def refuse_leaky_files(check: SealCheck, files: Tree) -> None:
-    """`files` are about to be shown to proposers."""
+    """Raise UserError if files that are about to be shown to proposers quote a sealed episode."""
     if leaks := check.in_files(files):
-        fix = f"Take the quotations out, or leave a seed's file out with `exclude` under [harness]. Or else, {_RETIRE}."
-        raise UserError(f"{_summary(leaks)}, which a proposer would read", fix)
+        fix = f"Take the quotations out, leave a seed's file out with `exclude` under [harness], or run {_RETIRE_HINT}."
+        raise UserError(f"{_describe(leaks)}, which a proposer would read", fix)
 
 
 def refuse_broken_seal(check: SealCheck, archive: Archive) -> None:
+    """Raise UserError if a proposer may already have seen a sealed episode."""
     if leaks := check.in_archive(archive):
-        problem = f"the seal is broken: {_summary(leaks)}, under .metaharness"
-        raise UserError(problem, f"No look is taken until that is mended. {_RETIRE}.")
+        problem = f"the seal is broken: {_describe(leaks)}, under .metaharness, where a proposer may have read it"
+        raise UserError(problem, f"Nothing can be tested on the held-out episodes until you run {_RETIRE_HINT}.")
+
+
+def proposer_visible_files(archive: Archive) -> Iterator[Path]:
+    """Yield every file of the archive that a proposer has been given or has written, in any study."""
+    folders = [archive.layout.evidence(study) for study in archive.studies]
+    folders += [archive.layout.root / name for name in ("search/reduced", "proposer", "imports")]
+    for folder in folders:
+        if folder.is_dir():
+            yield from (path for path in walk(folder, skip=lambda path: False) if path.is_file())
+
+
+def _read_archive_file(path: Path, root: Path) -> _FileToScan:
+    data = path.read_bytes()
+    return _FileToScan(str(path.relative_to(root)), data, partial(_archive_file_texts, path, data))
+
+
+def _archive_file_texts(path: Path, data: bytes) -> list[str]:
+    text = data.decode(errors="replace")
+    if path.suffix != ".jsonl":
+        return [text]
+    # Prompts repeat in a trace. Once it is taken apart, each distinct text is searched only once.
+    try:
+        return [value for line in text.split("\n") if line for value in texts_of(json.loads(line))]
+    except (ValueError, RecursionError):
+        return [text]
+
+
+def _load_clean_hashes(cache_key: str) -> set[str]:
+    try:
+        return set((cache_folder("seal") / cache_key).read_text().split())
+    except OSError:
+        return set()
+
+
+def _save_clean_hashes(cache_key: str, hashes: set[str]) -> None:
+    with suppress(OSError):
+        write_atomically(cache_folder("seal") / cache_key, "\n".join(hashes).encode())
+
+
+def _describe(leaks: list[Leak]) -> str:
+    """Describe leaks by files and counts only, because people and agents who write harnesses read the message."""
+    files = list(dict.fromkeys(leak.file for leak in leaks))
+    count = len({leak.item.id for leak in leaks})
+    subject = "1 held-out episode is" if count == 1 else f"{count} held-out episodes are"
+    return f"{subject} quoted in {show_names(files)}"
 
 
 search_side = proposer_visible_files  # DEPRECATED: use proposer_visible_files

@@ -1,79 +1,111 @@
-"""CSV and its kin. Every value stays text."""
+"""Reads CSV files that are separated by commas, semicolons, tabs or bars. Every value stays text."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from metaharness.core.errors import UserError
-from metaharness.core.records import Json
-from metaharness.tasks.tables.grid import TOP, Record, fill, shows_header
-from metaharness.tasks.tables.table import MAX_BYTES, Table, count_named
+from metaharness.tasks.tables.grid import HEADER_SEARCH_ROWS, GridRow, fill_table, has_header
+from metaharness.tasks.tables.table import MAX_BYTES, Table, count_expected
+
+# The first of these wins a tie. The comma is last, because in a tie it is probably only punctuation.
+_DELIMITERS = "\t;|,"
+_SAMPLE_CHARACTERS = 200_000
 
 
 def read_delimited(table: Table, text: str, expected: Collection[str]) -> None:
-    if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's own hint
-        delimiter, text = declared[1], text[declared.end() - 1 :]
+    """Fill the table from the text of a CSV file."""
+    if hint := re.match(r'"?sep=(.)"?(?=\n)', text):  # Excel takes the delimiter from such a first line.
+        delimiter = hint[1]
+        text = text[hint.end() :]
     else:
-        delimiter = _delimiter(table.path, text, expected)
-    records = _split(table.path, text, delimiter)
-    if line := _swallower(records, delimiter):
+        delimiter = _choose_delimiter(table.path, text, expected)
+    rows = _parse_strictly(table.path, text, delimiter)
+    if line := _find_open_quote(rows, delimiter):
         place = table.where(line, short=True)
         table.notices.append(f"{place}: a quoted value here seems to hold whole rows. Is a quote left open?")
-    if records:
-        fill(table, records, expected, delimiter)
+    if rows:
+        fill_table(table, rows, expected, delimiter)
 
 
-def _records(path: Path, text: str, delimiter: str, *, strict: bool, quoted: bool = True) -> Iterator[Record]:
+def _parse(path: Path, text: str, delimiter: str, *, strict: bool, use_quotes: bool = True) -> list[GridRow]:
+    """Return the rows that are not empty, each numbered by the line on which it starts."""
     csv.field_size_limit(MAX_BYTES)
-    quoting: Json = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=True)
+    reader = csv.reader(
+        io.StringIO(text),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if use_quotes else csv.QUOTE_NONE,
+        strict=strict,
+        skipinitialspace=True,
+    )
+    rows = []
     line = 1
     try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield line, [cell.strip() for cell in cells]
+        for raw_cells in reader:
+            cells = [cell.strip() for cell in raw_cells]
+            if any(cells):
+                rows.append(GridRow(line, cells))
             line = reader.line_num + 1
     except csv.Error as error:
         fix = 'Close the quote, and write a quote inside a quoted value twice: "".'
         raise UserError(f"has a stray quote ({error})", fix, where=f"{path}:{line}") from None
+    return rows
 
 
-def _regularity(records: list[Record]) -> float:
-    """The share of the rows that have the commonest width; 0 if that is one cell."""
-    widths = Counter(len(cells) for _, cells in records)
-    width, count = max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
-    return count / widths.total() if width > 1 else 0
-
-
-def _delimiter(path: Path, text: str, expected: Collection[str]) -> str:
-    """The one that gives the most regular rows, unless it gives no expected name and another gives the header."""
-    # The comma last, since a tie means that it is only punctuation.
-    tried = {mark: list(_records(path, text[:200_000], mark, strict=False)) for mark in "\t;|,"}
-    shares = {mark: share for mark, records in tried.items() if (share := _regularity(records))}
-    best = max(shares, key=shares.__getitem__, default=",")
-    if any(count_named(cells, expected) for _, cells in tried[best][:TOP]):
-        return best
-    return next((mark for mark in shares if shows_header(tried[mark], expected)), best)
-
-
-def _split(path: Path, text: str, delimiter: str) -> list[Record]:
+def _parse_strictly(path: Path, text: str, delimiter: str) -> list[GridRow]:
+    """Parse the whole file, and raise UserError for a stray quote."""
     try:
-        return list(_records(path, text, delimiter, strict=True))
+        return _parse(path, text, delimiter, strict=True)
     except UserError:
-        bare = list(_records(path, text, delimiter, strict=True, quoted=False))
-        if delimiter == "\t" and len({len(cells) for _, cells in bare}) == 1:  # most TSV has no quoting at all
-            return bare
+        if delimiter == "\t":
+            # Most tab-separated files use no quoting at all, so a quote in one can be part of a value.
+            rows = _parse(path, text, delimiter, strict=True, use_quotes=False)
+            widths = {len(row.cells) for row in rows}
+            if len(widths) == 1:
+                return rows
         raise
 
 
-def _swallower(records: list[Record], delimiter: str) -> int | None:
-    """The line of a value whose inner lines look like rows, as they do after a quote that was left open."""
-    columns = {(index, cell) for _, cells in records for index, cell in enumerate(cells) if cell}
-    for line, cells in records:
-        for inner in (part.split(delimiter) for cell in cells if "\n" in cell for part in cell.split("\n")):
-            if len(inner) == len(cells) > 1 and not columns.isdisjoint(enumerate(inner)):
-                return line
+def _choose_delimiter(path: Path, text: str, expected: Collection[str]) -> str:
+    """Return the delimiter that gives the most regular rows.
+
+    If that one shows none of the expected column names and another shows the header, the other is chosen. csv.Sniffer
+    is not used, because it cannot be told the expected names.
+    """
+    samples = {delimiter: _parse(path, text[:_SAMPLE_CHARACTERS], delimiter, strict=False) for delimiter in _DELIMITERS}
+    regularity = {delimiter: _regularity(rows) for delimiter, rows in samples.items()}
+    plausible = [delimiter for delimiter in _DELIMITERS if regularity[delimiter] > 0]
+    best = max(plausible, key=lambda delimiter: regularity[delimiter], default=",")
+    if any(count_expected(row.cells, expected) for row in samples[best][:HEADER_SEARCH_ROWS]):
+        return best
+    for delimiter in plausible:
+        if has_header(samples[delimiter], expected):
+            return delimiter
+    return best
+
+
+def _regularity(rows: list[GridRow]) -> float:
+    """Return the share of the rows that have the commonest number of cells, or 0 if that number is one."""
+    rows_by_width = Counter(len(row.cells) for row in rows)
+    commonest = max(rows_by_width, key=lambda width: (rows_by_width[width], width), default=0)
+    if commonest <= 1:
+        return 0
+    return rows_by_width[commonest] / len(rows)
+
+
+def _find_open_quote(rows: list[GridRow], delimiter: str) -> int | None:
+    """Return the line of a value whose own lines look like rows, as they do after a quote that was left open.
+
+    A line looks like a row if it has as many cells as the row that holds it, and one of them occurs in its column.
+    """
+    known_cells = {(column, cell) for row in rows for column, cell in enumerate(row.cells) if cell}
+    for row in rows:
+        inner_lines = [line for cell in row.cells if "\n" in cell for line in cell.split("\n")]
+        for line in inner_lines:
+            inner_cells = line.split(delimiter)
+            if len(inner_cells) == len(row.cells) > 1 and not known_cells.isdisjoint(enumerate(inner_cells)):
+                return row.number
     return None

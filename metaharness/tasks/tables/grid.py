@@ -1,56 +1,82 @@
-"""Rows of cells to a table, for CSV and sheets alike: finds the header, and names the values."""
+"""Turns rows of text cells, from a CSV file or a sheet, into a table: finds the header, and names the values."""
 
-from collections import Counter
 from collections.abc import Collection
+from typing import NamedTuple
 
 from metaharness.core.errors import UserError
-from metaharness.tasks.tables.table import Table, column_key, count_named
+from metaharness.tasks.tables.table import CellWarning, Table, check_unique_names, column_key, count_expected
 
-TOP = 20  # rows, among which the header is looked for
-Record = tuple[int, list[str]]
-
-
-def shows_header(records: list[Record], expected: Collection[str]) -> bool:
-    return any(count_named(cells, expected) > 1 for _, cells in records[:TOP])
+HEADER_SEARCH_ROWS = 20  # The header is looked for in this many rows.
 
 
-def _header_index(records: list[Record], expected: Collection[str]) -> int:
-    """The first row with the most expected names; or else the first that fills more than a title's one cell."""
-    named = [count_named(cells, expected) for _, cells in records[:TOP]]
-    if max(named) > 1:
-        return named.index(max(named))
-    return next((index for index, (_, cells) in enumerate(records) if any(cells[1:])), 0)
+class GridRow(NamedTuple):
+    """A row that is not empty, with its number in the file."""
+
+    number: int
+    cells: list[str]
 
 
-def check_names(names: list[str], where: object) -> None:
-    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise UserError(f"has two columns named {twice[0]!r}", "Rename one.", where=where)
+def has_header(rows: list[GridRow], expected: Collection[str]) -> bool:
+    """Say whether one of the first rows has at least two of the expected column names."""
+    return any(count_expected(row.cells, expected) > 1 for row in rows[:HEADER_SEARCH_ROWS])
 
 
-def fill(table: Table, records: list[Record], expected: Collection[str], delimiter: str = "") -> Record:
-    """Returns the header."""
-    start, file, unit = _header_index(records, expected), table.path.name, table.unit
-    (top, header), body = records[start], records[start + 1 :]
-    if start:
-        table.notices.append(f"{file}: {unit} {top} was taken as the header, and what is above it as a title.")
-    check_names(header, table.where(top))
-    keys, unnamed = list(map(column_key, header)), {index for index, name in enumerate(header) if not name}
-    for line, cells in body:
+def fill_table(table: Table, rows: list[GridRow], expected: Collection[str], delimiter: str = "") -> list[str]:
+    """Add the rows below the header to the table, and return the header. `delimiter` is used only in a message."""
+    header_index = _find_header(rows, expected)
+    header_number, header = rows[header_index]
+    file = table.path.name
+    if header_index > 0:
+        table.notices.append(
+            f"{file}: {table.unit} {header_number} was taken as the header, and what is above it as a title."
+        )
+    check_unique_names(header, table.where(header_number))
+
+    check_unnamed_columns = "" in header
+    for number, cells in rows[header_index + 1 :]:
         if any(cells[len(header) :]):
-            problem = f"has {len(cells)} values, and the header on line {top} has {len(header)}"
-            raise UserError(problem, f"Put quotes around a value that holds {delimiter!r}.", where=table.where(line))
-        if [cells[0].lstrip("\ufeff"), *cells[1:]] == header or cells == header:  # files joined, each with its BOM
-            table.notices.append(f"{file}: {unit} {line} repeats the header, and was left out.")
+            problem = f"has {len(cells)} values, and the header on line {header_number} has {len(header)}"
+            raise UserError(problem, f"Put quotes around a value that holds {delimiter!r}.", where=table.where(number))
+        if _repeats_header(cells, header):
+            table.notices.append(f"{file}: {table.unit} {number} repeats the header, and was left out.")
             continue
-        if cells[0].casefold() == header[0].casefold() and list(map(column_key, cells)) == keys:
-            table.notices.append(f"{file}: {unit} {line} looks like a header, and was kept as an episode.")
-        if len(cells) < len(header) and (name := header[len(cells)]):
-            table.doubts.setdefault(name, (line, "is missing, as the row is shorter than the header"))
-        # pandas saves its row numbers in a first column with no name.
-        if unnamed and any(
-            cell and index in unnamed and not (index == 0 and cell.isdigit()) for index, cell in enumerate(cells)
-        ):
-            table.notices.append(f"{table.where(line, short=True)}: values under no column name are left out.")
-            unnamed.clear()
-        table.rows.append((line, {name: cell for name, cell in zip(header, cells, strict=False) if name}))
-    return top, header
+        if _resembles_header(cells, header):
+            table.notices.append(f"{file}: {table.unit} {number} looks like a header, and was kept as an episode.")
+        if len(cells) < len(header) and header[len(cells)]:
+            warning = CellWarning(number, "is missing, as the row is shorter than the header")
+            table.warnings.setdefault(header[len(cells)], warning)
+        if check_unnamed_columns and _has_unnamed_value(cells, header):
+            table.notices.append(f"{table.where(number, short=True)}: values under no column name are left out.")
+            check_unnamed_columns = False  # One notice is enough.
+        table.rows.append((number, {name: cell for name, cell in zip(header, cells, strict=False) if name}))
+    return header
+
+
+def _find_header(rows: list[GridRow], expected: Collection[str]) -> int:
+    """Return the index of the first row with the most expected names, or else of the first row that is no title."""
+    counts = [count_expected(row.cells, expected) for row in rows[:HEADER_SEARCH_ROWS]]
+    if max(counts) > 1:
+        return counts.index(max(counts))
+    for index, row in enumerate(rows):
+        if any(row.cells[1:]):  # A title fills only the first cell.
+            return index
+    return 0
+
+
+def _repeats_header(cells: list[str], header: list[str]) -> bool:
+    # If files were joined, each of their headers may start with a byte-order mark.
+    return cells == header or [cells[0].lstrip("\ufeff"), *cells[1:]] == header
+
+
+def _resembles_header(cells: list[str], header: list[str]) -> bool:
+    if cells[0].casefold() != header[0].casefold():  # This quick test rules out nearly every row.
+        return False
+    return [column_key(cell) for cell in cells] == [column_key(name) for name in header]
+
+
+def _has_unnamed_value(cells: list[str], header: list[str]) -> bool:
+    for index, (name, cell) in enumerate(zip(header, cells, strict=False)):
+        is_row_number = index == 0 and cell.isdigit()  # pandas saves these in a first column with no name.
+        if cell and not name and not is_row_number:
+            return True
+    return False

@@ -1,121 +1,183 @@
-"""What every format is read into, and the limits on it."""
+"""The table that every format is read into, and the limits on its size."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from metaharness.core.errors import UserError, suggest
 from metaharness.core.records import Json, as_text
-from metaharness.tasks.base import normalise
+from metaharness.tasks.text import normalise
 
 MAX_BYTES = 1024**3
 MAX_ROWS = 2_000_000
 MAX_VALUES = 20_000_000
-Row = tuple[int, dict[str, Json]]  # its number, and its values
+
+Row = tuple[int, dict[str, Json]]  # The number of a row in its file, and its values by column.
 
 
-def column_key(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", normalise(name))
+class CellError(NamedTuple):
+    """A value that could not be read. `problem` follows the name of its column in a message."""
+
+    row: int
+    problem: str
+    fix: str
 
 
-def count_named(names: Iterable[str], expected: Collection[str]) -> int:
-    return len(set(map(column_key, expected)).intersection(map(column_key, names)))
+class CellWarning(NamedTuple):
+    """A value that may not have been read as the user meant it. `message` follows the name of its column."""
 
-
-def is_blank(row: dict[str, Json]) -> bool:
-    return all(value is None or (isinstance(value, str) and not value.strip()) for value in row.values())
+    row: int
+    message: str
 
 
 @dataclass
 class Table:
-    """A reader fills it in.
+    """The rows of a user's file, with what the user must be told about how it was read.
 
-    `faults` are values that could not be read, and `doubts` those that may not be what was meant: the first in each
-    column, as its row's number and the words. They are held back, since most columns are never used.
+    `errors` and `warnings` hold the first of each for every column. Most columns are never used, so they are reported
+    only when `check_columns` is told which columns are.
     """
 
     path: Path
     rows: list[Row] = field(default_factory=list)
-    unit: str = "line"  # what the number of a row counts
+    unit: Literal["line", "row"] = "line"  # What the number of a row counts.
     sheet: str | None = None
     notices: list[str] = field(default_factory=list)
-    faults: dict[str, tuple[int, str, str]] = field(default_factory=dict)
-    doubts: dict[str, tuple[int, str]] = field(default_factory=dict)
+    errors: dict[str, CellError] = field(default_factory=dict)
+    warnings: dict[str, CellWarning] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
+        """The names of the columns, in the order in which they first appear."""
         return list(dict.fromkeys(name for _, row in self.rows for name in row))
 
     def where(self, number: int, *, short: bool = False) -> str:
+        """Return the place of a row, for a message. With `short`, it has the file's name and not its whole path."""
         file = self.path.name if short else self.path
-        sheet = "" if self.sheet is None else f", sheet {self.sheet!r}"
-        return f"{file}:{number}" if self.unit == "line" else f"{file}{sheet}, row {number}"
+        if self.unit == "line":
+            return f"{file}:{number}"
+        if self.sheet is None:
+            return f"{file}, row {number}"
+        return f"{file}, sheet {self.sheet!r}, row {number}"
 
     def has_column(self, wanted: str) -> bool:
+        """Say whether a column has this name, whatever its case and spacing."""
         return column_key(wanted) in map(column_key, self.columns)
 
     def column(self, wanted: str) -> str:
-        """The column of that name, or else the only one that differs from it in case or spacing."""
+        """Return the column with this name, or else the only one that differs from it in case or spacing."""
         columns = self.columns
-        alike = [name for name in columns if column_key(name) == column_key(wanted)]
-        if wanted in columns or len(alike) == 1:
-            return wanted if wanted in columns else alike[0]
-        if alike:
-            problem = f"has both {alike[0]!r} and {alike[1]!r}, and either could be {wanted!r}"
+        if wanted in columns:
+            return wanted
+        similar = [name for name in columns if column_key(name) == column_key(wanted)]
+        if not similar:
+            # A notice, such as which row was taken as the header, may explain why the column is missing.
+            fix = "\n".join([suggest(wanted, filter(None, columns)), *self.notices])
+            raise UserError(f"has no column {wanted!r}", fix, where=self.path)
+        if len(similar) > 1:
+            problem = f"has both {similar[0]!r} and {similar[1]!r}, and either could be {wanted!r}"
             raise UserError(problem, "Name one of them exactly.", where=self.path)
-        raise UserError(f"has no column {wanted!r}", suggest(wanted, filter(None, columns)), where=self.path)
+        return similar[0]
 
     def ids(self, wanted: str | None) -> list[str | None]:
-        """Each row's id, from the column of that name. With no name, rows have none."""
+        """Return each row's id from the column with this name. If there is no name, every id is None."""
         if wanted is None:
             return [None] * len(self.rows)
         self.merge_spellings([wanted])
-        column, ids = self.column(wanted), list[str | None]()
+        column = self.column(wanted)
         self.check_columns([column])
+        ids: list[str | None] = []
         for number, row in self.rows:
             value = row.get(column)
-            if value is None or not as_text(value).strip():
+            text = "" if value is None else as_text(value).strip()
+            if not text:
                 raise UserError(f"{column!r} is empty", "Give every row an id.", where=self.where(number))
-            ids.append(re.sub(r"^(\d+)\.0$", r"\1", as_text(value).strip()))  # pandas may save 7 as 7.0
+            ids.append(re.sub(r"^(\d+)\.0$", r"\1", text))  # pandas may save 7 as 7.0.
         return ids
 
     def merge_spellings(self, wanted: Collection[str | None]) -> None:
-        """Give one spelling to each of these keys, where rows differ in it. Two in one row are two columns."""
-        spellings: dict[str, list[str]] = {column_key(name): [] for name in wanted if name}
-        for name, _ in Counter(name for _, row in self.rows for name in row).most_common():
-            spellings.get(column_key(name), []).append(name)
-        for names in spellings.values():
-            alike = set(names)
-            if len(names) > 1 and all(len(alike.intersection(row)) < 2 for _, row in self.rows):
-                kept = next((name for name in names if name in wanted), names[0])
-                self.rows = [(n, {kept if k in alike else k: v for k, v in row.items()}) for n, row in self.rows]
-                self.notices.append(f"{self.path.name}: {names[0]!r} and {names[1]!r} were read as one column.")
+        """Give one name to each wanted column that different rows spell differently, as JSON objects can.
+
+        Two spellings that appear in the same row are two columns, and are left alone.
+        """
+        spellings_by_key: dict[str, list[str]] = {column_key(name): [] for name in wanted if name}
+        name_counts = Counter(name for _, row in self.rows for name in row)
+        for name, _ in name_counts.most_common():
+            if column_key(name) in spellings_by_key:
+                spellings_by_key[column_key(name)].append(name)
+
+        for spellings in spellings_by_key.values():
+            if len(spellings) < 2 or any(len(row.keys() & spellings) > 1 for _, row in self.rows):
+                continue
+            requested = [name for name in spellings if name in wanted]
+            self._rename_columns(spellings, requested[0] if requested else spellings[0])
+            self.notices.append(f"{self.path.name}: {spellings[0]!r} and {spellings[1]!r} were read as one column.")
+
+    def _rename_columns(self, old_names: list[str], new_name: str) -> None:
+        renames = dict.fromkeys(old_names, new_name)
+        renamed_rows = []
+        for number, row in self.rows:
+            renamed_rows.append((number, {renames.get(name, name): value for name, value in row.items()}))
+        self.rows = renamed_rows
 
     def check_columns(self, needed: Collection[str | None], *, whole_rows: bool = False) -> list[str]:
-        """Raises for a fault in a needed column, and returns what the user must be told."""
+        """Return the notices for the user. Raises UserError if a value in a needed column could not be read.
+
+        With `whole_rows`, the caller also passes on the other columns, so their problems become notices too.
+        """
         notices = list(self.notices)
-        for name, (number, problem, fix) in self.faults.items():
+        for name, error in self.errors.items():
             if name in needed:
-                raise UserError(f"{name!r} {problem}", fix, where=self.where(number))
+                raise UserError(f"{name!r} {error.problem}", error.fix, where=self.where(error.row))
             if whole_rows:
-                notices.append(f"{self.where(number, short=True)}: {name!r} {problem}. Such values are left empty.")
-        for name, (number, doubt) in self.doubts.items():
+                place = self.where(error.row, short=True)
+                notices.append(f"{place}: {name!r} {error.problem}. Such values are left empty.")
+        for name, warning in self.warnings.items():
             if whole_rows or name in needed:
-                notices.append(f"{self.where(number, short=True)}: {name!r} {doubt}.")
+                notices.append(f"{self.where(warning.row, short=True)}: {name!r} {warning.message}.")
         return notices
 
     unify = merge_spellings  # DEPRECATED: use merge_spellings
     review = check_columns  # DEPRECATED: use check_columns
 
 
-def check_unpacked(path: Path, *, rows: int = 0, values: int = 0, size: int = 0) -> None:
-    """The size of a compressed file says nothing of what it holds."""
-    for amount, limit, words in (
-        (rows, MAX_ROWS, "2 million rows"),
-        (values, MAX_VALUES, "20 million values"),
-        (size, MAX_BYTES, "1 GB once unpacked"),
-    ):
-        if amount > limit:
-            raise UserError(f"holds more than {words}", "Use a sample of it.", where=path)
+def column_key(name: str) -> str:
+    """Return the form in which names are compared, so that "Ticket ID" matches "ticket_id"."""
+    return re.sub(r"[\s_-]+", " ", normalise(name))
+
+
+def count_expected(names: Iterable[str], expected: Collection[str]) -> int:
+    """Return how many of the expected column names are among `names`."""
+    return len({column_key(name) for name in names} & {column_key(name) for name in expected})
+
+
+def is_blank(row: dict[str, Json]) -> bool:
+    """Say whether every value of a row is null or only spaces."""
+    return all(value is None or (isinstance(value, str) and not value.strip()) for value in row.values())
+
+
+def check_unique_names(names: list[str], where: object) -> None:
+    """Raise UserError if two columns have the same name."""
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise UserError(f"has two columns named {name!r}", "Rename one.", where=where)
+
+
+def check_unpacked_size(path: Path, *, rows: int = 0, values: int = 0, size: int = 0) -> None:
+    """Raise UserError if a compressed file holds too much. Its size on disk does not show that."""
+    if rows > MAX_ROWS:
+        limit = "2 million rows"
+    elif values > MAX_VALUES:
+        limit = "20 million values"
+    elif size > MAX_BYTES:
+        limit = "1 GB once unpacked"
+    else:
+        return
+    raise UserError(f"holds more than {limit}", "Use a sample of it.", where=path)
+
+
+def no_rows_error(path: Path) -> UserError:
+    return UserError("has no rows", "Put one episode in each row, below a header.", where=path)

@@ -1,101 +1,238 @@
-"""A workbook as a table: which sheet, and its rows. Every value is text, as in the CSV of that sheet."""
+"""Reads one sheet of an xlsx workbook with openpyxl. Every value is text, as it would be in the CSV of that sheet."""
 
+import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import openpyxl
+from openpyxl.cell.read_only import EMPTY_CELL, ReadOnlyCell
+from openpyxl.xml.constants import MAX_ROW
 
 from metaharness.core.errors import UserError, suggest
-from metaharness.tasks.tables.cells import Cell
-from metaharness.tasks.tables.grid import TOP, fill, shows_header
-from metaharness.tasks.tables.table import Table, check_unpacked, column_key
-from metaharness.tasks.tables.xlsx import Book, Sheet
+from metaharness.tasks.tables.cells import Cell, to_cell
+from metaharness.tasks.tables.grid import HEADER_SEARCH_ROWS, GridRow, fill_table, has_header
+from metaharness.tasks.tables.table import CellError, CellWarning, Table, check_unpacked_size, column_key, no_rows_error
 
-# openpyxl has no error of its own for a damaged file. XML's is a SyntaxError, and zipfile's for a password a
-# RuntimeError.
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError),
-    *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
+MAX_XML_BYTES = 256 * 1024**2
+_MAX_SHEETS_NAMED = 20
+
+# openpyxl has no error of its own for a damaged file. Invalid XML raises a SyntaxError, and a password a RuntimeError.
+_DAMAGED_FILE_ERRORS = (
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
 )
-_Rows = dict[int, dict[int, Cell]]
+_FORMULA_WITHOUT_RESULT = Cell(
+    "=",
+    error=(
+        "is a formula with no saved result",
+        "Open the file in a spreadsheet program and save it. If it is text that begins with =, store it as text.",
+    ),
+)
+
+_Cells = dict[int, Cell]  # The cells of one row that are not empty, by the number of their column.
 
 
-def read_workbook(table: Table, expected: Collection[str], wanted: str | None) -> None:
+def read_workbook(table: Table, expected: Collection[str], sheet: str | None) -> None:
+    """Fill the table from the named sheet or, if `sheet` is None, from the one that has the data."""
     table.unit = "row"
     with table.path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of features that openpyxl could not save again
+        warnings.simplefilter("ignore")  # openpyxl warns of features that it could not save again.
         try:
-            book = Book(table.path, file)
-            table.sheet = _find(table, book, expected) if wanted is None else _named(table, book, wanted)
-            sheet = book.sheet(table.sheet)
-            rows, merged = _rows(table, sheet), sheet.merged()
-        except _DAMAGE as error:
-            problem = f"is a damaged workbook ({str(error)[:100] or type(error).__name__})"
+            book = _Workbook(table.path, file)
+            table.sheet = _choose_sheet(table, book, expected) if sheet is None else _match_sheet(table, book, sheet)
+            rows = _read_rows(table.path, book, table.sheet)
+        except _DAMAGED_FILE_ERRORS as error:
+            reason = str(error.__cause__ or error)[:100] or type(error).__name__
+            problem = f"is a damaged workbook ({reason})"
             raise UserError(problem, "Save it again, as .xlsx or CSV.", where=table.path) from None
-    if hidden := sheet.hidden_rows:
-        place = table.where(hidden[0], short=True)
-        table.notices.append(f"{place}: hidden and filtered rows are read like any other. There are {len(hidden):,}.")
+
+    hidden_rows = sorted(book.hidden_rows(table.sheet) & rows.keys())
+    if hidden_rows:
+        place = table.where(hidden_rows[0], short=True)
+        table.notices.append(
+            f"{place}: hidden and filtered rows are read like any other. There are {len(hidden_rows):,}."
+        )
     if rows:
-        _fill(table, rows, merged, expected)
+        _add_rows(table, rows, book.merged_ranges(table.sheet), expected)
 
 
-def _named(table: Table, book: Book, wanted: str) -> str:
-    alike = [name for name in book.parts if column_key(name) == column_key(wanted)]
-    if wanted not in alike and len(alike) != 1:
-        raise UserError(f"has no sheet {wanted!r}", suggest(wanted, book.parts), where=table.path)
-    return wanted if wanted in alike else alike[0]
+class _Workbook:
+    """A workbook that is opened twice, because neither of openpyxl's modes gives everything.
+
+    The read-only mode streams the saved values, and does not make a cell for each empty address. Only the normal mode
+    tells which rows are hidden and which cells are merged. That copy is also asked which cells hold formulas.
+    """
+
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
+        with zipfile.ZipFile(file) as archive:
+            _check_archive(path, archive)
+            self._has_placeholder_results = _asks_for_recalculation(archive)
+        self._values = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        self._layout = openpyxl.load_workbook(file, keep_links=False)
+        self.sheet_names = [sheet.title for sheet in self._layout.worksheets]
+        self.hidden_sheets = {sheet.title for sheet in self._layout.worksheets if sheet.sheet_state != "visible"}
+
+    def rows(self, sheet: str) -> Iterator[tuple[int, _Cells]]:
+        """Yield the number and the cells of each row that is not empty."""
+        values: Any = self._values[sheet]
+        values.reset_dimensions()  # Some programs save a wrong size, at which openpyxl would cut the sheet short.
+        for number, stored_cells in enumerate(values.iter_rows(), 1):
+            cells = {}
+            for column, stored in enumerate(stored_cells, 1):
+                if stored is not EMPTY_CELL:
+                    cell = self._read_cell(sheet, stored)
+                    if cell.text:
+                        cells[column] = cell
+            if cells:
+                yield number, cells
+
+    def _read_cell(self, sheet: str, stored: ReadOnlyCell) -> Cell:
+        if self._may_lack_result(stored) and self._layout[sheet].cell(stored.row, stored.column).data_type == "f":
+            return _FORMULA_WITHOUT_RESULT
+        if stored.value is None:
+            return Cell("")
+        if stored.data_type == "e":
+            return Cell(str(stored.value), error=(f"is the error {stored.value}", "Fix the cell, or delete the row."))
+        return to_cell(stored.value, stored.number_format or "General")
+
+    def _may_lack_result(self, stored: ReadOnlyCell) -> bool:
+        """Say whether a cell's saved value is what a formula has before it is calculated."""
+        if stored.value is None:
+            return str(stored.data_type) != "str"  # That type means a formula whose result is empty text.
+        return bool(stored.value == 0) and self._has_placeholder_results
+
+    def check_row_was_not_skipped(self, sheet: str, number: int, columns: Collection[int]) -> None:
+        """Raise ValueError if a row that `rows` did not yield has data. The read-only mode skips rows out of order."""
+        for column in columns:
+            cell = self._layout[sheet].cell(number, column)
+            # A formula may have an empty result, and the normal mode gives an empty cell the address of its link.
+            if cell.value is None or cell.data_type == "f" or cell.hyperlink:
+                continue
+            if to_cell(cell.value, "General").text:
+                raise ValueError(f"row {number} is out of order, or has the number of another row")
+
+    def hidden_rows(self, sheet: str) -> set[int]:
+        return {number for number, row in self._layout[sheet].row_dimensions.items() if row.hidden}
+
+    def merged_ranges(self, sheet: str) -> dict[tuple[int, int], int]:
+        """Return the last row of each merged range, by the row and column of its first cell."""
+        return {(cells.min_row, cells.min_col): cells.max_row for cells in self._layout[sheet].merged_cells.ranges}
 
 
-def _find(table: Table, book: Book, expected: Collection[str]) -> str:
-    """The only visible sheet that holds anything, or else the only one with the expected columns."""
-    tops = {
-        name: [(n, [cell.text for cell in cells.values()]) for n, cells in islice(book.sheet(name).rows(), TOP)]
-        for name in book.parts
-    }
-    filled = [name for name, top in tops.items() if top]
+def _check_archive(path: Path, archive: zipfile.ZipFile) -> None:
+    """Raise UserError if a zip file is not an xlsx workbook, or is too large without its images."""
+    parts = [part for part in archive.infolist() if not part.filename.startswith("xl/media/")]
+    has_workbook_xml = any(part.filename.startswith("xl/") and part.filename.endswith(".xml") for part in parts)
+    if not has_workbook_xml or "xl/workbook.bin" in archive.namelist():
+        fix = "Unpack it, or, if it is .ods, .xlsb or .numbers, save it as .xlsx or CSV."
+        raise UserError("is a zip archive, but not an xlsx workbook", fix, where=path)
+    if sum(part.file_size for part in parts) > MAX_XML_BYTES:
+        raise UserError(f"unpacks to more than {MAX_XML_BYTES >> 20} MB", "Save the sheet as CSV.", where=path)
+
+
+def _asks_for_recalculation(archive: zipfile.ZipFile) -> bool:
+    """Say whether the workbook asks for its formulas to be calculated when it is opened.
+
+    XlsxWriter, which pandas uses, does that and saves 0 as every result. openpyxl cannot be asked, because it reports
+    this setting as true when a workbook leaves it out.
+    """
+    if "xl/workbook.xml" not in archive.namelist():
+        return False
+    return re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml")) is not None
+
+
+def _match_sheet(table: Table, book: _Workbook, wanted: str) -> str:
+    """Return the sheet with this name, or else the only one that differs from it in case or spacing."""
+    if wanted in book.sheet_names:
+        return wanted
+    similar = [name for name in book.sheet_names if column_key(name) == column_key(wanted)]
+    if len(similar) != 1:
+        raise UserError(f"has no sheet {wanted!r}", suggest(wanted, book.sheet_names), where=table.path)
+    return similar[0]
+
+
+def _choose_sheet(table: Table, book: _Workbook, expected: Collection[str]) -> str:
+    """Return the only visible sheet that is not empty, or else the only visible one with the expected columns."""
+    first_rows = {name: _first_rows(book, name) for name in book.sheet_names}
+    filled = [name for name in book.sheet_names if first_rows[name]]
     if not filled:
-        raise UserError("has no rows", "Put one episode in each row, below a header.", where=table.path)
-    visible = [name for name in filled if name not in book.hidden]
-    fitting = visible if len(visible) == 1 else [name for name in visible if shows_header(tops[name], expected)]
-    if len(fitting) != 1:
-        names = ", ".join(f"{name!r}{' (hidden)' * (name in book.hidden)}" for name in filled[:20])
-        fix = f"Name one with --sheet, or with `sheet` under [task]: {names}."
+        raise no_rows_error(table.path)
+    choices = [name for name in filled if name not in book.hidden_sheets]
+    if len(choices) > 1:
+        choices = [name for name in choices if has_header(first_rows[name], expected)]
+    if len(choices) != 1:
+        names = [f"{name!r} (hidden)" if name in book.hidden_sheets else repr(name) for name in filled]
+        fix = f"Name one with --sheet, or with `sheet` under [task]: {', '.join(names[:_MAX_SHEETS_NAMED])}."
         raise UserError("does not show which sheet has the episodes", fix, where=table.path)
-    if others := [repr(name) for name in filled if name != fitting[0]]:
-        table.notices.append(f"{table.path.name}: the sheet {fitting[0]!r} was read, and not {', '.join(others[:20])}.")
-    return fitting[0]
+
+    [chosen] = choices
+    others = [repr(name) for name in filled if name != chosen][:_MAX_SHEETS_NAMED]
+    if others:
+        table.notices.append(f"{table.path.name}: the sheet {chosen!r} was read, and not {', '.join(others)}.")
+    return chosen
 
 
-def _rows(table: Table, sheet: Sheet) -> _Rows:
-    rows: _Rows = {}
-    columns, size = set[int](), 0
-    for number, cells in sheet.rows():
-        if not rows.setdefault(number, {}).keys().isdisjoint(cells):
-            raise ValueError(f"row {number} occurs twice")
-        rows[number] |= cells
+def _first_rows(book: _Workbook, sheet: str) -> list[GridRow]:
+    rows = islice(book.rows(sheet), HEADER_SEARCH_ROWS)
+    return [GridRow(number, [cell.text for cell in cells.values()]) for number, cells in rows]
+
+
+def _read_rows(path: Path, book: _Workbook, sheet: str) -> dict[int, _Cells]:
+    """Return the rows that are not empty, by number. Raises UserError as soon as they pass a limit."""
+    rows = {}
+    columns: set[int] = set()
+    size = 0
+    for number, cells in book.rows(sheet):
+        rows[number] = cells
         columns.update(cells)
-        size += sum(len(cell.text) for cell in cells.values())  # any number of cells can share one long string
-        check_unpacked(table.path, rows=len(rows), values=len(rows) * len(columns), size=size)
-    return dict(sorted(rows.items()))
+        size += sum(len(cell.text) for cell in cells.values())  # Any number of cells can share one long string.
+        check_unpacked_size(path, rows=len(rows), values=len(rows) * len(columns), size=size)
+    for number in rows:
+        if number + 1 not in rows and number < MAX_ROW:
+            book.check_row_was_not_skipped(sheet, number + 1, columns)
+    return rows
 
 
-def _fill(table: Table, rows: _Rows, merged: dict[tuple[int, int], int], expected: Collection[str]) -> None:
+def _add_rows(
+    table: Table, rows: dict[int, _Cells], merged_ranges: dict[tuple[int, int], int], expected: Collection[str]
+) -> None:
+    """Add the rows to the table, with their cells' errors and warnings, and fill in cells that are merged downwards."""
     columns = sorted({column for cells in rows.values() for column in cells})
-    records = [(n, [cells[c].text if c in cells else "" for c in columns]) for n, cells in rows.items()]
-    _, header = fill(table, records, expected)
+    grid = []
+    for number, cells in rows.items():
+        grid.append(GridRow(number, [cells[column].text if column in cells else "" for column in columns]))
+    header = fill_table(table, grid, expected)
     names = {column: name for column, name in zip(columns, header, strict=True) if name}
-    spans: dict[int, tuple[int, str]] = {}  # by column: the last row that a merged cell covers, and its value
+
+    # For each column: the value of the latest cell, and the last row that it is merged with.
+    latest_value: dict[int, str] = {}
+    merged_until: dict[int, int] = {}
     for number, row in table.rows:
         for column, name in names.items():
             if cell := rows[number].get(column):
-                if cell.fault:
-                    table.faults.setdefault(name, (number, *cell.fault))
+                if cell.error:
+                    table.errors.setdefault(name, CellError(number, *cell.error))
                     row[name] = ""
-                elif cell.doubt:
-                    table.doubts.setdefault(name, (number, cell.doubt))
-                spans[column] = merged.get((number, column), 0), row[name]
-            elif column in spans and number <= spans[column][0]:
-                row[name] = spans[column][1]
-                table.doubts.setdefault(name, (number, "is merged with the cell above, and is given its value"))
-    check_unpacked(table.path, size=sum(len(text) for _, row in table.rows for text in row.values()))
+                elif cell.warning:
+                    table.warnings.setdefault(name, CellWarning(number, cell.warning))
+                latest_value[column] = row[name]
+                merged_until[column] = merged_ranges.get((number, column), 0)
+            elif number <= merged_until.get(column, 0):
+                row[name] = latest_value[column]
+                warning = CellWarning(number, "is merged with the cell above, and is given its value")
+                table.warnings.setdefault(name, warning)
+    check_unpacked_size(table.path, size=sum(len(text) for _, row in table.rows for text in row.values()))

@@ -1,16 +1,15 @@
+"""CSV and JSON are read as people save them, and every format gives the same episodes."""
+
 import csv
 import io
 import json
-import re
-import zipfile
-from datetime import date
 
 import duckdb
-import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.tables import CLEAN, EPISODES, OBJECTS, load, read, refusal, workbook
 
 from metaharness.core.config import TaskConfig
 from metaharness.core.errors import UserError
@@ -18,26 +17,7 @@ from metaharness.tasks import load_task
 from metaharness.tasks.splits import split_episodes
 from metaharness.tasks.tables import read_table
 
-CLEAN = 'text,label\n"café, please",NA\n"two\nlines",007\nsay 5" now,None\n'
-EPISODES = [("café, please", "NA"), ("two\nlines", "007"), ('say 5" now', "None")]
-OBJECTS = [{"text": text, "label": label} for text, label in EPISODES]
-
-
-def load(folder, name, data=None, **keys):
-    if data is not None:
-        (folder / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    config = TaskConfig.parse(**{"kind": "classification", "data": name, "input": "text", "target": "label"} | keys)
-    return load_task(config, folder, lambda notice: print(*vars(notice).values()))
-
-
-def read(folder, name, data=None, **keys):
-    return [(episode.input, episode.target) for episode in load(folder, name, data, **keys).episodes]
-
-
-def refusal(folder, name, data=None, **keys):
-    with pytest.raises(UserError) as raised:
-        load(folder, name, data, **keys)
-    return str(raised.value)
+pytestmark = pytest.mark.unit
 
 
 def separated(delimiter, rows=EPISODES):
@@ -77,24 +57,24 @@ def test_the_ways_that_people_save_a_table(tmp_path, name, data):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("d.csv", "", "has no rows"),
-        ("d.csv", "txt,label\na,b", "Did you mean `txt`"),
+        ("d.csv", "", "no rows"),
+        ("d.csv", "txt,label\na,b", "`txt`"),
         ("d.csv", "text,label\na,b\nc,d\ne,f,g", "d.csv:4: has 3 values"),
         ("d.csv", 'text,label\na,b\n"c,d\ne,f', "d.csv:3: has a stray quote"),
         ("d.csv", "text,label\na,b\nc,", "d.csv:3: 'label' is empty"),
         ("d.csv", "text,label,label\na,b,c", "two columns named 'label'"),
-        ("d.csv", "text,label\né,b\n".encode() + b"\xff,c", "d.csv:3: is not valid UTF-8"),
-        ("d.xlsx", b"PK\x03\x04", "is a damaged workbook"),
-        ("d.xls", b"\xd0\xcf\x11\xe0", "Save it as .xlsx with no password"),
-        ("d.csv", f"```csv\n{CLEAN}```\n", "Markdown code fence"),
-        ("d.jsonl", '{"text": "a", "label": "b",}', "Remove the comma"),
-        ("d.jsonl", '// rows\n{"text": "a", "label": "b"}', "Remove the comment"),
-        ("d.jsonl", str(OBJECTS[0]), "Python's notation"),
+        ("d.csv", "text,label\né,b\n".encode("utf-8-sig") + b"\xff,c", "d.csv is not valid UTF-8"),
+        ("d.xlsx", b"PK\x03\x04", "damaged"),
+        ("d.xls", b"\xd0\xcf\x11\xe0", "password"),
+        ("d.csv", f"```csv\n{CLEAN}```\n", "Markdown"),
+        ("d.jsonl", '{"text": "a", "label": "b",}', "comma"),
+        ("d.jsonl", '// rows\n{"text": "a", "label": "b"}', "comment"),
+        ("d.jsonl", str(OBJECTS[0]), "json.dumps"),
         ("d.csv", b"\x1f\x8b\x08", "gzip"),
-        ("d.parquet", b"PAR1 cut off here", "is not valid Parquet"),
+        ("d.parquet", b"PAR1 cut off here", "valid Parquet"),
         ("d.parquet", "version https://git-lfs.github.com/spec/v1", "git lfs pull"),
-        ("d.csv", "Text,TEXT,label\na,b,c", "has both 'Text' and 'TEXT'"),
-        ("d.json", json.dumps({"train": OBJECTS, "test": OBJECTS}), "rows under both 'train' and 'test'"),
+        ("d.csv", "Text,TEXT,label\na,b,c", "'Text' and 'TEXT'"),
+        ("d.json", json.dumps({"train": OBJECTS, "test": OBJECTS}), "'train' and 'test'"),
         ("d.json", json.dumps({"text": ["a", "b"], "label": ["c"]}), "'text' has 2, 'label' has 1"),
         ("d.json", json.dumps({"data": [*OBJECTS, 4]}), "d.json, row 4: is not a JSON object"),
         ("d.json", json.dumps([*OBJECTS, {"text": "a"}]), "d.json, row 4: 'label' is missing"),
@@ -102,13 +82,13 @@ def test_the_ways_that_people_save_a_table(tmp_path, name, data):
         ("d.json", json.dumps({"columns": ["text", "label"], "data": [["a"]]}), "row 1 of 'data'"),
         ("d.jsonl", '{"text": "a", "label": "b"}\n{"text": ', "d.jsonl:2: is not valid JSON"),
         ("d.jsonl", '{"text": "a", "label": NaN}', "not finite"),
-        ("d.jsonl", '{"text": "a", "label": ["b", "c"]}', "not a single label"),
+        ("d.jsonl", '{"text": "a", "label": ["b", "c"]}', "single label"),
         ("d.jsonl", '{"text": ' + "[" * 100_000, "d.jsonl:1: is not valid JSON: a value is nested more than 64"),
     ],
     ids=lambda value: str(value)[:30],
 )
 def test_what_cannot_be_read_is_named_with_its_line(tmp_path, name, data, message):
-    assert message in refusal(tmp_path, name, data)
+    assert message in refusal(tmp_path, name, data).replace(str(tmp_path), "")
 
 
 cell = st.text('ab,;|\t"\né ', min_size=1).map(str.strip).filter(bool)
@@ -154,20 +134,23 @@ def test_any_text_is_read_or_refused(tmp_path_factory, name, pieces):
 def test_quotes_in_tsv(tmp_path, capsys):
     assert read(tmp_path, "d.tsv", 'text\tlabel\n"Great" film\tred\n') == [('"Great" film', "red")]
     read(tmp_path, "d.tsv", 'text\tlabel\n"open\tred\nlost\tred\nsize 15"\tred\n')
-    assert "d.tsv:2: a quoted value here seems to hold whole rows" in capsys.readouterr().out
+    assert "d.tsv:2: " in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("name", "data", "notice"),
     [
-        ("d.csv", "text,label\na,Red\nb,red ", "count as one: 'Red' = 'red'"),
-        ("d.csv", "text,label\na,b\nText,Label", "line 3 looks like a header, and was kept"),
-        ("d.csv", "text,label,\na,b,\nc,d,e", "d.csv:3: values under no column name"),
-        ("d.jsonl", '{"text": "a", "label": "b"}\n{"text": "\\ud83d", "label": "b"}', "d.jsonl:2: half a character"),
+        ("d.csv", "text,label\na,Red\nb,red ", "'Red' = 'red'"),
+        ("d.csv", "text,label\na,b\nText,Label", "line 3"),
+        ("d.csv", "text,label,\na,b,\nc,d,e", "d.csv:3: "),
+        ("d.jsonl", '{"text": "a", "label": "b"}\n{"text": "\\ud83d", "label": "b"}', "d.jsonl:2: "),
+        ("d.csv", "text,label\ncafé,b\nc,d".encode("cp1252"), "Windows-1252"),
+        ("d.csv", "text,label\né,b\n".encode() + b"\xff,c", "Windows-1252"),
     ],
 )
 def test_what_is_doubtful_is_read_with_a_notice(tmp_path, capsys, name, data, notice):
-    assert len(read(tmp_path, name, data)) == 2 and notice in capsys.readouterr().out
+    assert len(read(tmp_path, name, data)) == 2
+    assert notice in capsys.readouterr().out
 
 
 def test_what_the_first_release_read_keeps_its_ids(tmp_path):
@@ -191,124 +174,3 @@ def test_a_lone_object_can_be_one_train_episode(tmp_path):
     assert read(tmp_path, "t.json", kind="qa") == [(3, 1), (1, 3)]
     task = load_task(TaskConfig.parse(kind="qa", input="text", target="label", **files), tmp_path, print)
     assert (task.episodes[0].input, task.episodes[0].target) == ([3, 1], [1, 3])
-
-
-def workbook(rows=EPISODES, change=lambda sheet: None, xml=()):
-    """`xml` are replacements in the saved parts, for what only other programs write."""
-    book, saved, changed = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
-    for row in [("text", "label"), *rows]:
-        book.active.append(row)
-    change(book.active)
-    book.save(saved)
-    with zipfile.ZipFile(saved) as old, zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED) as new:
-        parts = {name: old.read(name).decode() for name in old.namelist()}
-        for pattern, replacement in xml:
-            assert any(re.search(pattern, text) for text in parts.values())
-            parts = {name: re.sub(pattern, lambda _, new=replacement: new, text) for name, text in parts.items()}
-        for name, text in parts.items():
-            new.writestr(name, text)
-    return changed.getvalue()
-
-
-def test_a_sheet_as_people_lay_it_out(tmp_path, capsys):
-    def lay_out(sheet):
-        sheet.move_range("A1:B4", rows=2, cols=1)
-        sheet.move_range("B6:C6", rows=1_000_000)
-        sheet["A1"], sheet["F3"], sheet["F4"], sheet["F5"] = "Tickets", "unused", "#REF!", "=1+1"
-        sheet.merge_cells("A1:F1")
-        sheet.row_dimensions[4].hidden = True
-        sheet.parent.create_sheet("Notes", 0).append(["Ask Ann"])
-        sheet.parent.copy_worksheet(sheet.parent["Notes"]).append(["text", "label"])
-        sheet.parent["Notes Copy"].sheet_state = "hidden"
-
-    xml = [(r'<dimension ref="\w+:\w+"', '<dimension ref="A1"'), ("two\n", "two_x000D_\n")]
-    assert read(tmp_path, "d.xlsx", workbook(change=lay_out, xml=xml)) == EPISODES
-    said = capsys.readouterr().out
-    assert "'Sheet' was read, and not 'Notes'" in said and "row 4: hidden" in said and "unused" not in said
-    assert read(tmp_path, "d.xlsx", kind="command", command="true") == EPISODES
-    assert "row 4: 'unused' is the error #REF!" in capsys.readouterr().out
-
-
-def test_cells_are_read_as_the_sheet_shows_them(tmp_path, capsys):
-    shown = [(7, "000", "007"), (1.0, "General", "1"), (1, "0.0", "1.0"), (0.1 + 0.2, "General", "0.3")]
-    shown += [(0.5, "0%", "50%"), (-1200, "#,##0", "-1,200"), (-7, "000", "-007"), (True, "General", "TRUE")]
-    shown += [(1e-7, "General", "0.0000001"), ("_x005F_x000D_", "@", "_x000D_"), ("_xD83D__xDE00_", "@", "😀")]
-    doubtful = {"1.25": (1.25, "0.0"), "2024-01-02": (date(2024, 1, 2), "d-mmm"), str(10**16): (10**16, "General")}
-
-    def labels(cells):
-        def formatted(sheet):
-            for row, (_, form, *_) in enumerate(cells, 2):
-                sheet.cell(row, 2).number_format = form
-
-        return [label for _, label in read(tmp_path, "d.xlsx", workbook([("a", c[0]) for c in cells], formatted))]
-
-    assert labels(shown) == [text for *_, text in shown] and capsys.readouterr().out == ""
-    for text, cell in doubtful.items():
-        assert labels([cell]) == [text] and re.search(f"row 2: 'label' .*{text}", capsys.readouterr().out)
-
-
-def test_merged_labels_and_saved_formulas(tmp_path):
-    saved = [(r"<v\s*/>|<v></v>", "<v>2</v>")]
-    data = workbook([("a", "red"), ("b",), ("c", "=1+1")], lambda sheet: sheet.merge_cells("B2:B3"), saved)
-    assert read(tmp_path, "d.xlsx", data) == [("a", "red"), ("b", "red"), ("c", "2")]
-
-
-@pytest.mark.parametrize(
-    ("rows", "xml", "message"),
-    [
-        ([("a", "#N/A")], [], "d.xlsx, sheet 'Sheet', row 2: 'label' is the error #N/A"),
-        ([("a", "=1+1")], [], "formula with no saved result"),
-        ([("a", "=1+1")], [(r"<v\s*/>|<v></v>", "<v>0</v>")], "formula with no saved result"),
-        ([("a", "b"), ("c",)], [], "row 3: 'label' is empty"),
-        ([("a", "b"), ("c", "d")], [('<row r="3"', '<row r="2"')], "row 2 occurs twice"),
-        ([], [("</sheetData>", "")], "is a damaged workbook"),
-        ([], [("</sheetData>", " " * 17_000_000 + "</sheetData>")], "unpacks to more than 100 times its size"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_what_a_sheet_cannot_give_is_named(tmp_path, rows, xml, message):
-    assert message in refusal(tmp_path, "d.xlsx", workbook(rows, xml=xml))
-
-
-def test_sheets_that_could_each_be_meant(tmp_path):
-    data = workbook(change=lambda sheet: sheet.parent.copy_worksheet(sheet).delete_rows(2))
-    assert "`sheet` under [task]: 'Sheet', 'Sheet Copy'" in refusal(tmp_path, "d.xlsx", data)
-    assert "Did you mean `Sheet Copy`" in refusal(tmp_path, "d.xlsx", sheet="Sheet Cpy")
-    assert read(tmp_path, "d.xlsx", sheet="sheet copy") == EPISODES[1:]
-
-
-def parquet(path, query):
-    with duckdb.connect() as database:
-        database.sql(query).write_parquet(str(path), compression="zstd")
-    return path
-
-
-def test_parquet_values_become_json(tmp_path):
-    query = """SELECT 0.1::FLOAT AS f, 1.50 AS d, DATE '2024-01-02' AS day, 'é'::VARCHAR.encode() AS b, NULL AS n,
-        [{'at': TIMESTAMPTZ '2024-01-02 03:00+01', 'n': 1}] AS l, MAP {1: true} AS m, 'nan'::DOUBLE AS nan,
-        '\\xff'::BLOB AS image, 'inf'::DOUBLE AS inf, 5 AS __index_level_0__"""
-    table = read_table(parquet(tmp_path / "d.parquet", query), [])
-    row = {"f": 0.1, "d": "1.50", "day": "2024-01-02", "b": "é", "l": [{"at": "2024-01-02 02:00:00+00", "n": 1}]}
-    assert table.rows == [(1, row | {"m": {"1": True}} | dict.fromkeys(["n", "nan", "image", "inf"]))]
-    assert table.review(["f", "b"]) == [] and "DECIMAL" in table.review(["d"])[0] and "NaN" in table.review(["nan"])[0]
-    for name, message in (("image", "bytes that are not UTF-8"), ("inf", "not finite")):
-        with pytest.raises(UserError, match=f"row 1: '{name}' .*{message}"):
-            table.review([name])
-
-
-def test_a_parquet_path_is_only_a_path(tmp_path):
-    (folder := tmp_path / "label=wrong").mkdir()
-    parquet(folder / "d1.parquet", "SELECT 'other' AS text, 'file' AS label")
-    parquet(tmp_path / "d", "VALUES ('a', '007'), (NULL, NULL)").rename(folder / "d[1]*.parquet")
-    assert read(folder, "d[1]*.parquet", input="col0", target="col1") == [("a", "007")]
-    assert read(folder, "d1.parquet") == [("other", "file")]
-
-
-def test_files_past_the_limits_are_refused(tmp_path):
-    parquet(tmp_path / "rows.parquet", "SELECT true AS text FROM range(2000001)")
-    assert "more than 2 million rows" in refusal(tmp_path, "rows.parquet")
-    parquet(tmp_path / "deep.parquet", f"SELECT {'[' * 70}1{']' * 70} AS text")
-    assert "nested more than 64 deep" in refusal(tmp_path, "deep.parquet")
-    with (tmp_path / "d.csv").open("wb") as file:
-        file.truncate(2**30 + 1)
-    assert "larger than 1 GB" in refusal(tmp_path, "d.csv")

@@ -1,0 +1,54 @@
+"""The whole project file, and the rules that span more than one of its tables."""
+
+from typing import Self
+
+from pydantic import Field, SerializeAsAny, model_validator
+
+from metaharness.core.config.model import ModelConfig, default_key_variables
+from metaharness.core.config.proposer import ProposerConfig
+from metaharness.core.config.sandbox import SandboxConfig
+from metaharness.core.config.section import Section
+from metaharness.core.config.tables import BudgetConfig, ControlsConfig, HarnessConfig, PromotionConfig, SearchConfig
+from metaharness.core.config.task import TaskConfig
+
+
+class Config(Section):
+    """A validated project file. `SerializeAsAny` makes a dump include the keys that only the named kind has."""
+
+    task: SerializeAsAny[TaskConfig]
+    harness: HarnessConfig = HarnessConfig()
+    model: SerializeAsAny[ModelConfig] | None = None
+    proposer: SerializeAsAny[ProposerConfig] = Field(default_factory=ProposerConfig.parse)
+    sandbox: SerializeAsAny[SandboxConfig] = Field(default_factory=SandboxConfig.parse)
+    search: SearchConfig = SearchConfig()
+    promotion: PromotionConfig = PromotionConfig()
+    controls: ControlsConfig = ControlsConfig()
+    budget: BudgetConfig = BudgetConfig()
+
+    @model_validator(mode="after")
+    def _check_tables_agree(self) -> Self:
+        key_variables = {*default_key_variables(), *(model.key_variable for model in self.models)}
+        for secret in self.harness.allow.secrets:
+            if secret in key_variables:
+                raise ValueError(f"{secret} is a model's key, and no harness may have it; remove it from `secrets`")
+        if self.harness.allow.state and self.sandbox.isolation == "fresh":
+            raise ValueError('isolation = "fresh" keeps no state; remove it, or `state` under [harness.allow]')
+        if (self.proposer.parallel > 1 or self.search.overlap) and not self.proposer.can_run_in_parallel:
+            problem = f"the {self.proposer.kind} proposer needs each score before it makes its next proposal"
+            raise ValueError(f"{problem}; remove `parallel` and `overlap`")
+        if self.controls.datasets and (self.task.makes_episodes or self.task.named_datasets):
+            raise ValueError("`datasets` under [controls] needs a task that reads `data`, and this one does not")
+        return self
+
+    @property
+    def models(self) -> list[ModelConfig]:
+        """Every model that the project file names."""
+        named = [self.model, self.proposer.model, self.task.grader_model, *self.controls.models]
+        return [model for model in named if model is not None]
+
+    @property
+    def isolated(self) -> bool:
+        """Whether each episode gets a sandbox of its own. The kind of task decides, unless `isolation` is set."""
+        if "isolation" in self.sandbox.model_fields_set:
+            return self.sandbox.isolation == "fresh"
+        return self.task.isolates_episodes
