@@ -1,8 +1,10 @@
 """Improves the code around a fixed language model, and proves the gain on held-out episodes.
 
-The public Python surface is what `__all__` names, and `metaharness.plugins`. Every other submodule is internal.
+The public Python API is the names in `__all__`, and the module `metaharness.plugins`. Every other submodule is
+internal. Start with `Project`.
 """
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -10,20 +12,55 @@ if TYPE_CHECKING:
     from metaharness.core.errors import MetaharnessError
     from metaharness.core.playback import Playback
     from metaharness.core.records import Episode
-    from metaharness.exchange.loading import load
-    from metaharness.project.project import Outcome, Project
+    from metaharness.exchange.loader import load
+    from metaharness.project.project import Project
+    from metaharness.project.results import (
+        DoctorResult,
+        ImportResult,
+        InitResult,
+        Outcome,
+        Patch,
+        QueryResult,
+        ReplayResult,
+        RetireResult,
+        Review,
+        RunResult,
+        VerifyResult,
+    )
     from metaharness.sandboxes.container import Container
 
-__all__ = ["Container", "Episode", "MetaharnessError", "Outcome", "Playback", "Project", "load"]
-_HOMES = {
+__all__ = [
+    "Container",
+    "DoctorResult",
+    "Episode",
+    "ImportResult",
+    "InitResult",
+    "MetaharnessError",
+    "Outcome",
+    "Patch",
+    "Playback",
+    "Project",
+    "QueryResult",
+    "ReplayResult",
+    "RetireResult",
+    "Review",
+    "RunResult",
+    "VerifyResult",
+    "load",
+]
+
+# The other public names are the results of `Project`'s methods, which are in project/results.py.
+_DEFINED_IN = {
     "Container": "sandboxes.container",
     "Episode": "core.records",
     "MetaharnessError": "core.errors",
-    "Outcome": "project.project",
     "Playback": "core.playback",
     "Project": "project.project",
-    "load": "exchange.loading",
+    "load": "exchange.loader",
 }
+
+# The log goes nowhere unless the program that imports us configures logging. The command line does so in cli/logs.py.
+logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 
 def __dir__() -> list[str]:
@@ -31,7 +68,8 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> object:
-    # Lazy, so that `metaharness --help` does not wait for pydantic.
-    if name not in _HOMES:
+    """Import a public name when it is first used, so that `metaharness --help` does not wait for slow libraries."""
+    if name not in __all__:
         raise AttributeError(f"module 'metaharness' has no attribute {name!r}")
-    return getattr(import_module(f"metaharness.{_HOMES[name]}"), name)
+    module = _DEFINED_IN.get(name, "project.results")
+    return getattr(import_module(f"metaharness.{module}"), name)

@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m metaharness`."""
+
 from metaharness.cli import main
 
 main()

@@ -1,9 +1,10 @@
-"""All that a third party's task, model, sandbox or proposer needs. This module is public."""
+"""The public names for writing a plug-in: a task, a model provider, a sandbox or a proposer."""
 
-from metaharness.core.registry import Context
+from metaharness.core.plugin_loader import Context
 from metaharness.models.plugin_adapter import Model, RefusedError, Reply, Request
 from metaharness.proposers.plugin_adapter import Proposal, Proposer, Workspace
-from metaharness.sandboxes.plugin_adapter import Launch, Sandbox
+from metaharness.sandboxes.launch import Launch
+from metaharness.sandboxes.plugin_adapter import Sandbox
 from metaharness.tasks.plugin_adapter import Task
 
 __all__ = [

@@ -1,6 +1,7 @@
 """Third parties' tasks, models, sandboxes and proposers, found through a real dist-info."""
 
 import configparser
+import re
 import sys
 import textwrap
 import tomllib
@@ -54,8 +55,9 @@ def test_the_manuals_plugins(tmp_path, install, acme):
     project.write("harness/harness.py", ECHO)
     opened = metaharness.Project(project.root)
     assert opened.search(usd=1).promoted == "c001"
-    caveats = " ".join(opened.report()["caveats"])
-    assert "rewriter is a plug-in" in caveats and "jail sandbox does not confine: user, memory" in caveats
+    caveats = opened.report()["caveats"]
+    assert any("rewriter" in caveat and "plug-in" in caveat for caveat in caveats)
+    assert any("jail" in caveat and "user, memory" in caveat for caveat in caveats)
     assert opened.candidates()["origin"].tolist() == ["seed", "rewriter"]
     ((tokens, more, usd),) = project.rows("SELECT sum(input_tokens), sum(output_tokens), sum(usd) FROM spend")
     assert tokens > 0 and usd == pytest.approx((tokens + 5 * more) / 1e6)
@@ -73,11 +75,15 @@ def test_the_commands_with_plugins_and_an_edit_to_them(tmp_path, acme, monkeypat
     project.configure(proposer=proposing(f"propose('p', {PERFECT!r})") | {"options": None})
     project.run("search", "--candidates", 1, "--no-heldout")
     assert project.value("SELECT status FROM candidates WHERE name = 'p'") == "evaluated"
-    assert "sandbox jail, from acme 1.0" in project.run("doctor").stdout
-    assert "none differ" in project.run("replay", "seed").stdout and "sound" in project.run("verify").stdout
+    listed = project.json("doctor")["checks"]["plug-ins"].splitlines()
+    assert any("sandbox jail" in line and "acme 1.0" in line for line in listed)
+    replay = project.json("replay", "seed")
+    assert replay["replayed"] > 0 and replay["differences"] == []
+    assert project.json("verify")["faults"] == []
     (acme / "acme.py").write_text((acme / "acme.py").read_text() + "# edited\n")
     said = project.run("search", "--candidates", 0, "--no-heldout").stderr
-    assert "The grader and the model and the sandbox changed" in said
+    assert project.value("SELECT count(*) FROM studies") == 2
+    assert any(all(part in line for part in ("grader", "model", "sandbox")) for line in said.splitlines())
 
 
 @pytest.mark.slow
@@ -130,7 +136,7 @@ def test_a_model_goes_through_the_gateway(project, install):
     model = {"provider": "moody", "name": "m", "api_key_env": "TEST_KEY", "max_tokens": 5}
     project.configure(model=model).write("harness/harness.py", ECHO)
     opened = metaharness.Project(project.root)
-    with pytest.raises(MetaharnessError, match="needs a price"):
+    with pytest.raises(MetaharnessError, match="price"):
         opened.search(candidates=0, usd=1)
     opened.search(candidates=0, tokens=10, heldout=False)
     assert sys.modules["moody"].asked == []
@@ -141,7 +147,7 @@ def test_a_model_goes_through_the_gateway(project, install):
         ("ok", "[key]", 15),
     ]
     project.configure(model={"options": {"mood": "broken"}})
-    with pytest.raises(MetaharnessError, match=r"\(moody 1.0\) raised KeyError at moody.py:11") as raised:
+    with pytest.raises(MetaharnessError, match=r"moody 1.0.*KeyError.*moody.py:11") as raised:
         opened.search(candidates=0)
     assert KEY not in str(raised.value)
     assert project.rows("SELECT count(DISTINCT id), (SELECT count(score) FROM episodes) FROM studies") == [(2, 0)]
@@ -166,7 +172,8 @@ def test_a_proposer_pays_for_its_model_and_its_files_are_checked(project, instal
         ("out", "invalid"),
         ("in", "evaluated"),
     ]
-    assert "ValueError at asking.py:7: not yet" in project.value("SELECT failure FROM iterations WHERE number = 1")
+    failure = project.value("SELECT failure FROM iterations WHERE number = 1")
+    assert all(part in failure for part in ("ValueError", "asking.py:7", "not yet"))
     assert project.rows("SELECT role, calls FROM spend") == [("proposer", 1)]
     assert [event["kind"] for event in project.transcript(2)] == ["input", "model"]
 
@@ -181,29 +188,31 @@ class Sized:
 
 
 @pytest.mark.parametrize(
-    ("section", "name", "options", "message"),
+    ("section", "name", "options", "facts"),
     [
-        ("task", "sizde", None, r"toml:\d+: `task.kind` = 'sizde' is not supported\nDid you mean `sized`"),
-        ("proposer", "seed", None, "'seed' is not supported"),
-        ("proposer", "twice", None, "faulty 1.0 and lame 1.0 each have a proposer plug-in 'twice'"),
-        ("proposer", "lame", None, r"'lame' \(lame 1.0\) cannot be loaded: ModuleNotFoundError"),
-        ("proposer", "tuner", {"size": 1}, "`options` is for a plug-in"),
-        ("proposer", "sized", None, "needs the option `size`"),
-        ("proposer", "sized", {"szie": 1}, "no option `szie`\nDid you mean `size`"),
-        ("proposer", "sized", {"size": "1"}, "`size` .* should be a valid integer"),
-        ("proposer", "sized", {"size": 0}, "cannot start: ZeroDivisionError at faulty.py:4"),
-        ("model", "sized", {"size": 1}, r"async def complete\(self, request\)"),
-        ("sandbox", "sized", {"size": 1}, "does not say what it enforces"),
-        ("task", "sized", {"size": 1}, "no suitable function `grade`"),
+        ("task", "sizde", None, [r"toml:\d+", "`task.kind`", "sizde", "`sized`"]),
+        ("proposer", "seed", None, ["`proposer.kind`", "seed"]),
+        ("proposer", "twice", None, ["faulty 1.0", "lame 1.0", "twice"]),
+        ("proposer", "lame", None, ["lame 1.0", "ModuleNotFoundError"]),
+        ("proposer", "tuner", {"size": 1}, ["`options`", "tuner"]),
+        ("proposer", "sized", None, ["option", "`size`"]),
+        ("proposer", "sized", {"szie": 1}, ["`szie`", "`size`"]),
+        ("proposer", "sized", {"size": "1"}, ["`size`", "integer"]),
+        ("proposer", "sized", {"size": 0}, ["ZeroDivisionError", "faulty.py:4"]),
+        ("model", "sized", {"size": 1}, [r"async def complete\(self, request\)"]),
+        ("sandbox", "sized", {"size": 1}, ["sized", "enforces"]),
+        ("task", "sized", {"size": 1}, ["`grade`"]),
     ],
 )
-def test_a_plugin_that_cannot_be_used(project, install, section, name, options, message):
+def test_a_plugin_that_cannot_be_used(project, install, section, name, options, facts):
     sized = {"sized": "Sized"}
     proposers = dict.fromkeys(("sized", "twice", "seed"), "Sized")
     install("faulty", FAULTY, tasks=sized, models=sized, sandboxes=sized, proposers=proposers)
     install("lame", "import not_installed", proposers={"lame": "Lame", "twice": "Lame"})
     named = {"provider": name, "name": "m"} if section == "model" else {"kind": name}
     project.configure(**{section: named | {"options": options}}).write("harness/harness.py", harness("return 1"))
-    with pytest.raises(MetaharnessError, match=message):
+    with pytest.raises(MetaharnessError) as raised:
         metaharness.Project(project.root).search(candidates=0)
+    assert raised.value.exit_status == 2
+    assert [fact for fact in facts if not re.search(fact, str(raised.value))] == []
     assert not project.state.exists()

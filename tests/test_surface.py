@@ -22,6 +22,7 @@ BEFORE = [
 ]
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize(
     ("removed", "added", "is_a_break"),
     [

@@ -1,190 +1,269 @@
-"""`doctor`: whether a search can run, what it could show, and what the budget buys. It spends and stores nothing."""
+"""The `doctor` command: says whether a search can run, what its budget buys, and how small a gain it can prove.
 
-from collections.abc import Callable, Iterator
+It spends nothing and stores nothing.
+"""
+
+from collections.abc import Callable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
 from math import floor
 from statistics import fmean, harmonic_mean
 
-from metaharness.core import amounts, registry
-from metaharness.core.config import ModelConfig
+from metaharness.archive.candidates import count_proposed
+from metaharness.archive.store import Archive
+from metaharness.core import registry
+from metaharness.core.amounts import show_dollars
+from metaharness.core.config import Config, ModelConfig
 from metaharness.core.errors import MetaharnessError
+from metaharness.core.harness.needs import check_secrets, granted_needs
 from metaharness.core.interrupts import run_to_end
-from metaharness.core.needs import check_secrets, granted
-from metaharness.core.records import Basis
+from metaharness.core.records import Basis, Candidate
 from metaharness.evaluation.audit.seal import refuse_broken_seal, refuse_leaky_files
-from metaharness.evaluation.bench import Setting
-from metaharness.models import open_model
-from metaharness.models.gateway import check_priced
-from metaharness.project.state import Project
+from metaharness.evaluation.data import TaskData
+from metaharness.models.budget import Amounts, Budget
+from metaharness.models.prices import check_priced
+from metaharness.project.files import ProjectFiles
+from metaharness.project.results import DoctorResult
+from metaharness.project.session import connect_model, open_project_sandbox
 from metaharness.promotion import statistics
-from metaharness.promotion.heldout import allowance_for
-from metaharness.proposers.choice import ProposerChoice
+from metaharness.promotion.heldout import next_look_allowance
+from metaharness.proposers.setup import ProposerSetup
 from metaharness.sandboxes.cluster import on_cluster
-from metaharness.search.forecast import refuse_hopeless_budget
+from metaharness.search.forecast import check_episode_budget
+from metaharness.tasks.base import Task
 from metaharness.tasks.corpus import cleaning_notes
-from metaharness.tasks.duplicates import near_duplicates
 from metaharness.tasks.splits import near_duplicate_notes
+from metaharness.tasks.splits.duplicates import near_duplicates
 
-_DISAGREEMENT = (
-    1 / 3
-)  # of two harnesses that score near 0.5, where episodes' difficulty has a latent correlation of 0.5
-_WORTH_HAVING = 0.1  # of the range
+# Two harnesses that both score near 0.5 disagree on this share of the episodes, if the latent difficulty of an episode
+# has a correlation of 0.5 between them.
+_DISAGREEMENT = 1 / 3
+# A gain of this share of the score's range is worth being able to prove.
+_USEFUL_GAIN = 0.1
 
 
-@dataclass
-class Diagnosis:
-    """`checks` has a finding under each name, and `failures` the names that are in the way."""
+class _Findings:
+    """Collects what each check found. A check that fails does not stop the others."""
 
-    checks: dict[str, str] = field(default_factory=dict)
-    failures: dict[str, int] = field(default_factory=dict)  # with the exit status that each calls for
-    smallest_gain: float | None = None
+    def __init__(self) -> None:
+        self.checks: dict[str, str] = {}
+        self.errors: dict[str, MetaharnessError] = {}
 
-    def check(self, name: str, look: Callable[[], str]) -> None:
+    def check(self, name: str, describe: Callable[[], str]) -> bool:
+        """Run a check, and say whether it passed."""
         try:
-            self.checks[name] = look()
+            self.checks[name] = describe()
         except MetaharnessError as error:
-            self.checks[name], self.failures[name] = str(error), error.exit_status
+            self.checks[name] = str(error)
+            self.errors[name] = error
+        return name not in self.errors
 
 
-def diagnose(project: Project) -> Diagnosis:
-    setting, found = project.setting(project.task(), project.limits()), Diagnosis()
-    sizes = [f"{len(items):,} {split}" for split, items in sorted(setting.splits.items.items()) if items]
-    notes = [*setting.splits.notices, *near_duplicate_notes(near_duplicates(setting.splits))]
-    notes += cleaning_notes(setting.task, len(setting.corpus))
-    found.checks["episodes"] = "\n".join([", ".join(sizes).replace("heldout", "held-out"), *notes])
-    found.check("seed", lambda: _seed(project, setting))
-    if "seed" not in found.failures:
-        found.check("seal", lambda: _seal(project, setting))
-    found.check("sandbox", lambda: run_to_end(_sandbox(project, setting)))
-    if project.config.search.executor == "ray" and "sandbox" not in found.failures:
-        found.check("cluster", lambda: run_to_end(_cluster(project, setting)))
-    found.check("model", lambda: run_to_end(_model(project, setting, project.config.model, "model")))
-    if judge := project.config.task.judge:
-        found.check("judge", lambda: run_to_end(_model(project, setting, judge, "task.judge")))
-    found.check("proposer", lambda: run_to_end(_proposer(project, setting)))
-    if plugins := list(_plugins()):
-        found.checks["plug-ins"] = "\n".join(plugins)
-    found.check("budget", lambda: _budget(setting))
-    found.smallest_gain, found.checks["detectable gain"] = _detectable(setting)
-    return found
+def diagnose(files: ProjectFiles) -> DoctorResult:
+    """Run every check. The checks' names are keys of the JSON output."""
+    config = files.config
+    task = files.task()
+    archive = files.archive()
+    data = files.task_data(task, archive)
+
+    findings = _Findings()
+    findings.checks["episodes"] = _describe_episodes(data)
+    if findings.check("seed", lambda: _check_seeds(files, task)):
+        findings.check("seal", lambda: _check_seal(files, data, archive))
+    has_sandbox = findings.check("sandbox", lambda: run_to_end(_check_sandbox(files, task)))
+    if has_sandbox and config.search.executor == "ray":
+        findings.check("cluster", lambda: run_to_end(_check_cluster(files, task)))
+    findings.check("model", lambda: run_to_end(_check_model(files, config.model, "model")))
+    if config.task.grader_model:
+        findings.check("judge", lambda: run_to_end(_check_model(files, config.task.grader_model, "task.judge")))
+    findings.check("proposer", lambda: run_to_end(_check_proposer(files, task)))
+    if plugins := _describe_plugins():
+        findings.checks["plug-ins"] = "\n".join(plugins)
+    findings.check("budget", lambda: _check_budget(config, data, archive, Budget(files.limits(), archive)))
+    smallest_gain, explanation = _detectable_gain(config, data, archive)
+    findings.checks["detectable gain"] = explanation
+
+    exit_status = max((error.exit_status for error in findings.errors.values()), default=0)
+    return DoctorResult(findings.checks, list(findings.errors), smallest_gain, exit_status)
 
 
-def _plugins() -> Iterator[str]:
+def _describe_episodes(data: TaskData) -> str:
+    sizes = [
+        f"{len(items):,} {split.replace('heldout', 'held-out')}"
+        for split, items in sorted(data.splits.items.items())
+        if items
+    ]
+    notes = [
+        *data.splits.notices,
+        *near_duplicate_notes(near_duplicates(data.splits)),
+        *cleaning_notes(data.task, len(data.corpus)),
+    ]
+    return "\n".join([", ".join(sizes), *notes])
+
+
+def _check_seeds(files: ProjectFiles, task: Task) -> str:
+    seeds = files.seeds(task)
+    check_secrets(files.config)
+    lines = []
+    for seed in seeds:
+        granted_needs(seed.tree, files.config)
+        size = "1 file" if len(seed.tree) == 1 else f"{len(seed.tree)} files"
+        lines.append(f"{seed.name}: {size}" if seed.folder else size)
+    return "\n".join(lines)
+
+
+def _check_seal(files: ProjectFiles, data: TaskData, archive: Archive) -> str:
+    refuse_leaky_files(data.seal_check, files.shown_files(data.task, files.seeds(data.task)))
+    refuse_broken_seal(data.seal_check, archive)
+    return "No held-out input appears in anything that the proposer can read."
+
+
+async def _check_sandbox(files: ProjectFiles, task: Task) -> str:
+    sandbox = await open_project_sandbox(files, task)
+    return f"The {sandbox.name} sandbox starts. It confines: {', '.join(sandbox.enforces)}."
+
+
+async def _check_cluster(files: ProjectFiles, task: Task) -> str:
+    # No events are shown: the sandbox's check has shown them, and the finding names the nodes that are skipped.
+    local = await open_project_sandbox(files, task, lambda event: None)
+    cluster = await on_cluster(local, files.root, task.files, lambda event: None)
+    return cluster.describe()
+
+
+async def _check_model(files: ProjectFiles, config: ModelConfig | None, section: str) -> str:
+    if config is None:
+        return "None: the project file has no [model] section."
+    if files.limits().usd is not None:
+        check_priced(config, section)
+    async with AsyncExitStack() as stack:
+        await connect_model(files, config, stack)
+    if config.runs_locally:
+        return f"{config.name} loads."
+    return f"{config.name} is configured. It was not called, so the server and the key are untested."
+
+
+async def _check_proposer(files: ProjectFiles, task: Task) -> str:
+    setup = ProposerSetup(files.config, files.root, task.files, files.emit, priced=files.limits().usd is not None)
+    async with AsyncExitStack() as stack:
+        await setup.open_model(stack)
+    proposer = files.config.proposer
+    return f"The {proposer.kind} proposer is ready. It is given the {proposer.evidence} of earlier candidates."
+
+
+def _describe_plugins() -> list[str]:
+    lines = []
     for seam in registry.GROUPS:
         for name, entries in registry.installed(seam).items():
-            unusable = (
-                "its name is metaharness's own" if registry.is_taken(seam, name) else "they clash" * (len(entries) > 1)
-            )
-            makers = " and ".join(map(registry.release, entries))
-            yield f"{seam} {name}, from {makers}" + f": cannot be used, as {unusable}" * bool(unusable)
+            packages = " and ".join(registry.release(entry) for entry in entries)
+            line = f"{seam} {name}, from {packages}"
+            if registry.is_taken(seam, name):
+                line += ": it cannot be used, because metaharness itself has that name"
+            elif len(entries) > 1:
+                line += ": it cannot be used, because several packages have that name"
+            lines.append(line)
+    return lines
 
 
-def _seed(project: Project, setting: Setting) -> str:
-    seeds = project.seeds(setting.task)
-    check_secrets(project.config)
-    for seed in seeds:
-        granted(seed.tree, project.config)
-    return "\n".join(f"{seed.name}: " * bool(seed.folder) + f"{len(seed.tree)} files" for seed in seeds)
+def _seed_of(archive: Archive) -> Candidate | None:
+    return archive.seed if archive.studies else None
 
 
-def _seal(project: Project, setting: Setting) -> str:
-    refuse_leaky_files(setting.seal_check, project.shown_files(setting.task, project.seeds(setting.task)))
-    refuse_broken_seal(setting.seal_check, setting.archive)
-    return "nothing that a proposer reads quotes a held-out input"
+def _check_budget(config: Config, data: TaskData, archive: Archive, budget: Budget) -> str:
+    check_episode_budget(config, data, archive, budget.limits)
+    search_runs = len(data.runs("search"))
+    # The incumbent runs beside the finalists on held-out, and beside the shortlist on the selection split.
+    final_runs = (config.search.finalists + 1) * len(data.runs("heldout"))
+    final_runs += (config.search.shortlist + 1) * len(data.runs("selection"))
+    sentences = [f"Each candidate runs {search_runs:,} episodes, and the held-out test runs up to {final_runs:,}."]
 
-
-async def _sandbox(project: Project, setting: Setting) -> str:
-    sandbox = await project.open_sandbox(setting.task, project.emit)
-    return f"{sandbox.name} starts, and confines {', '.join(sandbox.enforces)}"
-
-
-async def _cluster(project: Project, setting: Setting) -> str:
-    # Quietly: the sandbox's check has had its say, and the finding names the nodes that are passed over.
-    local = await project.open_sandbox(setting.task, lambda event: None)
-    return (await on_cluster(local, project.root, setting.task.files, lambda event: None)).describe()
-
-
-async def _model(project: Project, setting: Setting, config: ModelConfig | None, section: str) -> str:
-    if config is None:
-        return "none"
-    if setting.budget.limits.usd is not None:
-        check_priced(config, section)
-    await (await open_model(config, project.root, project.emit)).close()
-    return f"{config.name} " + ("loads" if config.provider == "local" else "is set up; no call was made to it")
-
-
-async def _proposer(project: Project, setting: Setting) -> str:
-    priced = setting.budget.limits.usd is not None
-    async with AsyncExitStack() as stack:
-        await ProposerChoice(project.config, project.root, setting.task.files, project.emit, priced=priced).open(stack)
-    return f"{project.config.proposer.kind}, reading {project.config.proposer.evidence}"
-
-
-def _budget(setting: Setting) -> str:
-    refuse_hopeless_budget(setting)
-    archive, budget, config = setting.archive, setting.budget, setting.config.search
-    search, selection = len(setting.runs("search")), len(setting.runs("selection"))
-    closing = (config.finalists + 1) * len(setting.runs("heldout")) + (config.shortlist + 1) * selection
-    text = f"Each candidate takes {search:,} runs, and the held-out stage up to {closing:,}."
-    seed = archive.seed if archive.studies else None
-    totals = archive.totals(seed) if seed and archive.status(seed) == "evaluated" else None
-    if totals:
-        judging = budget.judging
-        totals = totals.model_copy(
-            update={"usd": (totals.usd or 0) + judging.usd, "tokens": totals.tokens + judging.tokens}
+    cost = _cost_per_run(archive, budget)
+    if cost and cost.usd:
+        sentences.append(
+            f"At the seed's cost, that is {show_dollars(cost.usd * search_runs)} and "
+            f"{show_dollars(cost.usd * final_runs)}, not counting the proposer."
         )
-    each = {"episodes": 1.0} | ({"usd": totals.usd or 0, "tokens": totals.tokens} if totals else {})
-    room = {
-        limit: (budget.left(limit, "search") / cost - closing) / search
-        - (totals is None) * len(setting.config.harness.paths)
-        for limit, cost in each.items()
-        if cost and getattr(budget.limits, limit) is not None
-    }
-    room |= {} if budget.limits.candidates is None else {"candidates": budget.limits.candidates - archive.proposed}
-    if totals and totals.usd:
-        text += f" At the seed's cost that is {amounts.show_dollars(totals.usd * search)} and "
-        text += f"{amounts.show_dollars(totals.usd * closing)}, without the proposer."
-    if room:
-        limit = min(room, key=room.__getitem__)
-        text += f" The {limit} budget has room for at most {max(0, floor(room[limit])):,} more candidates."
-    return text + " `metaharness search --candidates 0` measures what a run costs." * (totals is None)
+    candidates_left: dict[str, float] = {}
+    unscored_seeds = 0 if cost else len(config.harness.paths)
+    for limit in ("episodes", "usd", "tokens"):
+        per_run = getattr(cost or Amounts(episodes=1), limit)
+        if per_run and getattr(budget.limits, limit) is not None:
+            affordable_runs = budget.left(limit, "search") / per_run
+            candidates_left[limit] = (affordable_runs - final_runs) / search_runs - unscored_seeds
+    if budget.limits.candidates is not None:
+        candidates_left["candidates"] = budget.limits.candidates - count_proposed(archive)
+    if candidates_left:
+        tightest = min(candidates_left, key=lambda limit: candidates_left[limit])
+        count = max(0, floor(candidates_left[tightest]))
+        sentences.append(f"The {tightest} budget has room for at most {count:,} more candidates.")
+    if cost is None:
+        sentences.append("To measure what an episode costs, run `metaharness search --candidates 0`.")
+    return "\n".join(sentences)
 
 
-def _detectable(setting: Setting) -> tuple[float | None, str]:
-    archive, scale, config = setting.archive, setting.task.scale, setting.config
-    items = setting.splits.items["heldout"]
-    units, finalists = len({item.unit for item in items}), config.search.finalists
-    seed = archive.seed if archive.studies else None
-    scores = [r.score for r in archive.results(seed, "search").values() if r.score is not None] if seed else []
-    graded = not set(scores) <= {scale.low, scale.high}
-    basis: Basis = "betting" if graded or config.search.trials > 1 or units < len(items) else "mcnemar"
-    if graded:  # with a correlation of 0.5, a difference varies as much as a score does
+def _cost_per_run(archive: Archive, budget: Budget) -> Amounts | None:
+    """Return what one episode costs the seed, including the judge, or None if the seed has no score yet."""
+    seed = _seed_of(archive)
+    if seed is None or archive.status(seed) != "evaluated":
+        return None
+    totals = archive.totals(seed)
+    judge = budget.mean_judge_cost
+    return Amounts(usd=(totals.usd or 0) + judge.usd, tokens=totals.tokens + judge.tokens, episodes=1)
+
+
+def _detectable_gain(config: Config, data: TaskData, archive: Archive) -> tuple[float | None, str]:
+    """Return the smallest true gain that the next look would prove four times in five, and an explanation."""
+    scale = data.task.scale
+    items = data.splits.items["heldout"]
+    units = len({item.unit for item in items})  # The episodes of one group count as one observation.
+    scores = _seed_scores(archive)
+    is_pass_or_fail = set(scores) <= {scale.low, scale.high}
+
+    if not is_pass_or_fail:
+        # With a correlation of 0.5, the difference of two scores varies as much as one score does.
         variance = statistics.spread([[(score, 0.0)] for score in scores])
-        assumed = "scores vary as the seed's do, and two harnesses' correlate at 0.5"
+        assumption = "scores vary as the seed's do, and that two harnesses' scores have a correlation of 0.5"
     elif scale.span is None:
-        return None, "The scores have no bound, so this is known only once the seed has run."
+        return None, "The scores have no bounds, so this is known only once the seed has run."
     else:
-        variance, assumed = (
-            _DISAGREEMENT * scale.span**2,
-            "scores are pass or fail, and two harnesses differ on a third",
-        )
-    if len(set(sizes := [len(part.items["heldout"]) for part in setting.splits.parts.values()])) > 1:
-        basis, variance = "betting", variance * fmean(sizes) / harmonic_mean(sizes)  # the small ones weigh more
-    basis = basis if scale.span else "approximate"
-    span = scale.span or 10 * variance**0.5 or 1
-    allowance = allowance_for(setting)
-    alpha = allowance.alpha(finalists, config.promotion.rule)
-    share = statistics.smallest_gain(units, variance / span**2, basis, alpha)
-    gain = f"a gain of {share * span:.3g}, the smallest that is promoted 4 times in 5" if share else "no gain reliably"
-    kind = "episodes" if units == len(items) else "groups"
-    text = f"With {finalists} finalists, {units:,} held-out {kind} can show {gain}."
-    if share is None or share > _WORTH_HAVING:
-        needed = statistics.units_needed(_WORTH_HAVING, variance / span**2, basis, alpha)
-        text += f" A gain of {_WORTH_HAVING * span:.3g} takes about {needed:,}."
-    text += f" This assumes that {assumed}."
+        variance = _DISAGREEMENT * scale.span**2
+        assumption = "each episode passes or fails, and that two harnesses disagree on a third of them"
+
+    dataset_sizes = [len(splits.items["heldout"]) for splits in data.splits.parts.values()]
+    has_unequal_datasets = len(set(dataset_sizes)) > 1
+    if has_unequal_datasets:  # Each dataset has the same weight, so the episodes of a small one count for more.
+        variance *= fmean(dataset_sizes) / harmonic_mean(dataset_sizes)
+    basis: Basis
+    if not scale.span:
+        basis = "approximate"
+    elif is_pass_or_fail and config.search.trials == 1 and units == len(items) and not has_unequal_datasets:
+        basis = "mcnemar"
+    else:
+        basis = "betting"
+
+    span = scale.span or 10 * variance**0.5 or 1  # Without bounds, ten standard deviations stand in for the range.
+    relative_variance = variance / span**2
+    allowance = next_look_allowance(archive, data)
+    alpha = allowance.alpha(config.search.finalists, config.promotion.rule)
+    share = statistics.smallest_gain(units, relative_variance, basis, alpha)
+
+    subject = f"{units:,} held-out {'episodes' if units == len(items) else 'groups of episodes'}"
+    if share:
+        sentences = [f"{subject} can prove a gain of {share * span:.3g} or more, 4 times in 5."]
+    else:
+        sentences = [f"{subject} are too few to prove a gain."]
+    if share is None or share > _USEFUL_GAIN:
+        needed = statistics.units_needed(_USEFUL_GAIN, relative_variance, basis, alpha)
+        sentences.append(f"A gain of {_USEFUL_GAIN * span:.3g} takes about {needed:,}.")
+    sentences.append(f"This is for {config.search.finalists} finalists. It assumes that {assumption}.")
     if allowance.ordinal > 1:
-        text += (
-            f" The next look is number {allowance.ordinal} on these episodes; `metaharness retire` swaps in new ones."
+        sentences.append(
+            f"The next held-out test is number {allowance.ordinal} on these episodes, and each is stricter than the "
+            "last. `metaharness retire` replaces them with unused ones."
         )
-    return share and share * span, text
+    return (None if share is None else share * span), "\n".join(sentences)
+
+
+def _seed_scores(archive: Archive) -> list[float]:
+    seed = _seed_of(archive)
+    if seed is None:
+        return []
+    return [result.score for result in archive.results(seed, "search").values() if result.score is not None]

@@ -1,89 +1,76 @@
-"""`export` and `import`."""
+"""The `import` and `export` commands."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from metaharness.archive import database
 from metaharness.archive.lock import locked
+from metaharness.archive.lookup import find_candidate
+from metaharness.archive.sql import database
 from metaharness.archive.store import Archive
 from metaharness.core.errors import UserError
 from metaharness.core.events import Notice
-from metaharness.core.keys import concealed, project_keys
-from metaharness.core.records import Candidate, Import, Json
-from metaharness.core.seed import some
-from metaharness.core.trees import staged, write_atomically, write_tree
-from metaharness.evaluation.setup import describe_setup, recorded_labels
+from metaharness.core.keys import project_keys, redact
+from metaharness.core.text import show_names
 from metaharness.evaluation.splitting import record_splits
-from metaharness.exchange.bundle import bundle
-from metaharness.exchange.importing import add_import, without_heldout
-from metaharness.exchange.patch import origin_of, top_of, write_patch
-from metaharness.exchange.reading import read_transcripts
-from metaharness.project.state import Project
+from metaharness.exchange.bundle import write_bundle
+from metaharness.exchange.importer import add_import, without_heldout
+from metaharness.exchange.patch import make_patch, save_patch
+from metaharness.exchange.transcripts.reader import read_transcripts
+from metaharness.project.files import ProjectFiles
+from metaharness.project.results import ImportResult, Patch, Review
+from metaharness.report.builders.diff import review_against_ancestors
+from metaharness.report.builders.verdict import describe_proof
 from metaharness.tasks.splits import split_episodes
 
 
-def export(project: Project, name: str, folder: Path) -> Candidate:
-    archive = project.archive()
-    candidate = archive.find(name)
-    archive = archive.as_of(candidate)
-    with staged(folder) as scratch:
-        write_tree(bundle(archive, candidate, project.config, _setup(project, archive)), scratch)
-    project.seed_folders.keep_out(folder)
-    return candidate
-
-
-def _setup(project: Project, archive: Archive) -> dict[str, Json]:
-    """A study of format 1 kept none, so the project file as it is now must serve."""
-    if (kept := project.layout.setup(archive.study.id)).exists():
-        return dict(json.loads(kept.read_bytes()))
-    return describe_setup(project.config, project.root, recorded_labels(archive, project.config))
-
-
-def patch_of(project: Project, name: str) -> bytes:
-    archive = project.archive()
-    candidate = archive.find(name)
-    seed = origin_of(archive, candidate)
-    if seed.tree == candidate.tree:
-        raise UserError(f"{candidate.name} has the seed's own files, so there is no patch", "Name another candidate.")
-    return write_patch(
-        archive.source(seed), archive.source(candidate), project.seed_folders.named(seed.folder).path, project.root
-    )
-
-
-def save_patch(project: Project, name: str, path: Path) -> Path:
-    """Returns the folder in which it applies."""
-    patch = patch_of(project, name)
-    if path.exists() and not (path.is_file() and path.read_bytes().startswith(b"diff --git ")):
-        raise UserError("already exists, and is not a patch", "Name a new file.", where=path)
-    write_atomically(path, patch)
-    project.seed_folders.keep_out(path)
-    archive = project.archive()
-    return top_of(project.seed_folders.named(origin_of(archive, archive.find(name)).folder).path, project.root)
-
-
-def import_(project: Project, paths: Sequence[Path], name: str | None, *, skip_heldout: bool) -> tuple[Import, bool]:
-    """The splits go on record first, so that what is checked as held-out stays so."""
-    task = project.task()
-    transcripts, passed_over = read_transcripts(paths)
-    keys = project_keys(project.config)
-    transcripts = [replace(found, trace=concealed(found.trace, keys)) for found in transcripts]
-    if passed_over:
-        project.emit(Notice(f"Passed over, as they hold no transcripts: {some(list(map(str, passed_over)))}."))
+def import_traces(files: ProjectFiles, paths: Sequence[Path], name: str | None, *, skip_heldout: bool) -> ImportResult:
+    """Store transcripts for proposers to read, after checking that they contain no held-out input."""
+    if not paths:
+        raise UserError("there is nothing to import", "Name a file of transcripts, or a folder of them.")
+    task = files.task()
+    found = read_transcripts(paths)
+    keys = project_keys(files.config)
+    transcripts = [replace(transcript, trace=redact(transcript.trace, keys)) for transcript in found.transcripts]
+    if found.skipped_files:
+        skipped = show_names([str(path) for path in found.skipped_files])
+        files.emit(Notice(f"Skipped these files, which hold no transcripts: {skipped}."))
     try:
-        if not project.layout.root.exists():  # so that a refusal leaves no archive behind
-            without_heldout(transcripts, task, split_episodes(task, project.config.task, []), skip=skip_heldout)
-        with locked(project.layout, "import"):
-            setting = project.setting(task, project.limits())
-            clean = without_heldout(transcripts, task, setting.splits, skip=skip_heldout)
-            record_splits(setting.archive, setting.splits)
-            added = add_import(setting.archive, name or paths[0].resolve().stem, clean)
-            database.publish(setting.archive)
+        if not files.layout.root.exists():  # A refusal must leave no archive behind.
+            without_heldout(transcripts, task, split_episodes(task, files.config.task, []), skip=skip_heldout)
+        with locked(files.layout, "import"):
+            archive = files.archive()
+            splits = files.task_data(task, archive).splits
+            accepted = without_heldout(transcripts, task, splits, skip=skip_heldout)
+            record_splits(archive, splits)  # The episodes that were checked as held-out must stay held out.
+            record, is_new = add_import(archive, name or paths[0].resolve().stem, accepted)
+            database.publish(archive)
     finally:
-        # Among the seed's files, they would reach a proposer unchecked.
+        # If these files lie in a seed's folder, they would otherwise reach a proposer unchecked.
         for path in {transcript.path for transcript in transcripts}:
-            project.seed_folders.keep_out(path)
-    if len(clean) < len(transcripts):
-        project.emit(Notice(f"Left out {len(transcripts) - len(clean):,} transcripts that contain held-out inputs."))
-    return added
+            files.seed_folders.record_output(path)
+    left_out = len(transcripts) - len(accepted)
+    if left_out:
+        files.emit(Notice(f"Left out {left_out:,} transcripts that contain held-out inputs."))
+    return ImportResult(record.name, record.format, len(record.traces), is_new)
+
+
+def export_bundle(files: ProjectFiles, name: str, folder: Path) -> None:
+    archive = files.archive()
+    write_bundle(archive, find_candidate(archive, name), files.config, folder)
+    files.seed_folders.record_output(folder)
+
+
+def export_patch(files: ProjectFiles, name: str, output: Path | None) -> Patch:
+    archive = files.archive()
+    patch = make_patch(archive, find_candidate(archive, name), files.seed_folders)
+    if output is not None:
+        save_patch(patch, output)
+        files.seed_folders.record_output(output)
+    return Patch(patch.data, patch.apply_in)
+
+
+def review(archive: Archive, name: str) -> Review:
+    candidate = find_candidate(archive, name)
+    additions = review_against_ancestors(archive, candidate)
+    return Review(candidate.id, candidate.name, describe_proof(archive, candidate), additions)

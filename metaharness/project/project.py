@@ -1,66 +1,95 @@
-"""`metaharness.Project`. All that it takes and returns is public, and so is plain data."""
+"""`metaharness.Project`. Everything that its methods take and return is public.
 
+Each method imports its job's module only when it is called. The command line uses this class too, and `--help` and
+`sql` must not wait for modules that they do not need.
+"""
+
+from __future__ import annotations
+
+import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, Self
 
 from metaharness.archive.layout import project_root
-from metaharness.archive.query import saved_query
-from metaharness.core.errors import HarnessError, MetaharnessError, UserError
-from metaharness.core.records import Episode
-from metaharness.project import capture, creating, exchange, frames, promotion
-from metaharness.project import state as project
-from metaharness.project.progress import Display
-from metaharness.report import heldout, overview, pages, views
-from metaharness.tasks.task_file import own_modules
+from metaharness.core.errors import MetaharnessError, UserError
+from metaharness.project import results
+from metaharness.project.os_errors import explain_os_error
 
-_COLUMNS = (
-    "id",
-    "name",
-    "status",
-    "score",
-    "tokens",
-    "usd",
-    "seconds",
-    "frontier",
-    "promoted",
-    "parents",
-    "hypothesis",
-)
-_MEASURES = ("score", "tokens", "usd", "seconds")
+if TYPE_CHECKING:
+    import pandas as pd
 
+    from metaharness.core.events import Listener
+    from metaharness.core.records import Episode
+    from metaharness.project.files import ProjectFiles
+    from metaharness.report import types as reports
 
-@dataclass(frozen=True)
-class Outcome:
-    """Where a project stands. `summary` has the figures behind `verdict`; `best`, on search, and `promoted` are ids."""
+logger = logging.getLogger(__name__)
 
-    verdict: str
-    summary: str
-    best: str | None
-    promoted: str | None
+StrPath = str | os.PathLike[str]
 
 
 class Project:
-    """The project in `folder` or above it. Each call reads its files anew, as a command does.
+    """The project in `folder` or above it, with a method for each command.
 
-    A candidate is named by id, by name, or as "seed", "best" or "promoted". Failures raise MetaharnessError.
-    `progress` goes to standard error.
+    Each call reads the project's files again, as a command does. A candidate is named by its id, by its name, or as
+    "seed", "best" or "promoted". A failure raises MetaharnessError.
+
+    `progress` shows progress on standard error. `lazy` leaves metaharness.toml unchecked until a method needs it.
     """
 
-    def __init__(self, folder: str | os.PathLike[str] = ".", *, progress: bool = True) -> None:
+    def __init__(self, folder: StrPath = ".", *, progress: bool = True, lazy: bool = False) -> None:
         self._progress = progress
-        with _as_our_errors():
-            self._folder = project.Project(project_root(_path(folder))).root
+        with _plain_errors():
+            self._folder = project_root(_path(folder))
+            if not lazy:
+                self._files()
+
+    @property
+    def folder(self) -> Path:
+        """The folder that holds metaharness.toml."""
+        return self._folder
+
+    def __repr__(self) -> str:
+        return f"Project({str(self._folder)!r})"
+
+    # Set up
+
+    @classmethod
+    def demo(cls, folder: StrPath = "metaharness-demo", *, progress: bool = True) -> results.Outcome:
+        """Run a whole search on a bundled task with a small local model, or resume the one in `folder`."""
+        from metaharness.project.scaffold import init
+
+        with _command("demo"), _listener(progress) as emit:
+            init.write_demo(_path(folder), emit)
+        return cls(folder, progress=progress).search()
+
+    @staticmethod
+    def init(
+        folder: StrPath | None = None,
+        *,
+        data: StrPath | None = None,
+        input: str | None = None,
+        target: str | None = None,
+        sheet: str | None = None,
+        example: str | None = None,
+        baselines: Sequence[str] = (),
+        skill: bool = False,
+        progress: bool = True,
+    ) -> results.InitResult:
+        """Make a project from a data file or a bundled example. `skill` writes a SKILL.md for a coding agent."""
+        from metaharness.project.scaffold import init
+
+        with _command("init"), _listener(progress) as emit:
+            table = init.TableOptions(_optional_path(data), input, target, sheet)
+            return init.init(_optional_path(folder), table, example, _texts(baselines), skill=skill, emit=emit)
 
     @classmethod
     def create(
         cls,
-        folder: str | os.PathLike[str],
+        folder: StrPath,
         data: pd.DataFrame,
         *,
         input: str | Sequence[str] = "input",
@@ -70,194 +99,426 @@ class Project:
         settings: Mapping[str, Mapping[str, Any] | None] | None = None,
         progress: bool = True,
     ) -> Self:
-        """Make a project with an episode for each row, or update the one that an earlier call made.
+        """Make a project with an episode for each row of a DataFrame, or update the one that an earlier call made.
 
         `grade(episode, answer)` is copied to task.py, with what it uses. Without it, an answer must equal its target.
-        `settings` are sections of metaharness.toml.
+        `settings` has sections of metaharness.toml, as dicts.
         """
+        from metaharness.project import dataframes
+        from metaharness.project.scaffold import create
+
         if target is None and grade is None:
             raise UserError("with no `target`, there is nothing to grade by", "Name a column, or give `grade`.")
-        optional = {role: column for role, column in (("target", target), ("group", group)) if column is not None}
-        with _as_our_errors():
-            rows = frames.to_rows(data, {"input": input, **optional})
-            grader = None if grade is None else capture.task_file(grade)
-            creating.create(_path(folder).resolve(), rows, grader, {} if settings is None else settings)
+        with _command("create"):
+            rows = dataframes.to_episode_rows(data, input, target, group)
+            create.create(_path(folder).resolve(), rows, grade, {} if settings is None else settings)
         return cls(folder, progress=progress)
 
-    @property
-    def folder(self) -> Path:
-        return self._folder
+    def doctor(self) -> results.DoctorResult:
+        """Check the set-up, what the budget buys, and the smallest gain that can be proven. This spends nothing."""
+        from metaharness.project import doctor
 
-    def __repr__(self) -> str:
-        return f"Project({str(self._folder)!r})"
+        with self._running("doctor") as files:
+            return doctor.diagnose(files)
+
+    # Search
 
     def search(
         self,
         *,
-        candidates: int | None = None,
+        candidates: int | str | None = None,
         usd: float | str | None = None,
         tokens: int | str | None = None,
-        episodes: int | None = None,
+        episodes: int | str | None = None,
         time: float | str | None = None,
         heldout: bool = True,
-    ) -> Outcome:
-        """Search, then evaluate held-out and promote. Limits are totals, so the same call resumes."""
+    ) -> results.Outcome:
+        """Search for a better harness, test the best ones on held-out episodes, and promote a proven one.
+
+        The limits are totals over the project's life, so the same call resumes and a larger limit continues.
+        """
+        from metaharness.project import search
+        from metaharness.project.files import override_limits
+
         given = {"candidates": candidates, "usd": usd, "tokens": tokens, "episodes": episodes, "time": time}
-        with self._running() as opened:
-            try:
-                limits = opened.limits(**{name: str(value) for name, value in given.items() if value is not None})
-            except UserError as error:
-                raise UserError(error.problem.removeprefix("--"), error.fix) from None
-            opened.search(limits, heldout=heldout)
-            return _outcome(opened)
+        with self._running("search") as files:
+            return search.search(files, override_limits(files.config.budget, given), heldout=heldout)
 
-    def submit(
-        self,
-        folder: str | os.PathLike[str],
-        *,
-        name: str | None = None,
-        parents: Sequence[str] = (),
-        hypothesis: str | None = None,
-    ) -> str:
-        """Evaluate a harness folder on every search episode. Returns the candidate's id."""
-        with self._running() as opened:
-            lineage = _names([parents] if isinstance(parents, str) else parents)
-            candidate = opened.submit(_path(folder), name, lineage, hypothesis)
-            standing = opened.archive().standing(candidate)
-            if standing and standing.status == "invalid":
-                raise HarnessError(standing.reason, f"It is archived as {candidate.id}, invalid.", where=folder)
-            return candidate.id
+    def workspace(self, folder: StrPath) -> Path:
+        """Write out what a proposer is given, so that you can write a candidate yourself. Return the folder."""
+        from metaharness.project import search
 
-    def heldout(self, *candidates: str) -> Outcome:
-        """Evaluate these, or the frontier's best, on held-out episodes, and decide on promotion."""
-        with self._running() as opened:
-            opened.heldout(_names(candidates))
-            return _outcome(opened)
-
-    def reevaluate(self, *candidates: str) -> Outcome:
-        """Score these, or the earlier frontier, again after the data, grader, model or image has changed."""
-        with self._running() as opened:
-            opened.reevaluate(_names(candidates))
-            return _outcome(opened)
-
-    def promote(self, candidate: str | None = None, *, rollback: bool = False, override: str | None = None) -> Outcome:
-        """Promote a proven candidate, by default the one that waits, or roll back."""
-        with self._reading(*filter(None, [candidate])) as opened:
-            promotion.promote(opened, candidate, override, rollback=rollback)
-            return _outcome(opened)
-
-    def candidates(self) -> pd.DataFrame:
-        """A row for each candidate, as `metaharness list` has."""
-        with self._reading() as opened:
-            return _listed(views.list_rows(opened.archive(), opened.config.search.objectives))
-
-    def frontier(self) -> pd.DataFrame:
-        """The candidates that none beats on every objective."""
-        with self._reading() as opened:
-            return _listed(views.frontier_rows(opened.archive(), opened.config.search.objectives))
-
-    def show(self, candidate: str, *, unseal: bool = False) -> dict[str, Any]:
-        """One candidate, with its results. `unseal` adds the held-out episodes, and is recorded."""
-        with self._reading(candidate) as opened:
-            archive = opened.archive()
-            details = views.details(archive, archive.find(candidate), unseal=unseal)
-            if unseal:
-                archive.unseal(f"show {candidate}")
-            return details
-
-    def trace(self, candidate: str, episode: str, *, trial: int = 0, unseal: bool = False) -> list[dict[str, Any]]:
-        """What a candidate did on one episode, event by event. The start of an episode's id is enough."""
-        with self._reading(candidate, episode) as opened:
-            archive = opened.archive()
-            events = archive.trace(views.find_run(archive, archive.find(candidate), episode, trial, unseal=unseal))
-            if unseal:
-                archive.unseal(f"trace {candidate} {episode}")
-            return events
-
-    def diff(self, a: str, b: str, *, episode: str | None = None, trial: int = 0) -> dict[str, Any]:
-        """How two candidates differ. With `episode`, its two `traces` are aligned where they part."""
-        with self._reading(a, b, episode or "") as opened:
-            archive = opened.archive()
-            pair = archive.find(a), archive.find(b)
-            traces = (
-                {} if episode is None else {"traces": views.alignment(archive, *pair, episode, trial, unseal=False)}
-            )
-            return views.difference(archive, *pair) | traces
-
-    def sql(self, query: str | None = None, *, saved: str | None = None, unseal: bool = False) -> pd.DataFrame:
-        """The result of a query, or of the saved one of that name."""
-        if (query is None) == (saved is None):
-            raise UserError("sql needs either a query or `saved`", 'Try: sql("FROM candidates")')
-        with self._reading(*filter(None, [query, saved])) as opened:
-            table = opened.sql(query or "" if saved is None else saved_query(saved), unseal=unseal)
-            return frames.to_frame(table.unique_columns, table.rows)
-
-    def report(self, output: str | os.PathLike[str] | None = None) -> dict[str, Any]:
-        """The held-out report. It is also written to `output`, an .html, .md or .json file."""
-        with self._reading() as opened:
-            report = overview.full_report(opened.archive(), opened.config)
-            if output is not None:
-                pages.write_report(report, _path(output), opened.data_paths())
-                opened.seed_folders.keep_out(_path(output))
-            return report
-
-    def export(self, candidate: str, folder: str | os.PathLike[str]) -> Path:
-        """Write a candidate out as a bundle, which `metaharness.load` runs. Returns its folder."""
-        with self._reading(candidate) as opened:
-            exchange.export(opened, candidate, _path(folder))
+        with self._running("workspace") as files:
+            search.workspace(files, _path(folder))
             return _path(folder).resolve()
 
-    @contextmanager
-    def _reading(self, *names: object) -> Iterator[project.Project]:
-        _names(names)
-        with _as_our_errors():
-            yield project.Project(self._folder)
+    def submit(
+        self, folder: StrPath, *, name: str | None = None, parents: Sequence[str] = (), hypothesis: str | None = None
+    ) -> str:
+        """Evaluate a harness folder on every search episode, and return the new candidate's id."""
+        from metaharness.project import search
+
+        with self._running("submit") as files:
+            return search.submit(files, _path(folder), name, _texts(parents), hypothesis).id
+
+    def run(
+        self,
+        candidate: str,
+        *,
+        name: str | None = None,
+        episode: str | None = None,
+        calls: int | None = None,
+        usd: float | str | None = None,
+        tokens: int | str | None = None,
+        time: float | str | None = None,
+        on_event: Callable[[dict[str, Any]], None] | None = None,
+    ) -> results.RunResult:
+        """Run a candidate on one episode, unscored, until it answers or reaches one of these limits.
+
+        The limits are for this call, within the project's budget. The same call continues in the same world.
+        `on_event` is given each event of the trace once it is on disk.
+        """
+        from metaharness.project import open_run
+
+        _require_text(candidate, name, episode)
+        with self._running("run") as files:
+            limits = open_run.RunLimits.parse(calls, {"usd": usd, "tokens": tokens, "time": time})
+            return open_run.run(files, candidate, name, episode, limits, on_event)
+
+    def reevaluate(self, *candidates: str, all: bool = False) -> results.Outcome:
+        """Score candidates again after the data, grader, model or image has changed.
+
+        By default this takes the earlier frontier. `all` takes every candidate that had a score.
+        """
+        from metaharness.project import search
+
+        if candidates and all:
+            raise UserError("--all takes no candidates", "Give one or the other.")
+        with self._running("reevaluate") as files:
+            return search.reevaluate(files, _texts(candidates), everything=all)
+
+    # Prove and promote
+
+    def heldout(self, *candidates: str) -> results.Outcome:
+        """Test these candidates, or the frontier's best, on held-out episodes, and decide on promotion."""
+        from metaharness.project import promotion
+
+        with self._running("heldout") as files:
+            return promotion.heldout(files, _texts(candidates))
+
+    def promote(
+        self, candidate: str | None = None, *, rollback: bool = False, override: str | None = None
+    ) -> results.Outcome:
+        """Promote a proven candidate, by default the one that waits for approval, or roll back."""
+        from metaharness.project import promotion
+
+        _require_text(candidate)
+        with _command("promote"):
+            return promotion.promote(self._files(), candidate, override, rollback=rollback)
+
+    def controls(self, candidate: str | None = None) -> list[reports.ControlReport]:
+        """Compare a winner with the seed at equal cost, and on other models and datasets."""
+        from metaharness.project import controls
+
+        _require_text(candidate)
+        with self._running("controls") as files:
+            return controls.run_controls(files, candidate)
+
+    def check(
+        self,
+        candidate: str | None = None,
+        *,
+        against: str | None = None,
+        model: str | None = None,
+        output: StrPath | None = None,
+    ) -> reports.CheckResult:
+        """Compare a candidate, or the working tree's harness, with a git ref or a candidate on the search episodes.
+
+        `model` runs the former on another model. `output` is a file for the result as Markdown.
+        """
+        from metaharness.project.check import comparison
+
+        _require_text(candidate, against, model)
+        with self._running("check") as files:
+            return comparison.run_check(files, candidate, against, model, _optional_path(output))
+
+    def retire(self, *, leaked: bool = False) -> results.RetireResult:
+        """Replace the held-out episodes that have been used or, with `leaked`, those that a proposer can read."""
+        from metaharness.project import retirement
+
+        with self._running("retire") as files:
+            return retirement.retire(files, leaked=leaked)
+
+    # Read the results
+
+    def list_candidates(self, *, frontier: bool = False) -> list[reports.ListedCandidate]:
+        """Return all the candidates, or those on the frontier. This does not import pandas."""
+        from metaharness.project import inspection
+
+        with self._reading("list") as files:
+            return inspection.candidates(files, frontier_only=frontier)
+
+    def candidates(self) -> pd.DataFrame:
+        """Return a table with a row for each candidate."""
+        from metaharness.project import dataframes
+
+        return dataframes.candidates_frame(self.list_candidates())
+
+    def frontier(self) -> pd.DataFrame:
+        """Return a table of the candidates that no other beats on every objective."""
+        from metaharness.project import dataframes
+
+        return dataframes.candidates_frame(self.list_candidates(frontier=True))
+
+    def show(self, candidate: str, *, unseal: bool = False) -> dict[str, Any]:
+        """Return what `describe` does, as a dict."""
+        return self.describe(candidate, unseal=unseal).to_json()
+
+    def describe(self, candidate: str, *, unseal: bool = False) -> reports.CandidateDetails:
+        """Describe one candidate and its results. `unseal` adds the held-out episodes, and is recorded."""
+        from metaharness.project import inspection
+
+        _require_text(candidate)
+        with self._reading("show") as files:
+            return inspection.show(files.archive(), candidate, unseal=unseal)
+
+    def trace(self, candidate: str, episode: str, *, trial: int = 0, unseal: bool = False) -> list[dict[str, Any]]:
+        """Return what a candidate did on one episode, event by event. The start of the episode's id is enough."""
+        from metaharness.project import inspection
+
+        _require_text(candidate, episode)
+        with self._reading("trace") as files:
+            return inspection.trace(files.archive(), candidate, episode, trial, unseal=unseal)
+
+    def trace_atif(self, candidate: str, episode: str, *, trial: int = 0, unseal: bool = False) -> dict[str, Any]:
+        """Return the same trace in the Agent Trajectory Interchange Format (ATIF)."""
+        from metaharness.project import inspection
+
+        _require_text(candidate, episode)
+        with self._reading("trace") as files:
+            return inspection.trace_atif(files.archive(), candidate, episode, trial, unseal=unseal)
+
+    def trace_playback(self, candidate: str, episode: str, *, trial: int = 0, unseal: bool = False) -> str:
+        """Return the world's own recording of the same episode, as JSON lines."""
+        from metaharness.project import inspection
+
+        _require_text(candidate, episode)
+        with self._reading("trace") as files:
+            return inspection.trace_playback(files.archive(), candidate, episode, trial, unseal=unseal)
+
+    def diff(
+        self, a: str, b: str, *, episode: str | None = None, trial: int = 0, unseal: bool = False
+    ) -> dict[str, Any]:
+        """Return what `difference` does, as a dict."""
+        return self.difference(a, b, episode=episode, trial=trial, unseal=unseal).to_json()
+
+    def difference(
+        self, a: str, b: str, *, episode: str | None = None, trial: int = 0, unseal: bool = False
+    ) -> reports.CandidateDiff:
+        """Say how two candidates differ. With `episode`, the result's `traces` shows where their two traces part."""
+        from metaharness.project import inspection
+
+        _require_text(a, b, episode)
+        with self._reading("diff") as files:
+            return inspection.diff(files.archive(), a, b, episode, trial, unseal=unseal)
+
+    def report(self, output: StrPath | None = None) -> dict[str, Any]:
+        """Return the full report as a dict. It is also written to `output`, which is an .html, .md or .json file."""
+        from metaharness.project import inspection
+
+        with self._reading("report") as files:
+            return inspection.full_report(files, _optional_path(output)).to_json()
+
+    def heldout_report(self) -> reports.HeldoutReport:
+        """Return the part of the report that has the held-out verdict, its evidence and its caveats."""
+        from metaharness.project import inspection
+
+        with self._reading("report") as files:
+            return inspection.heldout_report(files)
+
+    @staticmethod
+    def compare(*folders: StrPath) -> reports.SearchComparison:
+        """Compare the searches of several projects, at equal numbers of evaluations and at equal cost."""
+        from metaharness.project import inspection
+
+        with _command("compare"):
+            return inspection.compare([_path(folder) for folder in folders])
+
+    def sql(self, query: str | None = None, *, saved: str | None = None, unseal: bool = False) -> pd.DataFrame:
+        """Run an SQL query on the archive, or the saved query of that name, and return a table."""
+        from metaharness.project import dataframes
+
+        result = self.query(query, saved=saved, unseal=unseal)
+        return dataframes.to_frame(result.unique_columns, result.rows)
+
+    def query(self, query: str | None = None, *, saved: str | None = None, unseal: bool = False) -> results.QueryResult:
+        """Do what `sql` does, and return plain rows. This does not import pandas."""
+        from metaharness.project import queries
+
+        _require_text(query, saved)
+        with _command("sql"):
+            return queries.run(self._folder, queries.query_text(query, saved), unseal=unseal)
+
+    def write_query(
+        self, query: str | None = None, *, output: StrPath, saved: str | None = None, unseal: bool = False
+    ) -> int:
+        """Write a query's result to a .parquet, .csv or .json file, and return the number of rows."""
+        from metaharness.project import queries
+
+        _require_text(query, saved)
+        with self._reading("sql") as files:
+            return queries.write(files, queries.query_text(query, saved), _path(output), unseal=unseal)
+
+    @staticmethod
+    def saved_queries() -> dict[str, str]:
+        """Return the description of each saved query, by its name."""
+        from metaharness.project import queries
+
+        return queries.describe_saved()
+
+    def view(self, *, port: int | None = None, on_ready: Callable[[str], None] = print) -> None:
+        """Serve the report, the traces and SQL on localhost until interrupted. `on_ready` is given the address."""
+        from metaharness.viewer.server import serve_viewer
+
+        with _command("view"):
+            self._files()  # A faulty project file is reported here, and not in the browser.
+            serve_viewer(self._folder, port, on_ready)
+
+    # Import and export
+
+    def import_traces(
+        self, *paths: StrPath, name: str | None = None, skip_heldout: bool = False
+    ) -> results.ImportResult:
+        """Add earlier transcripts for proposers to read: ATIF, Inspect AI logs or JSONL chats."""
+        from metaharness.project import exchange
+
+        with self._running("import") as files:
+            return exchange.import_traces(files, [_path(path) for path in paths], name, skip_heldout=skip_heldout)
+
+    def export(self, candidate: str, folder: StrPath) -> Path:
+        """Write a candidate out as a bundle, which `metaharness.load` can run. Return the folder."""
+        from metaharness.project import exchange
+
+        _require_text(candidate)
+        with self._reading("export") as files:
+            exchange.export_bundle(files, candidate, _path(folder))
+            return _path(folder).resolve()
+
+    def export_patch(self, candidate: str, output: StrPath | None = None) -> results.Patch:
+        """Return a candidate's changes to its seed as a patch for `git apply`. It is also written to `output`."""
+        from metaharness.project import exchange
+
+        _require_text(candidate)
+        with self._reading("export") as files:
+            return exchange.export_patch(files, candidate, _optional_path(output))
+
+    def review(self, candidate: str) -> results.Review:
+        """Say what proved a candidate, and what it needs, imports and runs that its ancestors did not."""
+        from metaharness.project import exchange
+
+        _require_text(candidate)
+        with self._reading("review") as files:
+            return exchange.review(files.archive(), candidate)
+
+    # Audit the archive
+
+    def verify(self, *, regrade: bool = True) -> results.VerifyResult:
+        """Check the archive's hashes, scores and verdicts, and that no held-out episode has leaked."""
+        from metaharness.project import integrity
+
+        with self._running("verify") as files:
+            return integrity.verify(files, regrade=regrade)
+
+    def replay(self, candidate: str, episode: str | None = None) -> results.ReplayResult:
+        """Run a candidate again on its recorded model replies, on one search episode or on all of them."""
+        from metaharness.project import integrity
+
+        _require_text(candidate, episode)
+        with self._running("replay") as files:
+            return integrity.replay(files, candidate, episode or "")
+
+    def _files(self) -> ProjectFiles:
+        from metaharness.project.files import ProjectFiles
+
+        return ProjectFiles(self._folder)
 
     @contextmanager
-    def _running(self) -> Iterator[project.Project]:
-        with self._reading() as opened, ExitStack() as stack:
-            if self._progress:
-                opened.emit = stack.enter_context(
-                    Display("Interrupted. Finished work is saved; call it again to go on.")
-                )
-            if opened.config.task.kind == "python":
-                stack.enter_context(own_modules(opened.root / (opened.config.task.path or "task.py")))
-            yield opened
+    def _reading(self, command: str) -> Iterator[ProjectFiles]:
+        """Open the project for a command that only reads the archive."""
+        with _command(command):
+            files = self._files()
+            files.restore_database()
+            yield files
+
+    @contextmanager
+    def _running(self, command: str) -> Iterator[ProjectFiles]:
+        """Open the project for a command that loads the task and shows progress."""
+        from metaharness.project.files import ProjectFiles
+
+        with _command(command), _listener(self._progress) as emit:
+            files = ProjectFiles(self._folder, emit)
+            with files.fresh_task_imports():
+                yield files
 
 
 @contextmanager
-def _as_our_errors() -> Iterator[None]:
-    """With no traceback through our own code, which would bury the message in a notebook."""
+def _command(name: str) -> Iterator[None]:
+    """Log a command's start and end. An error's message is not logged, because it may quote a held-out episode."""
+    logger.info("The command %s started", name)
+    try:
+        with _plain_errors():
+            yield
+    except BaseException as error:
+        logger.info("The command %s ended with %s", name, type(error).__name__)
+        raise
+    logger.info("The command %s finished", name)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Raise each expected failure as a MetaharnessError with no deep traceback, which would bury it in a notebook."""
     try:
         yield
     except MetaharnessError as error:
         raise error.with_traceback(None) from None
     except OSError as error:
-        raise MetaharnessError(error.strerror or str(error), where=error.filename) from error
+        raise explain_os_error(error) from error
+
+
+@contextmanager
+def _listener(progress: bool) -> Iterator[Listener]:
+    if not progress:
+        yield lambda event: None
+        return
+    from metaharness.project.progress import ProgressDisplay
+
+    with ProgressDisplay() as display:
+        yield display
 
 
 def _path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise UserError(f"a {type(path).__name__} is not a path", "Give text or a pathlib.Path.")
+        raise UserError(f"a {type(path).__name__} is not a path", "Give a string or a pathlib.Path.")
     return Path(path).expanduser()
 
 
-def _names(names: Sequence[object]) -> list[str]:
-    if odd := [name for name in names if not isinstance(name, str)]:
-        raise UserError(
-            f"a {type(odd[0]).__name__} was given in place of text", 'Name a candidate as "c001" or "best".'
-        )
-    return list(map(str, names))
+def _optional_path(path: object) -> Path | None:
+    return None if path is None else _path(path)
 
 
-def _outcome(opened: project.Project) -> Outcome:
-    archive = opened.archive()
-    best, promoted = (found.id if found else None for found in (archive.best, archive.promoted))
-    report = heldout.build_report(archive, opened.config)
-    return Outcome(report["verdict"], report["summary"], best, promoted)
+def _require_text(*values: object) -> None:
+    """Refuse an argument of the wrong type, which would otherwise fail far from its cause. None is let through."""
+    _texts(value for value in values if value is not None)
 
 
-def _listed(rows: list[views.Row]) -> pd.DataFrame:
-    columns = list(dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)]))
-    frame = frames.to_frame(columns, [[row.get(name) for name in columns] for row in rows])
-    return frame.astype(dict.fromkeys(_MEASURES, float))
+def _texts(values: Iterable[object]) -> list[str]:
+    """Return the strings as a list. A single string counts as a list of one."""
+    if isinstance(values, str):
+        return [values]
+    texts = []
+    for value in values:
+        if not isinstance(value, str):
+            fix = 'Give a string. A candidate is named as "c001" or "best".'
+            raise UserError(f"a {type(value).__name__} was given in place of a string", fix)
+        texts.append(str(value))
+    return texts

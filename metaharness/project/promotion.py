@@ -1,90 +1,48 @@
-"""`promote` and `controls`."""
+"""The commands that change which candidate is promoted: `heldout` and `promote`."""
 
-from contextlib import AsyncExitStack
+from collections.abc import Sequence
 from dataclasses import replace
 
-from metaharness.archive import database
 from metaharness.archive.lock import locked
-from metaharness.core.config import Config
+from metaharness.archive.lookup import find_candidate
+from metaharness.archive.promotions import promoted_candidate
+from metaharness.archive.sql import database
 from metaharness.core.errors import UserError
-from metaharness.core.events import Notice
 from metaharness.core.interrupts import run_to_end
-from metaharness.core.records import Candidate
-from metaharness.evaluation.bench import Bench
-from metaharness.models import open_model
-from metaharness.models.gateway import Gateway, check_priced
-from metaharness.project.state import Project
-from metaharness.promotion import activation, controls
-from metaharness.tasks import load_task
-from metaharness.tasks.quotations import input_key
-from metaharness.tasks.splits import split_episodes
+from metaharness.project.files import ProjectFiles
+from metaharness.project.inspection import outcome
+from metaharness.project.results import Outcome
+from metaharness.project.session import open_session
+from metaharness.promotion import activation
 
 
-def promote(project: Project, name: str | None, override: str | None, *, rollback: bool) -> tuple[Candidate, Candidate]:
-    """The incumbent before, and after."""
+def heldout(files: ProjectFiles, names: Sequence[str]) -> Outcome:
+    """Test the named candidates, or the frontier's best, on the held-out episodes."""
+    archive = files.archive()
+    for name in ("seed", *names):  # An empty archive or a wrong name is reported before anything is opened.
+        find_candidate(archive, name)
+    task = files.task()
+    seeds = files.seeds(task)
+
+    async def evaluate() -> None:
+        async with open_session(files, "heldout", task, files.limits(), seeds) as session:
+            await session.optimizer.heldout(seeds, names)
+
+    run_to_end(evaluate())
+    return outcome(files)
+
+
+def promote(files: ProjectFiles, name: str | None, override: str | None, *, rollback: bool) -> Outcome:
+    """Promote the named candidate or the one that waits for approval, or roll the last promotion back."""
     if rollback and (name or override):
         raise UserError("--rollback takes no candidate", "To return to a certain one, name it without --rollback.")
-    project.archive().find("seed")
-    with locked(project.layout, "promote"):
-        archive = project.archive()
-        before = archive.promoted or archive.find("seed")
+    files.find("seed")  # Taking the lock would create an archive, so an empty one is reported first.
+    with locked(files.layout, "promote"):
+        archive = files.archive()
+        replaced = promoted_candidate(archive) or find_candidate(archive, "seed")
         if rollback:
             activation.roll_back(archive)
         else:
-            activation.promote(archive, archive.find(name) if name else None, override)
+            activation.promote(archive, find_candidate(archive, name) if name else None, override)
         database.publish(archive)
-    return before, archive.promoted or archive.find("seed")
-
-
-def _on_dataset(project: Project, bench: Bench, name: str) -> Bench:
-    """Split as the project's own data is. What a proposer could see there is not held out here."""
-    sources = dict.fromkeys(("train", "search", "selection", "heldout")) | {"data": name}
-    config: Config = bench.config.model_copy(update={"task": bench.config.task.model_copy(update=sources)})
-    task = load_task(config.task, project.root, project.emit, project.seed_folders.claims)
-    seen = {input_key(item.episode) for item in bench.splits.items["train"] + bench.splits.items["search"]}
-    splits = split_episodes(task, config.task, [], lambda episode: input_key(episode) in seen)
-    return replace(bench, config=config, task=task, splits=splits)
-
-
-def run_controls(project: Project, name: str | None) -> None:
-    archive, config, limits = project.archive(), project.config, project.limits()
-    winner = archive.find(name) if name else archive.waiting or archive.find("promoted")
-    # A winner that was carried into this study meets held-out here as the incumbent, when the seed is tested on it.
-    is_promoted = winner == archive.promoted
-    met = [
-        look
-        for look in archive.looks
-        if winner.id in (look.totals if is_promoted else look.finalists) and look.verdicts
-    ]
-    first = f"Run `metaharness heldout {'seed' if is_promoted else winner.id}` first"
-    if not met:
-        # Controls show held-out scores, which must not be had without paying for a look.
-        raise UserError(f"{winner.name} has no held-out verdict in this study", f"{first}.")
-    for model in config.controls.models if limits.usd is not None else []:
-        check_priced(model, "[controls.models]")
-
-    async def work() -> None:
-        async with AsyncExitStack() as stack:
-            models = []
-            for settings in config.controls.models:
-                models.append((settings, await open_model(settings, project.root, project.emit)))
-                stack.push_async_callback(models[-1][1].close)
-            bench = await stack.enter_async_context(project.bench("controls", project.task(), limits))
-            if bench.archive.study.id != archive.study.id:
-                raise UserError(f"{winner.name} was judged in an earlier study", "Undo that change, or search again.")
-            if not any(look.episodes == bench.heldout_runs for look in met):
-                fix = f"{first}, or put them back as they were."
-                raise UserError(f"the held-out episodes have changed since {winner.name} was judged", fix)
-            datasets = {name: _on_dataset(project, bench, name) for name in config.controls.datasets}
-            if bench.task.has_world or bench.task.has_folders:
-                project.emit(Notice("There is no voting: this task grades what a harness does, and not its answer."))
-            else:
-                await controls.voting(bench, winner)
-            for settings, model in models:
-                other = replace(bench, gateway=Gateway(settings, model, bench.budget, bench.emit))
-                await controls.transfer(bench, other, winner, "model", settings.name)
-            for dataset, other in datasets.items():
-                await other.task.prepare(bench.sandbox, project.emit)
-                await controls.transfer(bench, other, winner, "dataset", dataset)
-
-    run_to_end(work())
+    return replace(outcome(files), replaced=replaced.id)

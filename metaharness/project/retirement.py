@@ -1,73 +1,81 @@
-"""`retire`: takes sealed episodes out of service, and lets unseen ones take their places. It spends nothing."""
+"""The `retire` command: takes sealed episodes out of use, and lets unseen ones take their places. It spends nothing."""
 
-from dataclasses import dataclass, replace
+import logging
+from dataclasses import replace
 
-from metaharness.archive import database
+from metaharness.archive.heldout import used_marks
 from metaharness.archive.lock import locked
+from metaharness.archive.sql import database
+from metaharness.archive.store import Archive
+from metaharness.core.config import TaskConfig
 from metaharness.core.errors import UserError
+from metaharness.core.files.trees import Tree
 from metaharness.core.records import SEALED, Retirement
-from metaharness.core.trees import Tree
-from metaharness.evaluation.bench import Setting
+from metaharness.evaluation.data import TaskData
 from metaharness.evaluation.splitting import record_splits, splits_of
-from metaharness.project.state import Project
+from metaharness.project.files import ProjectFiles
+from metaharness.project.results import RetireResult
 from metaharness.tasks.splits import Item, TooFewEpisodesError, retirement_of
+
+logger = logging.getLogger(__name__)
 
 _ADD_ROWS = "Add rows that no proposer has seen to the data, or to the held-out file, and run it again."
 
 
-@dataclass(frozen=True)
-class Retired:
-    """How many episodes were retired, and how many of those held out now no look has used."""
+def retire(files: ProjectFiles, *, leaked: bool) -> RetireResult:
+    """Retire the held-out episodes that looks have used or, with `leaked`, the sealed ones that a proposer can read."""
+    task = files.task()
+    shown = files.shown_files(task, files.seeds(task)) if leaked else {}
+    with locked(files.layout, "retire"):
+        archive = files.archive()
+        before = files.task_data(task, archive)
+        if leaked:
+            after = _without_leaked(before, files.config.task, archive, shown)
+        else:
+            after = _without_used(before, files.config.task, archive)
+        record_splits(archive, after.splits)
+        database.publish(archive)
 
-    count: int
-    heldout: int
-    unused: int
-
-
-def retire(project: Project, *, leaked: bool) -> Retired:
-    """The held-out episodes that looks have used or, with `leaked`, the sealed ones that a proposer can read."""
-    task = project.task()
-    shown = project.shown_files(task, project.seeds(task)) if leaked else {}
-    with locked(project.layout, "retire"):
-        before = project.setting(task, project.limits())
-        after = _without_leaked(before, shown) if leaked else _without_used(before)
-        record_splits(after.archive, after.splits)
-        database.publish(after.archive)
-    retired = {mark for record in after.splits.retirements for mark in record.marks}
-    count = sum(not item.marks.isdisjoint(retired) for split in SEALED for item in before.splits.items[split])
-    heldout = after.splits.items["heldout"]
-    return Retired(count, len(heldout), len(heldout) - len(_used(after)))
+    retired_marks = {mark for retirement in after.splits.retirements for mark in retirement.marks}
+    sealed_before = [item for split in SEALED for item in before.splits.items[split]]
+    retired = [item for item in sealed_before if not item.marks.isdisjoint(retired_marks)]
+    heldout = len(after.splits.items["heldout"])
+    logger.info("Retired %d episodes, and %d are held out now", len(retired), heldout)
+    return RetireResult(len(retired), heldout, unused=heldout - len(_used_episodes(after, archive)))
 
 
-def _used(setting: Setting) -> list[Item]:
-    marks = setting.archive.used_marks()
-    return [item for item in setting.splits.items["heldout"] if not item.marks.isdisjoint(marks)]
+def _used_episodes(data: TaskData, archive: Archive) -> list[Item]:
+    marks = used_marks(archive)
+    return [item for item in data.splits.items["heldout"] if not item.marks.isdisjoint(marks)]
 
 
-def _without(setting: Setting, retirements: list[Retirement]) -> Setting:
+def _split_again(data: TaskData, config: TaskConfig, archive: Archive, retirements: list[Retirement]) -> TaskData:
     try:
-        return replace(setting, splits=splits_of(setting.task, setting.config.task, setting.archive, retirements))
+        return replace(data, splits=splits_of(data.task, config, archive, retirements))
     except TooFewEpisodesError:
         raise UserError("too few sealed episodes would be left, so none is retired", _ADD_ROWS) from None
 
 
-def _without_used(setting: Setting) -> Setting:
-    """Retiring cannot be undone, so it must not leave a held-out split that can show nothing."""
-    used = _used(setting)
+def _without_used(data: TaskData, config: TaskConfig, archive: Archive) -> TaskData:
+    """Retiring cannot be undone, so it is refused if it would leave fewer than half as many held-out episodes."""
+    used = _used_episodes(data, archive)
     if not used:
-        return setting
-    after = _without(setting, [retirement_of(used, "used")])
-    left, least = len(after.splits.items["heldout"]), len(used) // 2
-    if left < least:
-        problem = f"only {left} unused episodes could replace the {len(used)} that looks have used, so none is retired"
-        raise UserError(problem, f"It takes at least {least}. {_ADD_ROWS}")
+        return data
+    after = _split_again(data, config, archive, [retirement_of(used, "used")])
+    left = len(after.splits.items["heldout"])
+    needed = len(used) // 2
+    if left < needed:
+        problem = f"only {left} unused episodes could replace the {len(used)} that have been used, so none is retired"
+        raise UserError(problem, f"It takes at least {needed}. {_ADD_ROWS}")
     return after
 
 
-def _without_leaked(setting: Setting, shown: Tree) -> Setting:
-    """An episode that takes a retired one's place may be quoted too."""
+def _without_leaked(data: TaskData, config: TaskConfig, archive: Archive, shown: Tree) -> TaskData:
+    """Retire until nothing leaks, because an episode that takes a retired one's place may be quoted too."""
     retirements: list[Retirement] = []
-    while leaks := [*setting.seal_check.in_files(shown), *setting.seal_check.in_archive(setting.archive)]:
+    while True:
+        leaks = [*data.seal_check.in_files(shown), *data.seal_check.in_archive(archive)]
+        if not leaks:
+            return data
         retirements.append(retirement_of((leak.item for leak in leaks), "leaked"))
-        setting = _without(setting, retirements)
-    return setting
+        data = _split_again(data, config, archive, retirements)

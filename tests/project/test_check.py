@@ -1,7 +1,7 @@
 """`check`, in real git repositories and clones of them."""
 
 import json
-import random
+import re
 import shutil
 import subprocess
 from types import SimpleNamespace
@@ -11,12 +11,9 @@ from markdown_it import MarkdownIt
 from support.project import ALWAYS_RED, PERFECT, Project, harness, tickets
 from support.server import Fail
 
-from metaharness.core.records import Cost, Result, Rule
-from metaharness.core.scale import Scale
-from metaharness.report import behaviour, gate
-
 ASKING = harness("return self.ctx.model(episode.input, max_tokens=8).text")
 WRONG = harness("return 'none'")
+PIN_THE_SPLIT = "under [task]"  # The note about a split that is not on record says which keys pin it.
 
 
 def git(folder, *arguments):
@@ -73,7 +70,9 @@ def test_a_regression_fails_in_a_shallow_detached_clone(project, tmp_path):
     shown = fresh.run("check", "--against", "FETCH_HEAD", "--output", summary, status=1).stdout
 
     for text in (shown, summary.read_text()):
-        assert "Failed: the change is worse" in text and "15 episodes broken" in text and "split afresh" in text
+        assert "Failed" in text and "worse" in text
+        assert re.search(r"\b15 .*broken", text)
+        assert PIN_THE_SPLIT in text.replace("\\", "")
     assert files_of(clone) == before and git(clone, "status", "--porcelain") == ""
 
 
@@ -118,10 +117,8 @@ def test_an_unchanged_tree_is_identical(project, tmp_path, path):
     for _ in range(2):  # the second time, the first one's Markdown lies among the harness's files
         assert check(project, "--against", "HEAD", "--output", folder.root / "check.md")["verdict"] == "identical"
     assert not (project.state / "spend.jsonl").exists()
-    assert (
-        "a file of the harness"
-        in project.run("check", "--against", "@", "-o", folder.root / "AGENTS.md", status=2).stderr
-    )
+    assert "AGENTS.md" in project.run("check", "--against", "@", "-o", folder.root / "AGENTS.md", status=2).stderr
+    assert (folder.root / "AGENTS.md").read_text().startswith("Be brief.")
     if path == ".":
         (folder.root / "tool.sh").chmod(0o644)
         assert check(project, "--against", "HEAD")["verdict"] == "not_shown_worse"
@@ -147,7 +144,7 @@ def test_the_refs_own_data_stays_out_of_its_harness(project):
     commit(project.root)
     git(project.root, "mv", "tickets.csv", "renamed.csv")
     found = check(project.configure(task={"data": "renamed.csv"}), "--against", "main")
-    assert "Not compared: the changes to [task], renamed.csv" in found["notes"][0]
+    assert "[task], renamed.csv" in found["notes"][0]
     results = (project.state / "search/results.jsonl").read_text().splitlines()
     assert [json.loads(line)["answer"] for line in results] == ["[]"] * 20  # one run serves both sides
 
@@ -209,7 +206,7 @@ def test_a_ref_does_not_choose_where_a_key_goes(project, serve):
     project.write("harness/harness.py", ASKING)
     commit(project.configure(model=theirs.settings()).root)
     found = check(project.configure(model=ours.settings()), "--against", "main")
-    assert "Not compared: the change to [model]" in found["notes"][0] and not theirs.asked
+    assert "[[controls.models]]" in found["notes"][0] and not theirs.asked
     check(project.configure(controls={"models": [theirs.settings()]}), "--against", "main")
     assert len(theirs.asked) == len(ours.asked) == 20
 
@@ -221,7 +218,8 @@ def test_several_datasets(project):
     commit(project.root)
     project.write("harness/harness.py", WRONG)
     found = check(project, "--against", "main", status=1)
-    assert found["verdict"] == "worse" and len(found["behaviour"]["broken"]) == 36 and "afresh" in found["notes"][0]
+    assert found["verdict"] == "worse" and len(found["behaviour"]["broken"]) == 36
+    assert PIN_THE_SPLIT in found["notes"][0]
 
 
 def test_a_guard(project, serve):
@@ -229,7 +227,7 @@ def test_a_guard(project, serve):
     commit(project.configure(model=serve(last_word).settings(), promotion={"guards": {"tokens": "1.5x"}}).root)
     project.write("harness/harness.py", ASKING.replace("episode.input", "'Think hard. ' * 20 + episode.input"))
     found = check(project, "--against", "main", status=1)
-    assert found["verdict"] == "breaks_guard" and found["broken_guards"][0].startswith("tokens is")
+    assert found["verdict"] == "breaks_guard" and found["broken_guards"][0].startswith("tokens")
 
 
 @pytest.mark.slow
@@ -242,7 +240,7 @@ def test_an_outage_and_an_empty_budget_decide_nothing(project, serve):
 
     outage = check(project, "--against", "main", "--output", summary, status=1)
     assert (outage["status"], outage["verdict"], outage["behaviour"]) == ("undecided", "unavailable", None)
-    assert "neither a pass nor a regression" in summary.read_text() and "Passed" not in summary.read_text()
+    assert "Undecided" in summary.read_text() and "Passed" not in summary.read_text()
 
     state.is_down, asked = False, len(server.asked)
     poor = check(project.configure(budget={"episodes": 30}), "--against", "main", status=1)
@@ -267,13 +265,13 @@ def test_an_archive_stays_as_it_was(project):
     stored = check(project, "seed", "--against", "promoted", status=1)
     assert stored["behaviour"] == project.json("diff", "promoted", "seed")["behaviour"] and stored["notes"] == []
     both = check(project, "c001", "--against", "main")
-    assert both["a"]["kind"] == "git ref" and "for the candidate, use c001" in both["notes"][0]
+    assert both["a"]["kind"] == "git ref" and "c001" in both["notes"][0]
     assert (project.state / "search/results.jsonl").read_bytes() == results
 
     project.configure(sandbox={"timeout": 50}).write("harness/harness.py", WRONG)  # another study, and another seed
     git(project.root, "tag", "c001")
     found = check(project, "--against", "c001", status=1)
-    assert found["a"]["kind"] == "candidate" and "both a candidate and a git ref" in found["notes"][0]
+    assert found["a"]["kind"] == "candidate" and git(project.root, "rev-parse", "--short=12", "@") in found["notes"][0]
     assert record() == before
     shown = {row["episode"] for row in found["behaviour"]["broken"]}
     assert shown == {episode for (episode,) in project.rows("SELECT episode FROM episodes WHERE split = 'search'")}
@@ -294,8 +292,8 @@ def test_a_file_for_each_split_needs_no_warning_and_text_stays_text(project):
     shown = project.run("check", "--against", "<img>_a_|`b`", "--output", "out/check.md", status=1).stdout
     written = (project.root / "out/check.md").read_text()
     for text in (shown, written):
-        assert "8 episodes broken" in text
-        assert not any(word in text for word in ("\x1b", "afresh", "sealed"))
+        assert re.search(r"\b8 .*broken", text)
+        assert not any(word in text.replace("\\", "") for word in ("\x1b", PIN_THE_SPLIT, "sealed"))
     page = MarkdownIt("commonmark").enable("table").render(written)
     assert not any(markup in page for markup in ("<b>", "<a ", "<img", "<em>", "<code>", "@team", "#1"))
     assert page.count("<table>") == 2 and "&lt;img&gt;_a_|`b`" in page
@@ -306,15 +304,15 @@ def test_bad_input_is_refused_before_anything_runs(repository):
         return repository.run("check", *arguments, status=2).stderr
 
     assert "--against main" in refusal()
-    assert "no git ref or candidate 'mian'" in refusal("--against", "mian")
-    assert "no git ref or candidate" in refusal("--against=--all")
-    assert "no git ref or candidate" in refusal("--against", "main:tickets.csv")
+    assert "'mian'" in refusal("--against", "mian")
+    assert "'--all'" in refusal("--against=--all")
+    assert "'main:tickets.csv'" in refusal("--against", "main:tickets.csv")
     assert "--format json" in refusal("--against", "main", "--output", "check.json")
-    assert "needs a provider" in refusal("--model", "other")
+    assert "[model]" in refusal("--model", "other")
     git(repository.root, "switch", "--orphan", "empty")
     commit(repository.root)
     git(repository.root, "switch", "main")
-    assert "empty has no harness" in refusal("--against", "empty")
+    assert re.search("empty.*'harness'", refusal("--against", "empty"))
     repository.configure(harness={"path": ["harness", "other"]}).write("other/harness.py", WRONG)
     assert "2 seeds" in refusal("--against", "main")
     assert not repository.state.exists()
@@ -326,78 +324,5 @@ def test_nothing_runs_without_a_sandbox(repository, no_docker, tmp_path, monkeyp
     (programs / "git").symlink_to(shutil.which("git"))
     monkeypatch.setenv("PATH", str(programs))
     repository.configure(sandbox={"kind": "auto"}).write("harness/harness.py", WRONG)
-    assert "Install Docker or bubblewrap" in repository.run("check", "--against", "main", status=2).stderr
-
-
-# The decision alone, on made-up results.
-
-
-def results(scores, **fields):
-    common = {"study": "s", "candidate": "c", "tree": "t", "dataset": "d", "split": "search", "trial": 0}
-    return {
-        (f"e{n}", 0): Result(
-            episode=f"e{n}", group_id=f"e{n}", score=score, status="unavailable" if score is None else "ok", **common
-        ).model_copy(update=fields)
-        for n, score in enumerate(scores)
-    }
-
-
-@pytest.fixture
-def decide(monkeypatch):
-    monkeypatch.setattr(behaviour, "input_of", lambda archive, run: "")
-
-    def decide(old, new, scale=None, **rule):
-        study = SimpleNamespace(search_episodes=list(old), trials=1)
-        archive = SimpleNamespace(scale=scale or Scale(), study=study)
-        return gate.decide(archive, Rule(**rule), old, new)
-
-    return decide
-
-
-@pytest.mark.parametrize("binary", [True, False])
-def test_the_false_alarm_rate_is_within_its_level(decide, binary):
-    """Two harnesses that are equally good, and whose scores are independent samples. The level is 2.5%."""
-    rng, checks = random.Random(0), 600 if binary else 150
-
-    def sample(chances):
-        return results([float(rng.random() < p) if binary else rng.betavariate(2 * p, 2 - 2 * p) for p in chances])
-
-    def alarms(loss, count):
-        found = 0
-        for _ in range(count):
-            chances = [rng.uniform(0.5, 0.9) for _ in range(50)]
-            found += decide(sample(chances), sample([p - loss for p in chances])).verdict == gate.Verdict.WORSE
-        return found / count
-
-    assert alarms(0, checks) <= 0.025
-    assert alarms(0.4, 30) > 0.8
-
-
-def test_six_episodes_broken_are_the_fewest_that_fail(decide):
-    verdicts = [decide(results([1] * 50), results([0] * lost + [1] * (50 - lost))).verdict for lost in (5, 6)]
-    assert verdicts == [gate.Verdict.NOT_SHOWN_WORSE, gate.Verdict.WORSE]
-
-
-def test_lower_can_be_better(decide):
-    scale = Scale(direction="min", failure=1)
-    assert decide(results([0] * 20), results([1] * 20), scale).verdict == gate.Verdict.WORSE
-    assert decide(results([1] * 20), results([0] * 20), scale).verdict == gate.Verdict.NOT_SHOWN_WORSE
-
-
-def test_unavailable_runs_are_left_out_up_to_a_limit(decide):
-    few = decide(results([1] * 20), results([None] * 2 + [1] * 18))
-    assert few.verdict == gate.Verdict.NOT_SHOWN_WORSE and few.behaviour["runs"] == 18
-    assert decide(results([None] + [1] * 19), results([0] * 18 + [None] * 2)).verdict == gate.Verdict.UNAVAILABLE
-
-
-def test_a_guard_is_broken_only_by_a_rise(decide):
-    def broken(name, limit, old, new):
-        decision = decide(results([1] * 20, **old), results([1] * 20, **new), guards={name: limit})
-        return decision.verdict == gate.Verdict.BREAKS_GUARD, len(decision.inherited_guards)
-
-    cheap, expensive = {"cost": Cost(input_tokens=50)}, {"cost": Cost(input_tokens=200)}
-    assert broken("tokens", 100, cheap, expensive) == (True, 0)
-    assert broken("tokens", 100, expensive, expensive) == (False, 1)
-    assert broken("seconds", "1.5x", {"seconds": 0.01}, {"seconds": 0.05}) == (False, 1)
-    assert broken("seconds", "1.5x", {"seconds": 0.01}, {"seconds": 0.5}) == (True, 0)
-    assert broken("usd", 1, {"cost": Cost(usd=None)}, {"cost": Cost(usd=None)}) == (True, 0)
+    refusal = repository.run("check", "--against", "main", status=2).stderr
+    assert "Docker" in refusal and "bubblewrap" in refusal

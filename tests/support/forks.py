@@ -21,12 +21,15 @@ from contextlib import suppress
 # None of these may open a connection, or start a thread that a fork would miss. Commands that start afresh are what
 # shows that metaharness's own imports work in their real order.
 PRELOADED = """
-    docker duckdb genai_prices git jinja2 optuna pandas psutil
-    rich.live rich.table scipy.special typer metaharness.cli metaharness.cli.progress
-    metaharness.project.doctor metaharness.project.exchange metaharness.project.integrity
-    metaharness.project.promotion metaharness.archive.repository metaharness.models.openai
-    metaharness.models.anthropic metaharness.sandboxes.docker metaharness.tasks.command metaharness.tasks.labelled
-    metaharness.tasks.duplicates metaharness.report.overview metaharness.promotion.decision
+    anthropic docker duckdb genai_prices git jinja2 optuna pandas psutil rich.live rich.table scipy.special typer
+    logging.handlers metaharness.cli metaharness.archive.storage.repository
+    metaharness.project.check.comparison metaharness.project.controls metaharness.project.doctor
+    metaharness.project.exchange metaharness.project.integrity metaharness.project.progress
+    metaharness.project.promotion metaharness.project.queries metaharness.project.search
+    metaharness.models.providers.anthropic metaharness.models.providers.endpoint metaharness.models.providers.openai
+    metaharness.proposers.agent.loop metaharness.proposers.session.program metaharness.sandboxes.docker.sandbox
+    metaharness.tasks.classification metaharness.tasks.command.task metaharness.tasks.qa
+    metaharness.promotion.decision metaharness.report.renderers.terminal
 """
 
 
@@ -40,6 +43,8 @@ def _read(descriptor):
 
 
 class ForkServer:
+    """The tests' end of the interpreter that forks."""
+
     def __init__(self):
         self._environment = _environment()
         self._socket, theirs = socket.socketpair()
@@ -49,18 +54,21 @@ class ForkServer:
             self._process = subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE, env=self._environment)
 
     def close(self):
-        self._process.kill()  # it may still be loading
+        self._process.kill()  # It may still be loading.
         self._replies.close()
         self._socket.close()
         self._process.communicate()
 
     @property
     def usable(self):
-        """Libraries read the environment as they load, and the server runs one command at a time."""
+        """Whether a fork would behave as a new interpreter does.
+
+        Libraries read the environment as they load, and the server runs one command at a time.
+        """
         return _environment() == self._environment and threading.current_thread() is threading.main_thread()
 
     def run(self, arguments, cwd, timeout):
-        """The exit status, the output and the errors."""
+        """Run a command in a fork, and return its exit status, its standard output and its standard error."""
         readers, writers = zip(os.pipe(), os.pipe(), strict=True)
         socket.send_fds(self._socket, [json.dumps([str(cwd), *map(str, arguments)]).encode()], writers)
         for writer in writers:
@@ -77,25 +85,26 @@ class ForkServer:
         return int(status), out, err
 
 
-def _spare_the_libraries():
-    """A fork copies each page that it touches, so it is kept from collecting them and from tearing them down."""
-    ours = {"__main__", *sys.stdlib_module_names}
-    libraries = {name: module for name, module in sys.modules.items() if name.split(".")[0] not in ours}
+def _freeze_libraries():
+    """Keep forks from collecting or tearing down the libraries' objects, as a fork copies each page that it touches."""
+    standard = {"__main__", *sys.stdlib_module_names}
+    libraries = {name: module for name, module in sys.modules.items() if name.split(".")[0] not in standard}
     atexit.register(lambda: [sys.modules.pop(name, None) for name in libraries])
     gc.freeze()
 
 
 def _serve():
-    """Returns only in a fork, with its request and its pipes."""
+    """Fork for each request. This returns only in a fork, with the request and the pipes for its output."""
     for name in PRELOADED.split():
         importlib.import_module(name)
-    _spare_the_libraries()
+    _freeze_libraries()
     with socket.socket(fileno=os.dup(0)) as tests:
         while True:
             request, writers, *_ = socket.recv_fds(tests, 2**20, 2)
             if not request:
                 sys.exit()
-            if not (pid := os.fork()):
+            pid = os.fork()
+            if pid == 0:
                 return json.loads(request), writers
             for writer in writers:
                 os.close(writer)
@@ -104,7 +113,9 @@ def _serve():
 
 
 if __name__ == "__main__":
-    (folder, *sys.argv[1:]), pipes = _serve()
+    request, pipes = _serve()
+    folder, *arguments = request
+    sys.argv[1:] = arguments
     for stream, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), *pipes]):
         os.dup2(descriptor, stream)
         os.close(descriptor)

@@ -10,7 +10,7 @@ import threading
 import time
 from pathlib import Path
 
-from metaharness.project import state as project
+import metaharness
 
 COLOURS = ["red", "green", "blue", "amber"]
 ECHO = """
@@ -24,7 +24,7 @@ class Harness:
 
 
 def harness(*body, top="", init="pass"):
-    """A harness whose `run` has these lines."""
+    """Return the source of a harness whose `run` has these lines. `top` goes above the class."""
     lines = textwrap.indent(textwrap.dedent("\n".join(body)).strip(), " " * 8)
     start = f"{textwrap.dedent(top)}\nclass Harness:\n    def __init__(self, ctx):\n        self.ctx = ctx\n"
     return f"{start}        {init}\n\n    def run(self, episode):\n{lines}\n"
@@ -35,10 +35,12 @@ PERFECT = harness("return episode.input.split()[-1]")
 
 
 def tickets(count=80):
+    """Return rows whose label is the last word of their text."""
     return [{"text": f"ticket {n} is {COLOURS[n % 4]}", "label": COLOURS[n % 4]} for n in range(count)]
 
 
 def eventually(condition, seconds=30):
+    """Wait until the condition is true or the time is up, and return its last value."""
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -52,7 +54,10 @@ def toml_value(value):
 
 
 def proposing(script):
-    """A command proposer. `propose(name, source, manifest)` writes a proposal; `seen` lists the candidates."""
+    """Return [proposer] for a command that runs this script.
+
+    In the script, `propose(name, source, manifest)` writes a proposal, and `seen` lists the candidates so far.
+    """
     preamble = """
         import json, os, pathlib, subprocess, sys
         seen = sorted(os.listdir("archive/candidates"))
@@ -68,7 +73,9 @@ def proposing(script):
 
 
 class Project:
-    forks = None  # the session's ForkServer
+    """Writes a project's files, runs commands in it, and reads its archive."""
+
+    forks = None  # conftest.py sets this to the session's ForkServer.
 
     def __init__(self, root):
         self.root = Path(root)
@@ -76,6 +83,7 @@ class Project:
         self.sections = {}
 
     def configure(self, **sections):
+        """Merge these keys into metaharness.toml. A value of None removes its key."""
         for name, keys in sections.items():
             merged = self.sections.get(name, {}) | keys
             self.sections[name] = {key: value for key, value in merged.items() if value is not None}
@@ -99,6 +107,7 @@ class Project:
             writer.writerows(rows)
 
     def start(self, *arguments, **options):
+        """Start a command in a new interpreter, and return its process."""
         command = [sys.executable, "-m", "metaharness", *map(str, arguments)]
         options = {"cwd": self.root, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         # A shell starts a background job with SIGINT ignored, and children inherit that.
@@ -107,7 +116,10 @@ class Project:
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, text=True, **options)
 
     def run(self, *arguments, status=0, timeout=240, fresh=False, **options):
-        """`fresh` asks for a new interpreter, where its start or the seed of its string hashes matters."""
+        """Run a command, and check its exit status and that it printed no traceback.
+
+        `fresh` asks for a new interpreter and not a fork, for tests of start-up or of the seed of string hashes.
+        """
         if self.forks and self.forks.usable and not fresh and set(options) <= {"cwd"}:
             code, out, err = self.forks.run(arguments, options.get("cwd", self.root), timeout)
         else:
@@ -125,10 +137,12 @@ class Project:
         return json.loads(self.run(*arguments, "--format", "json").stdout)
 
     def rows(self, query, *flags):
-        """What `metaharness sql` gives, without the second that it takes to start."""
-        return list(map(tuple, project.Project(self.root).sql(query, unseal="--unseal" in flags).rows))
+        """Return the rows that `metaharness sql` gives, without waiting for a process to start."""
+        result = metaharness.Project(self.root, lazy=True).query(query, unseal="--unseal" in flags)
+        return [tuple(row) for row in result.rows]
 
     def value(self, query, *flags):
+        """Return the only value of a query's only row."""
         ((value,),) = self.rows(query, *flags)
         return value
 

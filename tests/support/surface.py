@@ -17,6 +17,7 @@ import types
 import typing
 from pathlib import Path
 
+import pandas as pd
 import typer
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -26,8 +27,8 @@ from metaharness.archive.query import saved_queries
 from metaharness.cli import app
 from metaharness.core.config import Config
 from metaharness.guest import context
-from metaharness.project.state import Project as OpenProject
-from metaharness.viewer.server import _Viewer
+from metaharness.report import types as reports
+from metaharness.viewer.server import Viewer
 from support.project import Project, tickets
 from support.server import ModelServer, Say
 
@@ -36,6 +37,8 @@ MAY_GROW = ("accepts", "spelled", "passed by", "takes values such as", "takes ke
 # These properties are demands on the user. They may go or be eased, and may not be added to what was released.
 DEMANDS = ("required", "at least", "at most")
 PROTOCOL_METHODS = ("__bytes__", "__call__", "__enter__", "__exit__", "__iter__", "__len__")
+# `Project` does not import these at run time, because they are slow to load.
+IMPORTED_ONLY_FOR_TYPING = {"pd": pd, "Episode": metaharness.Episode, "reports": reports}
 AMOUNTS = ["30s", "5m", "2GB", "100k", "$5", "5%", "1.5x"]
 # What a [task] key is tried with, where neither its default nor a name would be valid.
 TASK_EXAMPLES = {
@@ -180,7 +183,7 @@ def task_kind_entries():
 
 def function_entries(subject, function, *, bound=False, implemented=False):
     """`implemented` means that users write the function and we call it, so even an optional parameter is a demand."""
-    hints = typing.get_type_hints(function)
+    hints = typing.get_type_hints(function, localns=IMPORTED_ONLY_FOR_TYPING)
     yield subject, "is async", inspect.iscoroutinefunction(function)
     if "return" in hints:
         yield subject, "returns", alternatives(hints["return"])
@@ -276,7 +279,7 @@ def archive_entries(folder):
         yield from column_entries(f"view {view}", project, view)
     for name, query in saved_queries().items():
         yield from column_entries(f"saved query {name}", project, query)
-    for route in _Viewer(OpenProject(folder), folder / "scratch").application().router.routes():
+    for route in Viewer(folder, folder / "scratch").application().router.routes():
         if route.method == "GET":
             yield f"viewer {route.resource.canonical}", "exists", True
 

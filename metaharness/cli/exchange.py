@@ -1,0 +1,86 @@
+"""The commands that bring transcripts into the archive and take candidates out of it."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from metaharness.cli.common import CandidateArgument, current_project, logged
+from metaharness.core.errors import UserError
+from metaharness.project.results import Patch
+
+
+def import_(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, or folders of them.", show_default=False)],
+    name: Annotated[str | None, Option("--name", help="The import's name. By default, the first path's.")] = None,
+    skip_heldout: Annotated[
+        bool, Option("--skip-heldout", help="Leave out transcripts that contain a held-out input, instead of failing.")
+    ] = False,
+) -> None:
+    """Add your earlier transcripts for the proposer to read.
+
+    They may be ATIF trajectories, Inspect AI logs or JSONL chats.
+    """
+    from metaharness.report.renderers.console import say
+
+    project = current_project()
+    with logged(project.folder):
+        result = project.import_traces(*paths, name=name, skip_heldout=skip_heldout)
+    start = "Imported" if result.is_new else "Already imported:"
+    say(
+        f"{start} {result.transcripts:,} transcripts ({result.format}). "
+        f"A workspace has them in archive/imported/{result.name}/."
+    )
+
+
+def export(
+    candidate: CandidateArgument,
+    folder: Annotated[
+        Path | None, Argument(metavar="[DIR]", help="The folder for a bundle: the harness, its origin and its results.")
+    ] = None,
+    patch: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write its changes to the seed as a patch for `git apply`, or print them with -."),
+    ] = None,
+) -> None:
+    """Write a candidate out as a runnable bundle or as a git patch."""
+    from metaharness.report.renderers.console import say
+    from metaharness.report.renderers.terminal import print_review
+
+    if (folder is None) == (patch is None):
+        fix = f"Try: metaharness export {candidate} exported"
+        raise UserError("export needs either a folder or --patch FILE", fix)
+    project = current_project()
+    if patch == Path("-"):
+        _print_patch(project.export_patch(candidate))
+        return
+    review = project.review(candidate)
+    if folder:
+        project.export(candidate, folder)
+        say(f"Wrote {review.name} ({review.id}) to {folder}.")
+    elif patch:
+        command = _apply_command(project.export_patch(candidate, patch), patch)
+        say(f"Wrote {patch}. Apply it with: {command}", verbatim=True)
+    if review.proof:
+        say(review.proof)
+    for ancestor, additions in review.additions.items():
+        print_review(additions, ancestor)
+
+
+def _print_patch(patch: Patch) -> None:
+    """A pipe gets the exact bytes, and a terminal gets them without escape codes."""
+    from metaharness.core.text import escape_controls
+
+    if sys.stdout.isatty():
+        sys.stdout.buffer.write(escape_controls(patch.data.decode(errors="replace")).encode())
+    else:
+        sys.stdout.buffer.write(patch.data)
+
+
+def _apply_command(patch: Patch, path: Path) -> str:
+    """Run in any other folder, `git apply` would silently skip the paths that lie outside that folder."""
+    if patch.apply_in == Path.cwd().resolve():
+        return shlex.join(["git", "apply", str(path)])
+    return shlex.join(["git", "-C", str(patch.apply_in), "apply", str(path.resolve())])

@@ -1,0 +1,139 @@
+"""The commands that make a project and check its set-up."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from metaharness.cli.common import Format, FormatOption, current_project, interruptible, logged, print_json
+from metaharness.cli.search import print_outcome
+from metaharness.project.project import Project
+from metaharness.project.results import InitResult
+
+_AFTER_DEMO = """
+Look around:{activate}
+  cd {folder}
+  metaharness list
+  metaharness diff seed {winner}
+  metaharness report --output report.html
+  metaharness view --open
+
+This demo used the tuner, which only tries other values for the harness's
+settings. To switch to a coding agent, which reads the traces and writes new
+code, change [proposer] in metaharness.toml to:
+
+  [proposer]
+  kind = "agent"
+
+  [proposer.model]
+  provider = "anthropic"   # or "openai", for any compatible server
+  name = "claude-sonnet-5-5"
+
+Then export ANTHROPIC_API_KEY and run:
+  metaharness search --candidates 20 --usd 10"""
+
+_AFTER_INIT = """
+Next:
+  cd {folder}
+  metaharness doctor    # check the set-up; this spends nothing
+  metaharness search    # look for a better harness"""
+
+
+def demo(
+    folder: Annotated[Path, Argument(metavar="[DIR]", help="The folder for the demo.")] = Path("metaharness-demo"),
+) -> None:
+    """Run a whole search on a bundled task. It needs no API key.
+
+    The demo downloads a small model and runs it on your CPUs. Run it again to resume.
+    """
+    from metaharness.report.renderers.console import say
+
+    with logged(folder):
+        outcome = Project.demo(folder)
+    print_outcome(Project(folder), outcome)
+    script = Path(sys.prefix, "bin/activate")
+    needs_activation = script.exists() and not shutil.which("metaharness")
+    activate = f"\n  . {shlex.quote(str(script))}" if needs_activation else ""
+    winner = "promoted" if outcome.promoted else "best"
+    say(_AFTER_DEMO.format(activate=activate, folder=shlex.quote(str(folder)), winner=winner), verbatim=True)
+
+
+def init(
+    folder: Annotated[
+        Path | None, Argument(metavar="DIR", help="The folder for the new project.", show_default=False)
+    ] = None,
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="A CSV, JSON, JSONL, xlsx or Parquet file with one episode a row.")
+    ] = None,
+    input: Annotated[str | None, Option(metavar="COL", help="The column that the harness is given.")] = None,
+    target: Annotated[str | None, Option(metavar="COL", help="The column with the right answer.")] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet to read, if a workbook has several.")] = None,
+    example: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Copy a bundled example: alife, diagnosis, forager, math, palimpsest or terminal."),
+    ] = None,
+    baseline: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Start from this bundled harness, such as few_shot. Repeat it for several."),
+    ] = None,
+    skill: Annotated[
+        bool, Option("--skill", help="Write a SKILL.md that teaches your coding agent to use metaharness.")
+    ] = False,
+) -> None:
+    """Make a project from your data file or from a bundled example.
+
+    Without --input and --target, the columns are chosen by their names.
+    """
+    with interruptible():
+        result = Project.init(
+            folder,
+            data=data,
+            input=input,
+            target=target,
+            sheet=sheet,
+            example=example,
+            baselines=baseline or (),
+            skill=skill,
+        )
+    _print_init(result)
+
+
+def _print_init(result: InitResult) -> None:
+    from metaharness.report.renderers.console import say
+
+    if result.project_file:
+        say(f"Wrote {result.project_file}.")
+    if result.kind:
+        sizes = result.sizes
+        say(f"This is a {result.kind} task: given {result.input!r}, the harness must answer with {result.target!r}.")
+        say(
+            f"The rows are split into {sizes['train']:,} train, {sizes['search']:,} search and "
+            f"{sizes['heldout']:,} held-out episodes."
+        )
+    if result.skill_files:
+        paths = " and ".join(str(path) for path in result.skill_files)
+        say(f"Wrote {paths}. Ask your coding agent to use the metaharness skill.")
+    if result.project_file:
+        say(_AFTER_INIT.format(folder=shlex.quote(str(result.project_file.parent))), verbatim=True)
+
+
+def doctor(output_format: FormatOption = Format.table) -> None:
+    """Check the set-up and the budget, without spending anything.
+
+    It also says how small a gain your held-out episodes can prove.
+    """
+    from metaharness.report.renderers.console import print_facts
+
+    with interruptible():
+        result = current_project().doctor()
+    if output_format == Format.json:
+        print_json({"checks": result.checks, "failures": result.failures, "smallest_gain": result.smallest_gain})
+    else:
+        print_facts(
+            (name, f"PROBLEM: {finding}" if name in result.failures else finding)
+            for name, finding in result.checks.items()
+        )
+    raise Exit(result.exit_status)

@@ -1,0 +1,289 @@
+"""The harnesses that `check` compares: the working tree's, a candidate's or a git ref's, with their settings."""
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from metaharness.archive.lookup import find_candidate
+from metaharness.core import janitor
+from metaharness.core.config import FILE_NAME, Config, HarnessConfig, ModelConfig
+from metaharness.core.config.file import load_config
+from metaharness.core.errors import UserError
+from metaharness.core.files.globs import ignored_by_git, repository_of
+from metaharness.core.files.trees import Tree
+from metaharness.core.harness.seeds import SeedFolder, recorded_outputs
+from metaharness.core.keys import refuse_keys
+from metaharness.core.records import Candidate
+from metaharness.core.text import show_names
+from metaharness.project.check.checkout import Checkout, find_commit, how_to_fetch
+from metaharness.project.files import ProjectFiles
+from metaharness.proposers.base import read_proposal
+from metaharness.report.types import CheckSide
+from metaharness.tasks.base import Task
+
+# These keys of [harness] choose its files, and do not affect how the files run.
+_FILE_SELECTION_KEYS = {"path", "exclude", "editable"}
+# These keys of [model] do not affect a reply.
+_BOOKKEEPING_KEYS = {"price", "retries", "timeout"}
+# These keys of [model] say where an API key is sent, and what else is run.
+_CONNECTION_KEYS = {"base_url", "api_key_env", "options", "allow"}
+# A change to one of these sections is either compared, or has no effect on a check.
+_HANDLED_SECTIONS = {"harness", "model", "proposer", "controls", "budget"}
+_COMMIT_THE_HARNESS = "Name a ref at which the harness is committed."
+
+
+@dataclass(frozen=True)
+class Version:
+    """A harness's files, and the settings that they run with.
+
+    `notes` tell the user how it was read. `has_other_settings` is set for a git ref that differs from the working
+    tree in something that both sides of a check must share, such as the data or the sandbox.
+    """
+
+    side: CheckSide
+    tree: Tree
+    harness: HarnessConfig
+    model: ModelConfig | None
+    notes: list[str] = field(default_factory=list)
+    has_other_settings: bool = False
+
+    def runs_like(self, other: "Version") -> bool:
+        """Say whether the two have the same files, the same command and the same model."""
+        our_settings = self.harness.model_dump(exclude=_FILE_SELECTION_KEYS)
+        their_settings = other.harness.model_dump(exclude=_FILE_SELECTION_KEYS)
+        return self.tree == other.tree and our_settings == their_settings and self.model == other.model
+
+
+def _version(files: ProjectFiles, side: CheckSide, tree: Tree) -> Version:
+    return Version(side, tree, files.config.harness, files.config.model)
+
+
+def _refuse_several_seeds(harness: HarnessConfig, place: str) -> None:
+    if len(harness.paths) > 1:
+        problem = f"{place} has {len(harness.paths)} seeds, and a check compares one harness with another"
+        fix = "Give `path` under [harness] one folder, or name two candidates: metaharness check C --against C"
+        raise UserError(problem, fix)
+
+
+def working_tree(files: ProjectFiles, task: Task) -> Version:
+    """Return the harness as it is on disk now."""
+    _refuse_several_seeds(files.config.harness, "the working tree")
+    return _version(files, CheckSide("working tree", "the working tree"), files.seeds(task)[0].tree)
+
+
+def of_candidate(files: ProjectFiles, candidate: Candidate) -> Version:
+    side = CheckSide("candidate", candidate.name, candidate.id)
+    return _version(files, side, files.archive().source(candidate))
+
+
+def on_model(config: Config, version: Version, name: str) -> Version:
+    """Put a version on a model of [[controls.models]], or else on another model of the project's own provider."""
+    for known in (config.model, *config.controls.models):
+        if known and known.name == name:
+            return replace(version, model=known)
+    if config.model is None:
+        raise UserError("--model needs a provider", "Add a [model] section, or one under [[controls.models]].")
+    return replace(version, model=config.model.model_copy(update={"name": name, "price": None}))
+
+
+def find_baseline(files: ProjectFiles, task: Task, name: str) -> Version:
+    """Find a git ref or a candidate.
+
+    If the name could be either, a candidate's id wins over a ref. A ref wins over a candidate's name, because a
+    proposer chose that name.
+    """
+    archive = files.archive()
+    try:
+        candidate = find_candidate(archive, name)
+    except UserError:
+        candidate = None
+    repository = _repository(files)
+    commit = find_commit(repository, name) if repository else None
+
+    if repository is None or commit is None:
+        if candidate:
+            return of_candidate(files, candidate)
+        if name in ("seed", "best", "promoted"):
+            find_candidate(archive, name)  # This raises an error that says why there is none yet.
+        fixes = [how_to_fetch(repository, name) if repository else "The project is not in a git repository."]
+        if archive.candidates:
+            fixes.append("`metaharness list` shows the candidates.")
+        raise UserError(f"there is no git ref or candidate {name!r}", " ".join(fixes))
+    if candidate and name == candidate.id:
+        note = f"{name} is both a candidate and a git ref. This is the candidate; for the ref, use {commit[:12]}."
+        return replace(of_candidate(files, candidate), notes=[note])
+    version = _at_commit(files, task, repository, CheckSide("git ref", name, commit))
+    if candidate:
+        note = f"{name} is both a git ref and a candidate. This is the ref; for the candidate, use {candidate.id}."
+        return replace(version, notes=[note, *version.notes])
+    return version
+
+
+def _repository(files: ProjectFiles) -> Path | None:
+    """Return the project's repository or, if the harness lies outside that, the harness's."""
+    repository = repository_of(files.root)
+    harness = files.seed_folders[0].path
+    if repository and harness.is_relative_to(repository):
+        return repository
+    return repository_of(harness)
+
+
+def _at_commit(files: ProjectFiles, task: Task, repository: Path, side: CheckSide) -> Version:
+    current = working_tree(files, task)
+    with janitor.scratch() as name:
+        scratch = Path(name).resolve()
+        checkout = Checkout(repository, side.id, scratch / "files", scratch / "index")
+        try:
+            return _RefReader(files, task, checkout, side, current).read()
+        except UserError as error:  # The scratch folder would mean nothing to the user, so the error names the ref.
+            problem = error.problem.replace(f"{checkout.root}/", f"{side.name}:")
+            problem = problem.replace(str(checkout.root), side.name)
+            raise UserError(problem, error.fix) from None
+
+
+@dataclass
+class _RefReader:
+    """Reads a git ref's harness by the rules that read the working tree's, which is `current`.
+
+    The ref's [model] and [harness] go with its files. Everything else is the working tree's.
+    """
+
+    files: ProjectFiles
+    task: Task
+    checkout: Checkout
+    side: CheckSide
+    current: Version
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def _root(self) -> Path:
+        """The project's folder within the checkout."""
+        return self.checkout.locate(self.files.root)
+
+    def read(self) -> Version:
+        config = self._config()
+        ours = self.files.config
+        _refuse_several_seeds(config.harness, self.side.name)
+        tree = self._tree(config)
+        # Only the working tree's project file may say what a harness can reach.
+        harness = config.harness.model_copy(update={"allow": ours.harness.allow, "placement": ours.harness.placement})
+        if harness.command != ours.harness.command:
+            self.notes.append("`command` under [harness] has changed. Each version has its own.")
+        model = self._model(config.model)
+        uncompared = self._uncompared(config)
+        if uncompared:
+            self.notes.append(
+                f"Not compared: the changes to {show_names(uncompared)}. The working tree's apply to both versions."
+            )
+        return Version(self.side, tree, harness, model, self.notes, has_other_settings=bool(uncompared))
+
+    def _config(self) -> Config:
+        """Return the ref's settings, or the working tree's if the ref has no valid project file."""
+        path = self._root / FILE_NAME
+        if not self.checkout.fetch(path):
+            self.notes.append(f"{self.side.name} has no {FILE_NAME}, so both versions have the working tree's.")
+            return self.files.config
+        try:
+            return load_config(path)
+        except UserError:  # The change that repairs the file must be able to pass.
+            self.notes.append(
+                f"The {FILE_NAME} of {self.side.name} is not valid, so both versions have the working tree's."
+            )
+            return self.files.config
+
+    def _tree(self, config: Config) -> Tree:
+        """Return the files of the ref's harness, without those that belong to the task."""
+        configured_path = config.harness.paths[0]
+        place = self.checkout.locate(self._root / configured_path)
+        if not self.checkout.fetch(place):
+            raise UserError(f"{self.side.name} has no harness in the folder {configured_path!r}", _COMMIT_THE_HARNESS)
+        folder = SeedFolder(config.harness, self._root, os.path.relpath(place, self._root))
+        private = [self.checkout.locate(path) for path in (*self.task.files, *recorded_outputs(self.files.root))]
+        tree = folder.read([*private, *self._former_task_files(config, folder)], ignored=lambda path: False)
+        ignored = {name: self.current.tree[name] for name in self._ignored_files() if name not in tree}
+        if ignored:
+            self.notes.append(f"Git ignores {show_names(list(ignored))}, so both versions have the working tree's.")
+        checked = read_proposal(self.side.name, tree | ignored, needs_class=not config.harness.command)
+        if checked.problem:
+            problem = f"the harness of {self.side.name} {checked.problem.partition(';')[0]}"
+            raise UserError(problem, _COMMIT_THE_HARNESS)
+        refuse_keys(checked.tree, self.files.config, self.side.name)
+        return checked.tree
+
+    def _former_task_files(self, config: Config, folder: SeedFolder) -> list[Path]:
+        """Find the ref's own data and grader, which hold answers although the working tree has moved them.
+
+        The ref's task is not loaded for this, since that can run its code on the host.
+        """
+        root = self._root
+        found = [
+            *config.task.data_paths(root),
+            *config.task.grader_paths(root, fetch=self.checkout.fetch, is_harness_file=folder.claims),
+            *(root / name for name in config.controls.datasets),
+        ]
+        harness_files = [folder.path / name for name in self.current.tree]
+        harness_paths = {*harness_files, *(parent for path in harness_files for parent in path.parents)}
+        return [path for path in found if path not in harness_paths]
+
+    def _ignored_files(self) -> list[str]:
+        """List the files of the working tree's harness that no commit has, such as an index that is built there."""
+        top = self.files.seed_folders[0].path
+        is_ignored = ignored_by_git(top)
+        return [
+            name
+            for name in self.current.tree
+            if any(is_ignored(top / path) for path in (Path(name), *Path(name).parents[:-1]))
+        ]
+
+    def _model(self, theirs: ModelConfig | None) -> ModelConfig | None:
+        """Return the model that the ref's harness runs on."""
+        config = self.files.config
+        if theirs is None:
+            return None
+        for known in config.models:
+            if _replies_alike(known, theirs):  # The working tree's price for the same model is the current one.
+                theirs = known
+                break
+        if theirs == config.model:
+            return theirs
+        if not _is_trusted(theirs, config):
+            self.notes.append(
+                f"Not compared: the change to [model]. The model of {self.side.name} has a server, a key or tools "
+                "that the working tree does not name, so both versions have the working tree's model. "
+                "To compare the two models, add that one under [[controls.models]]."
+            )
+            return config.model
+        self.notes.append("[model] has changed. Each version has its own.")
+        return theirs
+
+    def _uncompared(self, config: Config) -> list[str]:
+        """List the sections, keys and files that differ from the working tree's, but that both versions must share."""
+        ours = self.files.config
+        sections = [name for name in Config.model_fields if name not in _HANDLED_SECTIONS]
+        found = [f"[{name}]" for name in sections if getattr(config, name) != getattr(ours, name)]
+        found += [
+            f"`{key}` under [harness]"
+            for key in ("allow", "placement")
+            if getattr(config.harness, key) != getattr(ours.harness, key)
+        ]
+        sandbox_files = [self.files.root / path for path in ours.sandbox.project_files]
+        return found + self.checkout.changed([*self.task.files, *sandbox_files])
+
+
+def _replies_alike(one: ModelConfig, other: ModelConfig) -> bool:
+    return one.model_dump(exclude=_BOOKKEEPING_KEYS) == other.model_dump(exclude=_BOOKKEEPING_KEYS)
+
+
+def _is_trusted(model: ModelConfig, config: Config) -> bool:
+    """Say whether a ref's model connects only in a way that the working tree's project file allows.
+
+    A ref's project file may be a stranger's, and must not choose which of the user's keys is sent to which server.
+    """
+    connection = _connection(model)
+    if not model.is_plugin and not connection:
+        return True
+    return any(known.provider == model.provider and _connection(known) == connection for known in config.models)
+
+
+def _connection(model: ModelConfig) -> dict[str, object]:
+    return {key: value for key, value in model.model_dump(include=_CONNECTION_KEYS).items() if value}

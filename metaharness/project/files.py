@@ -1,0 +1,119 @@
+"""Reads a project's files: its settings, its task, its seed harnesses and its archive."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from metaharness.archive.layout import FOLDER, Layout, project_root
+from metaharness.archive.lookup import find_candidate
+from metaharness.archive.sql import database
+from metaharness.archive.store import Archive
+from metaharness.core.config import FILE_NAME, BudgetConfig
+from metaharness.core.config.file import load_config
+from metaharness.core.errors import UserError
+from metaharness.core.events import Listener
+from metaharness.core.files.trees import File, Tree
+from metaharness.core.harness.seeds import Seed, SeedFolder, SeedFolders
+from metaharness.core.keys import refuse_keys
+from metaharness.core.records import Candidate
+from metaharness.evaluation.data import TaskData
+from metaharness.proposers.base import read_proposal
+from metaharness.tasks import load_task
+from metaharness.tasks.base import Task
+from metaharness.tasks.python.task_file import fresh_imports
+
+logger = logging.getLogger(__name__)
+
+
+class ProjectFiles:
+    """The files of the project in `folder` or above it, for the length of one command.
+
+    The settings are read at once, and everything else is read again on each call. `emit` is given the command's events,
+    starting with the warnings about these files.
+    """
+
+    def __init__(self, folder: Path, emit: Listener = lambda event: None) -> None:
+        self.root = project_root(folder)
+        self.config = load_config(self.root / FILE_NAME)
+        self.layout = Layout(self.root / FOLDER)
+        self.seed_folders = SeedFolders(self.config.harness, self.root)
+        self.emit = emit
+        logger.debug("Read %s", self.root / FILE_NAME)
+
+    def archive(self) -> Archive:
+        """Read the archive as it is now. It is empty if nothing has run yet."""
+        return Archive(self.layout.root)
+
+    def find(self, name: str) -> Candidate:
+        """Return the candidate that the user named. Raises UserError if there is none."""
+        return find_candidate(self.archive(), name)
+
+    def restore_database(self) -> None:
+        """Rebuild the query database if it was deleted."""
+        if not self.layout.database.exists():
+            database.restore(self.layout)
+
+    def limits(self) -> BudgetConfig:
+        """Return the limits under [budget], or the default limit if there are none."""
+        return override_limits(self.config.budget, {})
+
+    def task(self) -> Task:
+        """Load the task. Its `files`, which no harness or proposer may read, include the controls' datasets."""
+        task = load_task(self.config.task, self.root, self.emit, self.seed_folders.claims)
+        task.files = [*task.files, *self._control_datasets()]
+        return task
+
+    def task_data(self, task: Task, archive: Archive) -> TaskData:
+        """Split the task's episodes, in agreement with the splits that the archive has on record."""
+        return TaskData.load(task, self.config, archive)
+
+    def data_paths(self) -> list[Path]:
+        """Return the resolved paths that the project file names as data. No output may replace one of them."""
+        return [path.resolve() for path in (*self.config.task.data_paths(self.root), *self._control_datasets())]
+
+    def fresh_task_imports(self) -> AbstractContextManager[None]:
+        """Make a task file import its helpers anew, as it would in a new process, and forget them afterwards."""
+        task_file = self.config.task.task_file
+        return nullcontext() if task_file is None else fresh_imports(self.root / task_file)
+
+    def seeds(self, task: Task) -> list[Seed]:
+        """Read and check the user's own harnesses."""
+        return [self._read_seed(folder, task) for folder in self.seed_folders]
+
+    def shown_files(self, task: Task, seeds: Sequence[Seed]) -> Tree:
+        """Return all of the user's text that a proposer is given, apart from the data, by its path in the project."""
+        prose = f"{task.description}\n{self.config.proposer.guidance}"
+        shown = {FILE_NAME: File(prose.encode(errors="replace"))}
+        for folder, seed in zip(self.seed_folders, seeds, strict=True):
+            for name, file in seed.tree.items():
+                shown[Path(folder.configured_path, name).as_posix()] = file
+        with suppress(UserError):  # Only a search needs the proposer's files, and it reports what is wrong with them.
+            shown |= self.config.proposer.project_files(self.root, task.files)
+        return shown
+
+    def _control_datasets(self) -> list[Path]:
+        return [self.root / name for name in self.config.controls.datasets]
+
+    def _read_seed(self, folder: SeedFolder, task: Task) -> Seed:
+        has_command = bool(self.config.harness.command)
+        path = self.root / folder.configured_path
+        seed = self.seed_folders.read(folder, task.files)
+        checked = read_proposal("seed", seed.tree, needs_class=not has_command)
+        if checked.problem:
+            if has_command:
+                fix = "Correct `path` under [harness]."
+            else:
+                fix = "Correct `path` under [harness], or give the `command` that starts the harness."
+            raise UserError(checked.problem.partition(";")[0], fix, where=path)
+        refuse_keys(checked.tree, self.config, path)
+        return replace(seed, tree=checked.tree)
+
+
+def override_limits(budget: BudgetConfig, limits: Mapping[str, object]) -> BudgetConfig:
+    """Return the budget with the limits that were passed to a method. A limit of None was not passed."""
+    try:
+        return budget.overridden({name: str(value) for name, value in limits.items() if value is not None})
+    except UserError as error:  # The error names a flag, such as --usd, and the argument has no dashes.
+        raise UserError(error.problem.removeprefix("--"), error.fix) from None

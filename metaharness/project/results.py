@@ -1,0 +1,143 @@
+"""What the methods of `Project` return. These classes are public, so their fields must stay compatible.
+
+Where a command has `--format json`, the fields of its result are the keys of that output. The methods that read the
+archive return the classes in report/types.py.
+"""
+
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Where a project stands after a command.
+
+    `verdict` says so in plain words, and `summary` gives the figures. `best` is the id of the best candidate on the
+    search episodes, and `promoted` is the id of the promoted one. Only these four count when outcomes are compared.
+
+    `stop_reason` says why a search ended, and `replaced` is the id of the candidate that `promote` replaced.
+    """
+
+    verdict: str
+    summary: str
+    best: str | None
+    promoted: str | None
+    _: KW_ONLY
+    best_name: str | None = field(default=None, compare=False)
+    best_score: float | None = field(default=None, compare=False)
+    stop_reason: str | None = field(default=None, compare=False)
+    replaced: str | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class InitResult:
+    """What `init` wrote.
+
+    `project_file` is None if only the skill was written. The fields from `kind` on describe a task that was made from a
+    data file, and `sizes` has the number of episodes in each split.
+    """
+
+    project_file: Path | None
+    skill_files: list[Path] = field(default_factory=list)
+    kind: str | None = None
+    input: str | None = None
+    target: str | None = None
+    sheet: str | None = None
+    sizes: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class DoctorResult:
+    """What each check found, by its name, and the names of the checks that failed.
+
+    `smallest_gain` is the smallest true gain that the held-out episodes would prove four times in five. `exit_status`
+    is the command's: 0 if all is well, 2 if the project needs a change, and 1 for other failures.
+    """
+
+    checks: dict[str, str]
+    failures: list[str]
+    smallest_gain: float | None
+    exit_status: int
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """How an open-ended run of the candidate with this id and name ended.
+
+    `stopped_by` is "calls", "usd", "tokens" or "time", or None if it answered. `folder` has its trace and its world.
+    """
+
+    id: str
+    name: str
+    stopped_by: str | None
+    folder: Path
+
+
+@dataclass(frozen=True)
+class RetireResult:
+    """How many episodes were retired, how many are held out now, and how many of those have never been used."""
+
+    retired: int
+    heldout: int
+    unused: int
+
+
+@dataclass(frozen=True)
+class QueryResult:
+    """The result of an SQL query. A name that the query repeats gets a suffix in `unique_columns`."""
+
+    columns: list[str]
+    unique_columns: list[str]
+    rows: list[list[Any]]
+
+
+@dataclass(frozen=True)
+class ImportResult:
+    """The transcripts that are stored under `name`. `is_new` is false if the same ones were imported before."""
+
+    name: str
+    format: str
+    transcripts: int
+    is_new: bool
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A candidate's changes to its seed. Run `git apply` on `data` in the folder `apply_in`."""
+
+    data: bytes
+    apply_in: Path
+
+
+@dataclass(frozen=True)
+class Review:
+    """What to know before shipping a candidate.
+
+    `proof` says which held-out test proved it, and is empty if none did. `additions` has the packages, imports,
+    commands and permissions that it adds, keyed by the names of the parents or the seed that it is compared with.
+    """
+
+    id: str
+    name: str
+    proof: str
+    additions: dict[str, dict[str, list[str]]]
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    """What is wrong with the archive, and how many things of each sort were checked. A sound archive has no faults."""
+
+    faults: list[str]
+    checked: dict[str, int]
+
+
+@dataclass(frozen=True)
+class ReplayResult:
+    """How many runs were replayed, and the first step that differs in each run that differs.
+
+    A difference has the keys "episode", "trial", "step", "kind", "field", "recorded" and "replayed".
+    """
+
+    replayed: int
+    differences: list[dict[str, Any]]

@@ -1,0 +1,230 @@
+"""The `init` command: makes a project from a user's data file or from a bundled example."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+
+from metaharness.core.config import FILE_NAME, TaskConfig
+from metaharness.core.config.file import load_config
+from metaharness.core.errors import UserError, suggest
+from metaharness.core.events import Listener, Notice
+from metaharness.core.files.trees import read_tree, write_tree
+from metaharness.core.files.writing import staged_folder, write_atomically
+from metaharness.core.harness.seeds import SKILL_FOLDERS
+from metaharness.core.records import Json, as_text
+from metaharness.core.resources import bundled, template
+from metaharness.project.results import InitResult
+from metaharness.tasks import load_task
+from metaharness.tasks.python.seeds import fresh_seeds, read_seeds
+from metaharness.tasks.splits import split_episodes
+from metaharness.tasks.tables import Table, read_table
+from metaharness.tasks.text import normalise
+
+_USUAL_INPUT_COLUMNS = ("input", "text", "question", "prompt", "query", "message", "sentence", "problem", "title")
+_USUAL_TARGET_COLUMNS = ("target", "label", "answer", "category", "class", "intent", "output", "expected")
+_EXTRA_BASELINES_FILE = "baselines.txt"  # In an example, it names the baselines that are copied beside the seed.
+_MAX_NUMERIC_LABELS = 100
+_MAX_LINES_LISTED = 10
+_TRY_DATA = "Try: metaharness init DIR --data tickets.csv"
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """The data file, and what the user said about it."""
+
+    data: Path | None = None
+    input: str | None = None
+    target: str | None = None
+    sheet: str | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.data or self.input or self.target or self.sheet)
+
+
+def init(
+    folder: Path | None,
+    options: TableOptions,
+    example: str | None,
+    baselines: Sequence[str],
+    *,
+    skill: bool,
+    emit: Listener,
+) -> InitResult:
+    """Write a project, the skill, or both."""
+    if skill and options.is_empty and not example and not baselines:
+        return InitResult(project_file=None, skill_files=_write_skill(folder or Path()))
+    if folder is None:
+        raise UserError("init needs a folder for the new project", _TRY_DATA)
+    if example and options.is_empty:
+        result = _from_example(folder, example, baselines)
+    elif options.data and not example:
+        result = _from_data(folder, options.data, options, baselines, emit)
+    else:
+        problem = "init needs either --data, which --input, --target and --sheet go with, or --example, or --skill"
+        raise UserError(problem, _TRY_DATA)
+    return replace(result, skill_files=_write_skill(folder)) if skill else result
+
+
+def write_demo(folder: Path, emit: Listener) -> None:
+    """Write the demo's project, unless it is there already and can be resumed."""
+    exists = (folder / FILE_NAME).exists() and (folder / "diagnosis.csv").exists()
+    if not exists:
+        _from_example(folder, "diagnosis", [])
+    emit(Notice(f"In {folder}/: teaching a small local model to file ICD-10-CM titles under their chapters."))
+
+
+def infer_task_kind(targets: list[Json]) -> str:
+    """Return "classification" if the targets look like labels, and "qa" otherwise."""
+    distinct = {as_text(normalise(target)) for target in targets}
+    if len(distinct) > len(targets) / 2 or any(isinstance(target, list | dict) for target in targets):
+        return "qa"
+    # Many different numbers are the answers to calculations, and not the names of classes.
+    texts = {as_text(target) for target in targets}
+    numbers = [text for text in texts if text.replace(",", "").lstrip("-").isdigit()]
+    return "qa" if len(numbers) > _MAX_NUMERIC_LABELS else "classification"
+
+
+def _write_skill(folder: Path) -> list[Path]:
+    """Write SKILL.md where Claude Code and Codex look for it. A copy that differs is never overwritten."""
+    text = template("SKILL.md").render().encode()
+    paths = [folder / skill_folder / "SKILL.md" for skill_folder in SKILL_FOLDERS]
+    for path in paths:
+        if path.exists() and path.read_bytes() != text:
+            raise UserError("already exists, with different text", "Delete it to get this release's.", where=path)
+    for path in paths:
+        write_atomically(path, text)
+    return paths
+
+
+def _from_example(folder: Path, name: str, baselines: Sequence[str]) -> InitResult:
+    examples = {path.parent.name: path.parent for path in bundled("tasks").glob(f"*/{FILE_NAME}")}
+    if name not in examples:
+        raise UserError(f"there is no example {name!r}", suggest(name, sorted(examples)))
+    example = examples[name]
+    config = load_config(example / FILE_NAME)
+    files = read_tree(example)
+    # An example's own seeds lie outside it, in baselines/, so they are copied in and `path` is rewritten.
+    seeds = _find_baselines(baselines) or [example / path for path in config.harness.paths]
+    extra_baselines = []
+    if _EXTRA_BASELINES_FILE in files:
+        extra_baselines = files.pop(_EXTRA_BASELINES_FILE).data.decode().split()
+    with staged_folder(folder) as scratch:
+        write_tree(files, scratch)
+        if seeds_file := config.task.seeds_file:
+            # The example's random seeds are published, so they cannot make secret held-out episodes.
+            count = len(read_seeds(example / seeds_file, lambda event: None))
+            (scratch / seeds_file).write_text(fresh_seeds(count))
+        harness_path = _copy_seeds(seeds, scratch)
+        for baseline in extra_baselines:
+            write_tree(read_tree(bundled("baselines") / baseline), scratch / baseline)
+        text = (example / FILE_NAME).read_text()
+        (scratch / FILE_NAME).write_text(text.replace(json.dumps(config.harness.path), json.dumps(harness_path)))
+    return InitResult(folder / FILE_NAME)
+
+
+def _from_data(folder: Path, data: Path, options: TableOptions, baselines: Sequence[str], emit: Listener) -> InitResult:
+    seeds = _find_baselines(baselines or ["few_shot"])
+    named_columns = [name for name in (options.input, options.target) if name]
+    table = read_table(data, [*named_columns, *_USUAL_INPUT_COLUMNS, *_USUAL_TARGET_COLUMNS], options.sheet)
+    if options.sheet is not None and table.sheet is None:
+        raise UserError("is not a workbook, so it has no sheets", "Leave out --sheet.", where=data)
+    table.merge_spellings(table.columns)
+    input_column, target_column = _choose_columns(table, options.input, options.target)
+    kind = infer_task_kind([row.get(target_column) for _, row in table.rows])
+    keys = {"kind": kind, "input": input_column, "target": target_column}
+    if options.sheet is not None and table.sheet is not None:
+        keys["sheet"] = table.sheet
+
+    # The task is loaded and split before anything is written, so that bad data leaves no project behind.
+    config = TaskConfig.parse(data=str(data), **keys)
+    splits = split_episodes(load_task(config, Path(), emit), config, [])
+    if config.has_labels:
+        _warn_of_odd_labels(table, target_column, emit)
+
+    with staged_folder(folder) as scratch:
+        values = {**keys, "data": _copy_data(data, folder, scratch), "path": _copy_seeds(seeds, scratch)}
+        as_toml = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
+        (scratch / FILE_NAME).write_text(template("project.toml").render(as_toml), encoding="utf-8")
+    return InitResult(
+        folder / FILE_NAME,
+        kind=kind,
+        input=input_column,
+        target=target_column,
+        sheet=keys.get("sheet"),
+        sizes={split: len(items) for split, items in splits.items.items()},
+    )
+
+
+def _copy_data(data: Path, folder: Path, scratch: Path) -> str:
+    """Copy the data file into the new project, unless it is in the project's folder already. Return its path there."""
+    if data.resolve().is_relative_to(folder.resolve()):
+        return data.resolve().relative_to(folder.resolve()).as_posix()
+    name = f"data-{data.name}" if data.name in ("harness", "seeds", FILE_NAME) else data.name
+    shutil.copyfile(data, scratch / name)
+    return name
+
+
+def _find_baselines(names: Sequence[str]) -> list[Path]:
+    known = {path.parent.name: path.parent for path in bundled("baselines").glob("*/harness.py")}
+    for name in names:
+        if name not in known:
+            raise UserError(f"there is no baseline {name!r}", suggest(name, sorted(known)))
+    return [known[name] for name in dict.fromkeys(names)]
+
+
+def _copy_seeds(seeds: Sequence[Path], project: Path) -> str | list[str]:
+    """Copy the seed harnesses into the project, and return the value for `path` under [harness]."""
+    if len(seeds) == 1:
+        write_tree(read_tree(seeds[0]), project / "harness")
+        return "harness"
+    for seed in seeds:
+        write_tree(read_tree(seed), project / "seeds" / seed.name)
+    return [f"seeds/{seed.name}" for seed in seeds]
+
+
+def _warn_of_odd_labels(table: Table, target: str, emit: Listener) -> None:
+    labels = [(line, as_text(normalise(row[target]))) for line, row in table.rows]
+    counts = Counter(label for _, label in labels)
+    if len(counts) == 1:
+        emit(Notice(f"Every row has the same {target!r}, so there is nothing to tell apart."))
+    lines = [str(line) for line, label in labels if counts[label] == 1]
+    if lines:
+        listed = ", ".join(lines[:_MAX_LINES_LISTED])
+        if len(lines) > _MAX_LINES_LISTED:
+            listed += ", ..."
+        warning = "A label that occurs only once may be a typo, a total or a shifted row."
+        emit(Notice(f"{warning} See {table.unit} {listed}."))
+
+
+def _choose_columns(table: Table, named_input: str | None, named_target: str | None) -> tuple[str, str]:
+    """Choose the input and the target: the columns that were named, else those with a usual name, else what is left."""
+    input_column = table.column(named_input) if named_input else None
+    target_column = table.column(named_target) if named_target else None
+    input_column = input_column or _only_usual_column(table, _USUAL_INPUT_COLUMNS, taken=target_column)
+    target_column = target_column or _only_usual_column(table, _USUAL_TARGET_COLUMNS, taken=input_column)
+
+    unassigned = [column for column in table.columns if column not in (input_column, target_column)]
+    if len(table.columns) == 2 and not any(_is_doubtful(table, column) for column in unassigned):
+        # Of two columns, the one with the longer text is the input.
+        unassigned.sort(key=lambda column: fmean(len(as_text(row.get(column))) for _, row in table.rows))
+        input_column = input_column or unassigned[-1]
+        target_column = target_column or unassigned[0]
+    if not input_column or not target_column:
+        fix = f"Name them with --input and --target. Its first row gives these columns: {', '.join(table.columns)}."
+        raise UserError("does not show which column is the input and which is the target", fix, where=table.path)
+    return input_column, target_column
+
+
+def _only_usual_column(table: Table, usual_names: Sequence[str], taken: str | None) -> str | None:
+    found = [column for column in table.columns if normalise(column) in usual_names and column != taken]
+    return found[0] if len(found) == 1 else None
+
+
+def _is_doubtful(table: Table, column: str) -> bool:
+    """An id is neither an input nor an answer. A heading that recurs in its own column is really a row of data."""
+    return normalise(column) == "id" or any(row.get(column) == column for _, row in table.rows)

@@ -1,0 +1,145 @@
+"""Opens what a command needs to run episodes: the models, the sandbox, the archive's lock and the budget."""
+
+import logging
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+
+from metaharness.archive.lock import locked, refuse_second_writer
+from metaharness.archive.sql import database
+from metaharness.archive.store import Archive
+from metaharness.core.config import BudgetConfig, Config, ModelConfig
+from metaharness.core.errors import InfrastructureError, UserError
+from metaharness.core.events import Listener, Notice
+from metaharness.core.harness.needs import check_secrets
+from metaharness.core.harness.seeds import Seed
+from metaharness.evaluation.audit.seal import refuse_leaky_files
+from metaharness.evaluation.evaluator import Evaluator
+from metaharness.evaluation.runtime import NEEDS_ISOLATION, Runtime
+from metaharness.evaluation.setup import chosen_by_auto
+from metaharness.evaluation.study_opening import open_study
+from metaharness.models import open_model
+from metaharness.models.base import Model
+from metaharness.models.budget import Budget
+from metaharness.models.gateway import Gateway
+from metaharness.models.prices import check_priced
+from metaharness.project.files import ProjectFiles
+from metaharness.sandboxes import open_sandbox
+from metaharness.sandboxes.base import Sandbox
+from metaharness.sandboxes.cluster import on_cluster
+from metaharness.search.optimizer import Optimizer
+from metaharness.tasks.base import Task
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Session:
+    """`evaluator` scores one candidate, and `optimizer` does the jobs that span candidates."""
+
+    evaluator: Evaluator
+    optimizer: Optimizer
+
+
+@asynccontextmanager
+async def open_session(
+    files: ProjectFiles,
+    command: str,
+    task: Task,
+    limits: BudgetConfig,
+    seeds: Sequence[Seed] = (),
+    *,
+    untrusted_code: bool = False,
+    record_study: bool = True,
+) -> AsyncIterator[Session]:
+    """Hold the archive's lock, with the models and the sandbox open, and publish the query database at the end.
+
+    Everything that can be checked is checked before the archive is created or anything is spent.
+
+    `seeds` are the seeds that the command will put in the archive, where proposers can read them. `untrusted_code` says
+    that the command runs code which is not the user's own. `record_study` puts the current study on record.
+    """
+    config = files.config
+    model_configs = _models_by_section(config)
+    if limits.usd is not None:
+        for section, model_config in model_configs.items():
+            check_priced(model_config, section)
+    check_secrets(config)
+    refuse_second_writer(files.layout)
+    if not files.layout.root.exists():
+        files.task_data(task, files.archive())  # Data that cannot be split must leave no archive behind.
+
+    async with AsyncExitStack() as stack:
+        models = {section: await connect_model(files, model, stack) for section, model in model_configs.items()}
+        sandbox = await _open_suitable_sandbox(files, task, untrusted_code=untrusted_code)
+        await task.prepare(sandbox, files.emit)
+
+        stack.enter_context(locked(files.layout, command))
+        archive = files.archive()
+        data = files.task_data(task, archive)
+        budget = Budget(limits, archive)
+        gateways = {name: Gateway(model_configs[name], model, budget, files.emit) for name, model in models.items()}
+        runtime = Runtime(config, sandbox, budget, files.emit, gateways.get("model"), gateways.get("task.judge"))
+        evaluator = Evaluator(data, runtime, archive)
+        logger.info("Locked the archive. The limits are %s", limits.model_dump(exclude_none=True))
+
+        if seeds:
+            refuse_leaky_files(data.seal_check, files.shown_files(task, seeds))
+        for notice in data.splits.notices:
+            files.emit(Notice(notice))
+        if record_study:
+            open_study(evaluator)
+        stack.enter_context(_publishing_database(archive))
+        stack.callback(budget.tick, force=True)
+        optimizer = Optimizer(evaluator, {folder.configured_path: folder.links for folder in files.seed_folders})
+        async with optimizer.metering():
+            yield Session(evaluator, optimizer)
+
+
+async def connect_model(files: ProjectFiles, config: ModelConfig, stack: AsyncExitStack) -> Model:
+    """Open a model, which stays open until `stack` is closed."""
+    model = await open_model(config, files.root, files.emit)
+    stack.push_async_callback(model.close)
+    return model
+
+
+async def open_project_sandbox(files: ProjectFiles, task: Task, emit: Listener | None = None) -> Sandbox:
+    """Open the sandbox. An automatic choice keeps to the earlier one, because another sandbox starts a new study."""
+    settings = files.config.sandbox
+    previous = chosen_by_auto(files.archive()) if settings.is_automatic else None
+    return await open_sandbox(settings, files.root, task.files, emit or files.emit, previous)
+
+
+async def _open_suitable_sandbox(files: ProjectFiles, task: Task, *, untrusted_code: bool) -> Sandbox:
+    config = files.config
+    sandbox = await open_project_sandbox(files, task)
+    if untrusted_code and sandbox.is_fallback:
+        raise UserError("without a sandbox, only the seed and the tuner's variants of it can be run", NEEDS_ISOLATION)
+    if config.harness.placement == "world" and not sandbox.can_join_container:
+        raise UserError('placement = "world" needs a Docker sandbox', 'Set kind = "docker" under [sandbox].')
+    if config.search.executor == "ray":
+        return await on_cluster(sandbox, files.root, task.files, files.emit)
+    return sandbox
+
+
+def _models_by_section(config: Config) -> dict[str, ModelConfig]:
+    """Return the models that an episode can call, by the section of the project file that names each."""
+    models = {"model": config.model, "task.judge": config.task.grader_model}
+    return {section: model for section, model in models.items() if model}
+
+
+@contextmanager
+def _publishing_database(archive: Archive) -> Iterator[None]:
+    """Publish the query database after the block.
+
+    If the block fails, its error matters more than a failure to publish, because the database can be rebuilt.
+    """
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError, InfrastructureError):
+            database.publish(archive)
+        raise
+    finally:
+        archive.close()
+    database.publish(archive)
