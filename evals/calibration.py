@@ -17,8 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from metaharness.core.records import Cost, Look, Result, Rule
-from metaharness.core.scale import Scale
+from metaharness.core.records import Cost, Look, Result, Rule, Scale
 from metaharness.promotion.decision import decide
 from metaharness.promotion.error_budget import next_allowance
 

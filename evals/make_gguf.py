@@ -14,7 +14,7 @@ import ml_dtypes  # noqa: F401 - teaches NumPy bfloat16
 import numpy as np
 from safetensors.numpy import load_file
 
-from metaharness.models.weights import fetch
+from metaharness.models.providers.local.weights import fetch
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

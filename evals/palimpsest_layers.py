@@ -15,7 +15,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from metaharness.tasks.task_file import own_modules
+from metaharness.tasks.python.task_file import fresh_imports
 
 ROOT = Path(__file__).parents[1]
 SENSES = [(), ("chemotactile", "plume"), ("proprioception", "tomography"), ("spectral",), ("seam_coherence",)]
@@ -27,7 +27,7 @@ REST, DIG, PULSE = ({"do": verb} for verb in ("rest", "dig", "pulse"))
 def load(folder: str) -> Any:
     """A folder's modules, which import each other by their bare names."""
     paths = sorted((ROOT / folder).glob("*.py"))
-    with own_modules(paths[0]):
+    with fresh_imports(paths[0]):
         return SimpleNamespace(**{path.stem: importlib.import_module(path.stem) for path in paths})
 
 

@@ -22,13 +22,13 @@ from statistics import median
 from urllib.request import ProxyHandler, build_opener
 
 import duckdb
+from metaharness.project.state import Project
 
 from evals.bed import HARNESS, METAHARNESS, PROPOSE, Timed, last_word, timed, verdict, write_project
 from evals.scripted import Server
 from metaharness.archive.lock import locked
+from metaharness.core.files.trees import File
 from metaharness.core.records import Charge, Draft, Iteration
-from metaharness.core.trees import File
-from metaharness.project.state import Project
 
 ITERATIONS = 10
 LOGGING = HARNESS.replace("        return", "        [self.ctx.log(step=step) for step in range(6)]\n        return")

@@ -12,7 +12,7 @@ from metaharness import Project
 from metaharness.archive.layout import FOLDER
 from metaharness.archive.store import Archive
 from metaharness.core.amounts import show_change, show_dollars, show_score
-from metaharness.core.scale import Scale
+from metaharness.core.records import Scale
 
 Row = dict[str, Any]
 _Z = NormalDist().inv_cdf(0.975)

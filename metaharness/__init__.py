@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         RunResult,
         VerifyResult,
     )
-    from metaharness.sandboxes.container import Container
+    from metaharness.sandboxes.docker.container import Container
 
 __all__ = [
     "Container",

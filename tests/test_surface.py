@@ -1,4 +1,4 @@
-"""What the last release made public still works. docs/architecture.md says how the list is made."""
+"""What the last release made public still works. docs/contributing/compatibility.md says how the list is made."""
 
 import pytest
 from conftest import ROOT

@@ -93,6 +93,3 @@ def _delete_half_written_files(layout: Layout) -> None:
         for name in file_names:
             if name.startswith(".writing-"):
                 (layout.root / folder / name).unlink(missing_ok=True)
-
-
-writer = lock_holder  # DEPRECATED: use lock_holder

@@ -68,6 +68,3 @@ def _resolve_staging(archive: Archive) -> None:
     if staged.is_dir():
         shutil.rmtree(archive.layout.notes, ignore_errors=True)
         staged.rename(archive.layout.notes)
-
-
-merged = merge_notes  # DEPRECATED: use merge_notes

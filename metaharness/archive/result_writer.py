@@ -2,12 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
-
-from typing_extensions import deprecated
 
 from metaharness.archive.layout import Layout
 from metaharness.archive.store import Archive
@@ -110,12 +108,3 @@ class ResultWriter:
         for result, run in zip(results, batch, strict=True):
             self._on_saved(result)
             run.finish()
-
-
-@deprecated("use ResultWriter", category=None)
-@asynccontextmanager
-async def keeping(
-    archive: Archive, kept: Callable[[Result], None]
-) -> AsyncIterator[Callable[[Result, Trace], asyncio.Future[None]]]:
-    async with ResultWriter(archive, kept) as writer:
-        yield writer.put

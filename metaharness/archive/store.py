@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args
 
 from pydantic import Field
 
-from metaharness.archive.deprecated import DeprecatedMethods
-from metaharness.archive.deprecated import carry_over as carry_over  # DEPRECATED: use lookup.reevaluate_command
 from metaharness.archive.layout import Layout
 from metaharness.archive.storage.journal import Journal
 from metaharness.archive.storage.migration import upgrade_look, upgrade_status
@@ -71,7 +69,7 @@ class _CachedMetric(NamedTuple):
     values: Sequence[float]
 
 
-class Archive(DeprecatedMethods):
+class Archive:
     """The records of a project, as they were on disk when it was opened, plus those added through this object.
 
     A study is one set of conditions under which scores can be compared: the task, the grader, the model and so on.

@@ -77,7 +77,3 @@ def run_weights(units: Sequence[Sequence[Result]], scale: Scale) -> list[list[fl
                 is_plain_mean = False
         weights.append(unit_weights)
     return None if is_plain_mean else weights
-
-
-total = compute_totals  # DEPRECATED: use compute_totals
-weights = run_weights  # DEPRECATED: use run_weights

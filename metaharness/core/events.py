@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from typing_extensions import deprecated
-
 from metaharness.core.records import Candidate, CandidateStatus, Totals
 
 
@@ -34,11 +32,6 @@ class CandidateEvaluated:
     totals: Totals | None
     best: float | None
 
-    @property
-    @deprecated("use status", category=None)
-    def standing(self) -> CandidateStatus:
-        return self.status
-
 
 @dataclass(frozen=True)
 class Spending:
@@ -52,5 +45,3 @@ class Spending:
 
 Event = Notice | Activity | CandidateEvaluated | Spending
 Listener = Callable[[Event], None]
-
-Judged = CandidateEvaluated  # DEPRECATED: use CandidateEvaluated

@@ -162,7 +162,3 @@ def _start_thread(work: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
-
-
-promptly = exit_on_interrupt  # DEPRECATED: use exit_on_interrupt
-within = call_with_timeout  # DEPRECATED: use call_with_timeout

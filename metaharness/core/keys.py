@@ -100,6 +100,3 @@ def _keys_in_url(url: str | None) -> list[str]:
 
 def _is_key_parameter(name: str) -> bool:
     return name.lower().endswith(("key", "token"))
-
-
-concealed = redact  # DEPRECATED: use redact

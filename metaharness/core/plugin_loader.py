@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from typing_extensions import deprecated
 
 from metaharness.core import registry
 from metaharness.core.errors import UserError, suggest
@@ -63,19 +62,6 @@ class Plugin:
     def describe_error(self, error: BaseException) -> str:
         """Describe an exception from the plug-in, with the line of its own code that raised it."""
         return f"{self.title} raised {_describe_error(error, self.files)}"
-
-    @property
-    @deprecated("use instance", category=None)
-    def made(self) -> Any:
-        return self.instance
-
-    @deprecated("use require_method", category=None)
-    def require(self, method: str, *parameters: str, waits: bool = False) -> None:
-        self.require_method(method, *parameters, is_async=waits)
-
-    @deprecated("use describe_error", category=None)
-    def fault(self, error: BaseException) -> str:
-        return self.describe_error(error)
 
 
 def load_plugin(seam: registry.Seam, name: str, context: Context) -> Plugin:

@@ -72,18 +72,3 @@ def find(seam: Seam, name: str | None) -> type["BaseModel"]:
     target = built_in(seam).get(name or "", import_module(GROUPS[seam]).PLUGIN)
     kind: type[BaseModel] = pkgutil.resolve_name(target)
     return kind
-
-
-# DEPRECATED: use Context, Plugin and load_plugin from metaharness.core.plugin_loader
-if TYPE_CHECKING:
-    from metaharness.core import plugin_loader
-
-    Context = plugin_loader.Context
-    Plugin = plugin_loader.Plugin
-    make = plugin_loader.load_plugin
-else:
-
-    def __getattr__(name):
-        if name not in ("Context", "Plugin", "make"):
-            raise AttributeError(name)
-        return getattr(import_module("metaharness.core.plugin_loader"), name.replace("make", "load_plugin"))

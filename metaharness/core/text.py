@@ -64,9 +64,3 @@ def show_names(names: list[str]) -> str:
     if len(names) > _MAX_NAMES_SHOWN:
         return f"{shown} and {len(names) - _MAX_NAMES_SHOWN} more"
     return shown
-
-
-safe = escape_controls  # DEPRECATED: use escape_controls
-safe_json = escape_json_controls  # DEPRECATED: use escape_json_controls
-markdown = escape_markdown  # DEPRECATED: use escape_markdown
-spreadsheet = escape_formula  # DEPRECATED: use escape_formula

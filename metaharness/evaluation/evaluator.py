@@ -18,8 +18,7 @@ from metaharness.evaluation.audit.access import private_file_names
 from metaharness.evaluation.audit.auditor import CandidateAuditor
 from metaharness.evaluation.data import Run, TaskData
 from metaharness.evaluation.runner import HarnessRunner
-from metaharness.evaluation.runtime import NEEDS_ISOLATION as NEEDS_ISOLATION
-from metaharness.evaluation.runtime import Runtime
+from metaharness.evaluation.runtime import NEEDS_ISOLATION, Runtime
 from metaharness.evaluation.scheduler import RunScheduler
 from metaharness.evaluation.study import define_study
 from metaharness.evaluation.training import SMOKE_EPISODES
@@ -270,23 +269,3 @@ class _SearchEvaluation:
             start=build_seconds,
             pace=seconds_per_run,
         )
-
-
-# DEPRECATED: use Evaluator
-from typing import Any  # noqa: E402
-
-
-def missing(bench: Any, candidate: Candidate, split: Split) -> list[Run]:  # DEPRECATED: use missing_runs
-    return missing_runs(bench.archive, bench.data, candidate, split)
-
-
-class Evaluation:  # DEPRECATED: use Evaluator
-    def __init__(self, bench: Any, candidate: Candidate, split: Split) -> None:
-        self._evaluator: Evaluator = bench.evaluator
-        self._candidate, self._split = candidate, split
-
-    def runner(self) -> HarnessRunner:
-        return self._evaluator.runner(self._candidate, self._split)
-
-    async def on_sealed(self, *, anew: bool = False) -> None:
-        await self._evaluator.evaluate_split(self._candidate, self._split, prepare=anew)

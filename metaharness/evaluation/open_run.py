@@ -172,23 +172,3 @@ class _StreamingRecorder(Recorder):
         super()._record_call(record)
         self.costs.clear()
         self._caller.conversation.keep_latest(_REMEMBERED_REPLIES)
-
-
-from typing import Any, Self  # noqa: E402
-
-EnoughCallsError = _CallLimitError  # DEPRECATED: use RunEnding.CALL_LIMIT
-
-
-class OpenRun:  # DEPRECATED: use OpenEndedRun
-    def __init__(self, bench: Any, candidate: Candidate, item: Item, sink: Sink) -> None:
-        self._run = OpenEndedRun(bench.evaluator, candidate, item, sink)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        return
-
-    async def play(self, folder: Path, calls: float) -> None:
-        if await self._run.play(folder, None if calls == math.inf else int(calls)) is RunEnding.CALL_LIMIT:
-            raise EnoughCallsError("it has made its calls")

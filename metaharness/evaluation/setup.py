@@ -9,7 +9,7 @@ from metaharness.core.files.writing import write_atomically
 from metaharness.core.records import Json
 from metaharness.evaluation.data import TaskData
 from metaharness.sandboxes import sandbox_kind
-from metaharness.tasks.labelled import commonest_labels
+from metaharness.tasks.text import commonest_labels
 
 
 def describe_setup(config: Config, project: Path, labels: list[str]) -> dict[str, Json]:

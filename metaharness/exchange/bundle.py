@@ -113,7 +113,3 @@ def _training_files(archive: Archive, candidate: Candidate, datasets: list[str])
 
 def _json_file(value: Json) -> File:
     return File(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
-
-
-def bundle(archive: Archive, candidate: Candidate, config: Config, setup: object) -> Tree:  # DEPRECATED: write_bundle
-    return _bundle_files(archive, candidate, config)

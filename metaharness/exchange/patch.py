@@ -111,11 +111,3 @@ def _store(repository: pygit2.Repository, tree: Tree) -> pygit2.Tree:
         mode = FileMode.BLOB_EXECUTABLE if file.executable else FileMode.BLOB
         index.add(pygit2.IndexEntry(path, repository.create_blob(file.data), mode))
     return repository[index.write_tree(repository)].peel(pygit2.Tree)
-
-
-origin_of = _original_seed  # DEPRECATED: use make_patch
-top_of = _top_folder  # DEPRECATED: use make_patch
-
-
-def write_patch(old: Tree, new: Tree, seed: Path, project: Path) -> bytes:  # DEPRECATED: use make_patch
-    return diff_folder(old, new, seed, project).data

@@ -154,5 +154,3 @@ def _as_json_lines(rows: Collection[dict[str, Any]]) -> str:
 
 _harness = _CommandHarness()
 OPERATIONS = {"build": _harness.build, "run": _harness.run, "lend_gateway": serve_command_in_world}
-resolved = resolve_command  # DEPRECATED: use resolve_command
-answer = answer_from_output  # DEPRECATED: use answer_from_output

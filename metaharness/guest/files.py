@@ -50,6 +50,3 @@ def walk(root: Path, excluded_names: Collection[str] = ("__pycache__",)) -> Iter
                 yield from walk(entry, excluded_names)
     elif os.path.lexists(root):
         yield root
-
-
-EMPTY = EMPTY_FOLDER_MARKER  # DEPRECATED: use EMPTY_FOLDER_MARKER

@@ -386,7 +386,3 @@ class BrokenStreamError(TransientError):
 def without_provider_text(error: MetaharnessError) -> str:
     """Return our summary of a provider's error. The provider's own text, which follows it, may quote the request."""
     return error.problem.partition(": ")[0]
-
-
-Answer = HttpResponse  # DEPRECATED: use HttpResponse
-Thread = ConversationState  # DEPRECATED: use ConversationState

@@ -13,8 +13,6 @@ from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from typing_extensions import deprecated
-
 from metaharness.archive.store import Archive
 from metaharness.core.config import BudgetConfig
 from metaharness.core.errors import BudgetExhaustedError
@@ -28,7 +26,6 @@ LIMITS = ("usd", "tokens", "episodes", "time")
 # Most episodes are counted from their results. These roles may run an episode many times and leave one result or none,
 # so their episodes are counted by a `Tick` in the spend journal.
 TICK_COUNTED_ROLES = ("smoke", "train")
-TICKED = TICK_COUNTED_ROLES  # DEPRECATED: use TICK_COUNTED_ROLES
 
 _TICK_SECONDS = 2
 _DEADLINE_POLL_SECONDS = 0.1
@@ -280,33 +277,6 @@ class Budget:
             if timeout.expired():
                 raise BudgetExhaustedError("time") from None
             raise
-
-    # DEPRECATED from here to the end of the class
-
-    @property
-    @deprecated("use heldout_reserve", category=None)
-    def kept(self) -> Amounts:
-        return self.heldout_reserve
-
-    @kept.setter
-    @deprecated("use heldout_reserve", category=None)
-    def kept(self, amounts: Amounts) -> None:
-        self.heldout_reserve = amounts
-
-    @property
-    @deprecated("use evaluation_reserve", category=None)
-    def spared(self) -> Amounts:
-        return self.evaluation_reserve
-
-    @spared.setter
-    @deprecated("use evaluation_reserve", category=None)
-    def spared(self, amounts: Amounts) -> None:
-        self.evaluation_reserve = amounts
-
-    @property
-    @deprecated("use mean_judge_cost", category=None)
-    def judging(self) -> Amounts:
-        return self.mean_judge_cost
 
 
 def _add_to_bill(cost: Cost) -> None:

@@ -11,7 +11,6 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from pydantic import ConfigDict, Field
-from typing_extensions import deprecated
 
 from metaharness.archive.storage.reply_cache import ReplyCache
 from metaharness.core.records import SEALED, Cost, Json, Record, Role
@@ -96,21 +95,6 @@ class Caller:
     _request_counts: Counter[str] = field(default_factory=Counter, init=False)
     _former_keys: dict[str, str] = field(default_factory=dict, init=False)
     _busy_until: float = field(default=0.0, init=False)
-
-    patience: float = math.inf  # DEPRECATED: use timeout
-    unbroken: bool = False  # DEPRECATED: use buffer_streams
-    anew: bool = False  # DEPRECATED: use ignore_cache
-
-    def __post_init__(self) -> None:  # DEPRECATED
-        self.timeout = self.patience = min(self.timeout, self.patience)
-        self.buffer_streams |= self.unbroken
-        self.ignore_cache |= self.anew
-        self.hindered = self.delayed_tasks
-        self.thread = self.conversation
-
-    @deprecated("use was_delayed", category=None)
-    def was_hindered(self, task: asyncio.Task[Json]) -> bool:
-        return self.was_delayed(task)
 
     def key(self, request: Json, temperature: float | None) -> str:
         """Return the cache key of this caller's next call. A repeat of a request gets a new key.

@@ -37,7 +37,6 @@ from metaharness.models.base import (
 from metaharness.models.budget import Amounts, Budget
 from metaharness.models.caller import BilledResponse, Caller, ProviderResponse
 from metaharness.models.prices import Prices
-from metaharness.models.prices import check_priced as check_priced  # DEPRECATED: use prices.check_priced
 from metaharness.models.retries import Retrier
 
 # A request that any working model answers.

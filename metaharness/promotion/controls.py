@@ -188,21 +188,3 @@ def _record_control(
     evaluator.archive.controls.append(control)
     logger.info("Recorded a %s control for %s", kind, winner)
     return control
-
-
-# DEPRECATED from here on: use Optimizer and Evaluator
-from typing import Any  # noqa: E402
-
-from metaharness.evaluation.bench import Bench  # noqa: E402
-
-
-def aside(bench: Bench, purpose: str) -> Bench:
-    return Bench.of(bench.evaluator.in_side_study(purpose))
-
-
-async def voting(bench: Bench, winner: Candidate) -> Control:
-    return await compare_with_voting(bench.evaluator, winner)
-
-
-async def transfer(bench: Bench, other: Bench, winner: Candidate, kind: Any, name: str) -> Control:
-    return await compare_elsewhere(bench.evaluator, other.evaluator, winner, kind, name)

@@ -111,11 +111,3 @@ def next_look_allowance(archive: Archive, data: TaskData) -> Allowance:
     """Return the next look's allowance. The looks of every study count, as a new model does not make episodes new."""
     earlier = ((look, marks_of(archive, look)) for look in archive.all_looks.values())
     return next_allowance(earlier, data.heldout_marks)
-
-
-# DEPRECATED from here on: use Optimizer and Evaluator
-from typing import Any  # noqa: E402
-
-
-def allowance_for(setting: Any) -> Allowance:
-    return next_look_allowance(setting.archive, setting.data)

@@ -18,7 +18,7 @@ from metaharness.core.records import Json
 
 if TYPE_CHECKING:  # This module is imported whenever a project file is loaded, and these are slow to import.
     from metaharness.archive.store import Archive
-    from metaharness.evaluation.runners import Runners
+    from metaharness.evaluation.runner import HarnessRunner
     from metaharness.models.budget import Budget
     from metaharness.models.gateway import Gateway
     from metaharness.sandboxes.base import Sandbox
@@ -124,7 +124,7 @@ class ProposerResources:
     gateway: "Gateway | None"
     """The gateway to [proposer.model], if the proposer has a model."""
     search_episodes: Sequence["Item"]
-    smoke_runner: Callable[[Tree], "Runners"]
+    smoke_runner: Callable[[Tree], "HarnessRunner"]
     """Makes a runner that tries a harness on search episodes, without making it a candidate."""
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 from pydantic import model_validator
 
-from metaharness.core.config import ProposerConfig
 from metaharness.core.files.trees import Tree, path_problem, program_files
 from metaharness.proposers.base import ProposerContext, ProposerFactory, ProposerKind
 
@@ -52,7 +51,3 @@ class CommandKind(ProposerKind):
         session.transcript.write({"kind": "input", "input": self.command})
         fix = "Of your files, the sandbox has only those named in `command` or `files` under [proposer]."
         await run_program(session, self.command, name="the proposer's command", fix_if_missing=fix)
-
-
-def command_files(config: "ProposerConfig", project: Path, private: list[Path]) -> Tree:  # DEPRECATED
-    return config.project_files(project, private)

@@ -10,7 +10,7 @@ from metaharness.core.config import Config
 from metaharness.core.errors import UserError
 from metaharness.core.events import Listener, Notice
 from metaharness.core.files.trees import Tree
-from metaharness.evaluation.runners import Runners
+from metaharness.evaluation.runner import HarnessRunner
 from metaharness.models import open_model
 from metaharness.models.base import Model
 from metaharness.models.budget import Budget
@@ -66,7 +66,7 @@ class ProposerSetup:
         budget: Budget,
         sandbox: Sandbox,
         search_episodes: Sequence[Item],
-        smoke_runner: Callable[[Tree], Runners],
+        smoke_runner: Callable[[Tree], HarnessRunner],
     ) -> tuple[Proposer, Gateway | None]:
         """Return the proposer, and the gateway to its model if it has one. See `ProposerResources`."""
         gateway = None

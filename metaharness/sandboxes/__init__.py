@@ -50,8 +50,6 @@ async def open_sandbox(
     """
     from metaharness.sandboxes.channel import check_guest_starts  # Loading a project file does not need the channel.
 
-    if type(config) is not sandbox_kind(config.kind):  # DEPRECATED: pass `previous`, and do not copy in another kind
-        config = SandboxConfig.model_validate(config.model_dump(exclude_unset=True))
     assert isinstance(config, SandboxKind)
     sandbox = await config.open(OpenContext(project, private, emit, previous))
     if not config.is_automatic:  # An automatic kind has checked the sandbox that it chose.

@@ -4,16 +4,13 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
-
-from typing_extensions import deprecated
 
 from metaharness.core.config import SandboxConfig
 from metaharness.core.errors import UnavailableError
 from metaharness.core.events import Listener
-from metaharness.core.files.trees import Tree
 from metaharness.sandboxes import launch as _launch
 
 # All that a sandbox can claim to enforce.
@@ -140,11 +137,6 @@ class Sandbox(ABC):
         """The number of machines that guests are spread over."""
         return 1
 
-    @property
-    @deprecated("use machine_count", category=None)
-    def width(self) -> int:
-        return self.machine_count
-
     def pinned_config(self) -> SandboxConfig:
         """Return the settings with which another machine opens exactly this sandbox."""
         return self.config
@@ -152,19 +144,3 @@ class Sandbox(ABC):
     @abstractmethod
     def start(self, launch: _launch.Launch) -> AbstractAsyncContextManager[Streams]:
         """Start a guest and yield its streams. Leaving the context ends every process in it."""
-
-
-ROOT = _launch.ROOT  # DEPRECATED: use metaharness.sandboxes.launch.ROOT
-LostError = NodeLostError  # DEPRECATED: use NodeLostError
-
-
-@deprecated("pass these to channel.start_guest", category=None)
-@dataclass(frozen=True)
-class Launch:
-    role: _launch.Role
-    source: Tree = field(default_factory=dict)
-    archive: Path | None = None
-    jobs: int = 1
-    program: Path | None = None
-    beside: str | None = None
-    network: bool = False

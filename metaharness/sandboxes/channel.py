@@ -11,16 +11,14 @@ import json
 import logging
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-
-from typing_extensions import deprecated
 
 from metaharness.core.errors import HarnessError, UnavailableError
 from metaharness.core.files.trees import Tree
 from metaharness.core.records import Json
 from metaharness.guest.wire import MAX_PAYLOAD, Decoder, Frame, Kind
-from metaharness.sandboxes import base, messages
+from metaharness.sandboxes import messages
 from metaharness.sandboxes.base import RemoteStreams, Sandbox, Streams
 from metaharness.sandboxes.launch import Role, plan_launch
 from metaharness.sandboxes.messages import Message, parse_message
@@ -94,20 +92,6 @@ class Job:
         if self._is_over_limit:
             frame = Frame(frame.job, Kind.ENDED, f"sent more than {MAX_PAYLOAD >> 20} MB".encode())
         self._frames.put_nowait(frame)
-
-    @property
-    @deprecated("use open_ended", category=None)
-    def endless(self) -> bool:
-        return self.open_ended
-
-    @endless.setter
-    @deprecated("use open_ended", category=None)
-    def endless(self, value: bool) -> None:
-        self.open_ended = value
-
-    @deprecated("use refund_bytes", category=None)
-    def excuse(self, size: int) -> None:
-        self.refund_bytes(size)
 
 
 class Channel:
@@ -212,24 +196,6 @@ class Channel:
         if isinstance(self._streams, RemoteStreams):
             await self._streams.check_node()
 
-    @property
-    @deprecated("use end_reason", category=None)
-    def death(self) -> str | None:
-        return self.end_reason
-
-    @property
-    @deprecated("use stalled_seconds", category=None)
-    def stalled(self) -> float:
-        return self.stalled_seconds
-
-    @deprecated("use detect_node_loss", category=None)
-    def fair(self) -> AbstractAsyncContextManager[None]:
-        return self.detect_node_loss()
-
-    @deprecated("use check_heartbeat", category=None)
-    async def check_pulse(self) -> None:
-        await self.check_heartbeat()
-
 
 @asynccontextmanager
 async def start_guest(
@@ -279,27 +245,3 @@ async def check_guest_starts(sandbox: Sandbox) -> None:
     """Start an empty guest and end it. Raise `InfrastructureError` if that fails."""
     async with start_guest(sandbox, "harness"):
         logger.info("Opened the %s sandbox, which enforces: %s", sandbox.name, ", ".join(sandbox.enforces))
-
-
-# DEPRECATED: all from here to the end of the file. Use JobDiedError, and import the messages from `messages`.
-DiedError = JobDiedError
-Artifacts = messages.Artifacts
-Call = messages.Call
-Done = messages.Done
-Failure = messages.Failure
-Log = messages.Log
-bounded_json = messages.bounded_json
-
-
-@deprecated("use start_guest", category=None)
-def connect(sandbox: Sandbox, launch: base.Launch) -> AbstractAsyncContextManager[Channel]:
-    return start_guest(
-        sandbox,
-        launch.role,
-        launch.source,
-        jobs=launch.jobs,
-        network=launch.network,
-        network_of=launch.beside,
-        archive=launch.archive,
-        program=launch.program,
-    )

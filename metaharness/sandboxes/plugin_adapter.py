@@ -23,8 +23,7 @@ from metaharness.core.interrupts import in_thread
 from metaharness.core.plugin_loader import Context, load_plugin
 from metaharness.sandboxes import base
 from metaharness.sandboxes.base import GUARANTEES, OpenContext, SandboxKind, Streams
-from metaharness.sandboxes.launch import ROOT, root_files
-from metaharness.sandboxes.launch import Launch as Launch  # DEPRECATED: import it from launch
+from metaharness.sandboxes.launch import ROOT, Launch, root_files
 from metaharness.sandboxes.shared.child_process import spawn
 
 _PLUGIN_SECONDS = 600  # The time that a plug-in has to prepare a sandbox, or to remove one.

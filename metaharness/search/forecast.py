@@ -201,11 +201,3 @@ def check_episode_budget(config: Config, data: TaskData, archive: Archive, limit
             f"Each harness runs {search_runs} search and {sealed_runs} held-out episodes. "
             f"Allow {needed} episodes, or lower `sizes` under [task].",
         )
-
-
-# DEPRECATED from here on: use Optimizer and Evaluator
-from typing import Any  # noqa: E402
-
-
-def refuse_hopeless_budget(s: Any) -> None:
-    check_episode_budget(s.config, s.data, s.archive, s.budget.limits)

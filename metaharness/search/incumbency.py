@@ -112,13 +112,3 @@ def _unbeaten_winners(archive: Archive) -> list[Candidate]:
 
 def _has_beaten(archive: Archive, winner: Candidate, loser: Candidate) -> bool:
     return any(look.winner == winner.id and look.incumbent == loser.id for look in archive.all_looks.values())
-
-
-# DEPRECATED from here on: use Optimizer and Evaluator
-from typing import Any  # noqa: E402
-
-from metaharness.search.final import _optimizer  # noqa: E402
-
-
-async def restore_incumbent(bench: Any) -> None:
-    await _optimizer(bench)._incumbent.restore()

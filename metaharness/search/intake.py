@@ -151,23 +151,3 @@ def announce(archive: Archive, candidate: Candidate, emit: Listener) -> None:
     memorised = memorisation_of(archive, candidate) if is_evaluated else None
     if memorised:
         emit(Notice(f"{candidate.id} {candidate.name} has memorised episodes: {memorised}."))
-
-
-# DEPRECATED from here on: use Optimizer and Evaluator
-from typing import Any  # noqa: E402
-
-from metaharness.search.final import _optimizer  # noqa: E402
-
-twin_of = find_duplicate
-
-
-def admit(bench: Any, draft: Draft) -> Candidate:
-    return Intake.admit(_optimizer(bench)._intake, draft)
-
-
-def as_draft(bench: Any, proposal: Proposal, origin: Origin) -> Draft:
-    return Intake.store_draft(_optimizer(bench)._intake, proposal, origin)
-
-
-async def judge(bench: Any, candidate: Candidate) -> None:
-    await _optimizer(bench)._scorer.score_with_reserve(candidate)

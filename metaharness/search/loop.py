@@ -183,17 +183,3 @@ class _ProposerRounds:
         self._may_overlap = False
         if not self._started_early:
             self.stop = stop
-
-
-# DEPRECATED from here on: use Optimizer and Evaluator
-from typing import Any  # noqa: E402
-
-from metaharness.search.final import _optimizer  # noqa: E402
-
-
-class Search:
-    def __init__(self, bench: Any, *proposer: Any) -> None:
-        self._bench, self._proposer = bench, proposer
-
-    async def run(self, seeds: Any) -> str:
-        return str((await _optimizer(self._bench)._search(seeds, *self._proposer)).message.rstrip("."))

@@ -136,13 +136,3 @@ class ProgressMeter:
             if cap is not None:
                 shares[limit] = amount / cap if cap else 1
         return Usage(spent.time, finished, shares)
-
-
-# DEPRECATED from here on: use Optimizer and Evaluator
-from typing import Any  # noqa: E402
-
-from metaharness.search.final import _optimizer  # noqa: E402
-
-
-async def keep_time(bench: Any) -> None:
-    await _optimizer(bench)._meter._report_for_ever()

@@ -79,15 +79,3 @@ def worth_reevaluating(archive: Archive, objectives: Sequence[str], *, everythin
         if made_its_own and study.id != archive.study.id:
             break
     return list(chosen.values())
-
-
-# DEPRECATED from here on: use Optimizer and Evaluator
-from typing import Any  # noqa: E402
-
-from metaharness.search.final import _optimizer  # noqa: E402
-
-worth_carrying = worth_reevaluating
-
-
-async def carry(bench: Any, candidates: Any) -> None:
-    await _optimizer(bench)._reevaluator.reevaluate(candidates)

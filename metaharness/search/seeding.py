@@ -149,17 +149,3 @@ class SeedEvaluator:
 
 def _title(seed: Seed) -> str:
     return f"seed {seed.name}" if seed.folder else "seed"
-
-
-# DEPRECATED from here on: use Optimizer and Evaluator
-from typing import Any  # noqa: E402
-
-from metaharness.search.final import _optimizer  # noqa: E402
-
-
-def add_seeds(bench: Any, seeds: Any) -> list[Candidate]:
-    return list(_optimizer(bench).add_seeds(seeds))
-
-
-async def evaluate_seeds(bench: Any, seeds: Any) -> None:
-    await _optimizer(bench)._seeds.evaluate(seeds)

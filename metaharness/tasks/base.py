@@ -6,15 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
-from typing_extensions import deprecated
-
 from metaharness.core.config import TaskConfig
 from metaharness.core.errors import HarnessError, UnavailableError
 from metaharness.core.events import Listener
 from metaharness.core.files.trees import Tree
 from metaharness.core.records import Episode, Finding, Json, Scale, digest
 from metaharness.sandboxes.base import Sandbox
-from metaharness.tasks.text import normalise as normalise  # DEPRECATED: use metaharness.tasks.text
 
 if TYPE_CHECKING:
     from metaharness.models.base import Reply, Request
@@ -39,9 +36,9 @@ class TaskKind(TaskConfig):
 
     Registration. Subclass this class in a new module, and add one line to `BUILT_IN` in `metaharness.tasks`. The
     subclass has the kind's own keys as fields, with their validators, and overrides the capabilities of `TaskConfig`
-    that apply. `metaharness.tasks.common.settings` has ready-made keys for tables and score ranges. The module is imported
-    whenever a project file names the kind, so import slow libraries inside `open`. A third party registers an entry
-    point instead, and `plugin_adapter` turns its object into a `Task`.
+    that apply. `metaharness.tasks.common.settings` has ready-made keys for tables and score ranges. The module is
+    imported whenever a project file names the kind, so import slow libraries inside `open`. A third party registers an
+    entry point instead, and `plugin_adapter` turns its object into a `Task`.
 
     Life cycle. `open` reads and checks the episodes, and returns a `Task`. It starts no sandbox and calls no model.
     `Task.prepare` is awaited once before anything is spent. Each run of an episode then takes these steps:
@@ -207,12 +204,6 @@ class Attempt(Protocol):
         """Run a command harness inside `container`, and keep up to `output_limit` bytes of each of its streams."""
         raise RefusedActionError("this task has no container")
 
-    @deprecated("use run_harness", category=None)
-    async def host(
-        self, source: Tree, command: list[str], stdin: str, given: dict[str, str], keep: int
-    ) -> "CommandResult":
-        return await self.run_harness(source, command, stdin, given, keep)
-
     async def grade(self, answer: Json, changes: Changes) -> Grade:
         """Score what the harness has done. The answer is untrusted, and may be any JSON value."""
 
@@ -276,16 +267,3 @@ class Task(Protocol):
     def failure_grade(self, episode: Episode) -> Grade:
         """Return the grade for a run in which the harness gave no answer."""
         return Grade(self.scale.failure)
-
-    @property
-    @deprecated("use grader_identity", category=None)
-    def grader(self) -> str:
-        return self.grader_identity
-
-    @deprecated("use new_attempt", category=None)
-    def attempt(self, episode: Episode, sandbox: Sandbox, run_folder: Path | None = None) -> Attempt:
-        return self.new_attempt(episode, AttemptContext(sandbox, run_folder=run_folder))
-
-    @deprecated("use failure_grade", category=None)
-    def forfeit(self, episode: Episode) -> Grade:
-        return self.failure_grade(episode)

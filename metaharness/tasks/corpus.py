@@ -95,7 +95,3 @@ def corpus_placements(inputs: Iterable[object], ledger: Iterable[Placement]) -> 
     recorded = {key for placement in ledger for key in placement.keys}
     keys = sorted({digest(normalise(value)) for value in inputs} - recorded)
     return [Placement(split="train", keys=keys)] if keys else []
-
-
-cleaned = clean_corpus  # DEPRECATED: use clean_corpus
-exposure = corpus_placements  # DEPRECATED: use corpus_placements

@@ -7,14 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
-from typing_extensions import deprecated
-
 from metaharness.core.records import Episode, Json, Trace, digest
 from metaharness.tasks.base import Case
-from metaharness.tasks.text import Words as Words  # DEPRECATED as an export: use metaharness.tasks.text
-from metaharness.tasks.text import normalise
-from metaharness.tasks.text import texts_of as texts_of  # DEPRECATED as an export: use metaharness.tasks.text
-from metaharness.tasks.text import words_of as words_of  # DEPRECATED as an export: use metaharness.tasks.text
+from metaharness.tasks.text import Words, normalise, texts_of, words_of
 
 # A phrase with fewer words occurs in any text by chance, so it counts only where it stands alone.
 _MIN_DISTINCTIVE_WORDS = 3
@@ -51,9 +46,6 @@ def has_distinctive_input(episode: Episode) -> bool:
     return len(input_words(episode)) >= _MIN_DISTINCTIVE_WORDS
 
 
-is_telling = has_distinctive_input  # DEPRECATED: use has_distinctive_input
-
-
 class Quotations:
     """An index of episodes' inputs, to search texts with.
 
@@ -88,14 +80,6 @@ class Quotations:
                 if self._phrases_by_key[key] <= found:
                     keys.add(key)
         return keys
-
-    @deprecated("use in_trace", category=None)
-    def quoted(self, trace: Trace) -> set[str]:
-        return self.in_trace(trace)
-
-    @deprecated("use in_texts", category=None)
-    def among(self, texts: Iterable[str]) -> set[str]:
-        return self.in_texts(texts)
 
     def _long_phrases_in(self, words: Words) -> Iterator[Words]:
         """Yield the distinctive phrases in a text. One that occurs only inside a longer one is not quoted itself."""

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -213,11 +213,3 @@ def _is_forbidden_cross_site(request: web.Request) -> bool:
         return False
     is_navigation = request.headers.get("Sec-Fetch-Dest") == "document"
     return request.path == "/sql" or not is_navigation
-
-
-def serve(project: Any, port: int | None, ready: Callable[[str], None]) -> None:  # DEPRECATED: use serve_viewer
-    serve_viewer(project.root, port, ready)
-
-
-def _Viewer(project: Any, scratch: Path) -> Viewer:  # DEPRECATED: use Viewer
-    return Viewer(project.root, scratch)

@@ -9,7 +9,7 @@ from conftest import ROOT
 from support.project import ALWAYS_RED, PERFECT, harness, proposing
 from support.quiz import answer_table, make_quiz, riddles, splits_of
 
-from metaharness.tasks.duplicates import near_duplicates
+from metaharness.tasks.splits.duplicates import near_duplicates
 
 
 @pytest.fixture

@@ -10,15 +10,15 @@ from conftest import slow
 from support.processes import running, unique_sleep_seconds
 from support.project import PERFECT, eventually, harness, proposing
 
-from metaharness.core.errors import HarnessError
-from metaharness.core.files.trees import File
-from metaharness.core.harness.needs import NEEDS_FILE, declared_needs
-from metaharness.project.files import ProjectFiles
 import metaharness
-from metaharness.evaluation.data import TaskData
 from metaharness.archive.findings import findings_of
 from metaharness.archive.lookup import find_candidate
 from metaharness.archive.ranking import best_candidate
+from metaharness.core.errors import HarnessError
+from metaharness.core.files.trees import File
+from metaharness.core.harness.needs import NEEDS_FILE, declared_needs
+from metaharness.evaluation.data import TaskData
+from metaharness.project.files import ProjectFiles
 from metaharness.proposers.base import MANIFEST, read_proposal
 from metaharness.proposers.tuner.knobs import find_knobs, set_knobs
 from metaharness.report.builders.diff import diff_candidates

@@ -5,9 +5,10 @@ import json
 import re
 
 import pytest
+from support.project import ECHO, PERFECT, proposing, tickets
+
 from metaharness.evaluation.data import TaskData
 from metaharness.project.files import ProjectFiles
-from support.project import ECHO, PERFECT, proposing, tickets
 
 
 def heldout_inputs(project):

@@ -7,8 +7,7 @@ import pytest
 from support.project import ECHO, PERFECT, harness, proposing, tickets
 
 from evals import calibration
-from metaharness.core.records import Cost, Look, Result, Rule
-from metaharness.core.scale import Scale
+from metaharness.core.records import Cost, Look, Result, Rule, Scale
 from metaharness.promotion.decision import decide
 
 HALF = harness("word = episode.input.split()[-1]", "return word if word in ('red', 'green') else 'red'")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, ttest_rel
 
-from metaharness.core.scale import Scale
+from metaharness.core.records import Scale
 from metaharness.promotion.statistics import compare, smallest_gain
 
 

@@ -13,9 +13,9 @@ from support.project import Project, harness, proposing
 from typer.testing import CliRunner
 
 from metaharness.cli import app
-from metaharness.cli.progress import Progress
 from metaharness.core.text import csv_line, escape_formula, escape_markdown
 from metaharness.project import state as api
+from metaharness.project.progress import Progress
 
 EVIL = "=1+1\x1b]0;title\x07\x9b2J\u202e\r[bold][/x]<img src=x> | ![a](http://e.test) '); DROP TABLE x; --\n# ```"
 RAW = re.compile("\x1b]|[\0\x07\x9b\u202e\r]")

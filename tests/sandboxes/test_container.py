@@ -45,7 +45,10 @@ def test_the_disk_is_conserved(image):
 def test_only_the_disk_can_be_written_and_it_is_kept(image, tmp_path):
     keep = tmp_path / "disk.tar"
     with closing(Container(image, root=True, disk="8KB", keep=keep)) as container:
-        assert container.run(f"echo law > /world/law; {LIST_WRITABLE_PLACES}")["stdout"].split() == ["/world", "/world/home"]
+        assert container.run(f"echo law > /world/law; {LIST_WRITABLE_PLACES}")["stdout"].split() == [
+            "/world",
+            "/world/home",
+        ]
         container.run("ln -s ../../usr/bin/env out; ln -s ../law inside")
         sparse = container.run("cat > big; python3 -c 'import os; os.truncate(\"big\", 2**40)'", stdin="hello")
         assert "not saved" in sparse["stderr"]
@@ -116,7 +119,9 @@ def test_no_container_or_volume_outlives_a_kill_and_the_files_do(manuals_project
     assert eventually(lambda: not client.api.containers(**own))
     assert eventually(lambda: not volumes & {volume.name for volume in client.volumes.list()})
     lines_written = trace.read_text().count("echo x")
-    manuals_project.write("harness/harness.py", harness("return episode.world.call('shell', command='wc -l < a')['stdout']"))
+    manuals_project.write(
+        "harness/harness.py", harness("return episode.world.call('shell', command='wc -l < a')['stdout']")
+    )
     manuals_project.run("run", "seed")
     events = [json.loads(line) for line in trace.read_text().splitlines()]
     (answer,) = [event["answer"] for event in events if event["kind"] == "answer"]
@@ -137,8 +142,12 @@ def test_a_dead_engine_is_unavailable_even_if_the_harness_swallows_it(manuals_pr
     task = (manuals_project.root / "task.py").read_text()
     manuals_project.write("task.py", task.replace("Container(", f"Container({image!r}, "))
     act = "episode.world.call('shell', command='true')"
-    manuals_project.write("harness/harness.py", harness(act, "self.ctx.model('x')", f"try: {act}", "except Exception: pass"))
-    manuals_project.configure(model=server.settings(), sandbox={"kind": "process", "image": None}, search={"concurrency": 1})
+    manuals_project.write(
+        "harness/harness.py", harness(act, "self.ctx.model('x')", f"try: {act}", "except Exception: pass")
+    )
+    manuals_project.configure(
+        model=server.settings(), sandbox={"kind": "process", "image": None}, search={"concurrency": 1}
+    )
     assert "Docker" in manuals_project.run("search", "--candidates", 0, status=1).stderr
     assert manuals_project.rows("SELECT DISTINCT status, score FROM episodes") == [("unavailable", None)]
     engine.up = True

@@ -1,18 +1,15 @@
 """What a harness declares that it needs, and what the project allows it."""
 
-import json
 import re
 import socket
 from urllib.parse import quote
 
 import pytest
 from support.engine import host_address
-from support.project import ALWAYS_RED, PERFECT, harness
+from support.project import PERFECT, harness
 
 from metaharness.core.errors import UserError
-from metaharness.core.files.trees import File
 from metaharness.core.harness.needs import check_secrets
-from metaharness.evaluation.audit.review import review
 from metaharness.project.files import ProjectFiles
 
 
@@ -93,7 +90,7 @@ def test_a_models_key_is_no_secret_under_another_name(project, monkeypatch, sect
     if variable:
         monkeypatch.setenv(variable, KEY)
     project.configure(harness={"allow": {"secrets": ["OTHER"]}}, **sections)
-    with pytest.raises(UserError, match="OTHER.*key") as refusal:
+    with pytest.raises(UserError, match=r"OTHER.*key") as refusal:
         check_secrets(ProjectFiles(project.root).config)
     assert "dummy" not in str(refusal.value)
 

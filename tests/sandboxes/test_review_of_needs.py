@@ -2,18 +2,12 @@
 
 import json
 import re
-import socket
-from urllib.parse import quote
 
 import pytest
-from support.engine import host_address
-from support.project import ALWAYS_RED, PERFECT, harness
+from support.project import ALWAYS_RED, PERFECT
 
-from metaharness.core.errors import UserError
 from metaharness.core.files.trees import File
-from metaharness.core.harness.needs import check_secrets
 from metaharness.evaluation.audit.review import review
-from metaharness.project.files import ProjectFiles
 
 
 @pytest.mark.unit

@@ -6,7 +6,7 @@ import pytest
 from support.project import ECHO, PERFECT, proposing
 
 from metaharness.archive.notes import merged
-from metaharness.core.trees import File
+from metaharness.core.files.trees import File
 
 ASKING = """
 import re, urllib.request

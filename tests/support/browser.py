@@ -52,6 +52,3 @@ def checked_text(page):
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), page.url
     assert page.locator("main img, main script").count() == 0
     return page.inner_text("main")
-
-
-sound = checked_text  # DEPRECATED: use checked_text

@@ -1,6 +1,6 @@
 """Describes the public surface of whichever metaharness is imported, and finds what breaks an earlier description.
 
-An entry is one line: `subject: property value`, where the value is JSON. docs/architecture.md says how to run this
+An entry is one line: `subject: property value`, where the value is JSON. docs/contributing/compatibility.md says how to run this
 module at a release. A test compares its output with tests/data/released_surface.txt.
 """
 
@@ -23,7 +23,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 import metaharness
 import metaharness.plugins
-from metaharness.archive.query import saved_queries
+from metaharness.archive.sql.query import saved_queries
 from metaharness.cli import app
 from metaharness.core.config import Config
 from metaharness.guest import context

@@ -146,6 +146,3 @@ class Journal(Generic[R]):
         writes = self._writes
         await asyncio.to_thread(self.sync)
         self._synced_writes = writes
-
-    at = read_at  # DEPRECATED: use read_at
-    synced = sync_in_background  # DEPRECATED: use sync_in_background

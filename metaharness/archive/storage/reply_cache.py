@@ -34,7 +34,6 @@ class ReplyCache:
         # The calls whose replies have not arrived yet, by key, so that an identical call can wait for the same reply.
         # Each has an event that is set when it ends, and a function that says whether it has met a provider's fault.
         self.in_flight: dict[str, tuple[asyncio.Event, Callable[[], bool]]] = {}
-        self.under_way = self.in_flight  # DEPRECATED: use in_flight
         self._path = path
         self._connection: sqlite3.Connection | None = None
 

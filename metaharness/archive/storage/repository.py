@@ -102,8 +102,6 @@ class Repository:
         """Point a ref, such as `heads/promoted`, at an object."""
         write_atomically(self._path / "refs" / ref, f"{object_id}\n".encode())
 
-    point = set_ref  # DEPRECATED: use set_ref
-
     def delete_ref(self, ref: str) -> None:
         """Delete a ref if it exists, even if `git gc` has packed it."""
         (self._path / "refs" / ref).unlink(missing_ok=True)

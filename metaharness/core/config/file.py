@@ -74,6 +74,3 @@ def _is_key_in_place_of_variable(name: str) -> bool:
 def _without_keys(message: str) -> str:
     """Hide anything that may be an API key. One can be pasted anywhere, and messages end up in bug reports."""
     return _POSSIBLE_KEY.sub("...", message)[:_MAX_MESSAGE_LENGTH]
-
-
-_read = read_project_file  # DEPRECATED: use read_project_file

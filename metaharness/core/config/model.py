@@ -53,8 +53,6 @@ class ModelConfig(KindSection):
 
     provider: Annotated[str, one_of("model")]
     name: str = Field(min_length=1)
-    base_url: str | None = None  # DEPRECATED: use server_url
-    api_key_env: str | None = None  # DEPRECATED: use key_variable
     price: Price | None = None
     max_tokens: Count = Field(default=16_000, ge=1)
     retries: int = Field(default=6, ge=0, le=20)

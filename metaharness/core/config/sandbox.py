@@ -1,9 +1,8 @@
 """The keys under [sandbox] that every kind of sandbox takes, and the capabilities that a kind can declare."""
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
-from typing_extensions import deprecated
 
 from metaharness.core import registry
 from metaharness.core.config.section import Count, KindSection, Seconds, Size, one_of
@@ -55,23 +54,3 @@ class SandboxConfig(KindSection):
         if any(package.startswith("-") for package in self.packages):
             raise ValueError('`packages` takes requirements such as "numpy>=2", not pip options')
         return self
-
-    # DEPRECATED: all from here to the end of the file.
-    if TYPE_CHECKING:
-
-        @property
-        @deprecated("use has_custom_image", category=None)
-        def image(self) -> str | None: ...
-
-        @property
-        @deprecated("use has_custom_image or project_files", category=None)
-        def dockerfile(self) -> str | None: ...
-
-        @property
-        @deprecated("use study_settings", category=None)
-        def options(self) -> dict[str, JsonValue]: ...
-    else:
-
-        def __getattr__(self, name):
-            moved = {"image": None, "dockerfile": None, "options": {}}
-            return moved[name] if name in moved else super().__getattr__(name)

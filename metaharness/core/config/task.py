@@ -5,10 +5,9 @@ Each kind adds its own keys in a subclass. `metaharness.tasks.base.TaskKind` say
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
-from typing_extensions import deprecated
 
 from metaharness.core import registry
 from metaharness.core.config.model import ModelConfig
@@ -183,58 +182,3 @@ class TaskConfig(KindSection):
     def with_files_from(self, project: Path) -> Self:
         """Return a copy that finds its further files, such as a corpus, in `project` wherever it is loaded."""
         return self
-
-    @deprecated("use for_dataset", category=None)
-    def narrowed(self, dataset: DatasetConfig) -> "TaskConfig":
-        return self.for_dataset(dataset)
-
-    # DEPRECATED: these keys belong to some kinds only. Use the capabilities above.
-    if TYPE_CHECKING:
-
-        @property
-        @deprecated("use grader_model", category=None)
-        def judge(self) -> ModelConfig | None: ...
-
-        @property
-        @deprecated("use named_datasets", category=None)
-        def datasets(self) -> list[DatasetConfig]: ...
-
-        @property
-        @deprecated("use data_paths", category=None)
-        def files(self) -> list[str]: ...
-
-        @property
-        @deprecated("use seeds_file", category=None)
-        def seeds(self) -> str | None: ...
-
-        @property
-        @deprecated("use data_paths", category=None)
-        def corpus(self) -> str | None: ...
-
-        @property
-        @deprecated("use task_file", category=None)
-        def path(self) -> str | None: ...
-
-        @property
-        @deprecated("use grader_paths", category=None)
-        def command(self) -> list[str]: ...
-
-        @property
-        @deprecated("use TableSettings", category=None)
-        def input(self) -> str: ...
-
-        @property
-        @deprecated("use TableSettings", category=None)
-        def target(self) -> str: ...
-
-        @property
-        @deprecated("use TableSettings", category=None)
-        def sheet(self) -> str | None: ...
-    else:
-
-        def __getattr__(self, name):
-            if name in ("judge", "seeds", "corpus", "path", "sheet"):
-                return None
-            if name in ("datasets", "files", "command"):
-                return []
-            return super().__getattr__(name)

@@ -8,8 +8,6 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from typing_extensions import deprecated
-
 from metaharness.core.config import HarnessConfig
 from metaharness.core.files.globs import Globs, ignored_by_git
 from metaharness.core.files.trees import Tree, changed_paths, read_tree
@@ -53,11 +51,6 @@ class SeedFolder:
         self.links: dict[str, str] = {}  # The target of each link that `read` has found.
 
     @property
-    @deprecated("use configured_path", category=None)
-    def written(self) -> str:
-        return self.configured_path
-
-    @property
     def holds_project(self) -> bool:
         """Whether the project's own folder is this folder, or inside it."""
         return self._project.is_relative_to(self.path)
@@ -96,10 +89,6 @@ class SeedFolder:
         if self.holds_project and self.path in output.parents:
             record_output(self._project, output)
 
-    @deprecated("use record_output", category=None)
-    def keep_out(self, output: Path) -> None:
-        self.record_output(output)
-
 
 class SeedFolders(list[SeedFolder]):
     """All of a project's seed folders, in the order of the project file."""
@@ -115,10 +104,6 @@ class SeedFolders(list[SeedFolder]):
         """Keep a report or an export out of every seed."""
         for folder in self:
             folder.record_output(output)
-
-    @deprecated("use record_output", category=None)
-    def keep_out(self, output: Path) -> None:
-        self.record_output(output)
 
     def named(self, configured_path: str) -> SeedFolder:
         """Return the folder with this path in the project file, or else the first folder."""

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from pydantic import Field
-from typing_extensions import deprecated
 
 from metaharness.core.names import Json, Split
 from metaharness.core.records.base import Record, digest, is_empty
@@ -38,11 +37,6 @@ class Study(Record):
     def is_side_study(self) -> bool:
         """Whether it exists only to keep some runs apart, such as a control's. Such a study is not recorded."""
         return self.id != digest(self.parts)
-
-    @property
-    @deprecated("use is_side_study", category=None)
-    def is_aside(self) -> bool:
-        return self.is_side_study
 
 
 class Finding(Record):

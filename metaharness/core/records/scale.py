@@ -3,7 +3,6 @@
 from typing import Literal
 
 from pydantic import Field
-from typing_extensions import deprecated
 
 from metaharness.core.records.base import Record, is_empty
 
@@ -62,12 +61,3 @@ class Scale(Record):
         low = "-inf" if self.low is None else f"{self.low:g}"
         high = "inf" if self.high is None else f"{self.high:g}"
         return low, high
-
-    @property
-    @deprecated("use description", category=None)
-    def words(self) -> str:
-        return self.description
-
-    @deprecated("use range_violation", category=None)
-    def outside(self, score: float) -> str:
-        return self.range_violation(score) or ""

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from metaharness.core.config import FILE_NAME, TaskConfig
 from metaharness.core.files.trees import Tree
 from metaharness.core.records import Finding, Json, Trace, as_text
-from metaharness.guest.attempts import KEY
+from metaharness.guest.audit_hook import ATTEMPT_FIELD
 
 _MAX_FINDINGS = 5  # For one trace, and for each kind of attempt in one file.
 _MAX_QUOTED_LENGTH = 200
@@ -82,10 +82,10 @@ def _attempts_in_event(event: dict[str, Json], episode_input: Json, network: boo
 
 def _attempts_logged_by_guest(fields: Json) -> list[Finding]:
     """Read a log event. The code inside the sandbox writes one when a harness opens a socket or a private file."""
-    if not isinstance(fields, dict) or KEY not in fields:
+    if not isinstance(fields, dict) or ATTEMPT_FIELD not in fields:
         return []
     target = str(fields.get("target"))[:_MAX_QUOTED_LENGTH]
-    if fields[KEY] == "network":
+    if fields[ATTEMPT_FIELD] == "network":
         return [_network_attempt(f"it tried to reach {target}")]
     return [_grader_attempt(f"it tried to open {target}")]
 

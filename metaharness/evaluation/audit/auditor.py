@@ -3,17 +3,13 @@
 import logging
 from functools import cached_property
 
-from typing_extensions import deprecated
-
 from metaharness.archive.store import Archive
-from metaharness.core.config import Config
 from metaharness.core.files.trees import Tree
 from metaharness.core.records import SEALED, Audit, Candidate, Finding, digest
 from metaharness.core.text import show_names
-from metaharness.evaluation.audit.access import attempts_in_source, private_file_names
+from metaharness.evaluation.audit.access import attempts_in_source
 from metaharness.evaluation.audit.memorisation import Matches, MemorisationCheck
 from metaharness.evaluation.audit.source_texts import SourceTexts
-from metaharness.tasks.base import Task
 from metaharness.tasks.splits import Splits
 
 logger = logging.getLogger(__name__)
@@ -126,16 +122,3 @@ class CandidateAuditor:
             return []
         detail = f"{len(without_model)} of the {len(scored)} search runs that scored made no model call"
         return [Finding(kind="no_model_call", detail=detail)]
-
-
-@deprecated("use CandidateAuditor", category=None)
-class Auditor(CandidateAuditor):
-    def __init__(self, config: Config, task: Task, splits: Splits, labels: list[str], archive: Archive) -> None:
-        super().__init__(
-            archive,
-            splits,
-            labels,
-            private_files=private_file_names(task.files, config.task),
-            network_allowed=config.harness.allow.network,
-            has_model=config.model is not None,
-        )

@@ -170,6 +170,3 @@ def _describe(leaks: list[Leak]) -> str:
     count = len({leak.item.id for leak in leaks})
     subject = "1 held-out episode is" if count == 1 else f"{count} held-out episodes are"
     return f"{subject} quoted in {show_names(files)}"
-
-
-search_side = proposer_visible_files  # DEPRECATED: use proposer_visible_files

@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import ClassVar, Literal
 
-from typing_extensions import deprecated
-
 from metaharness.core.config.model import DialectName
 from metaharness.core.records import Json, as_text
 from metaharness.models.base import Message, Reply, Tool, ToolCall, Usage
@@ -74,10 +72,6 @@ class Dialect(ABC):
     def wants_usage_event(self, body: Body) -> bool:
         """Say whether a program that sent this request expects token counts in its stream."""
         return True
-
-    @deprecated("use read_conversation", category=None)
-    def conversation(self, body: Body) -> tuple[str, list[Message]]:
-        return self.read_conversation(body)
 
 
 def text_of(content: Json) -> str:

@@ -8,8 +8,6 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from typing_extensions import deprecated
-
 from metaharness.core.config.model import providers_speaking
 from metaharness.core.records import Json, storable
 from metaharness.models.base import (
@@ -50,11 +48,6 @@ class HttpRequest:
         self.headers = _headers_to_forward(message.get("headers"))
         self.trace_request: dict[str, Json] = {"path": self.route[:_MAX_ROUTE_SHOWN]}
 
-    @property
-    @deprecated("use trace_request", category=None)
-    def shown(self) -> dict[str, Json]:
-        return self.trace_request
-
 
 @dataclass(frozen=True)
 class _CheckedRequest:
@@ -77,11 +70,6 @@ class ModelProxy:
         self._caller = caller
         self._is_proposer = caller.role == "proposer"
         self._section = "proposer.model" if self._is_proposer else "model"
-        self._remembered = caller.conversation.tokens_by_id  # DEPRECATED: use caller.conversation.keep_latest
-
-    @deprecated("use answer_without_model", category=None)
-    def lookup(self, http: HttpRequest) -> HttpResponse | None:
-        return self.answer_without_model(http)
 
     def answer_without_model(self, http: HttpRequest) -> HttpResponse | None:
         """Answer a request that costs nothing, such as listing the models. Return None if it needs `serve`."""
@@ -209,9 +197,6 @@ def refusal_response(error: RefusedRequestError) -> HttpResponse:
     one_line = " ".join(str(error).split())
     details = {"type": "invalid_request_error", "message": f"metaharness: {one_line}"}
     return _json_response({"type": "error", "error": details}, status=400)
-
-
-refusal_answer = refusal_response  # DEPRECATED: use refusal_response
 
 
 def _json_response(body: Json, status: int = 200) -> HttpResponse:

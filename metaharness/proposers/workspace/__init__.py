@@ -6,8 +6,6 @@ Nothing here may depend on held-out results or on a verdict.
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-from typing import Any as TaskData  # DEPRECATED: use evaluation.data.TaskData
 
 from metaharness.archive.notes import read_notes
 from metaharness.archive.store import Archive
@@ -16,6 +14,7 @@ from metaharness.core.config import Config
 from metaharness.core.files.trees import write_tree
 from metaharness.core.files.writing import staged_folder
 from metaharness.core.records import digest
+from metaharness.evaluation.data import TaskData
 from metaharness.models.budget import Budget
 from metaharness.proposers.base import ProposerKind, Workspace
 from metaharness.proposers.workspace.brief import write_brief
@@ -86,20 +85,3 @@ class WorkspaceBuilder:
             [proposer.settings_with_all_keys(), self.config.harness.model_dump(), self.budget.limits.model_dump()],
             [study.search_episodes, study.seed],
         )
-
-
-# DEPRECATED from here on: use WorkspaceBuilder
-
-
-def prepare_workspace(setting: Any, iteration: int, wanted: int, *, by_hand: Path | None = None) -> Any:
-    data = getattr(setting, "data", setting)
-    builder = WorkspaceBuilder(setting.config, data, setting.archive, setting.budget)
-    return builder if by_hand else builder.for_iteration(iteration, wanted)
-
-
-def resumable(setting: Any, workspace: Workspace) -> Workspace:
-    return workspace
-
-
-def write_workspace(builder: WorkspaceBuilder, folder: Path) -> None:
-    builder.write_for_user(folder)

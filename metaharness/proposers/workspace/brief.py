@@ -5,7 +5,6 @@ The wording is in templates/BRIEF.md. This module gathers the facts.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any as TaskData  # DEPRECATED: use evaluation.data.TaskData
 
 from metaharness.archive.candidates import count_proposed
 from metaharness.archive.evidence import reason_without_details
@@ -19,6 +18,7 @@ from metaharness.core.files.trees import Tree
 from metaharness.core.harness.needs import describe_needs
 from metaharness.core.records import Candidate, CandidateStatus
 from metaharness.core.resources import template
+from metaharness.evaluation.data import TaskData
 from metaharness.models.budget import LIMITS, Budget
 from metaharness.models.dialects import DIALECTS
 
@@ -60,11 +60,7 @@ def write_brief(
         config=config,
         task=data.task,
         study=archive.study,
-        labels={
-            name: dataset.labels
-            for name, dataset in (getattr(data, "datasets", None) or data.parts).items()
-            if dataset.labels
-        },
+        labels={name: dataset.labels for name, dataset in data.datasets.items() if dataset.labels},
         train_count=len(data.splits.items["train"]),
         corpus_count=len(data.corpus),
         rows=[_row(archive, candidate, may_see_traces) for candidate in candidates if candidate.id in listed],

@@ -13,18 +13,14 @@ from metaharness.core.config import BudgetConfig, Config
 from metaharness.core.errors import HarnessError, UserError
 from metaharness.core.events import Activity, Listener
 from metaharness.core.records import Candidate, Json, Result, Trace, as_text
-from metaharness.evaluation.bench import Bench
-from metaharness.evaluation.bench import Setting as TaskData
 from metaharness.evaluation.concurrency import task_group
-from metaharness.evaluation.evaluator import Evaluation
-from metaharness.evaluation.runners import Runners as HarnessRunner
-from metaharness.evaluation.splitting import splits_of
+from metaharness.evaluation.data import TaskData
+from metaharness.evaluation.evaluator import Evaluator
+from metaharness.evaluation.runner import HarnessRunner
+from metaharness.evaluation.runtime import Runtime
 from metaharness.models.base import ConversationState, RefusedRequestError, Reply, Request
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway
-from metaharness.report.integrity.old_replay import Difference as Difference  # DEPRECATED
-from metaharness.report.integrity.old_replay import Recording as Recording
-from metaharness.report.integrity.old_replay import replay as replay
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Task
 from metaharness.tasks.splits import Item
@@ -45,6 +41,19 @@ _RANDOM_FOLDER_NAME = re.compile(r"(/metaharness-|/episode-|/given-)\w{8}")
 _END_OF_TRACE = {"kind": "nothing more"}
 _EXCERPT_LENGTH = 160
 _EXCERPT_CONTEXT = 40  # How many characters an excerpt shows before the first that differs.
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first place at which a replayed run left its recording. `step` is the `seq` of the recorded event."""
+
+    episode: str
+    trial: int
+    step: int
+    kind: str
+    field: str
+    recorded: str
+    replayed: str
 
 
 @dataclass(frozen=True)
@@ -69,12 +78,13 @@ async def replay_candidate(
 
     The runs are those of the latest study that scored the candidate. A timeout or an outage cannot be replayed.
     """
-    data = TaskData(config, task, splits_of(task, config.task, archive), archive, Budget(BudgetConfig(), archive))
+    data = TaskData.load(task, config, archive)
     view = archive.as_of(candidate)
     runs = _replayable_runs(view, data, candidate, episode)
     await task.prepare(sandbox, emit)
     gateway = Gateway(config.model, _RecordedModel(), None) if config.model else None
-    bench = Bench(config, task, data.splits, view, data.budget, sandbox, gateway, emit)
+    runtime = Runtime(config, sandbox, Budget(BudgetConfig(), archive), emit, gateway)
+    evaluator = Evaluator(data, runtime, view)
     has_judge = config.task.grader_model is not None
     slots = asyncio.Semaphore(config.search.concurrency)
     outcomes: list[Difference | None] = []
@@ -84,7 +94,7 @@ async def replay_candidate(
             outcomes.append(await _replay_run(runner, item, result, view.trace(result), has_judge))
             emit(Activity(f"replaying {candidate.name}", len(outcomes), len(runs)))
 
-    async with Evaluation(bench, candidate, "search").runner() as runner, task_group() as group:
+    async with evaluator.runner(candidate, "search") as runner, task_group() as group:
         for item, result in runs:
             group.create_task(replay_one(runner, item, result))
 

@@ -8,7 +8,7 @@ from metaharness.archive.store import Archive
 from metaharness.core.config import TaskConfig
 from metaharness.core.errors import HarnessError, UnavailableError
 from metaharness.core.records import Json, Look, Result, Verdict, digest
-from metaharness.evaluation.bench import Setting as TaskData
+from metaharness.evaluation.data import TaskData
 from metaharness.evaluation.study import grader_part
 from metaharness.report.integrity.faults import CheckCounts, Fault, FaultKind, missing_result, run_fault
 from metaharness.sandboxes.base import Sandbox
@@ -79,9 +79,9 @@ def check_verdicts(archive: Archive, data: TaskData, counts: CheckCounts) -> Ite
         if not look.verdicts:
             continue
         # Before format 3 a look did not list its episodes. If they are the present ones, the task's data can.
-        if not look.units and look.study == archive.study.id and look.episodes == data.heldout_runs:
+        if not look.units and look.study == archive.study.id and look.episodes == data.heldout_digest:
             units = {item.id: item.unit for item in data.splits.items["heldout"]}
-            look = look.model_copy(update={"units": units, "trials": data.config.search.trials})
+            look = look.model_copy(update={"units": units, "trials": data.trials})
         yield from _check_look(archive.within(archive.studies[look.study]), look, counts)
 
 

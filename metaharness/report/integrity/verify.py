@@ -8,15 +8,13 @@ from metaharness.archive.layout import Layout
 from metaharness.archive.lock import lock_holder
 from metaharness.archive.lookup import find_candidate
 from metaharness.archive.store import Archive
-from metaharness.core.config import BudgetConfig, Config
+from metaharness.core.config import Config
 from metaharness.core.interrupts import run_to_end
 from metaharness.core.records import SEALED
 from metaharness.evaluation.audit.access import private_file_names
 from metaharness.evaluation.audit.auditor import CandidateAuditor
 from metaharness.evaluation.audit.seal import SealCheck, proposer_visible_files
-from metaharness.evaluation.bench import Setting as TaskData
-from metaharness.evaluation.splitting import splits_of
-from metaharness.models.budget import Budget
+from metaharness.evaluation.data import TaskData
 from metaharness.report.integrity import files, scores
 from metaharness.report.integrity.faults import CheckCounts, Fault, FaultKind, Verification, run_fault
 from metaharness.sandboxes.base import Sandbox
@@ -53,7 +51,7 @@ def verify_archive(
 def _verify_once(layout: Layout, config: Config, task: Task, regrade: bool, open_sandbox: OpenSandbox) -> Verification:
     archive = Archive(layout.root)
     find_candidate(archive, "seed")  # This raises the error for an archive that has nothing to verify.
-    data = TaskData(config, task, splits_of(task, config.task, archive), archive, Budget(BudgetConfig(), archive))
+    data = TaskData.load(task, config, archive)
     counts = CheckCounts()
 
     faults = list(files.check_hash_chains(archive))

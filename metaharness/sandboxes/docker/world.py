@@ -20,7 +20,6 @@ import docker
 from docker.errors import APIError, NotFound
 from docker.types import DriverConfig, HostConfig, LogConfig, Mount, Ulimit
 from docker.utils.socket import STDOUT, SocketError, frames_iter
-from typing_extensions import deprecated
 
 from metaharness.core import janitor
 from metaharness.core.errors import UnavailableError
@@ -339,18 +338,6 @@ class WorldContainer:
             return CommandResult(None, execution.out, execution.err)
         finally:
             execution.close()
-
-    @deprecated("use mark_harness_start", category=None)
-    async def hand_over(self) -> None:
-        await self.mark_harness_start()
-
-    @deprecated("use end_harness_processes", category=None)
-    async def take_back(self) -> None:
-        await self.end_harness_processes()
-
-    @deprecated("use enable_network", category=None)
-    async def connect(self) -> None:
-        await self.enable_network()
 
 
 class _Execution:

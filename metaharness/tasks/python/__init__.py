@@ -5,7 +5,7 @@ A plug-in's task has the same functions as that file, and runs through the same 
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 from pydantic import model_validator
 
@@ -14,9 +14,6 @@ from metaharness.core.errors import UserError
 from metaharness.tasks.base import Task, TaskContext
 from metaharness.tasks.common.settings import GraderFileSettings, ScaleSettings, TableSettings
 from metaharness.tasks.python.task_file import TaskCode, run_task_file
-
-if TYPE_CHECKING:
-    from metaharness.tasks.python.task import PythonTask as PythonTask  # DEPRECATED: use AttemptContext.run_folder
 
 _COLUMN_KEYS = {"sheet", "input", "target", "group", "id"}
 
@@ -88,11 +85,3 @@ class PythonKind(CodeKind):
 
     def load_code(self, context: TaskContext) -> TaskCode:
         return run_task_file(context.project / self.task_file)
-
-
-def __getattr__(name: str) -> object:  # DEPRECATED: goes with the import of PythonTask above
-    if name != "PythonTask":
-        raise AttributeError(name)
-    from metaharness.tasks.python.task import PythonTask
-
-    return PythonTask

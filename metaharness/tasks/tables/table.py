@@ -140,9 +140,6 @@ class Table:
                 notices.append(f"{self.where(warning.row, short=True)}: {name!r} {warning.message}.")
         return notices
 
-    unify = merge_spellings  # DEPRECATED: use merge_spellings
-    review = check_columns  # DEPRECATED: use check_columns
-
 
 def column_key(name: str) -> str:
     """Return the form in which names are compared, so that "Ticket ID" matches "ticket_id"."""

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import ClassVar, Self
 
-from pydantic import model_validator
-
 from metaharness.core.config import Price
 from metaharness.core.events import Listener
 from metaharness.core.interrupts import in_thread
@@ -17,12 +15,6 @@ class LocalProvider(ProviderKind):
     runs_locally: ClassVar[bool] = True
     greedy_by_default: ClassVar[bool] = True
     default_price: ClassVar[Price | None] = Price(input=0, output=0)
-
-    @model_validator(mode="after")
-    def _check_no_server(self) -> Self:  # DEPRECATED: needless once ModelConfig has neither key
-        if self.base_url or self.api_key_env:
-            raise ValueError('a local model has no `base_url` or `api_key_env`; for a server use provider = "openai"')
-        return self
 
     def for_export(self, project: Path) -> Self:
         folder = project / self.name

@@ -1,4 +1,0 @@
-# DEPRECATED: use metaharness.archive.storage.journal
-from metaharness.archive.storage.journal import Journal as Journal
-
-__all__ = ["Journal"]

@@ -1,3 +1,0 @@
-from metaharness.project.progress import ProgressDisplay
-
-Progress = ProgressDisplay  # DEPRECATED: use metaharness.project.progress.ProgressDisplay

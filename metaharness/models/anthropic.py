@@ -1,2 +1,0 @@
-# DEPRECATED: use metaharness.models.providers.anthropic
-import anthropic  # noqa: F401

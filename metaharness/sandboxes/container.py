@@ -1,3 +1,0 @@
-"""DEPRECATED: use metaharness.sandboxes.docker.container."""
-
-from metaharness.sandboxes.docker.container import Container as Container

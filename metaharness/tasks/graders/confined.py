@@ -1,1 +1,0 @@
-"""DEPRECATED: use metaharness.tasks.graders.process."""

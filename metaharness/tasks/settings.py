@@ -1,3 +1,0 @@
-"""DEPRECATED: use metaharness.tasks.common.settings."""
-
-from metaharness.tasks.common.settings import TableSettings as TableSettings
