@@ -12,10 +12,10 @@ from evals import scores
 from metaharness import Project
 from metaharness.archive.layout import FOLDER
 from metaharness.core.config import FILE_NAME
-from metaharness.core.config.file import _read
+from metaharness.core.config.file import read_project_file
 from metaharness.core.errors import UserError
 from metaharness.core.resources import bundled
-from metaharness.project.creating import _toml
+from metaharness.project.scaffold.create import to_toml
 
 Settings = dict[str, dict[str, Any]]
 _BASELINES, _INHERITED = "compared", "inherited.json"
@@ -61,10 +61,10 @@ class Arms:
         shutil.rmtree(root / _BASELINES, ignore_errors=True)
         for baseline, folder in self.baselines.items():
             shutil.copytree(folder, root / _BASELINES / baseline, ignore=shutil.ignore_patterns("__pycache__"))
-        settings = _anchored(tomllib.loads(_read(self.source / FILE_NAME)), self.source)
+        settings = _anchored(tomllib.loads(read_project_file(self.source / FILE_NAME)), self.source)
         for section, keys in [*self._common().items(), *changes.items()]:
             settings[section] = settings.get(section, {}) | keys
-        (root / FILE_NAME).write_text(_toml(settings).lstrip(), encoding="utf-8")
+        (root / FILE_NAME).write_text(to_toml(settings).lstrip(), encoding="utf-8")
         if after and not (root / FOLDER).exists():
             (root / _INHERITED).write_text(json.dumps(scores.spent(after)))
             with tempfile.TemporaryDirectory(dir=self.folder) as scratch:

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from evals import scores
 from evals.comparison import BASELINES, Comparison
+from metaharness import Project
 from metaharness.core.config import FILE_NAME
 from metaharness.core.config.file import load_config
 from metaharness.core.records import Episode
 from metaharness.core.resources import bundled
-from metaharness.project import scaffold
 from metaharness.tasks import load_task
 from metaharness.tasks.splits import split_episodes
 
@@ -42,9 +42,9 @@ timeout = "10m"
 def standard_splits(folder: Path, data: Path | None) -> dict[str, list[Episode]]:
     """As `demo` or `init --data` makes them, each in the order of its episodes' hashes."""
     if not folder.exists() and data:
-        scaffold.from_data(folder, data, None, None, None, lambda event: None)
+        Project.init(folder, data=data, progress=False)
     elif not folder.exists():
-        scaffold.from_example(folder, "diagnosis")
+        Project.init(folder, example="diagnosis", progress=False)
     config = load_config(folder / FILE_NAME).task
     splits = split_episodes(load_task(config, folder, lambda event: None), config, [])
     return {split: [item.episode for item in items] for split, items in splits.items.items()}

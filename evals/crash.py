@@ -23,11 +23,11 @@ from typing import Any
 import psutil
 
 from evals.scripted import Body, Server, say
+from metaharness import Project
 from metaharness.archive.notes import read_notes
 from metaharness.core.config import BudgetConfig
 from metaharness.models.budget import Budget
-from metaharness.project.integrity import verify
-from metaharness.project.state import Project
+from metaharness.project.files import ProjectFiles
 
 COLOURS = ("red", "green", "blue", "amber")
 SEED = """
@@ -90,7 +90,7 @@ class Ending:
     faults: list[str]
 
 
-def _results(project: Project) -> dict[str, Any]:
+def _results(project: ProjectFiles) -> dict[str, Any]:
     archive = project.archive()
     queries = (
         "SELECT * EXCLUDE (commit_sha, created) FROM all_candidates",
@@ -100,7 +100,7 @@ def _results(project: Project) -> dict[str, Any]:
         'SELECT * EXCLUDE (data), json_merge_patch(data, \'{"seconds": null, "reused": null}\') FROM all_events',
     )
     settled = [charge for charge in archive.charges() if charge.settled]
-    return {query: project.sql(f"{query} ORDER BY ALL", unseal=True).rows for query in queries} | {
+    return {query: Project(project.root).query(f"{query} ORDER BY ALL", unseal=True).rows for query in queries} | {
         "sources": {name: candidate.tree for name, candidate in archive.candidates.items()},
         "notes": read_notes(archive),
         "paid": Counter((charge.role, charge.cost) for charge in settled),
@@ -109,7 +109,7 @@ def _results(project: Project) -> dict[str, Any]:
     }
 
 
-def _stage(project: Project) -> str:
+def _stage(project: ProjectFiles) -> str:
     archive = project.archive()
     if not archive.candidates:
         return "starting"
@@ -163,12 +163,14 @@ def search(server: Server, moments: list[float], sandbox: str, image: str | None
                     family += psutil.Process(process.pid).children(recursive=True)
                     process.kill()
                     if process.wait() < 0:
-                        stages.append(_stage(Project(root)))
+                        stages.append(_stage(ProjectFiles(root)))
                 pids.append(process.pid)
-        seconds, project = time.monotonic() - started, Project(root)
+        seconds, project = time.monotonic() - started, ProjectFiles(root)
         charges = list(project.archive().charges())
         faults = (
-            [f"exit status {process.returncode}: {said}"] if process.returncode else verify(project, regrade=True)[0]
+            [f"exit status {process.returncode}: {said}"]
+            if process.returncode
+            else Project(root, progress=False).verify().faults
         )
         faults += [f"left behind: {name}" for name in _leftovers(family, scratch, pids, image)]
         faults += [f"half-written: {path.name}" for path in root.rglob(".writing-*")]

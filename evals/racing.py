@@ -18,7 +18,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from metaharness.core.records import Cost, Result
-from metaharness.project.state import Project
+from metaharness.project.files import ProjectFiles
 from metaharness.search.frontier import undominated
 from metaharness.search.racing import checkpoints, is_beaten
 
@@ -59,7 +59,7 @@ def simulate(objectives: list[str], seed: int) -> Counter[str]:
 
 
 def real(folder: Path) -> None:
-    archive = Project(folder).archive()
+    archive = ProjectFiles(folder).archive()
     proposed = [candidate for candidate in archive.in_study("evaluated", "raced_out") if candidate.iteration]
     runs = sum(archive.totals(candidate).episodes for candidate in proposed)
     whole = len(proposed) * len(archive.study.search_episodes) * archive.study.trials

@@ -22,13 +22,15 @@ from statistics import median
 from urllib.request import ProxyHandler, build_opener
 
 import duckdb
-from metaharness.project.state import Project
 
 from evals.bed import HARNESS, METAHARNESS, PROPOSE, Timed, last_word, timed, verdict, write_project
 from evals.scripted import Server
+from metaharness.archive.candidates import add_candidate
 from metaharness.archive.lock import locked
+from metaharness.archive.result_writer import store_traces
 from metaharness.core.files.trees import File
 from metaharness.core.records import Charge, Draft, Iteration
+from metaharness.project.files import ProjectFiles
 
 ITERATIONS = 10
 LOGGING = HARNESS.replace("        return", "        [self.ctx.log(step=step) for step in range(6)]\n        return")
@@ -51,27 +53,27 @@ def _search(root: Path, candidates: int) -> Timed:
     return timed([METAHARNESS, "search", "--candidates", str(candidates), "--no-heldout"], root, True)
 
 
-def _fill(project: Project, candidates: int) -> None:
+def _fill(project: ProjectFiles, candidates: int) -> None:
     chance = random.Random(0)
     with locked(project.layout, "scale"):
         archive = project.archive()
-        seed, charges = archive.find("seed"), list(archive.charges())
+        seed, charges = project.find("seed"), list(archive.charges())
         runs = [(result, archive.trace(result)) for result in archive.results(seed, "search").values()]
-        ids, standing = count(len(charges) + 1), archive.standing(seed)
+        ids, standing = count(len(charges) + 1), archive.status_record(seed)
         assert standing is not None
         for number in range(1, candidates + 1):
             tree = archive.repository.store({"harness.py": File(f"{LOGGING}# copy {number}".encode())})
             draft = Draft(name=f"copy-{number}", tree=tree, origin="command", parents=[seed.id], hypothesis="A copy.")
             made = Iteration(number=number, study=standing.study, proposer="command", drafts=[draft], files_read=[])
             archive.record(made)
-            candidate = archive.add_candidate(draft, "evaluated", "", number)
+            candidate = add_candidate(archive, draft, "evaluated", "", number)
             skill, tokens = chance.gauss(0.55, 0.1), chance.randrange(5, 500)
             copies = []
             for result, trace in runs:
                 score, cost = float(chance.random() < skill), result.cost.model_copy(update={"input_tokens": tokens})
                 changes = {"candidate": candidate.id, "tree": tree, "score": score, "cost": cost}
                 copies.append((result.model_copy(update=changes), [*trace[:-1], trace[-1] | {"score": score}]))
-            archive.all_results.add(archive.store_traces(copies))
+            archive.all_results.add(store_traces(archive.layout, copies))
             paid: list[Charge] = [charge.model_copy(update={"id": next(ids)}) for charge in charges]
             archive.spend.append(*(charge.model_copy(update={"settled": False}) for charge in paid), *paid)
 
@@ -89,7 +91,7 @@ class Measures:
 
 def measure(root: Path, server: Server, candidates: int) -> Measures:
     _search(write_project(root, server, 100, SETTINGS, LOGGING), 0)
-    _fill(Project(root), candidates - ITERATIONS)
+    _fill(ProjectFiles(root), candidates - ITERATIONS)
     rebuilt = _search(root, 0)  # which audits the copies, and builds all of the database
     run = _search(root, candidates)
     judged = [second for second, line in run.lines if re.match(r"c\d+ \S+: score", line)]
@@ -122,7 +124,7 @@ def viewing(root: Path) -> tuple[float, float]:
 def query(root: Path) -> None:
     native = root / "native.duckdb"
     with duckdb.connect(native) as database:
-        database.execute(f"ATTACH '{Project(root).layout.database}' AS ours (READ_ONLY)")
+        database.execute(f"ATTACH '{ProjectFiles(root).layout.database}' AS ours (READ_ONLY)")
         ((events,),) = database.execute("CREATE OR REPLACE TABLE events AS FROM ours.stored.events").fetchall()
     commands = [[METAHARNESS, "sql", QUERY], [sys.executable, "-c", BARE, str(native), QUERY]]
     rounds = [[timed(command, root).seconds for command in commands] for _ in range(15)]

@@ -58,7 +58,7 @@ def total(*parts: tuple[int, Row]) -> Row:
 
 def _heldout_units(project: Project, candidate: str) -> float:
     archive = Archive(project.folder / FOLDER)
-    runs = archive.results(archive.find(candidate), "heldout").values()
+    runs = archive.results(archive.candidates[candidate], "heldout").values()
     return effective_size([(run.dataset, run.group_id) for run in runs])
 
 
