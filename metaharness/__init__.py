@@ -51,7 +51,7 @@ __all__ = [
 
 # The other public names are the results of `Project`'s methods, which are in project/results.py.
 _DEFINED_IN = {
-    "Container": "sandboxes.container",
+    "Container": "sandboxes.docker.container",
     "Episode": "core.records",
     "MetaharnessError": "core.errors",
     "Playback": "core.playback",

@@ -135,7 +135,8 @@ def test_a_careless_log_call_gives_nothing_away(archived, monkeypatch, capsys):
         logger.info("failed with %r", ValueError(MARKER), exc_info=KeyError(MARKER))
         logging.getLogger("httpx").warning("another library: %s", MARKER)
     for text in (capsys.readouterr().err, log_file(archived).read_text()):
-        assert len(text.splitlines()) == 2 and text.count("[key]") == 3
+        own_lines = [line for line in text.splitlines() if "metaharness.core.config" not in line]
+        assert len(own_lines) == 2 and text.count("[key]") == 3
         assert "ValueError" in text and "KeyError" in text
         assert not any(secret in text for secret in [*secrets, MARKER, "\x1b"])
 

@@ -12,10 +12,12 @@ from support.processes import on_a_terminal
 from support.project import Project, harness, proposing
 from typer.testing import CliRunner
 
+from metaharness.archive.promotions import promoted_candidate
 from metaharness.cli import app
 from metaharness.core.text import csv_line, escape_formula, escape_markdown
-from metaharness.project import state as api
-from metaharness.project.progress import Progress
+from metaharness.project import search
+from metaharness.project.files import ProjectFiles
+from metaharness.project.progress import ProgressDisplay
 
 EVIL = "=1+1\x1b]0;title\x07\x9b2J\u202e\r[bold][/x]<img src=x> | ![a](http://e.test) '); DROP TABLE x; --\n# ```"
 RAW = re.compile("\x1b]|[\0\x07\x9b\u202e\r]")
@@ -46,9 +48,9 @@ def searched(tmp_path_factory, bubblewrap):
     """
     project.configure(task={"kind": "python"}, sandbox=bubblewrap, proposer=proposing(script))
     events = []
-    opened = api.Project(project.root, events.append)
-    opened.search(opened.limits(candidates="2"))
-    assert opened.archive().promoted.hypothesis == EVIL
+    files = ProjectFiles(project.root, events.append)
+    search.search(files, files.config.budget.overridden({"candidates": "2"}), heldout=True)
+    assert promoted_candidate(files.archive()).hypothesis == EVIL
     project.events = events
     return project
 
@@ -74,7 +76,7 @@ def test_a_terminal_gets_no_escape_code(searched, run, capsys):
         shown = run(*command)
         assert "[bold][/x]" in shown and not RAW.search(shown), command
     for event in searched.events:
-        Progress()(event)
+        ProgressDisplay()(event)
     assert "[bold][/x]" in (shown := capsys.readouterr().err) and not RAW.search(shown)
 
 
@@ -91,7 +93,7 @@ def test_written_pages_hold_no_markup(searched, run):
     for name in ("r.html", "r.json"):
         run("report", "--output", name)
     run("export", "best", "out")
-    api.Project(searched.root).workspace(searched.root / "room")
+    run("workspace", "room")
     paths = [
         "r.html",
         "r.json",

@@ -9,7 +9,7 @@ import duckdb
 import pytest
 from support.project import ALWAYS_RED, ECHO, PERFECT, Project, harness, tickets
 
-from metaharness.project.state import Project as Files
+from metaharness.project.files import ProjectFiles
 from metaharness.report.integrity.faults import FaultKind
 from metaharness.report.integrity.verify import verify_archive
 
@@ -31,7 +31,7 @@ def sound(original, tmp_path):
 
 
 def faults_of(project):
-    files = Files(project.root)
+    files = ProjectFiles(project.root)
     return verify_archive(files.layout, files.config, files.task(), regrade=True, open_sandbox=None).faults
 
 

@@ -93,7 +93,7 @@ def test_the_process_fallback_runs_only_seeds_and_their_tunings(project, no_dock
     assert "isolation" in done.stderr
     assert project.value("SELECT sandbox FROM studies") == "process"
     assert [row["promoted"] for row in project.json("list")].count(True) == 1
-    (caveat,) = [caveat for caveat in project.json("report")["caveats"] if "files" in caveat]
+    (caveat,) = [caveat for caveat in project.report()["caveats"] if "files" in caveat]
     assert "held-out" in caveat
     assert caveat in " ".join(done.stdout.split())
 

@@ -118,7 +118,7 @@ def test_the_network_goes_only_to_those_that_declare_it(project, sandbox):
         submit(project, "declares", source, "network = true")
     assert (answers(project, "c000"), answers(project, "c001")) == (["false"], ["true"])
     assert project.rows("SELECT DISTINCT candidate, kind FROM findings") == [("c000", "network_attempt")]
-    assert any("network" in caveat for caveat in project.json("report")["caveats"])
+    assert any("network" in caveat for caveat in project.report()["caveats"])
 
 
 def test_state_lasts_from_episode_to_episode(project):

@@ -136,6 +136,10 @@ class Project:
     def json(self, *arguments):
         return json.loads(self.run(*arguments, "--format", "json").stdout)
 
+    def report(self):
+        """Return the full report, as `report --output FILE.json` writes it."""
+        return metaharness.Project(self.root).report()
+
     def rows(self, query, *flags):
         """Return the rows that `metaharness sql` gives, without waiting for a process to start."""
         result = metaharness.Project(self.root, lazy=True).query(query, unseal="--unseal" in flags)

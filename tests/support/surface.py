@@ -1,7 +1,7 @@
 """Describes the public surface of whichever metaharness is imported, and finds what breaks an earlier description.
 
-An entry is one line: `subject: property value`, where the value is JSON. docs/contributing/compatibility.md says how to run this
-module at a release. A test compares its output with tests/data/released_surface.txt.
+An entry is one line: `subject: property value`, where the value is JSON. A test compares the entries with
+tests/data/released_surface.txt. docs/contributing/compatibility.md says how to run this module at a release.
 """
 
 import collections.abc

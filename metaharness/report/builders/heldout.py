@@ -140,9 +140,8 @@ def _controls(archive: Archive) -> list[ControlReport]:
 
 def _missing_transfer_caveats(config: Config, controls: Sequence[ControlReport]) -> list[str]:
     tested = {control.setting for control in controls if control.kind == "dataset"}
-    untested = [
-        dataset.name for dataset in config.task.named_datasets if dataset.transfer and dataset.name not in tested
-    ]
+    wanted = [dataset.name for dataset in config.task.named_datasets if dataset.transfer]
+    untested = [name for name in wanted if name not in tested]
     return [f"There is no result for transfer to {name} yet." for name in untested]
 
 
