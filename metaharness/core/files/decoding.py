@@ -1,13 +1,14 @@
 """Turns the bytes of a user's file into text. Every reader of users' text files goes through this module."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 
+import chardet
+
 from metaharness.core.errors import UserError
 
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _WINDOWS_1252 = "cp1252"
-_TABLE_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", _WINDOWS_1252]
 
 
 def read_text(path: Path, *, warn: Callable[[str], None] | None = None) -> str:
@@ -16,15 +17,16 @@ def read_text(path: Path, *, warn: Callable[[str], None] | None = None) -> str:
 
 
 def decode_text(data: bytes, where: Path | str, *, warn: Callable[[str], None] | None = None) -> str:
-    """Return UTF-8, UTF-16 or UTF-32 bytes as text, with plain newlines and no byte-order mark.
+    """Return the bytes as text, with plain newlines and no byte-order mark.
 
-    Nearly any bytes are valid Windows-1252, even damaged UTF-8, so reading them that way is only a guess. The guess is
-    made only for a caller that passes `warn`, which is then given a message for the user.
-
-    Raises UserError, which names `where` and the line, if the bytes cannot be decoded.
+    Nearly any bytes are valid Windows-1252, even damaged UTF-8, so that encoding is accepted only for a caller that
+    passes `warn` to tell the user. Raises UserError, which names `where` and the line, if the bytes are not text.
     """
-    # chardet takes a tenth of a second to load, so the project file and other Unicode-only files do without it.
-    encoding = _guess_encoding(data) if warn else json.detect_encoding(data)
+    accepted = [*_UNICODE, _WINDOWS_1252] if warn else _UNICODE
+    detected = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=accepted, no_match_encoding="utf-8", compat_names=False
+    )
+    encoding = detected["encoding"] or "utf-8"  # chardet names none for text with many control characters.
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -37,20 +39,6 @@ def decode_text(data: bytes, where: Path | str, *, warn: Callable[[str], None] |
             "If letters come out wrong, such as Ã© for é, save the file as UTF-8."
         )
     return normalise_newlines(text)
-
-
-def _guess_encoding(data: bytes) -> str:
-    import chardet
-
-    guess = chardet.detect(
-        data,
-        max_bytes=max(len(data), 1),
-        include_encodings=_TABLE_ENCODINGS,
-        no_match_encoding="utf-8",
-        compat_names=False,
-    )
-    # chardet names no encoding for ASCII with many control characters, such as a terminal's colour codes.
-    return guess["encoding"] or "utf-8"
 
 
 def normalise_newlines(text: str) -> str:
