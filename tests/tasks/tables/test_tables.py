@@ -174,3 +174,8 @@ def test_a_lone_object_can_be_one_train_episode(tmp_path):
     assert read(tmp_path, "t.json", kind="qa") == [(3, 1), (1, 3)]
     task = load_task(TaskConfig.parse(kind="qa", input="text", target="label", **files), tmp_path, print)
     assert (task.episodes[0].input, task.episodes[0].target) == ([3, 1], [1, 3])
+
+
+def test_a_nul_byte_is_refused_with_its_line(tmp_path):
+    message = refusal(tmp_path, "d.csv", "text,label\na,red\nb,red\0\n")
+    assert "d.csv:3" in message and "NUL" in message
