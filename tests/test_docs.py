@@ -1,7 +1,9 @@
 """The manual's examples run, its links lead somewhere, and its tables name what the code has."""
 
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import tomllib
 
@@ -59,7 +61,16 @@ def test_the_tests_that_are_named_exist():
 def test_the_source_files_that_are_named_exist():
     named = re.findall(r"(?<![\w/.])((?:metaharness|tests|evals)/[\w/]+\.py)", "".join(PAGES.values()))
     assert len(named) > 10
-    assert [name for name in named if not (ROOT / name).exists()] == []
+    examples = re.findall(r"^# (\S+\.py)$", PAGES["extending.md"], re.M)
+    assert [name for name in named if name not in examples and not (ROOT / name).exists()] == []
+
+
+@pytest.mark.unit
+@pytest.mark.parametrize("page", ["architecture.md", "extending.md"])
+def test_the_modules_on_a_contributors_page_exist(page):
+    named = re.findall(r"`((?!tests/)\w+/[\w/]+\.py)`", PAGES[page])
+    assert len(named) > 5
+    assert [name for name in named if not (ROOT / "metaharness" / name).exists()] == []
 
 
 @pytest.mark.unit
@@ -109,6 +120,30 @@ def test_the_harness_and_the_queries(project, serve):
     assert len(views) > 10
     for view, columns in views:
         assert set(columns.split(", ")) | {"study"} == {row[0] for row in project.rows(f"DESCRIBE {view}")} | {"study"}
+
+
+def test_a_kind_is_one_module_and_one_line(tmp_path, serve):
+    """The page's provider, sandbox and task are added to a copy of the package, and then score a seed together."""
+    copy = Project(tmp_path / "copy")
+    for folder in ("metaharness", "archive"):
+        shutil.copytree(ROOT / folder, copy.root / folder)
+    write_files(copy, "extending.md")
+    for line in blocks("extending.md", "text"):
+        seam = re.search(r'"metaharness\.(\w+)', line)[1]
+        registry = copy.root / "metaharness" / seam / "__init__.py"
+        registry.write_text(registry.read_text().replace("BUILT_IN = {\n", "BUILT_IN = {\n" + line))
+
+    server = serve(lambda asked: str(sum(map(int, re.findall(r"\d+", asked.prompt)))))
+    project = Project(tmp_path / "project").configure(
+        task={"kind": "sums", "count": 30},
+        model=server.settings(provider="openai") | {"provider": "acme", "region": "eu"},
+        sandbox={"kind": "zoned", "zone": "JST-9"},
+    )
+    checks_zone = "import time; assert time.tzname[0] == 'JST'"
+    project.write("harness/harness.py", harness(checks_zone, "return int(self.ctx.model(str(episode.input)).text)"))
+    project.run("search", "--candidates", 0, env=os.environ | {"PYTHONPATH": str(copy.root)})
+    assert project.rows("SELECT status, avg(score) FROM episodes GROUP BY ALL") == [("ok", 1.0)]
+    assert len(server.asked) == project.value("SELECT count(*) FROM episodes") > 0
 
 
 @pytest.mark.slow
