@@ -1,9 +1,11 @@
-"""Runs a search whose every model call fails at once, and counts how often it ends by itself and leaves no process.
+"""Counts how often a search whose model calls all fail at once ends by itself and leaves no process behind.
 
     python -m evals.refusing_proxy [--runs 100] [--sandbox bubblewrap]
 
-A proxy on loopback answers 403 to every CONNECT, and the model has `retries = 0`. The search gives up while sandboxes
-are still starting. This script needs Linux: it adopts every orphan of the search, so it sees all that are left.
+A proxy on loopback answers 403 to every CONNECT, and the model has `retries = 0`, so the search gives up while its
+sandboxes are still starting. This prints the figure under "A refusing proxy" in docs/reference/results.md.
+
+It needs Linux, where the script can adopt the search's orphans and so see every process that is left.
 """
 
 import argparse
@@ -21,8 +23,10 @@ from pathlib import Path
 
 import psutil
 
-HUNG_SECONDS = 40  # twice the search's own limit
-_PR_SET_CHILD_SUBREAPER = 36
+HUNG_SECONDS = 40  # twice the search's own time limit
+OUTAGE_MESSAGE = "episodes cannot be run"
+_PR_SET_CHILD_SUBREAPER = 36  # from <linux/prctl.h>
+
 SEED = """
 class Harness:
     def __init__(self, ctx):
@@ -50,29 +54,61 @@ kind = "{sandbox}"
 """
 
 
-class Refusal(BaseHTTPRequestHandler):
+class RefusingHandler(BaseHTTPRequestHandler):
     def do_CONNECT(self) -> None:
         self.send_error(403)
 
     def log_message(self, *_: object, **__: object) -> None:
-        pass
+        """Log nothing."""
 
 
-class Proxy(ThreadingHTTPServer):
-    request_queue_size = 256
+class ProxyServer(ThreadingHTTPServer):
+    request_queue_size = 256  # The default of 5 would make connections wait, and every call must fail at once.
 
 
-def write_project(root: Path, sandbox: str) -> None:
-    rows = [{"input": f"ticket {n}", "target": ("red", "blue")[n % 2]} for n in range(80)]
+def run_search(proxy_url: str, sandbox: str) -> list[str]:
+    """Run one search behind the proxy, and return what went wrong."""
+    with tempfile.TemporaryDirectory() as home:
+        root = Path(home, "project")
+        _write_project(root, sandbox)
+        environment = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+        environment |= {"HOME": home, "TMPDIR": home, "HTTPS_PROXY": proxy_url}
+        command = [sys.executable, "-m", "metaharness", "search", "--time", "20s"]
+
+        # The output goes to a file, because a leftover process would keep a pipe open.
+        log_path = Path(home, "log")
+        faults = []
+        try:
+            with log_path.open("w") as log:
+                subprocess.run(
+                    command, cwd=root, env=environment, stdout=log, stderr=log, timeout=HUNG_SECONDS, check=False
+                )
+        except subprocess.TimeoutExpired:
+            faults.append("hung")
+        else:
+            output = log_path.read_text()
+            if OUTAGE_MESSAGE not in output or "Traceback" in output:
+                faults.append(f"did not end with the outage's message: {output}")
+        return faults + [f"left {name}" for name in _kill_leftovers()]
+
+
+def _write_project(root: Path, sandbox: str) -> None:
     (root / "harness").mkdir(parents=True)
     (root / "harness/harness.py").write_text(SEED)
-    (root / "data.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    rows = [{"input": f"ticket {n}", "target": "blue" if n % 2 else "red"} for n in range(80)]
+    (root / "data.jsonl").write_text("\n".join(json.dumps(row) for row in rows))
     (root / "metaharness.toml").write_text(PROJECT.format(sandbox=sandbox))
 
 
-def end_leftovers() -> list[str]:
-    """Kills this script's descendants, and returns the names of those that were still running after a second."""
-    _, alive = psutil.wait_procs(psutil.Process().children(recursive=True), timeout=1)
+def _adopt_orphans() -> None:
+    """Make this process the parent of any descendant whose own parent ends."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _kill_leftovers() -> list[str]:
+    """Kill the descendants of this script that are still running after a second, and return their names."""
+    descendants = psutil.Process().children(recursive=True)
+    _, alive = psutil.wait_procs(descendants, timeout=1)
     names = []
     for process in alive:
         with suppress(psutil.NoSuchProcess):
@@ -82,46 +118,27 @@ def end_leftovers() -> list[str]:
     return names
 
 
-def search(proxy: str, sandbox: str) -> list[str]:
-    """Runs one search, and returns what went wrong."""
-    with tempfile.TemporaryDirectory() as folder:
-        root, log = Path(folder, "project"), Path(folder, "log")
-        write_project(root, sandbox)
-        variables = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
-        variables |= {"HOME": folder, "TMPDIR": folder, "HTTPS_PROXY": proxy}
-        command = [sys.executable, "-m", "metaharness", "search", "--time", "20s"]
-        faults = []
-        with log.open("w") as output:
-            try:
-                subprocess.run(
-                    command, cwd=root, env=variables, stdout=output, stderr=output, timeout=HUNG_SECONDS, check=False
-                )
-            except subprocess.TimeoutExpired:
-                faults.append("hung")
-        said = log.read_text()
-        if not faults and ("episodes cannot be run" not in said or "Traceback" in said):
-            faults.append(f"did not end with the outage's message: {said}")
-        return faults + [f"left {name}" for name in end_leftovers()]
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--runs", type=int, default=100)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--runs", type=int, default=100, help="how many searches to run")
     parser.add_argument("--sandbox", default="bubblewrap", choices=["bubblewrap", "process"])
     options = parser.parse_args()
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    clean = 0
-    with Proxy(("127.0.0.1", 0), Refusal) as proxy:
+
+    _adopt_orphans()
+    clean_runs = 0
+    with ProxyServer(("127.0.0.1", 0), RefusingHandler) as proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         for number in range(1, options.runs + 1):
             started = time.monotonic()
-            faults = search(f"http://127.0.0.1:{proxy.server_port}", options.sandbox)
+            faults = run_search(f"http://127.0.0.1:{proxy.server_port}", options.sandbox)
             if not faults:
-                clean += 1
+                clean_runs += 1
             print(number, f"{time.monotonic() - started:.1f}s", *faults, file=sys.stderr, flush=True)
         proxy.shutdown()
-    print(f"{clean} of {options.runs} searches ended by themselves and left no process.")
-    sys.exit(clean < options.runs)
+
+    print(f"{clean_runs} of {options.runs} searches ended by themselves and left no process.")
+    if clean_runs < options.runs:
+        sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""A scripted Chat Completions server on loopback, for measuring metaharness itself. No quality figure comes from it."""
+"""A scripted Chat Completions server on loopback, for the benchmarks that measure metaharness itself.
+
+Its replies come from a Python function, so no figure about the quality of a harness comes from it.
+"""
 
 import asyncio
 import json
@@ -8,34 +11,55 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
-Body = dict[str, Any]
-TOKENS_A_MESSAGE, TOKENS_A_REPLY = 10, 5
-_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+Message = dict[str, Any]
+ToolCall = tuple[str, dict[str, Any]]  # the tool's name and its arguments
+
+TOKENS_PER_MESSAGE = 10
+TOKENS_PER_REPLY = 5
+_RESPONSE_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 
 
-def say(text: str = "", *calls: tuple[str, Body]) -> Body:
-    tools = [
-        {"id": f"call_{number}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
-        for number, (name, arguments) in enumerate(calls)
-    ]
-    return {"role": "assistant", "content": text} | ({"tool_calls": tools} if tools else {})
+def reply(text: str = "", *calls: ToolCall) -> Message:
+    """Return an assistant's message with this text and these tool calls."""
+    message: Message = {"role": "assistant", "content": text}
+    if calls:
+        message["tool_calls"] = [
+            {"id": f"call_{number}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+            for number, (name, arguments) in enumerate(calls)
+        ]
+    return message
 
 
 class Server:
-    """`script` takes a request's messages, and returns what `say` makes. It answers after `delay` seconds."""
+    """Serves at `url` from a thread of its own, for the length of a `with` block.
 
-    def __init__(self, script: Callable[[list[Body]], Body], delay: float = 0.0) -> None:
-        self._script, self._delay = script, delay
+    `script` takes a request's messages and returns a `reply`, which is sent after `delay` seconds.
+
+    `calls` and `tokens` count what was served since the last `reset`. `active_seconds` is the time from the first of
+    those requests to the last response.
+    """
+
+    def __init__(self, script: Callable[[list[Message]], Message], delay: float = 0.0) -> None:
+        self._script = script
+        self._delay = delay
         self.reset()
+
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=1024))
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/v1"
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        port = self._server.sockets[0].getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}/v1"
+
+    @property
+    def model_settings(self) -> str:
+        """The keys of a project file's [model] section that point at this server."""
+        return f'provider = "openai"\nname = "m"\nbase_url = "{self.url}"\nprice = {{ input = 1, output = 1 }}'
 
     def reset(self) -> None:
-        """`span` is the time from the first request to the last answer."""
-        self.calls = self.tokens = 0
-        self._first = self.span = 0.0
+        self.calls = 0
+        self.tokens = 0
+        self.active_seconds = 0.0
+        self._first_request_at: float | None = None
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -47,21 +71,37 @@ class Server:
         self._thread.join()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Answer the requests of one connection until the client closes it."""
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:
-                head = (await reader.readuntil(b"\r\n\r\n")).lower()
-                request = json.loads(await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0])))
-                self._first = self._first or time.monotonic()
-                data = json.dumps(self._answer(request)).encode()
+                messages = await _read_messages(reader)
+                if self._first_request_at is None:
+                    self._first_request_at = time.monotonic()
+                body = json.dumps(self._complete(messages)).encode()
                 await asyncio.sleep(self._delay)
-                writer.write(_HEAD % len(data) + data)
-                self.span = time.monotonic() - self._first
+                writer.write(_RESPONSE_HEAD % len(body) + body)
+                if self._first_request_at is not None:  # `reset` may have been called during the delay.
+                    self.active_seconds = time.monotonic() - self._first_request_at
         writer.close()
 
-    def _answer(self, request: Body) -> Body:
-        message, sent = self._script(request["messages"]), TOKENS_A_MESSAGE * len(request["messages"])
+    def _complete(self, messages: list[Message]) -> dict[str, Any]:
+        """Run the script, count the call, and return the body of the response."""
+        message = self._script(messages)
+        prompt_tokens = TOKENS_PER_MESSAGE * len(messages)
+        total_tokens = prompt_tokens + TOKENS_PER_REPLY
         self.calls += 1
-        self.tokens += sent + TOKENS_A_REPLY
-        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
-        usage = {"prompt_tokens": sent, "completion_tokens": TOKENS_A_REPLY, "total_tokens": sent + TOKENS_A_REPLY}
+        self.tokens += total_tokens
+
+        finish_reason = "tool_calls" if "tool_calls" in message else "stop"
+        choice = {"index": 0, "message": message, "finish_reason": finish_reason}
+        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": TOKENS_PER_REPLY, "total_tokens": total_tokens}
         return {"id": "1", "object": "chat.completion", "created": 0, "model": "m", "choices": [choice], "usage": usage}
+
+
+async def _read_messages(reader: asyncio.StreamReader) -> list[Message]:
+    """Read one HTTP request, and return the messages in its body."""
+    head = await reader.readuntil(b"\r\n\r\n")
+    _, _, after_header = head.lower().partition(b"content-length:")
+    body = await reader.readexactly(int(after_header.split()[0]))
+    messages: list[Message] = json.loads(body)["messages"]
+    return messages

@@ -1,23 +1,40 @@
-"""Throughput, latency and start-up, each beside its peer in one run. It prints rows of docs/reference/results.md.
+"""Measures throughput, latency and start-up time, and prints rows of the benchmarks in docs/reference/results.md.
 
     python -m evals.speed --image IMAGE [--inspect .venv/peers/bin/inspect] [--only throughput latency help]
 
-Times are of whole commands, and the median of three, unless a row says otherwise. Run it on an idle machine.
+Each figure is a ratio to a reference from the same run, such as Inspect AI on the same episodes. Episodes run in Docker
+against a scripted model on loopback. Times are of whole commands unless a row says otherwise. Use an idle machine.
 """
 
 import argparse
-import json
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from evals.bed import METAHARNESS, PROPOSE, last_word, timed, verdict, write_project
 from evals.scripted import Server
+from evals.timing import (
+    COPYING_PROPOSER,
+    METAHARNESS,
+    Command,
+    print_ratio,
+    repeat_last_word,
+    search_command,
+    time_command,
+    write_project,
+)
 
-EPISODES, FRESH_SAMPLE = 2000, 64
-SLOW_EPISODES, LATENCY, AT_ONCE = 4000, 0.5, 64
+THROUGHPUT_EPISODES = 2000
+THROUGHPUT_REPEATS = 3
+FRESH_CONTAINER_EPISODES = 64
+LATENCY_EPISODES = 4000
+LATENCY_SECONDS = 0.5
+CONCURRENCY = 64
+PROPOSAL_EPISODES = 100
+HELP_REPEATS = 5
+
 INSPECT_TASK = """
 from inspect_ai import Task, task
 from inspect_ai.dataset import json_dataset
@@ -30,76 +47,112 @@ def tickets():
 """
 
 
-def _run(server: Server, episodes: int, settings: str, command: Callable[[Path], float]) -> float:
+def measure_throughput(sandbox: str, inspect: Path) -> None:
+    """Compare episodes a second with Inspect AI's, and with those of a fresh container for each episode."""
+    our_times = []
+    inspect_times = []
+    with Server(repeat_last_word) as server:
+        run_inspect = partial(_evaluate_with_inspect, inspect, server)
+        for _ in range(THROUGHPUT_REPEATS):
+            our_times.append(_time_new_project(server, THROUGHPUT_EPISODES, sandbox, _evaluate_seed))
+            inspect_times.append(_time_new_project(server, THROUGHPUT_EPISODES, sandbox, run_inspect))
+
+        # This sample is small, so its rate leaves out the start of the command.
+        _time_new_project(server, FRESH_CONTAINER_EPISODES, f'{sandbox}\nisolation = "fresh"', _evaluate_seed)
+        fresh_rate = FRESH_CONTAINER_EPISODES / server.active_seconds
+
+    our_rate = THROUGHPUT_EPISODES / median(our_times)
+    inspect_rate = THROUGHPUT_EPISODES / median(inspect_times)
+    detail = f"{our_rate:.0f} and {inspect_rate:.0f} episodes a second"
+    print_ratio("Throughput, against Inspect AI", our_rate / inspect_rate, detail, at_least=3)
+    detail = f"{our_rate:.0f} and {fresh_rate:.1f} a second"
+    print_ratio("Throughput, against fresh containers", our_rate / fresh_rate, detail, at_least=30)
+
+
+def measure_latency(sandbox: str) -> None:
+    """With a slow model, compare episodes a second with the ideal rate, and measure how long racing makes one wait."""
+    settings = f"{sandbox}\n[search]\nconcurrency = {CONCURRENCY}"
+    with Server(repeat_last_word, LATENCY_SECONDS) as server:
+        command_seconds = _time_new_project(server, LATENCY_EPISODES, settings, _evaluate_seed)
+    rate = LATENCY_EPISODES / server.active_seconds
+    command_rate = LATENCY_EPISODES / command_seconds
+    ideal_rate = CONCURRENCY / LATENCY_SECONDS
+    detail = f"{rate:.0f} episodes a second from first call to last; {command_rate:.0f} over the whole command"
+    print_ratio("Share of the ideal rate at 500 ms", rate / ideal_rate, detail, at_least=0.9)
+
+    raced = _time_proposal(sandbox, racing=True)
+    unraced = _time_proposal(sandbox, racing=False)
+    work = f"A proposal's {PROPOSAL_EPISODES} such episodes, raced against not"
+    print_ratio(work, raced / unraced, f"{raced:.1f} s and {unraced:.1f} s")
+
+
+def measure_start_up(inspect: Path) -> None:
+    """Compare the time that `--help` takes with Inspect AI's."""
+    ours = _time_help(METAHARNESS)
+    theirs = _time_help(inspect)
+    print_ratio("`--help`, against Inspect AI's", ours / theirs, f"{ours:.2f} s and {theirs:.2f} s", at_most=0.2)
+
+
+def _time_new_project(server: Server, episodes: int, settings: str, evaluate: Callable[[Path], float]) -> float:
+    """Return the seconds that `evaluate` takes on a new project, and check that it made one call for each episode."""
     with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        write_project(root, server, episodes, settings)
         server.reset()
-        seconds = command(write_project(Path(folder), server, episodes, settings))
+        seconds = evaluate(root)
     if server.calls != episodes:
         raise RuntimeError(f"{episodes} episodes made {server.calls} calls")
     return seconds
 
 
-def _search(root: Path) -> float:
-    return timed([METAHARNESS, "search", "--candidates", "0", "--no-heldout"], root).seconds
+def _evaluate_seed(root: Path) -> float:
+    return time_command(search_command(candidates=0), root).seconds
 
 
-def throughput(docker: str, inspect: Path) -> None:
-    def peer(root: Path) -> float:
-        (root / "tickets.py").write_text(INSPECT_TASK)
-        options = ["--model", "openai-api/loopback/m", "--max-connections", "16", "--max-tokens", "8"]
-        command: list[str | Path] = [inspect, "eval", "tickets.py", *options, "--display", "none"]
-        return timed(command, root, LOOPBACK_BASE_URL=server.url, LOOPBACK_API_KEY="dummy").seconds
-
-    with Server(last_word) as server:
-        pairs = [[_run(server, EPISODES, docker, command) for command in (_search, peer)] for _ in range(3)]
-        _run(server, FRESH_SAMPLE, f'{docker}\nisolation = "fresh"', _search)
-        fresh = FRESH_SAMPLE / server.span
-    ours, theirs = (EPISODES / median(side) for side in zip(*pairs, strict=True))
-    verdict("Throughput, against Inspect AI", ours / theirs, f"{ours:.0f} and {theirs:.0f} episodes a second", least=3)
-    verdict("Throughput, against fresh containers", ours / fresh, f"{ours:.0f} and {fresh:.1f} a second", least=30)
+def _evaluate_with_inspect(inspect: Path, server: Server, root: Path) -> float:
+    (root / "tickets.py").write_text(INSPECT_TASK)
+    options = ["--model", "openai-api/loopback/m", "--max-connections", "16", "--max-tokens", "8", "--display", "none"]
+    command: Command = [inspect, "eval", "tickets.py", *options]
+    variables = {"LOOPBACK_BASE_URL": server.url, "LOOPBACK_API_KEY": "dummy"}
+    return time_command(command, root, variables=variables).seconds
 
 
-def latency(docker: str) -> None:
-    with Server(last_word, LATENCY) as server:
-        whole = _run(server, SLOW_EPISODES, f"{docker}\n[search]\nconcurrency = {AT_ONCE}", _search)
-    rate = SLOW_EPISODES / server.span
-    detail = f"{rate:.0f} episodes a second from first call to last; {SLOW_EPISODES / whole:.0f} over the whole command"
-    verdict("Share of the ideal rate at 500 ms", rate * LATENCY / AT_ONCE, detail, least=0.9)
-    raced, unraced = (_proposal(docker, racing) for racing in ("true", "false"))
-    verdict("A proposal's 100 such episodes, raced against not", raced / unraced, f"{raced:.1f} s and {unraced:.1f} s")
+def _time_proposal(sandbox: str, *, racing: bool) -> float:
+    """Return the seconds from a proposal's first model call to its last.
 
-
-def _proposal(docker: str, racing: str) -> float:
-    """From its first call to its last. It is as good as the seed, so it passes every check."""
-    search = f"[search]\nconcurrency = {AT_ONCE}\nracing = {racing}\ncache = false"
-    settings = f'{docker}\n{search}\n[proposer]\nkind = "command"\ncommand = {json.dumps(["sh", "-c", PROPOSE])}'
-    with Server(last_word, LATENCY) as server, tempfile.TemporaryDirectory() as folder:
-        _search(root := write_project(Path(folder), server, 100, settings))
+    The proposal is as good as the seed, so racing never stops it early.
+    """
+    search = f"[search]\nconcurrency = {CONCURRENCY}\nracing = {str(racing).lower()}\ncache = false"
+    with Server(repeat_last_word, LATENCY_SECONDS) as server, tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        write_project(root, server, PROPOSAL_EPISODES, f"{sandbox}\n{search}\n{COPYING_PROPOSER}")
+        _evaluate_seed(root)
         server.reset()
-        timed([METAHARNESS, "search", "--candidates", "1", "--no-heldout"], root)
-    return server.span
+        time_command(search_command(candidates=1), root)
+    return server.active_seconds
 
 
-def start_up(inspect: Path) -> None:
-    ours, theirs = (
-        median(timed([tool, "--help"], Path()).seconds for _ in range(5)) for tool in (METAHARNESS, inspect)
-    )
-    verdict("`--help`, against Inspect AI's", ours / theirs, f"{ours:.2f} s and {theirs:.2f} s", most=0.2)
+def _time_help(program: str | Path) -> float:
+    return median(time_command([program, "--help"], Path()).seconds for _ in range(HELP_REPEATS))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--image", default="python:3.12-slim")
-    parser.add_argument("--inspect", type=Path, default=Path(sys.prefix, "peers/bin/inspect"))
-    parser.add_argument("--only", nargs="+", default=["throughput", "latency", "help"])
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--image", default="python:3.12-slim", help="the Docker image in which episodes run")
+    parser.add_argument(
+        "--inspect", type=Path, default=Path(sys.prefix, "peers/bin/inspect"), help="the path of Inspect AI's command"
+    )
+    parser.add_argument("--only", nargs="+", default=["throughput", "latency", "help"], help="the parts to run")
     options = parser.parse_args()
-    docker, inspect = f'[sandbox]\nimage = "{options.image}"', options.inspect.absolute()
+
+    sandbox = f'[sandbox]\nimage = "{options.image}"'
+    inspect = options.inspect.absolute()
     if "throughput" in options.only:
-        throughput(docker, inspect)
+        measure_throughput(sandbox, inspect)
     if "latency" in options.only:
-        latency(docker)
+        measure_latency(sandbox)
     if "help" in options.only:
-        start_up(inspect)
+        measure_start_up(inspect)
 
 
 if __name__ == "__main__":
