@@ -1,9 +1,9 @@
-"""What each layer of the palimpsest is worth to a body. It prints a table of docs/examples/palimpsest.md.
+"""Measures what each layer of senses is worth in the palimpsest, and prints a table of docs/examples/palimpsest.md.
 
     python -m evals.palimpsest_layers [--worlds 100]
 
-A guide is told the channel map, which no harness is, and acts on its observations alone. It is run five times
-on each world, and each time grows, and pays for, the senses of one more layer.
+A scripted guide plays each world five times, and each time it grows, and pays for, the senses of one more layer. The
+guide is told which signal each channel carries, which no harness is. Otherwise it acts only on its observations.
 """
 
 import argparse
@@ -17,93 +17,144 @@ from typing import Any
 
 from metaharness.tasks.python.task_file import fresh_imports
 
+Action = dict[str, Any]
+Signals = dict[str, int]  # by name, from 0 to 1,000; a signal is absent until the body has its sense
+
 ROOT = Path(__file__).parents[1]
-SENSES = [(), ("chemotactile", "plume"), ("proprioception", "tomography"), ("spectral",), ("seam_coherence",)]
+SENSES_BY_LAYER = [(), ("chemotactile", "plume"), ("proprioception", "tomography"), ("spectral",), ("seam_coherence",)]
 BANDS = ("band_fast", "band_middle", "band_slow")
-SCENTS = ("scent_ahead", "scent_right", "scent_behind", "scent_left")
-REST, DIG, PULSE = ({"do": verb} for verb in ("rest", "dig", "pulse"))
+SCENTS = ("scent_ahead", "scent_right", "scent_behind", "scent_left")  # in the order of the turns that face them
+
+REST: Action = {"do": "rest"}
+DIG: Action = {"do": "dig"}
+PULSE: Action = {"do": "pulse"}
+
+# The world's rules, as docs/examples/palimpsest.md gives them.
+FULL_SIGNAL = 1000
+SURGE_LEVEL = 600  # There is a surge while every band is above this.
+ENERGY_LEFT_AFTER_GROWING = 400
+STANDING_LOAD = 0.15  # the strain that a tick adds, as a share of the cavity signal
+DIGGING_LOAD = 0.3
+
+# The guide's own choices.
+WORTHWHILE_NUTRIENT = 250
+SATED_ENERGY = 950
+STRONG_SCENT = 300
+FAINT_SCENT = 5
+CHANCE_OF_GOING_STRAIGHT = 0.8
 
 
 def load(folder: str) -> Any:
-    """A folder's modules, which import each other by their bare names."""
+    """Import the modules of a folder, which import each other by their bare names, and return them as attributes."""
     paths = sorted((ROOT / folder).glob("*.py"))
     with fresh_imports(paths[0]):
         return SimpleNamespace(**{path.stem: importlib.import_module(path.stem) for path in paths})
 
 
 PALIMPSEST = load("tasks/palimpsest")
-BUDS = PALIMPSEST.body.BUDS
 
 
 def world_seed(number: int) -> str:
     return hashlib.sha256(f"world {number}".encode()).hexdigest()[:32]
 
 
-def step(turn: int) -> dict[str, Any]:
+def step(turn: int) -> Action:
+    """Return the action that turns right by this many quarters, and moves one cell."""
     return {"do": "step", "turn": turn}
 
 
-def to_seam(felt: dict[str, int]) -> dict[str, Any]:
-    ahead, right = felt["seam_ahead"] - 500, felt["seam_right"] - 500
-    if ahead == right == 0:
-        return PULSE if felt["readiness"] == 1000 else REST
-    return step(max(range(4), key=[ahead, right, -ahead, -right].__getitem__))
-
-
-def guide(felt: dict[str, int], wanted: list[str], chance: random.Random) -> dict[str, Any]:
-    def gives_way(where: str, load: float) -> bool:
-        cavity = felt.get(f"cavity{where}", 0)
-        return cavity > 0 and felt[f"strain{where}"] + cavity * load > felt[f"support{where}"]
-
-    if min(felt.get(band, 0) for band in BANDS) > 600 and not gives_way("", 0.15):
+def choose_action(signals: Signals, next_sense: str | None, rng: random.Random) -> Action:
+    """Return the guide's action. It waits out a surge, makes use of a safe cell, and otherwise moves on."""
+    is_ground_firm = not _would_collapse(signals, STANDING_LOAD)
+    is_surge = all(signals.get(band, 0) > SURGE_LEVEL for band in BANDS)
+    if is_surge and is_ground_firm:
         return REST
-    if not (felt["toxin"] or gives_way("", 0.15)):
-        for bud, prices in enumerate(BUDS):
-            if wanted and wanted[0] in prices and felt["energy"] >= 400 + prices[wanted[0]]:
+
+    if is_ground_firm and not signals["toxin"]:
+        for bud, prices in enumerate(PALIMPSEST.body.BUDS):
+            if next_sense in prices and signals["energy"] >= ENERGY_LEFT_AFTER_GROWING + prices[next_sense]:
                 return {"do": "grow", "bud": bud}
-        if felt.get("humus") and not gives_way("", 0.3):
+        if signals.get("humus") and not _would_collapse(signals, DIGGING_LOAD):
             return DIG
-        if felt["nutrient"] > 250 and felt["energy"] < 950:
+        if signals["nutrient"] > WORTHWHILE_NUTRIENT and signals["energy"] < SATED_ENERGY:
             return REST
-    scents = [felt.get(name, 0) for name in SCENTS]
-    if "readiness" in felt and max(scents) < 300:
-        return to_seam(felt)
-    turns = [1, 2, 3] if gives_way("_ahead", 0.15) else [0, 1, 2, 3]
-    if max(scents[turn] for turn in turns) > 5:
-        return step(max(turns, key=scents.__getitem__))
-    return step(turns[0] if chance.random() < 0.8 else chance.choice([1, 3]))
+    return _move_on(signals, rng)
 
 
-def guided(seed: str, depth: int) -> tuple[Any, list[dict[str, Any]]]:
-    """The simulation at the end of the guide's episode, and the guide's actions."""
-    simulation, chance, actions = PALIMPSEST.simulation.Simulation(seed), random.Random(0), []
+def _would_collapse(signals: Signals, load: float, *, ahead: bool = False) -> bool:
+    """Say whether one more tick of this load would collapse the body's cell, or the cell ahead."""
+    suffix = "_ahead" if ahead else ""
+    cavity = signals.get(f"cavity{suffix}", 0)
+    return cavity > 0 and signals[f"strain{suffix}"] + cavity * load > signals[f"support{suffix}"]
+
+
+def _move_on(signals: Signals, rng: random.Random) -> Action:
+    """Head for the seam if it is sensed and no food is near. Otherwise follow the strongest scent, or wander."""
+    scents = [signals.get(name, 0) for name in SCENTS]
+    if "readiness" in signals and max(scents) < STRONG_SCENT:
+        return _head_for_seam(signals)
+
+    safe_turns = [1, 2, 3] if _would_collapse(signals, STANDING_LOAD, ahead=True) else [0, 1, 2, 3]
+    best_turn = max(safe_turns, key=lambda turn: scents[turn])
+    if scents[best_turn] > FAINT_SCENT:
+        return step(best_turn)
+    if rng.random() < CHANCE_OF_GOING_STRAIGHT:
+        return step(safe_turns[0])
+    return step(rng.choice([1, 3]))
+
+
+def _head_for_seam(signals: Signals) -> Action:
+    """Step towards the seam. Once there, wait until it is ready, and open it."""
+    ahead = signals["seam_ahead"] - FULL_SIGNAL // 2
+    right = signals["seam_right"] - FULL_SIGNAL // 2
+    if ahead == 0 and right == 0:
+        return PULSE if signals["readiness"] == FULL_SIGNAL else REST
+    offset_by_turn = [ahead, right, -ahead, -right]
+    return step(offset_by_turn.index(max(offset_by_turn)))
+
+
+def guided(seed: str, depth: int) -> tuple[Any, list[Action]]:
+    """Play a world with the guide, which grows senses up to layer `depth`. Return the simulation and the actions."""
+    simulation = PALIMPSEST.simulation.Simulation(seed)
     channels = PALIMPSEST.channels.Channels(seed, scrambled=False)
-    names = {str(number): name for name, number in channels.numbers.items()}
+    signal_of_channel = {str(number): name for name, number in channels.numbers.items()}
+    senses_to_grow = [sense for layer in SENSES_BY_LAYER[: depth + 1] for sense in layer]
+    rng = random.Random(0)
+
+    actions = []
     while not simulation.over:
         observation = channels.encode(PALIMPSEST.senses.read_signals(simulation.body, simulation.region))
-        felt = {names[key]: round(1000 * value) for key, value in observation.items()}
-        wanted = [sense for senses in SENSES[: depth + 1] for sense in senses if sense not in simulation.body.senses]
-        actions.append(guide(felt, wanted, chance))
-        simulation.advance(actions[-1])
+        signals = {signal_of_channel[channel]: round(FULL_SIGNAL * value) for channel, value in observation.items()}
+        next_sense = next((sense for sense in senses_to_grow if sense not in simulation.body.senses), None)
+        action = choose_action(signals, next_sense, rng)
+        simulation.advance(action)
+        actions.append(action)
     return simulation, actions
 
 
 def means(worlds: int, depth: int) -> dict[str, float]:
+    """Return the guide's means over this many worlds. "collapse" and "surge" are the harm that those did to it."""
     totals: Counter[str] = Counter()
-    for simulation, _ in (guided(world_seed(number), depth) for number in range(worlds)):
-        totals.update(simulation.ledger, ticks=simulation.tick, opened=int(simulation.region.number > 0))
+    for number in range(worlds):
+        simulation, _ = guided(world_seed(number), depth)
+        totals.update(simulation.ledger)
+        totals["ticks"] += simulation.tick
+        if simulation.region.number > 0:
+            totals["opened"] += 1
     return {name: totals[name] / worlds for name in ("ticks", "foraged", "collapse", "surge", "opened")}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--worlds", type=int, default=100)
+    parser.add_argument("--worlds", type=int, default=100, help="how many worlds to play")
     worlds = parser.parse_args().worlds
+
     print("| Grows up to | Ticks lasted | Foraged | Harm from collapses | Harm from surges | Opened a region |")
     print("|---|---|---|---|---|---|")
-    for depth in range(len(SENSES)):
-        *amounts, opened = means(worlds, depth).values()
-        print(f"| L{depth} |", *(f"{amount:,.0f} |" for amount in amounts), f"{opened:.0%} |")
+    for depth in range(len(SENSES_BY_LAYER)):
+        row = means(worlds, depth)
+        amounts = " | ".join(f"{row[name]:,.0f}" for name in ("ticks", "foraged", "collapse", "surge"))
+        print(f"| L{depth} | {amounts} | {row['opened']:.0%} |")
 
 
 if __name__ == "__main__":
