@@ -24,7 +24,7 @@ A *run* is one trial of one episode. This is how a run gets its score, from the 
 7. `outcome` holds all of this, and turns it into the result and the trace that `scheduler` saves in the archive.
 
 Scores can only be compared within a *study*: one combination of grader, train data, model, sandbox and limits. `study`
-defines it, `study_opening` puts it on record, and `caveats` lists what a reader of its report should know. `splitting`
-keeps the splits stable as the data changes, and `setup` records what an exported harness needs. `audit/` looks for
-cheating and leaks, and `open_run` runs one episode with no end and no score.
+defines it, with the caveats that its report must show, and `study_opening` puts it on record. `splitting` keeps the
+splits stable as the data changes, and `setup` records what an exported harness needs. `audit/` looks for cheating and
+leaks, and `open_run` runs one episode with no end and no score.
 """

@@ -1,20 +1,23 @@
 """Plays one episode from start to finish: opens the task's attempt, gets the harness's answer, and grades it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 
+from metaharness.archive.storage.reply_cache import ReplyCache
 from metaharness.archive.store import Archive
 from metaharness.core.errors import HarnessError, UnavailableError
 from metaharness.core.files.trees import fingerprint
 from metaharness.core.records import Json, Role, digest
-from metaharness.evaluation.grader_model import MeteredGraderModel
 from metaharness.evaluation.harness import SandboxedHarness
 from metaharness.evaluation.outcome import Outcome
 from metaharness.evaluation.recorder import Recorder
 from metaharness.evaluation.runtime import Runtime
+from metaharness.models.base import Reply, Request
 from metaharness.models.budget import TICK_COUNTED_ROLES, Amounts
 from metaharness.models.caller import Caller
+from metaharness.models.gateway import Gateway
 from metaharness.sandboxes.channel import Channel
 from metaharness.tasks.base import Attempt, AttemptContext, Changes, Task
 from metaharness.tasks.splits import Item
@@ -108,7 +111,7 @@ class EpisodePlayer:
     def _new_attempt(self, item: Item, role: Role) -> Attempt:
         grader_model = None
         if judge := self._runtime.judge:
-            grader_model = MeteredGraderModel(judge, self._archive.replies(role), role, item.id)
+            grader_model = _MeteredGraderModel(judge, self._archive.replies(role), role, item.id)
         return self._task.new_attempt(item.episode, AttemptContext(self._runtime.sandbox, grader_model=grader_model))
 
     # Recorders, and the cached replies that they may reuse.
@@ -185,3 +188,24 @@ class EpisodePlayer:
 
     def _charge_marker(self, item: Item, role: Role) -> str:
         return digest("begun", self._harness_id, role, item.id)
+
+
+@dataclass(frozen=True)
+class _MeteredGraderModel:
+    """The `GraderModel` for one episode.
+
+    Its calls draw on what `role` may spend, and are on record under the role `judge`. `replies` is that role's cache.
+    """
+
+    gateway: Gateway
+    replies: ReplyCache
+    role: Role
+    episode_id: str
+
+    async def complete(self, request: Request, *, is_usable: Callable[[Reply], bool]) -> Reply:
+        # A caller numbers its repeats of a request. Each call has a new caller, so that a retry has the same cache key.
+        caller = Caller(self.role, self.replies, scope="judge", episode=self.episode_id, judging=True)
+        call = await self.gateway.call(request, caller)
+        if not is_usable(call.reply):
+            self.replies.put(call.key, "")  # An empty entry counts as no entry.
+        return call.reply

@@ -8,7 +8,6 @@ default value. Otherwise an upgrade would start a new study for every user, and 
 from metaharness.archive.store import Archive
 from metaharness.core.config import Config
 from metaharness.core.records import Json, Study, digest
-from metaharness.evaluation.caveats import study_caveats
 from metaharness.evaluation.data import TaskData
 from metaharness.evaluation.runtime import Runtime
 from metaharness.tasks.base import Task
@@ -20,7 +19,7 @@ _ALLOWANCES = ("network", "secrets", "state")
 
 def define_study(data: TaskData, runtime: Runtime, archive: Archive) -> Study:
     """Return the study that this data and runtime belong to, with what the archive already knows about it."""
-    parts = study_parts(data, runtime)
+    parts = _parts(data, runtime)
     study = Study(
         id=digest(parts),
         parts=parts,
@@ -32,7 +31,7 @@ def define_study(data: TaskData, runtime: Runtime, archive: Archive) -> Study:
         search_episodes=[item.id for item in data.splits.items["search"]],
         selection_episodes=[item.id for item in data.splits.items["selection"]],
         heldout_runs=data.heldout_digest,
-        caveats=study_caveats(runtime.config, data, archive),
+        caveats=_caveats(runtime.config, data, archive),
     )
     recorded = archive.studies.get(study.id)
     if recorded is None:
@@ -48,7 +47,7 @@ def define_study(data: TaskData, runtime: Runtime, archive: Archive) -> Study:
     return study.model_copy(update=inherited)
 
 
-def study_parts(data: TaskData, runtime: Runtime) -> dict[str, str]:
+def _parts(data: TaskData, runtime: Runtime) -> dict[str, str]:
     """Return a hash for each part of the study. The keys are hashed too, and are shown to users."""
     gateway = runtime.gateway
     harness = runtime.config.harness
@@ -88,3 +87,44 @@ def _limits(config: Config) -> dict[str, Json]:
     limits = {name: getattr(config.sandbox, name) for name in _SANDBOX_LIMITS}
     limits["isolation"] = "fresh" if config.isolated else "fork"
     return limits | config.sandbox.study_settings
+
+
+def _caveats(config: Config, data: TaskData, archive: Archive) -> list[str]:
+    """Return the caveats that the task declares, and those that follow from the project's settings.
+
+    A caveat is what a reader of the report must know before trusting its scores. A study stores every caveat that it
+    has ever had, so rewording one here would show it twice in existing projects.
+    """
+    caveats = list(data.task.caveats)
+
+    if config.harness.allow.network:
+        caveats.append("Harnesses could ask for the network, which neither the seal nor the budget covers.")
+    if config.harness.allow.state:
+        caveats.append("Harnesses could keep state between episodes, and the tests take episodes as independent.")
+    if not config.proposer.is_confined:
+        caveats.append(
+            f"The proposer {config.proposer.kind} is a plug-in. It ran on the host, where the seal is not enforced."
+        )
+    if config.sandbox.is_plugin:
+        caveats.append(f"The sandbox {config.sandbox.kind} is a plug-in, and what it confines is by its own word.")
+
+    for dataset in _transfer_datasets_searched_before(data, archive):
+        caveats.append(f"{dataset} was searched on before it was held back, so its result is no transfer.")
+
+    for user, model in (("harness", config.model), ("proposer", config.proposer.model)):
+        if model and model.allow:
+            tools = ", ".join(model.allow)
+            caveats.append(f"The {user} was allowed {tools} at the provider, which the seal does not cover.")
+    return list(dict.fromkeys(caveats))
+
+
+def _transfer_datasets_searched_before(data: TaskData, archive: Archive) -> list[str]:
+    """Return the datasets that are held back now, but were searched on in some study."""
+    if not data.splits.transfer:
+        return []
+    searched: set[str] = set()
+    for study in archive.studies.values():
+        view = archive.within(study)
+        if view.seed:  # the seed's search results show which datasets the study had
+            searched.update(result.dataset for result in view.results(view.seed, "search").values())
+    return [name for name in data.splits.transfer if name in searched]

@@ -38,7 +38,7 @@ def open_study(evaluator: Evaluator) -> None:
 
     study = define_study(data, evaluator.runtime, archive)
     record_splits(archive, data.splits)
-    for notice in describe_changes(archive, study):
+    for notice in _describe_changes(archive, study):
         emit(Notice(notice))
     if study.near_duplicates is None:
         study = _count_near_duplicates(study, data, emit)
@@ -97,7 +97,7 @@ def _refresh_candidates(evaluator: Evaluator) -> None:
         publish_evidence(archive, candidate)
 
 
-def describe_changes(archive: Archive, study: Study) -> list[str]:
+def _describe_changes(archive: Archive, study: Study) -> list[str]:
     """Return notices that say how `study` differs from the archive's current one, and what that means for scores."""
     if not archive.studies:
         return []

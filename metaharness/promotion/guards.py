@@ -6,7 +6,7 @@ _ROUNDING = 1e-9  # a value that is over its limit by no more than this share st
 
 
 def broken_guards(rule: Rule, ours: Totals, incumbent: Totals) -> str:
-    """Return a description of the guards that we break, or an empty string if we break none.
+    """Describe the guards that a candidate with the totals `ours` breaks. The text is empty if it breaks none.
 
     A guard such as "1.5x" is a multiple of the incumbent's value. What was not measured cannot pass.
     """
@@ -22,7 +22,7 @@ def broken_guards(rule: Rule, ours: Totals, incumbent: Totals) -> str:
 
 
 def saves_enough(rule: Rule, ours: Totals, incumbent: Totals) -> bool:
-    """Return whether we are cheap enough to be promoted as no worse and cheaper. That takes a rule with a margin."""
+    """Return whether a candidate is cheap enough to be promoted as no worse and cheaper. The rule needs a margin."""
     our_cost = _measure(rule.cost, ours)
     their_cost = _measure(rule.cost, incumbent)
     if rule.margin is None or our_cost is None or not their_cost:
