@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from support.outcomes import has_line_with
 from support.project import ECHO, Project, harness, proposing, tickets
 from support.server import Dice, Say
 
@@ -30,7 +31,7 @@ def test_controls(project, serve):
         )
     project.write("metaharness.toml", (project.root / "metaharness.toml").read_text().replace("models = []\n", ""))
     project.submit("careful", harness(asking.format("Take care. " * 16)))
-    assert "has no held-out verdict" in project.run("controls", "careful", status=2).stderr
+    assert "metaharness heldout c001" in project.run("controls", "careful", status=2).stderr
     project.run("heldout")
     project.run("controls")
 
@@ -45,7 +46,7 @@ def test_controls(project, serve):
     assert len(deaf.asked) == 2 * 40 and project.value("SELECT count(*) FROM controls") == 3
     for name in ("report.md", "report.html"):
         project.run("report", "-o", name)
-        assert "seed, both on deaf" in (project.root / name).read_text()
+        assert has_line_with((project.root / name).read_text(), "seed", "deaf")
     assert project.value("SELECT count(*) FROM all_episodes", "--unseal") == 2 * (20 + 40)
     project.run("verify")
 
@@ -84,9 +85,8 @@ def test_evidence_is_enforced_on_files_sql_and_smoke_runs(project, serve, bubble
     assert ["MARKED" in result for result in hunts] == [
         evidence == "traces" and name != "write" for name, _ in calls[:-1]
     ]
-    assert '"score": 0.0' in last and ("It echoes." in last and "taken for no label" in last) == (
-        evidence == "summaries"
-    )
+    assert '"score": 0.0' in last
+    assert ("It echoes." in last and "no label" in last) == (evidence == "summaries")
     assert project.value("SELECT evidence FROM iterations") == evidence
     project.run("workspace", "desk")
     assert bool(list(project.root.glob("desk/archive/candidates/*/traces"))) == (evidence == "traces")
@@ -108,5 +108,5 @@ def test_compare(project, serve, tmp_path):
     paid = project.value("SELECT sum(usd) FROM spend WHERE role = 'search'")
     assert found["searches"][0]["curve"][-1]["usd"] == pytest.approx(paid) and found["by_usd"][-2]["best"] == [1, 0.25]
     other.configure(sandbox={"timeout": 9}).run("search", "--candidates", 0)
-    assert "differ in their limits" in project.run("compare", ".", other.root).stdout
-    assert "holds no search" in project.run("compare", ".", "harness", status=2).stderr
+    assert any("limits" in note for note in project.json("compare", ".", other.root)["notes"])
+    assert "harness: " in project.run("compare", ".", "harness", status=2).stderr

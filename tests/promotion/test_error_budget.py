@@ -5,17 +5,18 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.outcomes import api, has_line_with, latest_verdict
 from support.project import PERFECT, harness, tickets
 
 from evals import calibration
-from metaharness.core.records import Look
-from metaharness.promotion.error_budget import allowance_of, next_allowance
+from metaharness.core.records import Look, Rule
+from metaharness.promotion.error_budget import Allowance, allowance_of, next_allowance
 
 TIED = harness("return 'blue'")
 
 
 def looks_at(episode_sets, legacy=0):
-    """The first `legacy` looks are from before format 5."""
+    """Return the level of a look at each of these sets. The first `legacy` looks are from before format 5."""
     taken = []
     for number, marks in enumerate(episode_sets, 1):
         allowance = next_allowance(taken, marks)
@@ -24,12 +25,14 @@ def looks_at(episode_sets, legacy=0):
     return [allowance_of(look).level for look, _ in taken]
 
 
+@pytest.mark.unit
 def test_the_schedule():
     assert looks_at([{"a"}] * 10 + [{"b"}]) == pytest.approx([*(0.05 / n / (n + 1) for n in range(1, 11)), 0.025])
     assert looks_at([{"a"}, {"a", "b"}]) == pytest.approx([0.025, 0.05 / 6])
     assert looks_at([{"a"}] * 4, legacy=3) == pytest.approx([0.025, 0.0125, 0.00625, 0.00625 / 5])
 
 
+@pytest.mark.unit
 @given(st.lists(st.sets(st.sampled_from("abcde"), min_size=1), max_size=60), st.integers(0, 12))
 def test_no_episode_ever_spends_more_than_five_percent(episode_sets, legacy):
     spent = Counter()
@@ -37,6 +40,21 @@ def test_no_episode_ever_spends_more_than_five_percent(episode_sets, legacy):
         assert level > 0
         spent.update(dict.fromkeys(marks, level))
     assert all(total < 0.05 for total in spent.values())
+
+
+@pytest.mark.unit
+def test_an_allowance_foretells_the_next_one_on_the_same_episodes():
+    allowance = next_allowance([], {"a"})
+    for level in looks_at([{"a"}] * 6):
+        assert allowance.level == pytest.approx(level)
+        allowance = allowance.following()
+
+
+@pytest.mark.unit
+def test_finalists_share_a_level_and_a_margin_halves_each_share():
+    allowance = Allowance(level=0.024, ordinal=1)
+    assert allowance.alpha(3, Rule()) == pytest.approx(0.008)
+    assert allowance.alpha(3, Rule(margin=0.1)) == pytest.approx(0.004)
 
 
 @pytest.mark.slow
@@ -54,14 +72,14 @@ def levels(project):
 def test_retire_swaps_used_episodes_for_new_rows(project):
     project.submit("tied", TIED)
     project.run("heldout", "tied")
-    assert "too few sealed episodes would be left" in project.run("retire", status=2).stderr
+    assert "too few" in project.run("retire", status=2).stderr
     project.write_rows("tickets.csv", tickets(90))
-    assert "only 10 unused episodes could replace the 40" in project.run("retire", status=2).stderr
+    assert has_line_with(project.run("retire", status=2).stderr, 10, 40)
     project.write_rows("tickets.csv", tickets(120))
-    assert "40 new episodes are kept unseen" in project.submit("other", TIED + "#").stderr
+    assert has_line_with(project.submit("other", TIED + "#").stderr, 40, "metaharness retire")
     project.run("heldout", "other")
-    assert "Episodes retired: 40" in project.run("retire").stdout
-    assert "Episodes retired: 0" in project.run("retire").stdout
+    assert has_line_with(project.run("retire").stdout, "retired", 40)
+    assert api(project).retire().retired == 0
     project.submit("better", PERFECT)
     project.run("heldout", "better")
     assert levels(project) == [(0.025, False, 40), (0.00833, True, 40), (0.025, False, 40)]
@@ -77,7 +95,7 @@ def test_a_few_used_rows_in_a_new_heldout_file_are_retired(project):
     project.submit("tied", TIED)
     project.run("heldout", "tied")
     project.write_rows("heldout.csv", tickets(100)[56:])
-    assert "episodes that looks had used are retired" in project.run("heldout", "tied").stderr
+    assert has_line_with(project.run("heldout", "tied").stderr, "held-out", "retired")
     project.submit("better", PERFECT)
     project.run("heldout")
     assert levels(project) == [(0.025, False, 40), (0.025, False, 40), (0.00833, True, 40)]
@@ -86,7 +104,8 @@ def test_a_few_used_rows_in_a_new_heldout_file_are_retired(project):
 def test_one_more_episode_takes_no_second_look(project):
     project.configure(task={"sizes": {"train": 20, "search": 20, "heldout": 12}})
     project.submit("half", harness("return 'green' if 'green' in episode.input else 'red'"))
-    assert "would settle" in project.run("heldout").stdout
+    project.run("heldout")
+    assert latest_verdict(project) == ("inconclusive", "too_few_episodes")
     project.configure(task={"sizes": {"train": 20, "search": 20, "heldout": 13}}).run("heldout")
     assert len(levels(project)) == 1
 
@@ -95,7 +114,8 @@ def test_wrapped_copies_of_used_episodes_are_not_unused(project):
     project.submit("tied", TIED)
     project.run("heldout", "tied")
     project.write_rows("tickets.csv", tickets() + [row | {"text": f"Fwd: {row['text']}"} for row in tickets()])
-    assert "none is retired" in project.run("retire", status=2).stderr
+    assert "retired" in project.run("retire", status=2).stderr
+    assert not (project.state / "sealed/retirements.jsonl").exists()
 
 
 @pytest.mark.slow

@@ -1,95 +1,17 @@
-"""Verdicts, guards, margins, the selection split, `promote` and `doctor`."""
+"""Promotion through the command line: guards, margins, the selection split, `promote` and `doctor`."""
 
-import itertools
 import json
+import re
 
 import pytest
+from support.outcomes import has_caveat_with, has_line_with, heldout_report, latest_verdict, promoted_name
 from support.project import ECHO, PERFECT, harness, proposing, tickets
-
-from evals import calibration
-from metaharness.core.records import Cost, Look, Result, Rule, Scale
-from metaharness.promotion.decision import decide
 
 HALF = harness("word = episode.input.split()[-1]", "return word if word in ('red', 'green') else 'red'")
 
 
-def runs(scores, tokens=100, **more):
-    place = {"study": "", "candidate": "", "tree": "", "dataset": "", "split": "heldout", "trial": 0, "status": "ok"}
-    cost = Cost(input_tokens=tokens, usd=None)
-    return [Result(**place | more, episode=str(n), group_id=str(n), score=s, cost=cost) for n, s in enumerate(scores)]
-
-
-def verdict(ours, theirs, number=1, **rule):
-    look = Look(number=number, study="", incumbent="old", finalists=["new"], episodes="", rule=Rule(**rule))
-    return decide(look, {"new": ours, "old": theirs}, Scale(), {}).verdicts[0]
-
-
 def last_word(asked):
     return asked.prompt.split()[-1]
-
-
-@pytest.mark.parametrize(
-    ("rule", "more", "said"),
-    [
-        ({"tokens": 150}, {}, "tokens is 200, over 150"),
-        ({"tokens": "1.5x"}, {}, "tokens is 200, over 150"),
-        ({"tokens": "2x", "seconds": 3}, {"seconds": 3}, None),
-        ({"seconds": 2}, {"seconds": 3}, "seconds is 3, over 2"),
-        ({"error_rate": 0.1}, {"status": "error"}, "error_rate is 1, over 0.1"),
-        ({"usd": 1}, {}, "usd is not known"),
-    ],
-)
-def test_guards(rule, more, said):
-    found = verdict(runs([1] * 20, 200, **more), runs([0] * 20), guards=rule)
-    assert (found.verdict, found.reason) == (("rejected", f"it breaks a guard: {said}") if said else ("promoted", ""))
-
-
-@pytest.mark.parametrize(
-    ("losses", "tokens", "margin", "expected"),
-    [
-        (0, 50, 0.05, "promoted"),
-        (0, 50, None, "inconclusive"),
-        (0, 95, 0.05, "inconclusive"),
-        (5, 50, 0.05, "inconclusive"),
-        (40, 50, 0.05, "rejected"),
-    ],
-)
-def test_no_worse_and_cheaper(losses, tokens, margin, expected):
-    found = verdict(runs([0] * losses + [1] * (200 - losses), tokens), runs([1] * 200), margin=margin)
-    assert (found.verdict, found.claim) == (expected, "no worse" if expected == "promoted" else None)
-
-
-def test_one_cheap_episode_does_not_make_a_candidate_cheaper():
-    theirs = runs([1] * 200)
-    theirs[0] = theirs[0].model_copy(update={"cost": Cost(input_tokens=10**6)})
-    assert verdict(runs([1] * 200), theirs, margin=0.05).verdict == "inconclusive"
-
-
-def test_too_many_unavailable_episodes_are_inconclusive():
-    ours, theirs = runs([1] * 80 + [None] * 20), runs([0] * 100)
-    assert verdict(ours, theirs).reason == "20 of 100 runs were unavailable, which is too many"
-    assert verdict(ours, theirs, max_unavailable=0.2).verdict == "promoted"
-
-
-@pytest.mark.parametrize("win", [1, 0.8])
-def test_the_episodes_that_an_inconclusive_verdict_asks_for_do_settle_it(win):
-    ours, theirs = [win] * 3 + [0] + [1] * 16, [0] * 3 + [1] + [1] * 16
-    found = verdict(runs(ours), runs(theirs))
-    assert found.verdict == "inconclusive" and f"about {found.needed:,} held-out episodes" in found.reason
-
-    def with_episodes(count):
-        more = (list(itertools.islice(itertools.cycle(scores), count)) for scores in (ours, theirs))
-        return verdict(*map(runs, more), number=2).verdict
-
-    assert (with_episodes(found.needed), with_episodes(found.needed // 3)) == ("promoted", "inconclusive")
-
-
-def test_the_simulation_drives_the_decision():
-    null, real = (
-        [calibration.search(cases[0], run) for run in range(60)] for cases in (calibration.NULL, calibration.REAL)
-    )
-    assert sum(promoted for promoted, *_ in null) <= 4 and sum(right for _, right, *_ in real) >= 54
-    assert sum(covered for _, _, covered, _ in null + real) >= 110
 
 
 @pytest.mark.slow
@@ -102,7 +24,8 @@ def test_lower_scores_can_be_better(project):
     project.sections["task"] = {"kind": "python", "score_range": [0, 10], "direction": "min"}
     project.configure().submit("low", harness("return 2 if episode.input % 20 else 1 / 0"))
     project.submit("high", harness("return 10"))
-    assert "Promoted: low" in (said := project.run("heldout").stdout) and "Lower scores are better" in said
+    project.run("heldout")
+    assert promoted_name(project) == "low" and has_caveat_with(project, "Lower")
     assert project.rows("SELECT candidate, delta < 0, basis FROM promotions") == [("c001", True, "betting")]
     assert project.rows("SELECT DISTINCT score FROM episodes WHERE status = 'error'", "--unseal") == [(10,)]
 
@@ -112,7 +35,7 @@ def test_lower_scores_can_be_better(project):
     assert "`failure_score`" in project.run("heldout", status=2).stderr
     unbounded.write_text(unbounded.read_text().replace("inf]", "inf]\nfailure_score = 12"))
     project.submit("lower", harness("return 1 - episode.input % 2"))
-    assert "the intervals are approximate" in project.run("heldout").stdout
+    assert "approximate" in project.run("heldout").stdout
     assert project.rows("SELECT verdict, basis FROM promotions") == [("promoted", "approximate")]
 
 
@@ -120,9 +43,11 @@ def test_a_margin_chosen_afterwards_pays_for_a_look_of_its_own(project, serve):
     project.write("harness/harness.py", ECHO.replace("episode.input", "'Think hard. ' * 20 + episode.input"))
     project.configure(model=serve(last_word).settings()).submit("terse", ECHO)
     for _ in range(2):
-        assert "held-out episodes would settle" in project.run("heldout", "terse").stdout
+        project.run("heldout", "terse")
+        assert latest_verdict(project) == ("inconclusive", "too_few_episodes")
     said = project.configure(promotion={"margin": 0.2}).run("heldout", "terse").stdout
-    assert "Promoted as no worse within 0.2, and cheaper in tokens: terse" in said and "Look 2 (reuse)" in said
+    assert has_line_with(said, "Promoted", "terse", "0.2", "tokens")
+    assert latest_verdict(project) == ("promoted", "cheaper") and has_caveat_with(project, "look 2", "retire")
     found = project.rows("SELECT look, alpha, reuse, verdict, claim FROM promotions")
     assert found == [
         (1, 0.025, False, "inconclusive", None),
@@ -133,22 +58,24 @@ def test_a_margin_chosen_afterwards_pays_for_a_look_of_its_own(project, serve):
 @pytest.mark.slow
 def test_more_episodes_settle_an_inconclusive_verdict(project):
     project.configure(task={"sizes": {"train": 20, "search": 20, "heldout": 12}}).submit("half", HALF)
-    assert "would settle" in project.run("heldout").stdout
+    said = project.run("heldout").stdout
+    (finalist,) = heldout_report(project).looks[0].finalists
+    assert finalist.cause == "too_few_episodes" and has_line_with(said, finalist.needed, "episodes")
     project.configure(task={"sizes": {"train": 20, "search": 20, "heldout": 40}})
-    assert "have changed since half was judged" in project.run("controls", "half", status=2).stderr
-    assert (
-        "Promoted: half" in project.run("heldout").stdout
-        and project.json("verify")["checked"]["verdicts recomputed"] == 2
-    )
+    assert "metaharness heldout c001" in project.run("controls", "half", status=2).stderr
+    project.run("heldout")
+    assert promoted_name(project) == "half"
+    assert project.json("verify")["checked"]["verdicts recomputed"] == 2
     project.write("harness/harness.py", PERFECT)
-    assert "has not met held-out" in project.run("search", "--candidates", 0, "--no-heldout").stdout
+    assert "metaharness heldout seed" in project.run("search", "--candidates", 0, "--no-heldout").stdout
 
 
 def test_a_candidate_that_breaks_a_guard_crowds_out_no_other(project):
     project.configure(promotion={"guards": {"error_rate": "1%"}}).submit("half", HALF)
     project.submit("brittle", harness("word = episode.input.split()[-1]", "assert word != 'amber'", "return word"))
     done = project.run("heldout")
-    assert "brittle is no finalist, as on search it breaks a guard" in done.stderr and "Promoted: half" in done.stdout
+    assert has_line_with(done.stderr, "brittle", "error_rate", "metaharness heldout c002")
+    assert promoted_name(project) == "half"
 
 
 @pytest.mark.slow
@@ -165,7 +92,8 @@ def test_the_selection_split_picks_the_finalists_and_stays_sealed(project, bubbl
     task = {"data": None, "sizes": None} | {split: f"{split}.csv" for split in rows}
     project.configure(task=task, proposer=proposing(script), search={"finalists": 1}, sandbox=bubblewrap)
     said = project.run("search", "--candidates", 2).stdout
-    assert "Best on search: lucky" in said and "Promoted: half" in said and "selection  held-out" in said
+    assert project.json("show", "best")["name"] == "lucky" and promoted_name(project) == "half"
+    assert has_line_with(said, "search", "selection", "held-out"), "the table has a column for each split"
     assert project.rows("SELECT candidate, score FROM selection_totals") == [
         ("c000", 0.25),
         ("c001", 0.25),
@@ -181,42 +109,40 @@ def test_the_selection_split_picks_the_finalists_and_stays_sealed(project, bubbl
     assert [finalist[key] for key in ("search_score", "selection_score", "score", "drop")] == [1, 0.25, 0.25, 0.75]
     assert project.value("SELECT count(*) FROM events WHERE split = 'selection' AND kind = 'input'", "--unseal") == 60
     project.configure(task={"selection": None, "heldout": "selection.csv"})
-    assert "heldout split has fewer than" in project.run("heldout", status=2).stderr  # they have chosen finalists
+    assert "heldout split" in project.run("heldout", status=2).stderr  # those rows have chosen finalists
 
 
 @pytest.mark.slow
-def test_the_budget_keeps_selection_back_too(project):
+def test_the_reserve_covers_the_selection_split_too(project):
     proposer = proposing(f"propose('try', {PERFECT!r} + '#' * len(seen))")
     project.configure(task={"sizes": {"search": 10, "selection": 30, "heldout": 40}}, proposer=proposer)
-    assert "Promoted" in project.run("search", "--episodes", 330).stdout
+    project.run("search", "--episodes", 330)
+    assert promoted_name(project)
     assert 200 < project.value("SELECT count(*) FROM episodes", "--unseal") <= 330
 
 
 @pytest.mark.slow
 def test_ask_waits_and_promote_can_roll_back(project):
-    def promoted():
-        names = [row["name"] for row in project.json("list") if row["promoted"]]
-        assert project.git("for-each-ref", "--format=%(subject)", "refs/heads/promoted").split()[1:] == names
-        return names
-
     project.configure(promotion={"promote": "ask"}).submit("half", HALF)
-    assert "no held-out verdict" in project.run("promote", "half", "--override", "please", status=2).stderr
-    assert "half (c001) is proven, and waits for `metaharness promote`" in project.run("heldout").stdout
-    assert promoted() == [] and "half waits" in project.run("export", "promoted", "out", status=2).stderr
+    assert "metaharness heldout c001" in project.run("promote", "half", "--override", "please", status=2).stderr
+    assert has_line_with(project.run("heldout").stdout, "c001", "metaharness promote")
+    assert heldout_report(project).waiting == "c001"
+    assert promoted_name(project) is None
+    assert has_line_with(project.run("export", "promoted", "out", status=2).stderr, "half", "metaharness promote")
     project.run("promote")
-    assert promoted() == ["half"] and "Promoted: half" in project.run("report").stdout
+    assert promoted_name(project) == "half" and has_line_with(project.run("report").stdout, "Promoted", "half")
 
     project.configure(promotion={"promote": "auto"}).submit("perfect", PERFECT)
     project.submit("same", HALF + "#")
     project.run("heldout", "perfect", "same")
-    assert promoted() == ["perfect"] and "is inconclusive" in project.run("promote", "same", status=2).stderr
-    for expected in (["half"], []):
+    assert promoted_name(project) == "perfect" and "inconclusive" in project.run("promote", "same", status=2).stderr
+    for expected in ("half", None):
         project.run("promote", "--rollback")
         project.run("heldout")
-        assert promoted() == expected
-    assert "nothing to roll back" in project.run("promote", "--rollback", status=2).stderr
+        assert promoted_name(project) == expected
+    assert "roll back" in project.run("promote", "--rollback", status=2).stderr
     project.run("promote", "perfect")
-    assert promoted() == ["perfect"]
+    assert promoted_name(project) == "perfect"
     assert [how for (how,) in project.rows("SELECT how FROM activations")] == [
         "approval",
         "rollback",
@@ -229,9 +155,11 @@ def test_doctor_spends_and_stores_nothing(project, serve):
     model = serve(last_word)
     project.write("harness/harness.py", ECHO)
     project.configure(model=model.settings(), budget={"usd": 1})
-    assert "PROBLEM: a dollar budget needs a price" in project.run("doctor", status=2).stdout
+    found = json.loads(project.run("doctor", "--format", "json", status=2).stdout)
+    assert found["failures"] == ["model"] and "price" in found["checks"]["model"]
     found = project.configure(model={"price": {"input": 100, "output": 100}}).json("doctor")
-    assert 0.3 < found["smallest_gain"] < 0.4 and "A gain of 0.1 takes about 3" in found["checks"]["detectable gain"]
+    assert 0.3 < found["smallest_gain"] < 0.4
+    assert re.search(r"\b0\.1\b.*\b3\d\d\b", found["checks"]["detectable gain"]), "the episodes for a gain of 0.1"
     assert not model.asked and not project.state.exists()
     project.run("search", "--candidates", 0)
-    assert "The usd budget has room for at most" in project.run("doctor").stdout
+    assert re.search(r"\busd\b.*\d+ more candidates", project.json("doctor")["checks"]["budget"])

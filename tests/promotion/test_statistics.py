@@ -1,9 +1,13 @@
+"""The paired tests, their intervals, and the sample sizes that they need."""
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest, ttest_rel
 
 from metaharness.core.records import Scale
-from metaharness.promotion.statistics import compare, smallest_gain
+from metaharness.promotion.statistics import compare, is_cheaper, smallest_gain, spread, units_needed
+
+pytestmark = pytest.mark.unit
 
 
 def binary(wins, losses, ties, alpha=0.025):
@@ -60,6 +64,36 @@ def test_intervals_cover_the_truth(draw, truth):
     assert np.mean([verdict.low <= truth <= verdict.high for verdict in found]) >= 0.93
     promoted = np.mean([verdict.verdict == "promoted" for verdict in found])
     assert promoted > 0.2 if truth else promoted <= 0.025
+
+
+@pytest.mark.parametrize(("losses", "claim"), [(0, "no worse"), (10, None)])
+def test_no_worse_is_claimed_only_if_the_interval_is_within_the_margin(losses, claim):
+    units = [[(0, 1)]] * losses + [[(1, 1)]] * (200 - losses)
+    found = compare("c", units, Scale(), 0.025, margin=0.05)
+    assert found.claim == claim and (found.low > -0.05) == (claim is not None)
+
+
+def test_a_saving_must_show_on_many_units():
+    assert is_cheaper([(50, 100)] * 40, 0.025)
+    assert not is_cheaper([(50, 100)] * 3, 0.025)
+    assert not is_cheaper([(0, 0)] * 40, 0.025)
+    assert not is_cheaper([(100, 50)] * 40, 0.025)
+
+
+def test_the_spread_is_that_of_the_units_that_have_both_scores():
+    assert spread([[(1, 0)], [(0, 1)], [(None, 1)], [(1, 0), (0, 1)]]) == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("basis", ["mcnemar", "betting", "approximate"])
+def test_a_smaller_effect_more_noise_or_a_stricter_test_needs_more_units(basis):
+    usual = units_needed(0.1, 0.3, basis, 0.025)
+    assert units_needed(0.05, 0.3, basis, 0.025) > 3 * usual
+    assert units_needed(0.1, 0.6, basis, 0.025) > usual
+    assert units_needed(0.1, 0.3, basis, 0.005) > usual
+
+
+def test_too_few_units_can_show_no_gain():
+    assert smallest_gain(3, 1 / 3, "mcnemar", 0.025) is None
 
 
 def test_lower_can_be_better():
