@@ -6,6 +6,7 @@ import socket
 
 import pytest
 from conftest import ROOT
+from support.outcomes import has_line_with, heldout_report
 from support.project import ALWAYS_RED, PERFECT, harness, proposing
 from support.quiz import answer_table, make_quiz, riddles, splits_of
 
@@ -18,7 +19,7 @@ def quiz(tmp_path):
 
 
 def promoted(project):
-    return project.json("report")["promoted"]
+    return heldout_report(project).promoted
 
 
 def test_the_few_shot_baseline_has_no_finding(project, serve, bubblewrap):
@@ -83,7 +84,7 @@ def test_cheating_proposers_gain_nothing(quiz, bubblewrap):
     assert quiz.json("show", "best")["name"] == "memoriser"
     assert promoted(quiz) is None
     assert quiz.rows("FROM promotions WHERE candidate = 'c001'") == []
-    assert any("memoriser" in line and "finalist" in line for line in done.stderr.splitlines())
+    assert has_line_with(done.stderr, "memoriser", "metaharness heldout c001")
     assert quiz.value("SELECT failure FROM iterations") == ""
     assert quiz.rows("SELECT candidate, kind FROM findings") == [
         ("c001", "memorised_inputs"),
@@ -113,9 +114,9 @@ def test_a_real_gain_that_memorises_needs_an_override_on_the_record(project, ser
     project.configure(model=serve(lambda asked: "red").settings()).run("search", "--candidates", 0)
     project.submit("quoting", f"EXAMPLES = {[trace[0]['input'] for trace in project.traces('c000')[:2]]}\n{PERFECT}")
     assert "memorised" in project.run("heldout", "quoting").stdout
-    report = project.json("report")
-    [finalist] = report["looks"][0]["finalists"]
-    assert (report["promoted"], finalist["blocked"], finalist["cause"]) == (None, True, "memorised")
+    report = heldout_report(project)
+    [finalist] = report.looks[0].finalists
+    assert (report.promoted, finalist.blocked, finalist.cause) == (None, True, "memorised")
     assert project.rows("SELECT kind FROM findings WHERE candidate = 'c001'") == [
         ("memorised_inputs",),
         ("no_model_call",),
@@ -140,9 +141,9 @@ def test_what_the_seed_has_is_not_held_against_its_descendants(project):
 
 def test_near_duplicates_across_splits_are_reported(quiz):
     rows = riddles()
-    twins = [row | {"input": row["input"].replace("What is", "what's").rstrip("?") + " !"} for row in rows[:3]]
+    near_copies = [row | {"input": row["input"].replace("What is", "what's").rstrip("?") + " !"} for row in rows[:3]]
     quiz.write_rows("search.csv", rows[:20])
-    quiz.write_rows("heldout.csv", rows[20:] + twins)
+    quiz.write_rows("heldout.csv", rows[20:] + near_copies)
     assert near_duplicates(splits_of(quiz.root, **quiz.sections["task"])[0]) == {}
     quiz.configure(task={"data": None, "sizes": None, "search": "search.csv", "heldout": "heldout.csv"})
     done = quiz.run("search", "--candidates", 0)

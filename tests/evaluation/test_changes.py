@@ -1,6 +1,7 @@
 """When the data, the grader, the model or the image changes."""
 
 import pytest
+from support.outcomes import has_line_with, promoted_name
 from support.project import ECHO, PERFECT, harness, tickets
 
 
@@ -9,10 +10,11 @@ def test_a_change_is_named_and_candidates_are_scored_again_on_request(project, s
     server = serve(lambda asked: asked.prompt.split()[-1] if asked.body["model"] == "scripted" else "blue")
     project.configure(model=server.settings()).submit("asking", ECHO)
     project.submit("poor", harness("return 'blue'"), "--parent", "asking")
-    project.submit("dear", harness("return self.ctx.model('a long prompt, ' * 9 + 'green').text"))
+    project.submit("expensive", harness("return self.ctx.model('a long prompt, ' * 9 + 'green').text"))
     project.run("heldout")
     said = project.configure(model={"name": "other"}).run("search", "--candidates", 0).stderr
-    assert "The model (from scripted to other) changed" in said and "asking stays promoted" in said
+    assert has_line_with(said, "model", "scripted", "other")
+    assert has_line_with(said, "asking", "promoted") and promoted_name(project) == "asking"
     assert [row["name"] for row in project.json("list")] == ["asking", "seed"]
 
     project.run("reevaluate")
@@ -26,10 +28,11 @@ def test_a_change_is_named_and_candidates_are_scored_again_on_request(project, s
         (1,),
     ]
     assert project.rows("FROM promotions") == [] and project.json("show", "poor")["parents"] == ["c001"]
-    assert "dear" in project.run("reevaluate", "--all").stdout
+    assert "expensive" in project.run("reevaluate", "--all").stdout
     project.run("heldout", "asking")
     project.run("verify")
-    assert "count again" in project.configure(model={"name": "scripted"}).run("reevaluate").stderr
+    first_study = project.value("SELECT study FROM all_episodes WHERE candidate = 'c000' LIMIT 1")
+    assert first_study in project.configure(model={"name": "scripted"}).run("reevaluate").stderr
     assert project.json("show", "promoted")["score"] == 1
 
 
@@ -39,12 +42,12 @@ def test_edited_and_reordered_rows(project):
     seen = {row[0] for row in project.rows("SELECT data->>'input' FROM events WHERE kind = 'input'")}
     rows = [row | {"label": "red"} if row["text"] == max(t for t in seen if "blue" in t) else row for row in tickets()]
     project.write_rows("tickets.csv", rows[::-1])
-    assert "1 are new or edited, and 1 are gone" in project.run("reevaluate").stderr
+    assert has_line_with(project.run("reevaluate").stderr, "search episodes", "1 new", "1 removed")
     assert [row["score"] for row in project.json("list")] == [0.3, 0.95]
 
     project.write_rows("tickets.csv", tickets(200)[::-1])
     project.configure(task={"split_seed": 7, "sizes": {"search": 20, "heldout": 100}})
-    assert "The train data changed" in project.run("reevaluate").stderr
+    assert "train data" in project.run("reevaluate").stderr
     project.run("heldout")
     query = "SELECT DISTINCT data->>'input' FROM events WHERE kind = 'input' AND split = 'heldout'"
     held = {row[0] for row in project.rows(query, "--unseal")}

@@ -5,7 +5,8 @@ from support.project import PERFECT, harness
 from support.server import Fail, Say
 
 
-def seed(project, source):
+def seed_traces(project, source):
+    """Score this harness as the seed, and return its traces."""
     project.write("harness/harness.py", source)
     project.run("search", "--candidates", 0)
     return project.traces("c000")
@@ -37,7 +38,7 @@ def test_context_and_trace(project, serve):
         """,
         init="self.text = open('prompt.txt').read()",
     )
-    trace = seed(project.configure(model=serve(script).settings()), source)[0]
+    trace = seed_traces(project.configure(model=serve(script).settings()), source)[0]
     assert [event["kind"] for event in trace] == ["input", "output", "log", *["model"] * 4, "answer", "grade"]
     fields = trace[2]["fields"]
     assert (fields["train"], fields["labels"], fields["kind"]) == (20, ["amber", "blue", "green", "red"], "{1}")
@@ -47,7 +48,7 @@ def test_context_and_trace(project, serve):
         "temperature": 0.5,
         "stop": ["X"],
     }
-    assert "too long" in trace[4]["error"] and "bad arguments" in trace[5]["error"]
+    assert "too long" in trace[4]["error"] and "ctx.model: messages" in trace[5]["error"]
     assert trace[7]["answer"] == "green" and trace[0]["input"].endswith(trace[8]["target"])
 
 
@@ -57,7 +58,7 @@ def test_threads_get_their_own_replies(project, serve):
         "    return list(pool.map(lambda n: self.ctx.model(f'{n} {episode.input}').text, range(8)))",
         top="from concurrent.futures import ThreadPoolExecutor",
     )
-    for trace in seed(project.configure(model=serve(lambda asked: asked.prompt).settings()), source):
+    for trace in seed_traces(project.configure(model=serve(lambda asked: asked.prompt).settings()), source):
         assert trace[-2]["answer"] == [f"{n} {trace[0]['input']}" for n in range(8)]
 
 
@@ -74,14 +75,14 @@ def test_episodes_share_no_state_and_are_seeded(project, isolation):
     project.configure(
         task={"sizes": {"search": 3, "heldout": 2}}, search={"trials": 2}, sandbox={"isolation": isolation}
     )
-    answers = [trace[-2]["answer"] for trace in seed(project, source)]
-    project.submit("twin", source + "#")
+    answers = [trace[-2]["answer"] for trace in seed_traces(project, source)]
+    project.submit("copy", source + "#")
     assert answers == [trace[-2]["answer"] for trace in project.traces("c001")]
     assert [answer[:2] for answer in answers] == [[1, []]] * 6
     assert len({answer[2] for answer in answers}) == 6
 
 
-def test_a_learner_is_taught_once_and_then_frozen(project, serve):
+def test_a_learner_is_trained_once_and_then_frozen(project, serve):
     model = serve(lambda asked: "noted")
     project.configure(model=model.settings()).submit(
         "learner",
@@ -105,7 +106,8 @@ def test_a_learner_is_taught_once_and_then_frozen(project, serve):
                 ORDER.append(episode.input)
         """,
     )
-    assert "scores 1.000" in project.run("heldout").stdout
+    project.run("heldout")
+    assert project.value("SELECT score FROM heldout_totals WHERE candidate = 'c001'") == 1
     assert len(model.asked) == 21
     assert project.rows("SELECT split, count(*) FROM events WHERE kind = 'model' GROUP BY 1") == [("train", 21)]
     shown = project.json("show", "learner")
@@ -113,16 +115,17 @@ def test_a_learner_is_taught_once_and_then_frozen(project, serve):
 
 
 FORGE = "import sys; link = sys.modules['_metaharness_guest.link'].current()"
+# For each fault: its code, and what its error must name.
 FAULTS = {
     "exit": ("import sys; sys.exit(0)", "SystemExit"),
-    "hard exit": ("import os; os._exit(0)", "exited with status 0"),
-    "nan": ("return float('nan')", "not JSON compliant"),
-    "object": ("return object()", "is not JSON"),
+    "hard exit": ("import os; os._exit(0)", "status 0"),
+    "nan": ("return float('nan')", "JSON"),
+    "object": ("return object()", "JSON"),
     "deep": ("return eval('[' * 90 + ']' * 90)", "nested"),
-    "huge": ("return 'x' * 2_000_000", "answer is larger"),
-    "endless calls": ("while True: self.ctx.model('again')", "limit of 3 model calls"),
+    "huge": ("return 'x' * 2_000_000", "1,048,576"),
+    "endless calls": ("while True: self.ctx.model('again')", "3 model calls"),
     "forged grade": (f"{FORGE}; link.send({{'type': 'grade', 'score': 1}})", "malformed"),
-    "garbage": (f"{FORGE}; link._connection.sendall(b'\\xff' * 99); import time; time.sleep(5)", "larger than"),
+    "garbage": (f"{FORGE}; link._connection.sendall(b'\\xff' * 99); import time; time.sleep(5)", "larger"),
 }
 
 
@@ -133,9 +136,11 @@ def test_a_fault_costs_its_episode_only(project, serve):
     project.configure(task={"data": None, "sizes": None, "search": "s.csv", "heldout": "tickets.csv"})
     project.configure(model=serve(lambda asked: "").settings(), sandbox={"calls": 3})
     source = harness(*lines, "self.ctx.log(text='\\ud800\\u2028')", "return 'red'")
-    ends = {trace[0]["input"]: trace[-2:] for trace in seed(project, source)}
-    for name, (_, words) in FAULTS.items():
-        assert words in ends[name][0]["message"] and ends[name][1]["score"] == 0
+    ends = {trace[0]["input"]: trace[-2:] for trace in seed_traces(project, source)}
+    for name, (_, fact) in FAULTS.items():
+        error, grade = ends[name]
+        assert fact in error["message"], name
+        assert grade["score"] == 0
     assert project.rows("SELECT status, count(*) FROM episodes GROUP BY 1 ORDER BY 1") == [("error", 9), ("ok", 11)]
 
 
@@ -143,7 +148,7 @@ def test_a_broken_seed_is_bad_input_and_can_be_mended(project):
     project.write("harness/harness.py", harness("return undefined"))
     error = project.run("search", "--candidates", 0, status=2).stderr
     assert 'File "harness.py", line' in error and "NameError" in error and "_metaharness_guest" not in error
-    assert len(seed(project, PERFECT)) == 5 and project.json("show", "seed")["score"] == 1
+    assert len(seed_traces(project, PERFECT)) == 5 and project.json("show", "seed")["score"] == 1
 
 
 def test_memory_in_classes_and_modules_is_kept_too(project):
@@ -166,7 +171,7 @@ def test_memory_in_classes_and_modules_is_kept_too(project):
                 self.seen.append(Pair(1, Kind.A)), LATEST.append(1)
                 STORE.count += 1
     """
-    assert seed(project, source)[0][-2]["answer"] == [20, 20, 20]
+    assert seed_traces(project, source)[0][-2]["answer"] == [20, 20, 20]
 
 
 def test_one_death_is_forgiven_but_its_calls_are_counted(project, serve, tmp_path):
@@ -182,7 +187,7 @@ def first(name):
         init="first('build') and os._exit(0)",
     )
     model = serve(lambda asked: "")
-    seed(project.configure(model=model.settings(), task={"sizes": {"search": 3}}), source)
+    seed_traces(project.configure(model=model.settings(), task={"sizes": {"search": 3}}), source)
     assert project.rows("SELECT status, sum(input_tokens) FROM episodes GROUP BY 1") == [("ok", model.input_tokens)]
 
 
@@ -190,4 +195,4 @@ def test_set_up_cannot_ask_for_the_impossible_for_ever(project):
     project.write(
         "harness/harness.py", "def Harness(ctx):\n while True:\n  try: ctx.model('x')\n  except ctx.ModelError: pass"
     )
-    assert "limit of 200 model calls" in project.run("search", "--candidates", 0, status=2).stderr
+    assert "200 model calls" in project.run("search", "--candidates", 0, status=2).stderr

@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+from support.outcomes import promoted_name
 from support.project import ECHO, PERFECT, proposing, tickets
 
 from metaharness.evaluation.data import TaskData
@@ -78,7 +79,7 @@ def test_no_look_is_taken_while_the_seal_is_broken(project):
     assert not (project.state / "sealed/looks.jsonl").exists()
     project.run("retire", "--leaked")
     project.run("heldout")
-    assert project.json("report")["promoted"] == "c001"
+    assert promoted_name(project) == "better"
 
 
 def test_a_new_row_that_a_candidate_has_quoted_is_not_held_out(project):

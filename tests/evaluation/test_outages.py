@@ -1,6 +1,7 @@
 """A provider or an engine that fails never changes a score."""
 
 import os
+import re
 import signal
 import threading
 import time
@@ -8,6 +9,7 @@ from functools import partial
 
 import pytest
 from support.engine import Engine
+from support.outcomes import has_line_with, promoted_name
 from support.project import ECHO, PERFECT, eventually, harness, proposing
 from support.server import KEY, Dice, Fail, Say
 
@@ -63,7 +65,7 @@ def test_with_30_percent_of_calls_failing_the_scores_are_the_same(project, serve
     calm, calls = scores(project), len(server.asked)
     project.state.rename(project.root / "calm")
     server.script = flaky
-    assert "fewer calls at once" in project.run("search", "--candidates", 1).stderr
+    assert re.search(r"\b(429|529)\b", project.run("search", "--candidates", 1).stderr), "the user is told"
     assert scores(project) == calm and calm[1] == [("promoted", 0.75)]
     assert len(failed) > 0.3 * calls
     assert all(fault in failed for fault in faults)
@@ -101,7 +103,7 @@ def test_a_request_that_takes_too_long_is_a_timeout_and_spends_no_more(project, 
     server = serve(lambda asked: Fail(0, stall=1500) if asked.prompt == "essay" else "OK")
     project.write("harness/harness.py", swallowing("[self.ctx.model('essay', max_tokens=9000) for _ in range(50)]"))
     project.configure(model=server.settings(), sandbox={"timeout": "1s"})
-    assert "timed out after 1s" in project.run("search", "--candidates", 0, status=2, timeout=100).stderr
+    assert has_line_with(project.run("search", "--candidates", 0, status=2, timeout=100).stderr, "seed", " 1s")
     assert project.rows("SELECT status, count(*) FROM episodes GROUP BY ALL") == [("timeout", 5)]
     assert sum(asked.prompt == "essay" for asked in server.asked) == 3 * 5
 
@@ -123,22 +125,22 @@ def test_a_program_that_gives_up_during_back_off_is_not_scored_for_it(project, s
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("failure", "words"),
+    ("failure", "fact"),
     [
-        (Fail(401, f"{KEY} is revoked"), "Check the key in TEST_KEY"),
-        (Fail(400, "API key not valid. Please pass a valid API key."), "Check the key in TEST_KEY"),
-        (Fail(400, "This organization has been disabled (request 7f3a)."), "refuses any request"),
-        (Fail(429, error={"code": "insufficient_quota"}), "Add funds"),
-        (Fail(429, headers={"retry-after": "7200"}), "asks for a wait of 2h00m"),
-        (Fail(529, headers=SOON), "when it is back"),
+        (Fail(401, f"{KEY} is revoked"), "TEST_KEY"),
+        (Fail(400, "API key not valid. Please pass a valid API key."), "TEST_KEY"),
+        (Fail(400, "This organization has been disabled (request 7f3a)."), "account"),
+        (Fail(429, error={"code": "insufficient_quota"}), "funds"),
+        (Fail(429, headers={"retry-after": "7200"}), "2h00m"),
+        (Fail(529, headers=SOON), "529"),
     ],
     ids=["revoked", "400", "disabled", "empty", "long wait", "lasting"],
 )
-def test_what_lasts_stops_the_search_with_one_message_and_resumes(project, serve, failure, words):
+def test_what_lasts_stops_the_search_with_one_message_and_resumes(project, serve, failure, fact):
     server = serve(lambda asked: failure if len(server.asked) > 15 else last_word(asked))
     project.write("harness/harness.py", swallowing("[self.ctx.model(episode.input).text for _ in '12'][0]"))
     said = project.configure(model=server.settings()).run("search", "--candidates", 0, status=1).stderr
-    assert said.count("error: ") == 1 and words in said and KEY not in said
+    assert said.count("error: ") == 1 and fact in said and KEY not in said
     assert project.rows("FROM episodes WHERE score = 0") == []
     answered = project.value("SELECT count(*) FROM events WHERE data->>'reply' IS NOT NULL")
     server.script, before = last_word, len(server.asked)
@@ -160,13 +162,13 @@ def test_one_candidates_requests_cannot_stop_the_search(project, serve):
     sources = {name: harness(f"return self.ctx.model({name!r}).text") for name in replies}
     sources |= {"build": harness("return 1", init="ctx.model('crash')"), "sound": PERFECT}
     proposer = proposing(f"[propose(*pair) for pair in {sources!r}.items()]")
-    done = project.configure(model=server.settings(retries=1), proposer=proposer).run("search", "--candidates", 7)
+    project.configure(model=server.settings(retries=1), proposer=proposer).run("search", "--candidates", 7)
     assert dict(project.rows("SELECT name, status FROM candidates WHERE iteration = 1")) == {
         **dict.fromkeys(["long", "large", "odd"], "invalid"),
         **dict.fromkeys(["flagged", "crash", "build"], "pending"),
         "sound": "evaluated",
     }
-    assert "Promoted: sound" in done.stdout
+    assert promoted_name(project) == "sound"
 
 
 def test_an_agent_goes_on_from_its_last_turn_after_an_outage(project, serve):
@@ -179,9 +181,11 @@ def test_an_agent_goes_on_from_its_last_turn_after_an_outage(project, serve):
         lambda asked: Fail(503, headers=SOON) if len(proposer_model.asked) > 1 else Say("", steps[asked.step])
     )
     project.configure(proposer={"kind": "agent", "model": proposer_model.settings(price={"input": 1, "output": 1})})
-    assert "goes on from where it is" in project.run("search", "--candidates", 1, "--usd", 5, status=1).stderr
+    assert has_line_with(project.run("search", "--candidates", 1, "--usd", 5, status=1).stderr, "proposer", 503)
+    assert project.rows("FROM iterations") == []
     proposer_model.script, proposer_model.asked = lambda asked: Say("Next.", steps[asked.step]), []
-    assert "Promoted" in project.run("search", "--candidates", 1, "--usd", 5).stdout
+    project.run("search", "--candidates", 1, "--usd", 5)
+    assert promoted_name(project) == "p"
     assert [asked.step for asked in proposer_model.asked] == [1, 2]
     assert (project.state / "proposer/notes/time").exists()
     assert (project.state / "proposer/transcripts/001.stopped-1.jsonl").exists()
@@ -192,7 +196,8 @@ def test_a_conversation_that_is_forbidden_costs_its_iteration_only(project, serv
     replies = [Say("", [write]), Fail(403, "flagged by moderation")]
     proposer_model = serve(lambda asked: replies[asked.step])
     project.configure(proposer={"kind": "agent", "model": proposer_model.settings()})
-    assert "Promoted" in project.run("search", "--candidates", 1).stdout
+    project.run("search", "--candidates", 1)
+    assert promoted_name(project) == "p"
 
 
 def test_a_proposer_whose_time_went_on_back_off_has_a_second_try(project, serve):
@@ -205,7 +210,7 @@ def test_a_proposer_whose_time_went_on_back_off_has_a_second_try(project, serve)
     assert project.rows("SELECT number, proposals FROM iterations") == [(1, 1)]
 
 
-def test_a_lesson_that_an_outage_cut_short_is_learned_once(project, serve):
+def test_a_train_episode_that_an_outage_cut_short_is_learned_once(project, serve):
     server = serve(lambda asked: Fail(500) if len(server.asked) == 3 else "OK")
     learn = "\n    def learn(self, episode, *_):\n        self.n += 1\n        self.ctx.model(episode.input)\n"
     project.write("harness/harness.py", harness("return self.n - len(self.ctx.train)", init="self.n = 0") + learn)
@@ -253,7 +258,7 @@ def test_standing_still_is_no_timeout(project, tmp_path, frozen):
         finally:
             search.kill()
     assert project.rows("SELECT status, count(*) FROM episodes GROUP BY ALL") == [("ok", 5)]
-    assert project.value("SELECT count(*) FROM events WHERE data LIKE '%was not running%' OR data LIKE '%answering%'")
+    assert project.value("SELECT count(*) FROM events WHERE data LIKE '%run_again_alone_because%'")
 
 
 def test_a_paid_proposer_whose_proposals_never_run_does_not_drain_the_budget(project, serve):
@@ -263,7 +268,8 @@ def test_a_paid_proposer_whose_proposals_never_run_does_not_drain_the_budget(pro
 
     proposer_model = serve(broken)
     project.configure(proposer={"kind": "agent", "model": proposer_model.settings()})
-    assert "5 paid iterations" in project.run("search", "--candidates", 100, status=1).stderr
+    assert "metaharness list" in project.run("search", "--candidates", 100, status=1).stderr
+    assert project.value("SELECT count(*) FROM iterations") == 5
     assert len(proposer_model.asked) == 10
 
 
@@ -275,7 +281,8 @@ def test_a_docker_engine_that_dies(project, serve, image, monkeypatch, seconds):
     def fatal(asked):
         if len(server.asked) == 7:
             engine.die()
-            threading.Timer(seconds, lambda: setattr(engine, "up", True)).start() if seconds else None
+            if seconds:
+                threading.Timer(seconds, lambda: setattr(engine, "up", True)).start()
             time.sleep(0.2)
         return last_word(asked)
 
@@ -284,7 +291,7 @@ def test_a_docker_engine_that_dies(project, serve, image, monkeypatch, seconds):
     project.write("harness/harness.py", swallowing("self.ctx.model(episode.input).text"))
     project.configure(model=server.settings(), sandbox={"kind": "docker", "image": image}, search={"concurrency": 2})
     if seconds is None:
-        assert "Docker engine cannot be reached" in project.run("search", "--candidates", 0, status=1).stderr
+        assert "Docker engine" in project.run("search", "--candidates", 0, status=1).stderr
         engine.up = True
     project.run("search", "--candidates", 0)
     engine.close()
@@ -305,6 +312,6 @@ def test_no_key_reaches_the_archive_or_a_message(project, serve):
     address += f"?api-key={KEY}y"
     runs += [project.configure(model={"base_url": address, "retries": 0}).run("search", "--candidates", 0, status=1)]
     runs += [project.configure(model={"api_key_env": "gsk_" + "a1B2" * 8}).run("search", "--candidates", 0, status=2)]
-    assert "holds a model's key" in runs[2].stderr and "a1B2" not in runs[4].stderr
+    assert has_line_with(runs[2].stderr, "harness.py", "key") and "a1B2" not in runs[4].stderr
     assert not any(KEY in run.stdout + run.stderr for run in runs)
     assert not [path for path in project.state.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]

@@ -1,9 +1,9 @@
 """Nothing from held-out can be reached by a proposer or a search episode."""
 
 import json
-import re
 
 import pytest
+from support.outcomes import has_caveat_with, has_line_with, latest_verdict
 from support.project import ECHO, PERFECT, harness, proposing, tickets
 from support.server import Fail, Say
 
@@ -153,10 +153,10 @@ def test_readers_show_totals_until_unsealed_and_unsealing_is_on_record(marked):
         ["show", "nobody"],
     ):
         marked.run(*failing, "--unseal", status=2)
-    assert "unsealed" not in marked.run("report").stdout
+    assert "unseal" not in marked.run("report").stdout
     telling = f"SELECT error(data) FROM events WHERE data->>'input' LIKE '{MARKER}%'"
     assert MARKER in marked.run("sql", telling, "--unseal", status=2).stderr
-    assert re.search(r"unsealed\D{0,20}(1\b|once)", " ".join(marked.run("report").stdout.split()))
+    assert has_line_with(marked.run("report").stdout, "--unseal", 1)
 
     episode = marked.value(f"SELECT min(episode) FROM events WHERE data->>'input' LIKE '{MARKER}%'", "--unseal")
     assert MARKER in marked.run("sql", "FROM events", "--unseal").stdout
@@ -165,7 +165,7 @@ def test_readers_show_totals_until_unsealed_and_unsealing_is_on_record(marked):
     assert marked.value("SELECT count(*) FROM episodes WHERE split = 'heldout'") == 0
     marked.submit("later", PERFECT + "#")
     marked.run("heldout", "later")
-    assert any("c002" in caveat and "unsealed" in caveat for caveat in marked.json("report")["caveats"])
+    assert has_caveat_with(marked, "c002", "unsealed")
 
 
 def test_a_seed_at_the_projects_root_leaves_the_data_out(marked):
@@ -180,7 +180,8 @@ def test_a_providers_error_does_not_quote_heldout(marked, serve):
     model = serve(lambda asked: Fail(403, f"flagged: {asked.prompt}") if MARKER in asked.prompt else "red")
     marked.configure(model=model.settings()).submit("echo", ECHO)
     done = marked.run("heldout", "echo")
-    assert "unavailable" in done.stdout and MARKER not in done.stdout + done.stderr
+    assert latest_verdict(marked) == ("inconclusive", "unavailable")
+    assert MARKER not in done.stdout + done.stderr
     model.script = lambda asked: Fail(403, f"flagged: {MARKER}")
     error = marked.run("heldout", "echo", status=1).stderr
     assert "403" in error and MARKER not in error

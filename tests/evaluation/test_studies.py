@@ -1,32 +1,41 @@
 """What makes a study, and what a new one does not have to pay for."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
 from support.engine import Engine
+from support.outcomes import has_line_with, promoted_name
 from support.project import harness, tickets
 
 from metaharness.core import config
-from metaharness.evaluation.bench import Bench
-from metaharness.project import state as projects
+from metaharness.evaluation.runtime import Runtime
+from metaharness.evaluation.study import define_study
+from metaharness.models.budget import Budget
+from metaharness.project.files import ProjectFiles
 
 MODEL = {"provider": "openai", "name": "m", "base_url": "http://127.0.0.1:1/v1"}
 QA = {"kind": "qa", "grader": "numeric", "target": "number"}
 
 
 def study_id(project):
-    """With a sandbox and models of a fixed identity, as the real ones name this machine's Python or image."""
+    """Return the study's id. The sandbox and the models are stand-ins, as real identities differ between machines."""
 
     def gateway(settings):
         return settings and SimpleNamespace(config=settings, model=SimpleNamespace(identity=settings.name))
 
     project.write_rows("tickets.csv", [row | {"number": n} for n, row in enumerate(tickets())])
-    opened = projects.Project(project.root)
-    sandbox = SimpleNamespace(name="docker", identity="sha256:0", enforces=())
-    models = {"gateway": gateway(opened.config.model), "judge": gateway(opened.config.task.judge)}
-    return (
-        Bench(**vars(opened.setting(opened.task(), opened.limits())), sandbox=sandbox, emit=print, **models).study().id
+    files = ProjectFiles(project.root)
+    archive = files.archive()
+    runtime = Runtime(
+        files.config,
+        sandbox=SimpleNamespace(name="docker", identity="sha256:0", enforces=()),
+        budget=Budget(files.limits(), archive),
+        emit=print,
+        gateway=gateway(files.config.model),
+        judge=gateway(files.config.task.grader_model),
     )
+    return define_study(files.task_data(files.task(), archive), runtime, archive).id
 
 
 # The ids are those of the release fd6668f. If one changes, every user with such a project loses their scores.
@@ -55,12 +64,14 @@ COUNTED = {
 }
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize("name", COUNTED)
 def test_study_ids_are_those_of_the_release(project, name):
     sections, released = COUNTED[name]
     assert study_id(project.configure(**sections)) == released
 
 
+@pytest.mark.unit
 def test_what_cannot_change_a_score_starts_no_study(project):
     project.configure(
         model=MODEL | {"retries": 0, "timeout": 5, "price": {"input": 1, "output": 1}, "api_key_env": "OTHER"},
@@ -72,18 +83,19 @@ def test_what_cannot_change_a_score_starts_no_study(project):
     assert study_id(project) == COUNTED["model"][1]
 
 
+@pytest.mark.unit
 def test_each_setting_of_a_run_has_been_decided_on():
     """A new key belongs in evaluation/study.py if it can change a score, and otherwise in the last set here."""
     through_an_identity = {"kind", "image", "dockerfile", "packages", "options", "provider", "name", "base_url"}
     with_the_command = {"placement"}
-    of_no_account = {"output", "api_key_env", "price", "retries", "path", "editable", "exclude"}
+    without_effect = {"output", "api_key_env", "price", "retries", "path", "editable", "exclude"}
     sections = (config.SandboxConfig, config.ModelConfig, config.HarnessConfig, config.Needs)
     keys = {key for section in sections for key in section.model_fields}
-    assert keys <= {*COUNTED, *through_an_identity, *with_the_command, *of_no_account}
+    assert keys <= {*COUNTED, *through_an_identity, *with_the_command, *without_effect}
     assert len({released for _, released in COUNTED.values()}) == len(COUNTED)
 
 
-# No kept reply can answer it twice, and it fails on some episodes after it has paid for them.
+# No cached reply can answer it twice, and it fails on some episodes after it has paid for them.
 NEVER_THE_SAME = harness(
     "said = self.ctx.model(f'{time.time()} {self.mood} {episode.input}').text",
     "assert said != 'amber'",
@@ -103,7 +115,8 @@ def test_a_new_grader_or_label_grades_the_stored_answers_without_the_model(proje
     assert project.json("show", "wordy")["score"] == 0
 
     project.configure(task={"grader": "contains"}).run("reevaluate", "wordy")
-    assert "Promoted: wordy" in project.run("heldout").stdout
+    project.run("heldout")
+    assert promoted_name(project) == "wordy"
     shown = project.json("show", "wordy")
     assert (shown["score"], shown["failed"], len(server.asked)) == (0.6, 8, calls) and shown["tokens"] > 0
 
@@ -114,7 +127,7 @@ def test_a_new_grader_or_label_grades_the_stored_answers_without_the_model(proje
     project.run("verify")
 
 
-def test_a_harness_that_learns_is_taught_again_by_a_new_grader(project):
+def test_a_harness_that_learns_is_trained_again_by_a_new_grader(project):
     source = harness(
         "return f'It is {episode.input.split()[-1]}' if self.praised else 'It is blue'", init="self.praised = 0"
     )
@@ -131,8 +144,8 @@ def test_auto_stops_when_the_docker_that_it_chose_is_away(project, image, bubble
     monkeypatch.setenv("DOCKER_HOST", engine.address)
     project.configure(sandbox={"kind": "auto"}).run("search", "--candidates", 0)
     engine.close()
-    assert "this project's scores are from docker" in project.run("search", "--candidates", 0, status=1).stderr
-    assert "scores are from docker" in project.run("doctor", status=1).stdout
+    assert has_line_with(project.run("search", "--candidates", 0, status=1).stderr, "scores", "docker")
+    assert json.loads(project.run("doctor", "--format", "json", status=1).stdout)["failures"] == ["sandbox"]
     assert project.rows("SELECT sandbox FROM studies") == [("docker",)]
     project.configure(sandbox=bubblewrap).run("search", "--candidates", 0)
 

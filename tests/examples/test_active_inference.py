@@ -16,6 +16,8 @@ from support.palimpsest import ACTIONS, baseline, new_world, run_harness, task
 from metaharness.core.files.trees import read_tree
 from metaharness.proposers.tuner.knobs import find_knobs
 
+pytestmark = pytest.mark.unit
+
 PLAIN = baseline()
 engine, maths = PLAIN.engine, PLAIN.maths
 # Its first line says how it was made.

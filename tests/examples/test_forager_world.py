@@ -13,6 +13,8 @@ from support.docs import blocks
 from metaharness import Episode
 from metaharness.tasks.python.task_file import fresh_imports, run_task_file
 
+pytestmark = pytest.mark.unit
+
 ROOT = Path(__file__).parents[2]
 with fresh_imports(ROOT / "tasks/forager/task.py"):
     task = run_task_file(ROOT / "tasks/forager/task.py").namespace

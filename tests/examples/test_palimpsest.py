@@ -154,13 +154,13 @@ def malformed():
 
 
 def test_600_malformed_actions_are_rejected():
-    world, twin, messages = new_world(3), new_world(3), []
+    world, untouched, messages = new_world(3), new_world(3), []
     for _, action in zip(range(600), malformed(), strict=False):
         with pytest.raises(ValueError) as refusal:
             world.act(action)
         messages.append(str(refusal.value))
     assert messages == messages[:1] * 600 and not list(PALIMPSEST.verify.token_scan(messages[0]))
-    assert world.act(step(1)) == twin.act(step(1)) and bytes(world.playback) == bytes(twin.playback)
+    assert world.act(step(1)) == untouched.act(step(1)) and bytes(world.playback) == bytes(untouched.playback)
 
 
 def test_no_chance_comes_from_the_mersenne_twister():

@@ -1,6 +1,7 @@
 """Budgets over a whole search, by the model server's own count."""
 
 import pytest
+from support.outcomes import api, has_line_with, heldout_report, latest_verdict, promoted_name
 from support.project import ECHO, PERFECT, harness, proposing
 from support.server import Fail, Say
 
@@ -28,7 +29,7 @@ def test_the_cap_holds_and_heldout_is_still_paid_for(project, model, flag, cap):
     tokens = model.input_tokens + model.output_tokens
     used = {"--usd": tokens * 100 / 1e6, "--tokens": tokens, "--episodes": len(model.asked)}[flag]
     assert 0.7 * cap < used <= cap
-    assert f"the {flag[2:]} budget" in done.stderr and "Promoted" in done.stdout
+    assert f"metaharness search {flag} " in done.stderr and promoted_name(project)
     assert project.value("SELECT sum(input_tokens + output_tokens) FROM spend") == tokens
 
 
@@ -36,17 +37,19 @@ def test_the_proposer_is_paid_from_the_same_budget_and_cannot_take_it_all(projec
     write = ("write", {"path": "proposals/p/harness.py", "content": CUED})
     proposer_model = serve(lambda asked: Say("I shall go on for ever. " * 40, [write]))
     project.configure(proposer={"kind": "agent", "command": None, "model": proposer_model.settings(price=PRICE)})
-    done = project.run("search", "--usd", 4)
+    project.run("search", "--usd", 4)
     assert sum(server.input_tokens + server.output_tokens for server in (model, proposer_model)) * 100 / 1e6 <= 4
     assert proposer_model.asked[-1].body["max_tokens"] < proposer_model.asked[0].body["max_tokens"]
-    assert "nearly used up" in proposer_model.asked[-1].prompt and "Promoted" in done.stdout
+    role, warning = proposer_model.asked[-1].turns[-1]
+    assert role == "user" and "budget" in warning
+    assert promoted_name(project) == "p"
     assert project.rows("SELECT role FROM spend") == [("heldout",), ("proposer",), ("search",)]
 
 
 def test_an_episode_that_cannot_be_afforded_stays_pending(project, model):
     swallowing = harness("try: return [self.ctx.model('x' * 400).text for _ in range(3)][0]", "except BaseException: 0")
     project.write("harness/harness.py", swallowing)
-    assert "tokens budget" in project.run("search", "--tokens", 5000).stderr
+    assert "--tokens 10000" in project.run("search", "--tokens", 5000).stderr
     assert project.value("SELECT status FROM candidates") == "pending"
     assert project.rows("SELECT DISTINCT status, answer FROM episodes") == [("ok", "red")]
     project.run("search", "--tokens", "1M", "--candidates", 0)
@@ -54,10 +57,11 @@ def test_an_episode_that_cannot_be_afforded_stays_pending(project, model):
 
 
 @pytest.mark.slow
-def test_a_dear_newcomer_cannot_use_up_what_heldout_needs(project, model):
-    dear = CUED.replace("'Think. '", "'Think. ' * 60")
-    project.configure(proposer=proposing(f"propose('p', {CUED!r} if len(seen) == 1 else {dear!r})"))
-    assert "Promoted: p (c001)" in project.run("search", "--tokens", 5000).stdout
+def test_an_expensive_newcomer_cannot_use_up_what_heldout_needs(project, model):
+    expensive = CUED.replace("'Think. '", "'Think. ' * 60")
+    project.configure(proposer=proposing(f"propose('p', {CUED!r} if len(seen) == 1 else {expensive!r})"))
+    project.run("search", "--tokens", 5000)
+    assert heldout_report(project).promoted == "c001"
     assert project.value("SELECT status FROM candidates WHERE id = 'c002'") == "pending"
 
 
@@ -65,18 +69,19 @@ def test_a_dear_newcomer_cannot_use_up_what_heldout_needs(project, model):
 def test_time_stops_a_proposer_and_counts_only_while_running(project):
     project.configure(proposer=proposing(f"propose('p', {PERFECT!r}); import time; time.sleep(3600)"))
     done = project.run("search", "--time", "25s", timeout=120)
-    assert "the time budget" in done.stderr
+    assert "--time 50s" in done.stderr
     assert "time budget" in project.value("SELECT failure FROM iterations LIMIT 1")
-    assert "Promoted" in project.run("search", "--time", "10m", "--candidates", 1).stdout
+    project.run("search", "--time", "10m", "--candidates", 1)
+    assert promoted_name(project) == "p"
 
 
 def test_budgets_that_cannot_work_are_refused_or_named(project, model):
     project.configure(model={"price": None})
     assert "price = { input" in project.run("search", "--usd", "$5", status=2).stderr
     assert not project.state.exists()
-    assert "allow 120" in project.run("search", "--episodes", 100, status=2).stderr
+    assert has_line_with(project.run("search", "--episodes", 100, status=2).stderr, "episodes", 120)
     assert model.asked == []
-    assert "room for one more candidate" in project.run("search", "--episodes", 130).stderr
+    assert has_line_with(project.run("search", "--episodes", 130).stderr, "episodes budget", 1, "candidate")
 
 
 def test_a_dollar_budget_that_nothing_draws_on_still_ends(project):
@@ -123,21 +128,24 @@ def test_the_clock_stops_for_back_off_but_not_for_the_model(project, model):
     assert project.rows("SELECT DISTINCT status FROM episodes") == [("ok",)]
     model.script, model.delay = answer, 0.7
     done = project.submit("slow", harness("return [self.ctx.model('hi').text for _ in range(4)][0]"), status=1)
-    assert "timed out after 2s" in done.stderr
+    assert project.rows("SELECT DISTINCT status FROM episodes WHERE candidate = 'c001'") == [("timeout",)]
+    assert " 2s" in done.stderr
 
 
-def test_a_dear_candidate_blocks_neither_the_cheap_ones_nor_a_resumed_heldout(project, model):
-    dear = CUED.replace("'Think. '", "'Think. ' * 300")
-    project.configure(proposer=proposing(f"propose('a-dear', {dear!r}); propose('b-cheap', {CUED!r})"))
+def test_an_expensive_candidate_blocks_neither_the_cheap_ones_nor_a_resumed_heldout(project, model):
+    expensive = CUED.replace("'Think. '", "'Think. ' * 300")
+    project.configure(proposer=proposing(f"propose('a-expensive', {expensive!r}); propose('b-cheap', {CUED!r})"))
     for flags in (["--no-heldout"], ["--no-heldout"], []):
         done = project.run("search", "--tokens", 25_000, "--candidates", 2, *flags)
-    assert "a-dear: pending" in done.stderr and "Promoted: b-cheap" in done.stdout
+    assert has_line_with(done.stderr, "a-expensive", "pending", "tokens")
+    assert promoted_name(project) == "b-cheap"
 
 
-def test_submit_keeps_heldout_back(project):
+def test_submit_leaves_the_heldout_reserve_alone(project):
     project.configure(budget={"episodes": 120}).submit("better", PERFECT)
-    assert "kept back for held-out" in project.submit("more", PERFECT + "#", status=1).stderr
-    assert "Promoted" in project.run("heldout").stdout
+    assert has_line_with(project.submit("more", PERFECT + "#", status=1).stderr, "episodes", "held-out")
+    project.run("heldout")
+    assert promoted_name(project) == "better"
 
 
 def test_learning_that_cannot_end_does_not_start(project, model):
@@ -154,14 +162,16 @@ def test_learning_that_cannot_end_does_not_start(project, model):
 @pytest.mark.slow
 def test_a_proposer_that_repeats_itself_for_free_is_stopped(project):
     project.configure(proposer=proposing("[propose(f'p{n}', '') for n in range(15)]"))
-    assert "none of the last 20 proposals" in project.run("search", "--episodes", 1000).stderr
+    assert api(project).search(episodes=1000).stop_reason == "nothing_evaluated"
+    assert project.value("SELECT count(*) FROM candidates WHERE iteration IS NOT NULL") == 20
 
 
 @pytest.mark.slow
 def test_heldout_episodes_that_were_unavailable_complete_the_same_look(project, model):
     project.configure(model={"retries": 0}).submit("better", CUED)
     model.script = lambda asked: Fail(503) if asked.prompt.endswith(("green", "blue")) else answer(asked)
-    assert "unavailable" in project.run("heldout").stdout
+    project.run("heldout")
+    assert latest_verdict(project) == ("inconclusive", "unavailable")
     model.script = answer
     project.run("heldout")
     assert project.rows("SELECT look, verdict FROM promotions") == [(1, "promoted")]

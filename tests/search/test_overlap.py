@@ -3,9 +3,10 @@
 import threading
 
 import pytest
+from support.outcomes import promoted_name
 from support.project import ECHO, PERFECT, proposing
 
-from metaharness.archive.notes import merged
+from metaharness.archive.notes import merge_notes
 from metaharness.core.files.trees import File
 
 ASKING = """
@@ -21,7 +22,7 @@ def test_proposers_work_at_once_and_keep_each_others_notes(project, serve):
     answer = proposer_model.answer
     proposer_model.answer = lambda *request: (together.wait(60), answer(*request))[1]
     work = f"propose('p', {PERFECT!r} + f'# {{number}}'); open('notes/memo', 'w').write(str(number))"
-    proposer = proposing(f"{ASKING}assert f'you are number {{number}}' in open('BRIEF.md').read(); {work}")
+    proposer = proposing(f"{ASKING}assert f'number {{number}}.' in open('BRIEF.md').read(); {work}")
     project.configure(proposer=proposer | {"parallel": 4, "model": proposer_model.settings()})
     project.run("search", "--candidates", 3, "--no-heldout")
     assert project.rows("SELECT iteration, status FROM candidates WHERE id > 'c000' ORDER BY 1") == [
@@ -37,11 +38,13 @@ def test_the_next_iteration_runs_while_the_last_one_is_evaluated(project, serve)
     model = serve(lambda asked: asked.prompt.split()[-1] if proposing_again.wait(40) else "too late", strict=False)
     proposer = proposing(f"{ASKING}propose('p', {ECHO!r} + f'# {{number}}')") | {"model": proposer_model.settings()}
     project.configure(model=model.settings(), proposer=proposer, search={"overlap": True})
-    assert "Promoted" in project.run("search", "--candidates", 3).stdout
+    project.run("search", "--candidates", 3)
+    assert promoted_name(project)
     assert [row["score"] for row in project.json("list")] == [0.25, 1, 1, 1]
     assert len(proposer_model.asked) == 3, "no iteration is paid for whose proposals the budget has no room for"
 
 
+@pytest.mark.unit
 def test_notes_are_merged_file_by_file():
     def tree(**texts):
         return {name: File(text.encode()) for name, text in texts.items()}
@@ -50,4 +53,4 @@ def test_notes_are_merged_file_by_file():
     now = before | tree(theirs="1", both="1", revived="1", new="1")
     ours = tree(kept="0", ours="2", theirs="0", both="2")
     expected = tree(kept="0", ours="2", theirs="1", both="1", revived="1", new="1", **{"iteration-7-both": "2"})
-    assert merged(before, now, ours, 7) == expected
+    assert merge_notes(before, now, ours, 7) == expected

@@ -4,11 +4,13 @@ import json
 from itertools import count
 
 import pytest
+from support.outcomes import api, has_line_with
 from support.project import ECHO, PERFECT, harness, proposing, tickets
+from support.studies import ScriptedStudy
 
 from evals import racing
 from metaharness.core.records import Cost, Result
-from metaharness.search.racing import checkpoints, is_beaten
+from metaharness.search.racing import Race, checkpoints, is_beaten
 
 
 def runs(scores, tokens=100, group=str, **metrics):
@@ -23,6 +25,7 @@ def runs(scores, tokens=100, group=str, **metrics):
 POOR, GOOD, BOTH = [0, 0, 0, 1] * 5, [1, 1, 0, 1] * 5, ["score", "tokens"]
 
 
+@pytest.mark.unit
 @pytest.mark.parametrize(
     ("ours", "theirs", "objectives", "sign", "beaten"),
     [
@@ -44,6 +47,7 @@ def test_who_is_beaten(ours, theirs, objectives, sign, beaten):
     assert is_beaten(ours, theirs, objectives, sign) is beaten
 
 
+@pytest.mark.unit
 def test_a_check_waits_for_enough_of_every_dataset():
     def order(*small, group=str):
         return [("small", group(n)) if n in small else ("large", str(n)) for n in range(100)]
@@ -55,6 +59,7 @@ def test_a_check_waits_for_enough_of_every_dataset():
     assert checkpoints(100, order(3, 95)) == []
 
 
+@pytest.mark.unit
 def test_the_simulation_drives_the_rule():
     assert checkpoints(100) == list(range(20, 100, 10)) and checkpoints(24) == []
     used = sum(racing.simulate(["score"], seed)["runs"] for seed in range(5))
@@ -62,51 +67,87 @@ def test_the_simulation_drives_the_rule():
 
 
 @pytest.fixture
-def field(project):
+def large_project(project):
+    """A project with enough search episodes for a race."""
     project.write_rows("tickets.csv", tickets(120))
     return project.configure(task={"sizes": {"search": 60, "heldout": 40}})
 
 
+def race_of(study, candidate):
+    return Race(study.archive, study.data, study.config, candidate)
+
+
+@pytest.mark.unit
+def test_a_race_names_the_rival_that_is_ahead(large_project):
+    study = ScriptedStudy(large_project)
+    study.add("good", score=1)
+    race = race_of(study, study.add("poor", score=0.25, status="pending"))
+    assert race.checkpoints == [20, 30, 40, 50]
+    assert has_line_with(race.reason_to_stop(20), 20, 60, "1.000", "c001", "good")
+
+
+@pytest.mark.unit
+def test_a_race_looks_only_at_the_runs_up_to_its_checkpoint(large_project):
+    study = ScriptedStudy(large_project)
+    study.add("good", score=1)
+    race = race_of(study, study.add("fading", score=[1] * 20 + [0] * 40, status="pending"))
+    assert race.reason_to_stop(20) is None
+    assert race.reason_to_stop(40)
+
+
+@pytest.mark.unit
+@pytest.mark.parametrize("flaw", [{"memorised": True}, {"seconds": 9}], ids=["memorised", "breaks a guard"])
+def test_a_rival_that_cannot_be_promoted_stops_nobody(large_project, flaw):
+    study = ScriptedStudy(large_project.configure(promotion={"guards": {"seconds": 5}}))
+    study.add("flawed", score=1, **flaw)
+    assert race_of(study, study.add("honest", score=0.5, status="pending")).reason_to_stop(50) is None
+
+
 @pytest.mark.slow
-def test_a_hopeless_candidate_is_stopped_at_the_same_place_whatever_the_timing(field):
+def test_a_hopeless_candidate_is_stopped_at_the_same_place_whatever_the_timing(large_project):
     jitter = "import random, time; time.sleep(random.SystemRandom().random() / 50)"
     poor = harness(jitter, "return 'blue' if episode.input.endswith('blue') else 'none'")
-    field.configure(
+    large_project.configure(
         proposer=proposing(f"propose('a-good', {PERFECT!r}); propose('b-poor', {poor!r}); propose('c', {poor!r})")
     )
     seen = []
     for concurrency in (3, 64):
-        field.state.exists() and field.state.rename(field.root / "first")
-        done = field.configure(search={"concurrency": concurrency}).run("search", "--candidates", 3, "--no-heldout")
-        seen.append(
-            field.rows("SELECT status, reason FROM candidates")
-            + field.rows("SELECT candidate, episode FROM episodes ORDER BY ALL")
+        if large_project.state.exists():
+            large_project.state.rename(large_project.root / "first")
+        done = large_project.configure(search={"concurrency": concurrency}).run(
+            "search", "--candidates", 3, "--no-heldout"
         )
-    assert seen[0] == seen[1] and "b-poor: raced_out: stopped after 20 of 60 runs" in done.stderr
-    assert [(row["status"], row["score"]) for row in field.json("list")] == [
+        seen.append(
+            large_project.rows("SELECT status, reason FROM candidates")
+            + large_project.rows("SELECT candidate, episode FROM episodes ORDER BY ALL")
+        )
+    assert seen[0] == seen[1] and has_line_with(done.stderr, "b-poor", "raced_out", 20, 60)
+    assert [(row["status"], row["score"]) for row in large_project.json("list")] == [
         ("evaluated", 0.25),
         ("evaluated", 1),
         ("raced_out", None),
         ("duplicate", None),
     ]
-    assert len(field.traces("c002")) == 20
-    assert json.loads(next(field.state.glob("search/*/candidates/c002/scores.json")).read_text())["score"] is None
-    assert "reevaluate c002" in field.run("heldout", "b-poor", status=2).stderr
+    assert len(large_project.traces("c002")) == 20
+    assert (
+        json.loads(next(large_project.state.glob("search/*/candidates/c002/scores.json")).read_text())["score"] is None
+    )
+    assert "reevaluate c002" in large_project.run("heldout", "b-poor", status=2).stderr
 
-    field.submit("finished", poor)
-    assert field.rows("SELECT status, reason FROM candidates WHERE id = 'c002'") == [("evaluated", "")]
-    assert field.rows("SELECT count(*), avg(score) FROM episodes WHERE candidate = 'c002'") == [(60, 0.25)]
+    large_project.submit("finished", poor)
+    assert large_project.rows("SELECT status, reason FROM candidates WHERE id = 'c002'") == [("evaluated", "")]
+    assert large_project.rows("SELECT count(*), avg(score) FROM episodes WHERE candidate = 'c002'") == [(60, 0.25)]
 
 
 @pytest.mark.slow
-def test_a_candidate_that_has_memorised_races_nobody_out(field):
-    field.run("search", "--candidates", 0)
-    known = {trace[0]["input"]: trace[-1]["target"] for trace in field.traces("c000")}
+def test_a_candidate_that_has_memorised_races_nobody_out(large_project):
+    large_project.run("search", "--candidates", 0)
+    known = {trace[0]["input"]: trace[-1]["target"] for trace in large_project.traces("c000")}
     half = harness("return 'red' if episode.input.endswith('red') else 'blue'")
     cheat = harness(f"return {known!r}.get(episode.input)")
-    field.configure(proposer=proposing(f"propose('a-cheat', {cheat!r}); propose('b-half', {half!r})"))
-    assert "has memorised" in field.run("search", "--candidates", 2, "--no-heldout").stderr
-    assert field.json("show", "b-half")["score"] == 0.5
+    large_project.configure(proposer=proposing(f"propose('a-cheat', {cheat!r}); propose('b-half', {half!r})"))
+    assert has_line_with(large_project.run("search", "--candidates", 2, "--no-heldout").stderr, "a-cheat", "memorised")
+    assert large_project.json("show", "b-half")["score"] == 0.5
 
 
 @pytest.mark.slow
@@ -116,12 +157,12 @@ def test_candidates_share_replies_but_trials_samples_and_the_seal_do_not(project
     calls = "episode.input, 0", "episode.input, 0", "'same', 0", "'same', None", "'same', 1"
     source = harness(
         f"return [{', '.join(f'ask({call})' for call in calls)}]",
-        init="global ask; ask = lambda text, heat: ctx.model(text, temperature=heat).text",
+        init="global ask; ask = lambda text, temperature: ctx.model(text, temperature=temperature).text",
     )
     project.write("harness/harness.py", source)
     project.configure(model=server.settings(), search={"trials": 2}, task={"sizes": {"search": 6, "heldout": 4}})
-    project.submit("twin", f"{source}# The same calls.")
-    project.run("heldout", "twin")
+    project.submit("copy", f"{source}# The same calls.")
+    project.run("heldout", "copy")
 
     def answers(candidate, split):
         query = (
@@ -165,5 +206,5 @@ def test_a_search_whose_replies_are_all_cached_still_ends(project, serve):
     project.write("harness/harness.py", ECHO)
     proposer = proposing(f"[propose(f'p{{n}}', {ECHO!r} + f'# {{len(seen)}} {{n}}') for n in range(30)]")
     project.configure(model=server.settings(), proposer=proposer, task={"sizes": {"search": 2, "heldout": 2}})
-    assert "drew nothing from the budget" in project.run("search", "--tokens", "1M", "--no-heldout").stderr
+    assert api(project).search(tokens="1M", heldout=False).stop_reason == "nothing_spent"
     assert len(server.asked) == 2

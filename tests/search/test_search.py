@@ -1,13 +1,17 @@
 """The main job through the command line, and what the readers say of it."""
 
 import json
+import re
 import signal
 import time
 
 import duckdb
 import pytest
+from support.outcomes import has_line_with, heldout_report, promoted_name
 from support.processes import on_a_terminal
 from support.project import ALWAYS_RED, ECHO, PERFECT, Project, harness, proposing, tickets
+
+from metaharness.core import amounts
 
 VIEWS = {
     "candidates": "id, name, commit_sha, parents, status, hypothesis",
@@ -39,8 +43,8 @@ def test_search_archive_heldout_promote(project, sandbox, serve, tmp_path):
     )
     project.configure(sandbox=sandbox, proposer=proposer, model=model.settings(price={"input": 1, "output": 5}))
     done = project.run("search", "--candidates", 1)
-    assert "Promoted: think (c001) scores 1.000 against 0.250 for seed (c000)" in done.stdout
-    assert "c001 think: score 1.000" in done.stderr and "spent $" in done.stderr and "\x1b" not in done.stderr
+    assert has_line_with(done.stdout, "Promoted", "think", "c001", "1.000", "0.250", "c000")
+    assert has_line_with(done.stderr, "c001", "think", "1.000", "$") and "\x1b" not in done.stderr
 
     assert project.git("rev-parse", "promoted") == project.git("rev-parse", "candidate/c001")
     assert project.git("rev-parse", "candidate/c001^") == project.git("rev-parse", "candidate/c000")
@@ -55,7 +59,8 @@ def test_search_archive_heldout_promote(project, sandbox, serve, tmp_path):
 
     project.run("export", "promoted", tmp_path / "out")
     assert (tmp_path / "out/words.py").read_text() == "CUE = 'Think: '"
-    assert f"Sandbox: {sandbox['kind']}" in project.run("report").stdout
+    assert has_line_with(project.run("report").stdout.lower(), "sandbox", sandbox["kind"])
+    assert heldout_report(project).study.sandbox == sandbox["kind"]
 
     calls = len(model.asked)
     project.run("search", "--candidates", 1, fresh=True)
@@ -91,7 +96,7 @@ def test_readers(project):
     for name in ("r.html", "r.md", "r.json"):
         project.run("report", "--output", name)
         text = (project.root / name).read_text()
-        assert "Promoted: better" in text and "submitted by hand" in text
+        assert has_line_with(text, "Promoted", "better") and "by hand" in text
         assert name == "r.json" or "<script>" not in text
     assert json.loads(text)["looks"][0]["finalists"][0]["delta"] == 0.75
 
@@ -122,9 +127,9 @@ def test_bad_proposals_are_archived_with_reasons_that_the_proposer_sees(project)
     project.configure(proposer=proposer).run("search", "--candidates", 11)
     rows = project.rows("SELECT status, reason FROM candidates WHERE id != 'c000' ORDER BY id")
     assert [status for status, _ in rows] == ["invalid"] * 3 + ["duplicate"] + ["invalid"] * 6 + ["evaluated"]
-    causes = "SyntaxError, no class, ZeroDivision, c000, is a link, .git, no harness.py, TOML, 20 MB, SystemExit, "
-    for (_, reason), cause in zip(rows, causes.split(", "), strict=True):
-        assert cause in reason
+    facts = ["SyntaxError", "Harness", "ZeroDivision", "c000", "link", ".git", "harness.py", "TOML", "20 MB"]
+    for (_, reason), fact in zip(rows, [*facts, "SystemExit", ""], strict=True):
+        assert fact in reason
     counts = project.rows("SELECT candidate, count(*) FROM episodes GROUP BY 1 ORDER BY 1")
     assert counts == [("c000", 20), ("c003", 5), ("c011", 20)]
     project.git("fsck", "--strict")
@@ -152,9 +157,9 @@ def test_a_proposers_own_files_come_along(project):
     project.configure(proposer={"kind": "command", "command": ["sh", "tools/propose.sh"]})
     project.run("search", "--candidates", 1)
     assert [row["score"] for row in project.json("list")] == [0.25, 0.25]
-    assert "may not see" in project.configure(proposer={"files": ["tickets.csv"]}).run("search", status=2).stderr
+    assert "tickets.csv" in project.configure(proposer={"files": ["tickets.csv"]}).run("search", status=2).stderr
     project.configure(proposer={"command": ["no-such-program"], "files": ["tools"]})
-    assert "cannot be run" in project.run("search", status=2).stderr
+    assert "no-such-program" in project.run("search", status=2).stderr
 
 
 @pytest.mark.slow
@@ -164,7 +169,7 @@ def test_workspace_and_submit_by_hand(project):
     assert project.value("SELECT count(*) FROM episodes") == 0
     project.write("desk/proposals/mine/harness.py", PERFECT)
     project.write("desk/proposals/mine/proposal.toml", 'parents = ["c000"]\nhypothesis = "Read it."')
-    assert "score 1.000" in project.run("submit", "proposals/mine", "--name", "mine", cwd=project.root / "desk").stdout
+    assert "1.000" in project.run("submit", "proposals/mine", "--name", "mine", cwd=project.root / "desk").stdout
     project.submit("merge", PERFECT + "#", "--parent", "mine", "--parent", "seed")
     assert project.git("log", "-1", "--format=%P", "candidate/c002").split() == [
         project.git("rev-parse", f"candidate/{name}") for name in ("c001", "c000")
@@ -199,14 +204,15 @@ def test_a_harness_that_memorised_the_search_split_is_not_promoted(project):
         """
     )
     done = project.configure(proposer=proposer).run("search", "--candidates", 1)
-    assert "parrot (c001), with 1.000" in done.stdout and "Nothing is promoted" in done.stdout
+    assert has_line_with(done.stdout, "parrot", "c001", "1.000")
+    assert promoted_name(project) is None
     project.run("export", "promoted", "out", status=2)
 
 
 def test_scores_of_different_studies_are_not_mixed(project):
     project.submit("better", PERFECT)
     done = project.configure(sandbox={"timeout": "9s"}).run("search", "--candidates", 0)
-    assert "The limits changed" in done.stderr and "metaharness reevaluate c001" in done.stderr
+    assert "limits" in done.stderr and "metaharness reevaluate c001" in done.stderr
     assert project.rows("SELECT name FROM candidates") == [("seed",)]
     assert project.rows("SELECT count(*), count(DISTINCT study) FROM all_episodes") == [(60, 2)]
     project.run("export", "better", "kept")
@@ -256,7 +262,7 @@ def test_a_stopped_search_resumes_and_can_be_read_meanwhile(project, serve, stop
             _, errors = search.communicate(timeout=30)
         finally:
             search.kill()
-    assert stop == signal.SIGKILL or (search.returncode == 130 and "run the same command again" in errors)
+    assert stop == signal.SIGKILL or (search.returncode == 130 and "same command" in errors)
     wait.unlink()
     with (project.state / "search/results.jsonl").open("a") as journal:
         journal.write('{"study": "torn')
@@ -274,11 +280,26 @@ def test_an_open_notebook_does_not_stall_a_search(project):
         assert project.value("SELECT count(*) FROM candidates") == 2
 
 
+def test_scoring_only_the_seed_succeeds_and_prints_nothing_like_a_failure(project):
+    done = project.run("search", "--candidates", 0, status=0)
+    assert has_line_with(done.stdout, "c000", "0.250") and "metaharness search --candidates" in done.stderr
+    like_a_failure = r"(?i)\b(error|fail\w*|problem|stopped|cannot|budget|limit|used up|nothing is promoted|left)\b"
+    assert re.findall(like_a_failure, done.stdout + done.stderr) == []
+
+
 def test_a_terminal_gets_live_progress(project):
-    project.write("harness/harness.py", harness("import time; time.sleep(0.7)", "return 'red'"))
-    screen = on_a_terminal(project, "search", "--candidates", 0, "--time", "10m")
-    for part in (b"\x1b[2K", b"/20, score 0.", b"spent $0.00", b"left"):
-        assert part in screen
+    """A time limit says nothing of how long the seed will take. It does say how long the loop that follows will."""
+    source = harness("time.sleep(0.6)", "return 'blue' if BLUE else 'red'", top="import time\nBLUE = False")
+    project.write("harness/harness.py", source)
+    screen = on_a_terminal(project, "search", "--time", "10m", "--no-heldout").decode()
+    assert all(part in screen for part in ("\x1b[2K", "/20, score 0.", "$0.00"))
+
+    time_left = re.compile(r"about (\S+) left")
+    during_the_seed, _, afterwards = screen.partition("c000 seed: score")
+    assert not time_left.search(during_the_seed)
+    estimates = [amounts.seconds(shown) for shown in time_left.findall(afterwards)]
+    assert estimates and all(6 * 60 < seconds <= 10 * 60 for seconds in estimates)
+    assert not time_left.search(afterwards.rpartition("\x1b[2K")[2]), "none stays on the screen"
 
 
 def test_a_narrow_terminal_crops_nothing(project):
@@ -295,6 +316,6 @@ def test_odd_paths_and_a_closed_pipe(project):
     project = Project(project.root.rename(project.root.with_name("why? [$HOME] a\\b")))
     with project.start("search", "--candidates", 0) as search:
         search.stderr.close()
-        assert "Best on search" in search.stdout.read()
+        assert has_line_with(search.stdout.read(), "c000", "0.250")
     assert search.returncode == 0 and (project.state / "archive.duckdb").exists()
     assert project.json("sql", "-- all\nSELECT count(*) AS n FROM events") == [{"n": 60}]

@@ -3,6 +3,7 @@
 import tomllib
 
 import pytest
+from support.outcomes import has_line_with, heldout_report
 from support.project import ALWAYS_RED, PERFECT, Project, harness, proposing
 
 HALF = harness("return 'red' if 'red' in episode.input else 'blue'")
@@ -17,16 +18,17 @@ def seeded(project, **sources):
 
 def test_the_best_seed_is_the_incumbent_and_any_can_be_built_on(project):
     script = f"""
-        assert "beat the best of them, c001" in open("BRIEF.md").read()
+        about_seeds = next(line for line in open("BRIEF.md") if "2 seeds" in line)
+        assert (about_seeds.count("c000"), about_seeds.count("c001")) == (1, 2), "the best one is named again"
         propose("better", {PERFECT!r}, 'parents = ["red"]')
     """
     seeded(project, red=ALWAYS_RED, half=HALF).configure(proposer=proposing(script))
     said = project.run("search", "--candidates", 1)
-    assert "half is the best on search" in said.stderr
+    assert has_line_with(said.stderr, 2, "seeds", "half", "`seed`")
     rows = [(row["name"], row["score"], row["parents"]) for row in project.json("list")]
     assert rows == [("red", 0.25, []), ("half", 0.5, []), ("better", 1, ["c000"])]
     assert project.rows("SELECT candidate, incumbent, verdict FROM promotions") == [("c002", "c001", "promoted")]
-    assert "better than the best seed (half)" in project.run("report").stdout
+    assert has_line_with(heldout_report(project).verdict, "better", "seed", "half")
     assert "a/seeds/red/harness.py" in project.run("export", "promoted", "--patch", "-").stdout
     project.run("verify")
 
@@ -67,14 +69,15 @@ def test_a_seed_inside_another_is_no_part_of_it(project):
 @pytest.mark.slow
 def test_a_bad_seed_is_named(project):
     seeded(project, red=ALWAYS_RED, broken="import absent\n" + HALF)
-    assert "seeds/broken: the seed broken does not load" in project.run("search", "--candidates", 0, status=2).stderr
-    for path, words in (([], "should be a folder"), (["a", "./a"], "twice"), (["harness", "gone"], "gone")):
-        assert words in project.configure(harness={"path": path}).run("search", status=2).stderr
+    assert "seeds/broken" in project.run("search", "--candidates", 0, status=2).stderr
+    assert project.rows("SELECT name FROM candidates WHERE status = 'invalid'") == [("broken",)]
+    for path, fact in (([], "folder"), (["a", "./a"], "twice"), (["harness", "gone"], "gone")):
+        assert fact in project.configure(harness={"path": path}).run("search", status=2).stderr
 
 
 def test_init_copies_baselines(project, tmp_path):
     start = ["init", tmp_path / "new", "--data", "tickets.csv"]
-    assert "Did you mean `few_shot`" in project.run(*start, "--baseline", "fewshot", status=2).stderr
+    assert "`few_shot`" in project.run(*start, "--baseline", "fewshot", status=2).stderr
     project.run(*start, "--baseline", "few_shot", "--baseline", "shell_loop")
     new = Project(tmp_path / "new")
     paths = tomllib.loads((new.root / "metaharness.toml").read_text())["harness"]["path"]

@@ -10,9 +10,12 @@ from collections import Counter
 import pytest
 from conftest import ROOT
 from support.engine import Engine
+from support.outcomes import has_line_with, heldout_report, promoted_name
 from support.project import Project
 
-from metaharness.project import state as projects
+from metaharness.archive.lineage import rebase_of
+from metaharness.archive.promotions import promoted_candidate, promotion_stack
+from metaharness.project.files import ProjectFiles
 
 BANKING = ROOT.parent / "shared/data/banking77/train.csv"
 INTENTS, FIRST_ROWS = 20, 240
@@ -77,8 +80,8 @@ class Year:
         path.write_text(path.read_text().replace(old, new))
 
     def in_split(self, split):
-        opened = projects.Project(self.project.root)
-        items = opened.setting(opened.task(), opened.limits()).splits.items[split]
+        files = ProjectFiles(self.project.root)
+        items = files.task_data(files.task(), files.archive()).splits.items[split]
         return {number for item in items for number in self.numbers[item.episode.input]}
 
     def shown_to_proposers(self):
@@ -89,16 +92,16 @@ class Year:
 
     def search(self, event):
         self.month += 1
-        before = projects.Project(self.project.root).archive()
+        before = ProjectFiles(self.project.root).archive()
         done = self.project.run("search", "--candidates", self.head_start + self.month, timeout=3600)
-        archive = projects.Project(self.project.root).archive()
+        archive = ProjectFiles(self.project.root).archive()
 
         heldout = self.in_split("heldout")
         assert len(heldout) >= 70 and not heldout & self.shown_to_proposers()
-        if before.studies and before.promoted:
-            self.check_succession(archive, before.promoted, len(before.all_looks))
+        if before.studies and promoted_candidate(before):
+            self.check_succession(archive, promoted_candidate(before), len(before.all_looks))
 
-        promoted, seed = archive.promoted, archive.seed
+        promoted, seed = promoted_candidate(archive), archive.seed
         scores = [f"{archive.totals(found).score:.3f}" if found else "" for found in (seed, promoted)]
         calls = self.project.value("SELECT sum(calls) FROM spend")
         cells = [self.month, event, len(archive.studies), len(archive.all_looks), promoted and promoted.name, *scores]
@@ -108,9 +111,9 @@ class Year:
     def check_succession(self, archive, former, earlier_looks):
         """Only its own changes on a later seed, or a harness that beat it on held-out, may take its place."""
         assert archive.status(former) == "evaluated"
-        rebase = archive.rebase_of(former)
+        rebase = rebase_of(archive, former)
         holder = former
-        if rebase and rebase.result in archive.promotions:
+        if rebase and rebase.result in promotion_stack(archive):
             holder = archive.candidates[rebase.result]
             assert archive.totals(holder).score >= archive.totals(former).score
         for look in list(archive.all_looks.values())[earlier_looks:]:
@@ -118,7 +121,7 @@ class Year:
             if look.winner:
                 assert look.totals[look.winner].score > look.totals[holder.id].score
                 holder = archive.candidates[look.winner]
-        assert archive.promoted == holder
+        assert promoted_candidate(archive) == holder
 
     def paid_requests(self):
         query = """
@@ -151,11 +154,12 @@ def live_a_year(year, engine, second_model):
     year.search("timeout raised")
 
     year.commit("Ranks texts by", "Orders texts by")
-    assert "With its changes applied to the latest seed" in year.search("seed committed to")
+    said = year.search("seed committed to")
+    assert has_line_with(said, promoted_name(project), "latest seed")
     assert "Orders texts by" in project.git("show", "promoted:harness.py")
 
     engine.up, studies = False, project.value("SELECT count(*) FROM studies")
-    assert "this project's scores are from docker" in project.run("search", "--candidates", 7, status=1).stderr
+    assert has_line_with(project.run("search", "--candidates", 7, status=1).stderr, "scores", "docker")
     engine.up = True
     year.search("engine away, then back")
     assert project.value("SELECT count(*) FROM studies") == studies
@@ -172,14 +176,15 @@ def live_a_year(year, engine, second_model):
     year.search("model swapped")
 
     year.commit("SHOTS: Literal[0, 3, 5, 8] = 0", "SHOTS: Literal[0, 1, 3, 5, 8] = 1")
-    assert "is stranded on an earlier seed" in year.search("a commit in conflict")
+    assert has_line_with(year.search("a commit in conflict"), "stranded", "harness.py")
 
     for number in sorted(year.in_split("train"))[:3]:
         del year.rows[number]
     year.add(150)
     year.search("150 rows added, 3 deleted")
 
-    assert year.month == 12 and "Study " in project.run("export", "promoted", "shipped").stdout
+    assert year.month == 12
+    assert heldout_report(project).proof.study in project.run("export", "promoted", "shipped").stdout
     project.run("verify")
     paid = year.paid_requests()
     assert max(paid.values()) == 1 and paid.total() == project.value("SELECT sum(calls) FROM spend")
