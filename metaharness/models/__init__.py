@@ -35,5 +35,5 @@ async def open_model(config: ModelConfig, project: Path, emit: Listener) -> Mode
     """Open the model that a table of the project file names. The caller must close it."""
     assert isinstance(config, ProviderKind), "make the settings with ModelConfig.parse"
     model = await config.open(project, emit)
-    logger.info("opened the model %s of the provider %s", config.name, config.provider)
+    logger.info("Opened the model %s of the provider %s", config.name, config.provider)
     return model

@@ -149,7 +149,7 @@ class Budget:
     def require(self, need: Amounts, role: Role) -> None:
         """Raise BudgetExhaustedError unless `need` fits."""
         if limit := self.short_of(need, role):
-            logger.debug("the %s limit has no room for the role %s", limit, role)
+            logger.debug("The %s limit has no room for the role %s", limit, role)
             has_reserve = role not in SEALED and getattr(self.heldout_reserve, limit) > 0
             raise BudgetExhaustedError(limit, kept_back=has_reserve)
 

@@ -90,13 +90,13 @@ class Retrier:
                 others_succeeded = self._successes > successes_seen
                 successes_seen = self._successes
                 if allowance_used >= self._config.retries:
-                    logger.info("gave up on a call to %s after %d retries", self._config.name, retries)
+                    logger.info("Gave up on a call to %s after %d retries", self._config.name, retries)
                     raise UnavailableError(error.problem) from error
                 wait = _backoff_seconds(error, allowance_used)
                 self._notify(error)
                 allowance_used += _RATE_LIMITED_RETRY_COST if error.overloaded and others_succeeded else 1
                 retries += 1
-                logger.info("retry %d of a call to %s in %.1fs (%s)", retries, self._config.name, wait, _kind_of(error))
+                logger.info("Retry %d of a call to %s in %.1fs (%s)", retries, self._config.name, wait, _kind_of(error))
             caller.backoff_seconds += wait
             await asyncio.sleep(wait)
 
@@ -154,7 +154,7 @@ class Retrier:
                 try:
                     await self._probe(caller)
                 except (TransientError, TooSlowError, RejectedError, RefusedRequestError) as error:
-                    logger.info("a probe of %s failed (%s)", self._config.name, _kind_of(error))
+                    logger.info("A probe of %s failed (%s)", self._config.name, _kind_of(error))
                     self._last_probe_error = error
                 else:
                     self._last_probe_error = None

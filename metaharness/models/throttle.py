@@ -72,4 +72,4 @@ class Throttle:
             self.limit = max(1, floor, in_use * _SHRINK_AFTER_FAULT)
         self._lowered_at = time.monotonic()
         self._peak_since_lowered = self._running
-        logger.debug("lowered the limit to %d calls at once", self.limit)
+        logger.debug("Lowered the limit to %d calls at once", self.limit)

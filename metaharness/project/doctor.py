@@ -193,7 +193,10 @@ def _check_budget(config: Config, data: TaskData, archive: Archive, budget: Budg
     if candidates_left:
         tightest = min(candidates_left, key=lambda limit: candidates_left[limit])
         count = max(0, floor(candidates_left[tightest]))
-        sentences.append(f"The {tightest} budget has room for at most {count:,} more candidates.")
+        if count:
+            sentences.append(f"The limit on {tightest} leaves room for at most {count:,} more candidates.")
+        else:
+            sentences.append(f"The limit on {tightest} leaves no room for another candidate. Raise it to search on.")
     if cost is None:
         sentences.append("To measure what an episode costs, run `metaharness search --candidates 0`.")
     return "\n".join(sentences)

@@ -73,7 +73,7 @@ class ProposerSetup:
         if self.model and self._opened_model:
             gateway = Gateway(self.model, self._opened_model, budget, self._context.emit)
         resources = ProposerResources(archive, budget, sandbox, gateway, search_episodes, smoke_runner)
-        logger.info("starting the %s proposer", self._kind.kind)
+        logger.info("Starting the %s proposer", self._kind.kind)
         return self._make_proposer(resources), gateway
 
     def _drop_model_or_raise(self, error: UserError) -> None:

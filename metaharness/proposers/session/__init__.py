@@ -181,7 +181,7 @@ class SandboxedProposer:
     async def propose(self, workspace: Workspace) -> ProposerResult:
         sandbox = self.resources.sandbox
         async with start_guest(sandbox, "workspace", archive=workspace.archive, program=self.program_folder) as channel:
-            logger.info("iteration %d: opened the proposer's sandbox", workspace.iteration)
+            logger.info("Iteration %d: opened the proposer's sandbox", workspace.iteration)
             session = ProposerSession(self.config, self.context, self.resources, workspace, channel)
             result = ProposerResult(failure=await self._work_until_done(session))
             await _collect(session, result)
@@ -190,7 +190,7 @@ class SandboxedProposer:
             seconds_lost = session.caller.backoff_seconds + channel.stalled_seconds
             result.disturbed = session.sandbox_is_lost or seconds_lost > self.config.timeout / 10
             result.files_read = session.files_read
-        logger.info("iteration %d: collected %d proposals", workspace.iteration, len(result.proposals))
+        logger.info("Iteration %d: collected %d proposals", workspace.iteration, len(result.proposals))
         return result
 
     async def _work_until_done(self, session: ProposerSession) -> MetaharnessError | None:

@@ -36,7 +36,7 @@ async def write_summaries(archive: Archive, task_description: str, gateway: Gate
         if not traces:
             continue
         emit(Activity(f"summarising {candidate.id} {candidate.name}"))
-        logger.info("summarising %s from %d traces", candidate.id, len(traces))
+        logger.info("Summarising %s from %d traces", candidate.id, len(traces))
         prompt = template("summarise.md").render(
             task_description=task_description, totals=archive.totals(candidate), traces=traces
         )

@@ -54,7 +54,7 @@ def _download(name: str, emit: Listener) -> Path:
         if _is_complete(folder):
             return folder
     emit(Activity(f"downloading {name}"))
-    logger.info("downloading %s", name)
+    logger.info("Downloading %s", name)
     disable_progress_bars()
     return Path(snapshot_download(name, allow_patterns=_WANTED_FILES))
 
@@ -71,7 +71,7 @@ def convert(folder: Path, revision: str, emit: Listener) -> Path:
     if destination.is_dir():
         return destination
     emit(Activity("converting the model"))
-    logger.info("converting the model's revision %s", revision)
+    logger.info("Converting the model's revision %s", revision)
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
         output = Path(scratch, "model")
         output.mkdir()
