@@ -1,9 +1,10 @@
-"""The Meta-Harness paper's comparison: baselines, then searches with traces, summaries and scores as evidence.
+"""Runs the Meta-Harness paper's comparison: baselines, then searches with traces, summaries or scores as evidence.
 
-python -m evals.comparison PROJECT OUT [--seeds 3] [--plan]
+    python -m evals.comparison PROJECT OUT [--seeds 3] [--plan]
 
-PROJECT's metaharness.toml gives the task, the model, the proposer, and the budget of each search. It is only read.
-The same command resumes. docs/examples/baselines.md explains the tables.
+PROJECT's metaharness.toml gives the task, the model, the proposer, and the budget of each search. PROJECT is only read:
+the baselines and each search run in a copy of it, in OUT. The same command resumes.
+docs/examples/baselines.md explains the tables.
 """
 
 import argparse
@@ -11,11 +12,12 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
+from statistics import median
+from typing import TypedDict, get_args
 
 from evals import scores
-from evals.arms import Arms, Settings, find_baselines, spent_alone
-from evals.scores import Row
+from evals.project_copies import ProjectCopies, Settings, find_baselines, own_spend
+from evals.scores import Row, Spend
 from metaharness import MetaharnessError, Project
 from metaharness.core import amounts
 from metaharness.core.config import FILE_NAME
@@ -24,7 +26,9 @@ from metaharness.core.errors import BudgetExhaustedError, UserError
 from metaharness.core.records import Evidence
 
 BASELINES = ["zero_shot", "fixed_shots", "all_examples", "bm25", "draft_verify", "playbook"]
-_LIMITS = {
+
+# The limits under [budget] that apply to the baselines as well as to each search, and how to show each.
+_SHOW_LIMIT = {
     "usd": amounts.show_dollars,
     "tokens": "{:,} tokens".format,
     "episodes": "{:,} episodes".format,
@@ -32,125 +36,186 @@ _LIMITS = {
 }
 
 
-def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+class Results(TypedDict):
+    """The contents of comparison.json."""
+
+    baselines: list[Row]
+    incumbent: str  # the name of the baseline that is best on search, which every gain is measured against
+    baselines_spend: Spend
+    searches: list[Row]  # the finished ones
 
 
 class Comparison:
+    """A comparison of the project in `source`, which is written to `folder`.
+
+    It has `seeds` searches for each kind of `evidence`. The constructor raises UserError if it could not be run.
+    """
+
     def __init__(self, source: Path, folder: Path, baselines: list[str], evidence: list[str], seeds: int) -> None:
-        source, folder = source.resolve(), folder.resolve()
-        source = source.parent if source.name == FILE_NAME else source
+        source = source.resolve()
+        folder = folder.resolve()
+        if source.name == FILE_NAME:
+            source = source.parent
         if not (source / FILE_NAME).is_file():
             raise UserError(f"has no {FILE_NAME}", "Make a project: metaharness init DIR --data FILE", where=source)
         if source.is_relative_to(folder) or (folder / FILE_NAME).exists():
             raise UserError("is a project, or holds this one", "Name a folder for the comparison alone.", where=folder)
-        self.config = load_config(source / FILE_NAME)
-        self.arms = Arms(source, folder, find_baselines(baselines))
-        self.evidence = list(dict.fromkeys(evidence))
-        self.searches = [(kind, seed) for seed in range(1, seeds + 1) for kind in self.evidence]
-        if self.config.proposer.kind == "tuner" and seeds and len(self.evidence) > 1:
+
+        self._folder = folder
+        self._config = load_config(source / FILE_NAME)
+        self._copies = ProjectCopies(source, folder, find_baselines(baselines))
+        self._evidence = list(dict.fromkeys(evidence))
+        # The kinds of evidence take turns, so that a comparison that is stopped early is still balanced.
+        self._searches = [(kind, seed) for seed in range(1, seeds + 1) for kind in self._evidence]
+        if self._config.proposer.kind == "tuner" and seeds and len(self._evidence) > 1:
             fix = "Choose another `kind` under [proposer]; or give --evidence scores, or --seeds 0 for baselines only."
             raise UserError("the tuner reads only scores, so there is no evidence to compare", fix)
 
     def plan(self) -> str:
-        budget, count = self.config.budget.overridden({}), len(self.searches)
-        each = {name: limit for name in _LIMITS if (limit := getattr(budget, name)) is not None}
-        lines = [f"Baselines: {', '.join(self.arms.baselines)}."]
-        if count:
-            lines.append(f"Searches: {count}, with {', '.join(self.evidence)} as evidence.")
-        limits = [
-            f"{_LIMITS[name](limit * (count + 1))} ({count + 1} x {_LIMITS[name](limit)})"
-            for name, limit in each.items()
-        ]
-        if count and budget.candidates is not None:
-            limits.append(f"{budget.candidates * count:,} proposals ({count} x {budget.candidates})")
-        lines.append(f"Total budget: at most {', '.join(limits)}." if limits else "Total budget: no limit.")
-        if "usd" not in each:
+        """Say what will be run, and the most that it can cost."""
+        budget = self._config.budget.overridden({})  # This fills in the default limit.
+        searches = len(self._searches)
+        budgets = searches + 1  # The baselines get one too.
+
+        totals = []
+        for name, show in _SHOW_LIMIT.items():
+            limit = getattr(budget, name)
+            if limit is not None:
+                totals.append(f"{show(limit * budgets)} ({budgets} x {show(limit)})")
+        if searches and budget.candidates is not None:
+            totals.append(f"{budget.candidates * searches:,} proposals ({searches} x {budget.candidates})")
+
+        lines = [f"Baselines: {', '.join(self._copies.baselines)}."]
+        if searches:
+            lines.append(f"Searches: {searches}, with {', '.join(self._evidence)} as evidence.")
+        lines.append(f"Total budget: at most {', '.join(totals)}." if totals else "Total budget: no limit.")
+        if budget.usd is None:
             lines.append("Nothing caps the dollars. `usd` under [budget] would.")
         return "\n".join(lines)
 
-    def run(self) -> Row:
-        """Searches take turns by evidence, so that a comparison that is stopped early is still an even one."""
-        start, named = self._start()
-        arm = self.arms.open("baselines", {}, after=start)
-        incumbent = arm.show("seed")["id"]
-        _heldout(arm, [candidate for candidate in named.values() if candidate != incumbent])
-        report, scale = arm.report(), self.config.task.scale
-        found: Row = {
-            "baselines": [{"name": n} | scores.harness_row(arm, report, c, scale) for n, c in named.items()],
-            "incumbent": next(name for name, candidate in named.items() if candidate == incumbent),
-            "baselines_spend": scores.total((1, scores.spent(start)), (1, spent_alone(arm))),
-            "searches": [],
-        }
-        self._write(found)
-        for evidence, seed in self.searches:
-            found["searches"].append(self._search(start, evidence, seed))
-            self._write(found)
-        return found
-
-    def _start(self) -> tuple[Project, dict[str, str]]:
-        """The baselines, scored on search. Every arm goes on from here, and none from another's held-out results."""
-        note("\nThe baselines")
-        start = self.arms.open("start", {})
+    def run(self) -> Results:
+        """Run or resume the comparison. The results are saved after the baselines, and after each search."""
+        # Every later project starts from this one, so none of them sees another's held-out results.
+        _note("\nThe baselines")
+        start = self._copies.open("start", {})
         start.search(candidates=0, heldout=False)
-        scored = start.candidates().query("status == 'evaluated'").set_index("name")["id"]
-        if lacking := [name for name in self.arms.baselines if name not in scored]:
-            raise UserError(f"the budget does not cover {', '.join(lacking)}", "Raise it, then run this again.")
-        return start, {name: scored[name] for name in self.arms.baselines}
 
-    def _search(self, start: Project, evidence: str, seed: int) -> Row:
-        note(f"\nThe search with {evidence}, seed {seed}")
+        results = self._test_baselines(start)
+        self._save(results)
+        for evidence, seed in self._searches:
+            results["searches"].append(self._run_search(start, evidence, seed))
+            self._save(results)
+        return results
+
+    def _test_baselines(self, start: Project) -> Results:
+        """Test every baseline on the held-out episodes against the one that is best on search."""
+        ids = self._baseline_ids(start)
+        project = self._copies.open("baselines", {}, start_from=start)
+        incumbent_id = project.describe("seed").id
+        _test_on_heldout(project, [candidate_id for candidate_id in ids.values() if candidate_id != incumbent_id])
+
+        report = project.heldout_report()
+        rows = []
+        for name, candidate_id in ids.items():
+            rows.append({"name": name} | scores.candidate_row(project, report, candidate_id, self._config.task.scale))
+        return Results(
+            baselines=rows,
+            incumbent=next(name for name, candidate_id in ids.items() if candidate_id == incumbent_id),
+            baselines_spend=scores.add_spends(scores.total_spend(start), own_spend(project)),
+            searches=[],
+        )
+
+    def _baseline_ids(self, start: Project) -> dict[str, str]:
+        """Return each baseline's candidate id by its name. Raises UserError if a baseline has no search score."""
+        ids = {candidate.name: candidate.id for candidate in start.list_candidates() if candidate.status == "evaluated"}
+        unscored = [name for name in self._copies.baselines if name not in ids]
+        if unscored:
+            raise UserError(f"the budget does not cover {', '.join(unscored)}", "Raise it, then run this again.")
+        return {name: ids[name] for name in self._copies.baselines}
+
+    def _run_search(self, start: Project, evidence: str, seed: int) -> Row:
+        """Run one search, and test its best proposal on the held-out episodes."""
+        _note(f"\nThe search with {evidence}, seed {seed}")
         changes: Settings = {"proposer": {"evidence": evidence}, "search": {"seed": seed}}
-        arm, scale = self.arms.open(f"{evidence}-{seed}", changes, after=start), self.config.task.scale
-        arm.search(heldout=False)
-        listed = arm.candidates()
-        proposals = listed[listed["iteration"].notna()]
-        scored = proposals[proposals["status"] == "evaluated"]
-        row = {"name": f"{evidence}, seed {seed}", "evidence": evidence, "seed": seed}
-        row |= {"proposals": len(proposals), "scored": len(scored), "median": scores.median_of(list(scored["score"]))}
-        if len(scored):
-            best = scored.sort_values(["score", "tokens"], ascending=[scale.sign < 0, True], kind="stable").iloc[0]
-            _heldout(arm, [best["id"]])
-            row |= scores.harness_row(arm, arm.report(), best["id"], scale)
-        return row | {"spend": spent_alone(arm)}
+        project = self._copies.open(f"{evidence}-{seed}", changes, start_from=start)
+        project.search(heldout=False)
 
-    def text(self, found: Row) -> str:
-        searches = []
-        for evidence in self.evidence:
-            searches += (rows := [row for row in found["searches"] if row["evidence"] == evidence])
-            if len(finished := [row for row in rows if "gain" in row]) > 1:
-                searches.append(scores.over_seeds(evidence, finished))
-        parts = [scores.table(scores.BASELINE_COLUMNS, found["baselines"])]
-        parts += [scores.table(scores.SEARCH_COLUMNS, searches)] if searches else []
+        candidates = project.candidates()
+        proposals = candidates[candidates["iteration"].notna()]
+        scored = proposals[proposals["status"] == "evaluated"]
+        row: Row = {
+            "name": f"{evidence}, seed {seed}",
+            "evidence": evidence,
+            "seed": seed,
+            "proposals": len(proposals),
+            "scored": len(scored),
+            "median": None if scored.empty else median(scored["score"]),
+        }
+        if not scored.empty:
+            scale = self._config.task.scale
+            lower_is_better = scale.sign < 0
+            ranked = scored.sort_values(["score", "tokens"], ascending=[lower_is_better, True], kind="stable")
+            best_id = ranked.iloc[0]["id"]
+            _test_on_heldout(project, [best_id])
+            row |= scores.candidate_row(project, project.heldout_report(), best_id, scale)
+        row["spend"] = own_spend(project)
+        return row
+
+    def markdown(self, results: Results) -> str:
+        """Return the tables, followed by what is missing from them and what was spent."""
+        baselines = results["baselines"]
+        searches = results["searches"]
+        parts = [scores.table(scores.BASELINE_COLUMNS, baselines)]
+        if searches:
+            parts.append(scores.table(scores.SEARCH_COLUMNS, self._grouped_by_evidence(searches)))
         parts.append(
-            f"Gains are over {found['incumbent']}, the best baseline on search, on the same held-out episodes."
+            f"Gains are over {results['incumbent']}, the best baseline on search, on the same held-out episodes."
         )
-        if left := len(self.searches) - len(found["searches"]):
-            parts.append(f"Not finished: {left} of {len(self.searches)} searches.")
-        if lacking := [row["name"] for row in (*found["baselines"], *found["searches"]) if "heldout" not in row]:
-            parts.append(f"No held-out score, for want of budget or of a valid proposal: {'; '.join(lacking)}.")
-        spend = scores.total((1, found["baselines_spend"]), *((1, row["spend"]) for row in found["searches"]))
-        parts.append(
-            f"Spent: {scores.show_spend(spend)}. The baselines: {scores.show_spend(found['baselines_spend'])}."
-        )
+
+        unfinished = len(self._searches) - len(searches)
+        if unfinished:
+            parts.append(f"Not finished: {unfinished} of {len(self._searches)} searches.")
+        untested = [row["name"] for row in (*baselines, *searches) if "heldout" not in row]
+        if untested:
+            parts.append(f"No held-out score, for want of budget or of a valid proposal: {'; '.join(untested)}.")
+
+        baselines_spend = results["baselines_spend"]
+        total = scores.add_spends(baselines_spend, *(row["spend"] for row in searches))
+        parts.append(f"Spent: {scores.show_spend(total)}. The baselines: {scores.show_spend(baselines_spend)}.")
         return "\n\n".join(parts) + "\n"
 
-    def _write(self, found: Row) -> None:
-        (self.arms.folder / "comparison.json").write_text(json.dumps(found, indent=1), encoding="utf-8")
-        (self.arms.folder / "comparison.md").write_text(self.text(found), encoding="utf-8")
+    def _grouped_by_evidence(self, searches: list[Row]) -> list[Row]:
+        """Return the searches of each kind of evidence, followed by their mean if several have a held-out gain."""
+        rows = []
+        for evidence in self._evidence:
+            group = [row for row in searches if row["evidence"] == evidence]
+            rows += group
+            tested = [row for row in group if "gain" in row]
+            if len(tested) > 1:
+                rows.append(scores.mean_row(evidence, tested))
+        return rows
+
+    def _save(self, results: Results) -> None:
+        (self._folder / "comparison.json").write_text(json.dumps(results, indent=1), encoding="utf-8")
+        (self._folder / "comparison.md").write_text(self.markdown(results), encoding="utf-8")
 
 
-def _heldout(arm: Project, candidates: list[str]) -> None:
+def _test_on_heldout(project: Project, candidate_ids: list[str]) -> None:
+    """Run the held-out stage. If the budget runs out, the comparison goes on without those scores."""
     try:
-        arm.heldout(*candidates)
+        project.heldout(*candidate_ids)
     except BudgetExhaustedError as error:
-        note(f"Held-out is not finished: {error}")
+        _note(f"Held-out is not finished: {error}")
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("project", type=Path, help=f"a {FILE_NAME}, or its folder")
-    parser.add_argument("out", type=Path, help="gets a project for each arm, comparison.md and comparison.json")
+    parser.add_argument("out", type=Path, help="the folder for the project's copies, comparison.md and comparison.json")
     parser.add_argument("--baselines", nargs="+", default=BASELINES, metavar="NAME", help="bundled ones, or folders")
     parser.add_argument("--evidence", nargs="+", default=get_args(Evidence), choices=get_args(Evidence))
     parser.add_argument("--seeds", type=int, default=3, help="searches with each evidence; 0 runs the baselines only")
@@ -158,14 +223,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if options.seeds < 0:
         parser.error("--seeds cannot be negative")
+
     try:
         comparison = Comparison(options.project, options.out, options.baselines, options.evidence, options.seeds)
         print(comparison.plan(), flush=True)
         if not options.plan:
-            print(f"\n{comparison.text(comparison.run())}", end="")
+            results = comparison.run()
+            print(f"\n{comparison.markdown(results)}", end="")
     except (MetaharnessError, OSError) as error:
-        note(f"error: {error}")
-        return getattr(error, "exit_status", 1)
+        _note(f"error: {error}")
+        return error.exit_status if isinstance(error, MetaharnessError) else 1
     except KeyboardInterrupt:
         return 130
     return 0
