@@ -1,25 +1,25 @@
-"""The figures in docs/examples/forager.md, on the example's committed seeds.
+"""Measures harnesses on the forager example's held-out worlds, for the figures in docs/examples/forager.md.
 
-python evals/forager.py search DIR       the keyless search
-python evals/forager.py baselines DIR    the local model beside the rules and doing nothing; the same command resumes
+    python evals/forager.py search DIR       runs the example's search, which needs no API key
+    python evals/forager.py baselines DIR    compares the local model with the seed's rules, and with doing nothing
 
+The worlds come from the example's committed random seeds, so every run meets the same ones. The same command resumes.
 It needs Docker or bubblewrap.
 """
 
 import argparse
 import shutil
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pandas as pd
 from scipy import stats
 
-import metaharness
+from metaharness import Project
 
-SEEDS = Path(__file__).parents[1] / "tasks/forager/seeds.txt"
-NOTHING = """
+COMMITTED_SEEDS = Path(__file__).parents[1] / "tasks/forager/seeds.txt"
+EXAMPLE_SIZES = "search = 20, heldout = 40"  # as the example's project file has them
+IDLE_HARNESS = """
 class Harness:
     def __init__(self, ctx):
         pass
@@ -27,75 +27,92 @@ class Harness:
     def run(self, episode):
         pass
 """
+HELDOUT_METRICS = """
+SELECT c.name AS harness, episode, score, input_tokens + output_tokens AS tokens, m.name AS metric, value
+FROM episodes e JOIN metrics m USING (candidate, split, episode, trial) JOIN candidates c ON c.id = candidate
+WHERE split = 'heldout'
+"""
+HELDOUT_EVENTS = "SELECT kind, data FROM events WHERE split = 'heldout' AND kind <> 'action'"
 
 
-def example(folder: Path, sandbox: str, sizes: str | None) -> metaharness.Project:
+def open_example(folder: Path, sandbox: str, sizes: str = EXAMPLE_SIZES) -> Project:
+    """Open the project in `folder`. If there is none, make it from the example, with this sandbox and these sizes."""
     if not folder.exists():
-        subprocess.run([sys.executable, "-m", "metaharness", "init", folder, "--example", "forager"], check=True)
-        shutil.copyfile(SEEDS, folder / "seeds.txt")
-        text = (folder / "metaharness.toml").read_text().replace("[sandbox]", f'[sandbox]\nkind = "{sandbox}"')
-        (folder / "metaharness.toml").write_text(text.replace("search = 20, heldout = 40", sizes) if sizes else text)
-    return metaharness.Project(folder)
+        Project.init(folder, example="forager")
+        shutil.copyfile(COMMITTED_SEEDS, folder / "seeds.txt")  # `init` draws new ones.
+        project_file = folder / "metaharness.toml"
+        text = project_file.read_text().replace("[sandbox]", f'[sandbox]\nkind = "{sandbox}"')
+        project_file.write_text(text.replace(EXAMPLE_SIZES, sizes))
+    return Project(folder)
 
 
-def interval(scores: "pd.Series[float]") -> str:
-    half = stats.t.ppf(0.975, len(scores) - 1) * scores.std() / len(scores) ** 0.5
-    return f"{scores.mean():.3f} ({scores.mean() - half:.3f} to {scores.mean() + half:.3f})"
+def run_search(folder: Path, sandbox: str) -> None:
+    project = open_example(folder, sandbox)
+    print(project.search().verdict)
+    print_heldout_means(project)
 
 
-def print_heldout(project: metaharness.Project) -> None:
-    """Means, and the score's 95% t interval."""
-    query = """
-        SELECT c.name AS harness, episode, score, input_tokens + output_tokens AS tokens, m.name AS metric, value
-        FROM episodes e JOIN metrics m USING (candidate, split, episode, trial) JOIN candidates c ON c.id = candidate
-        WHERE split = 'heldout'
-    """
-    rows = project.sql(query, unseal=True)
+def run_baselines(folder: Path, sandbox: str, worlds: int) -> None:
+    project = open_example(folder, sandbox, sizes=f"search = 2, heldout = {worlds}")
+    (folder / "nothing").mkdir(exist_ok=True)
+    (folder / "nothing/harness.py").write_text(IDLE_HARNESS)
+
+    project.search(candidates=0, heldout=False)  # This scores the seed, and finishes whatever was interrupted.
+    submitted = {candidate.name for candidate in project.list_candidates()}
+    baselines = ("nothing", "forager_mind")
+    for name in baselines:
+        if name not in submitted:
+            project.submit(folder / name, name=name)
+    project.heldout(*baselines)
+    print_heldout_means(project)
+    print_event_counts(project)
+
+
+def print_heldout_means(project: Project) -> None:
+    """Print each harness's mean metrics, tokens and score on the held-out worlds."""
+    rows = project.sql(HELDOUT_METRICS, unseal=True)  # There is a row for each metric of each run.
     runs = rows.drop_duplicates(["harness", "episode"]).groupby("harness")
-    means = rows.pivot_table(values="value", index="harness", columns="metric")
-    print(
-        means.assign(tokens=runs["tokens"].mean(), n=runs.size(), score=runs["score"].agg(interval))
-        .round(2)
-        .to_string()
-    )
+    table = rows.pivot_table(values="value", index="harness", columns="metric")
+    table["tokens"] = runs["tokens"].mean()
+    table["n"] = runs.size()
+    table["score"] = runs["score"].agg(_show_mean_and_interval)
+    print(table.round(2).to_string())
 
 
-def print_exchanges(project: metaharness.Project) -> None:
-    events = project.sql("SELECT kind, data FROM events WHERE split = 'heldout' AND kind <> 'action'", unseal=True)
-    counts = Counter[str]()
+def _show_mean_and_interval(scores: "pd.Series[float]") -> str:
+    """Return the mean with its 95% t interval."""
+    mean = scores.mean()
+    half_width = stats.t.ppf(0.975, len(scores) - 1) * scores.std() / len(scores) ** 0.5
+    return f"{mean:.3f} ({mean - half_width:.3f} to {mean + half_width:.3f})"
+
+
+def print_event_counts(project: Project) -> None:
+    """Print how the model's calls, its goals and its exchanges ended on the held-out worlds."""
+    events = project.sql(HELDOUT_EVENTS, unseal=True)
+    counts: Counter[str] = Counter()
     for kind, data in zip(events["kind"], events["data"], strict=True):
-        fields = data.get("fields", {})
+        logged = data.get("fields", {})
         if kind == "model":
             counts["model: refused" if "error" in data else "model: replies"] += 1
-        elif "goal" in fields:
-            counts[f"{fields['goal']}: {fields['outcome']}"] += 1
-        elif "exchange_ended" in fields:
-            counts[f"ended: {fields['exchange_ended']}"] += 1
-    print(*(f"{count:5} {name}" for name, count in sorted(counts.items())), sep="\n")
+        elif "goal" in logged:
+            counts[f"{logged['goal']}: {logged['outcome']}"] += 1
+        elif "exchange_ended" in logged:
+            counts[f"ended: {logged['exchange_ended']}"] += 1
+    for name, count in sorted(counts.items()):
+        print(f"{count:5} {name}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["search", "baselines"])
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, help="the folder for the project")
     parser.add_argument("--sandbox", default="bubblewrap")
-    parser.add_argument("--worlds", type=int, default=8, help="how many of the held-out seeds the baselines meet")
+    parser.add_argument("--worlds", type=int, default=8, help="how many of the held-out worlds the baselines run on")
     options = parser.parse_args()
     if options.what == "search":
-        project = example(options.folder, options.sandbox, None)
-        print(project.search().verdict)
-        print_heldout(project)
-        return
-    project = example(options.folder, options.sandbox, f"search = 2, heldout = {options.worlds}")
-    (options.folder / "nothing").mkdir(exist_ok=True)
-    (options.folder / "nothing/harness.py").write_text(NOTHING)
-    project.search(candidates=0, heldout=False)  # the seed, and whatever was interrupted
-    for name in ("nothing", "forager_mind"):
-        if name not in project.candidates()["name"].tolist():
-            project.submit(options.folder / name, name=name)
-    project.heldout("nothing", "forager_mind")
-    print_heldout(project)
-    print_exchanges(project)
+        run_search(options.folder, options.sandbox)
+    else:
+        run_baselines(options.folder, options.sandbox, options.worlds)
 
 
 if __name__ == "__main__":

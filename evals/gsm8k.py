@@ -1,14 +1,13 @@
-"""The figures in docs/examples/math.md: the three math baselines on a sample of GSM8K, with the local model.
+"""Measures the three math baselines on a sample of GSM8K, and prints the table of docs/examples/math.md.
 
-python evals/gsm8k.py DIR --data GSM8K [--problems 40]
+    python evals/gsm8k.py DIR --data GSM8K [--problems 40]
 
-GSM8K is a folder with its train.jsonl and test.jsonl. The same command resumes.
+GSM8K is a folder with that data set's train.jsonl and test.jsonl. The local model answers test problems, and the
+baselines take their worked examples from the train problems. The same command resumes.
 """
 
 import argparse
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 from scipy.stats import binomtest
@@ -17,6 +16,7 @@ from metaharness import Project
 from metaharness.core.resources import bundled
 
 BASELINES = ("math_plain", "math_random", "math_bm25")
+MAX_TOKENS = 200
 SETTINGS = """
 [task]
 kind = "qa"
@@ -28,12 +28,12 @@ grader = "math"
 sizes = {{ train = 0, search = {problems} }}
 
 [harness]
-path = {seeds}
+path = {baselines}
 
 [model]
 provider = "local"
 name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-max_tokens = 200
+max_tokens = {max_tokens}
 
 [sandbox]
 kind = "process"
@@ -42,33 +42,54 @@ timeout = "10m"
 [search]
 concurrency = 4
 """
-RUNS = """
-SELECT name, sum(score)::INT AS right, count(score) AS runs, count(*) FILTER (episodes.status <> 'ok') AS failed,
-    avg(input_tokens) AS read, avg(output_tokens) AS written, count(*) FILTER (output_tokens = 200) AS cut
-FROM episodes JOIN candidates ON candidate = id GROUP BY id, name ORDER BY id
+TOTALS = f"""
+SELECT
+    name,
+    sum(score)::INT AS correct,
+    count(score) AS runs,
+    avg(input_tokens) AS tokens_in,
+    avg(output_tokens) AS tokens_out,
+    count(*) FILTER (output_tokens = {MAX_TOKENS}) AS cut_short,
+    count(*) FILTER (episodes.status <> 'ok') AS failed
+FROM episodes JOIN candidates ON candidate = id
+GROUP BY id, name
+ORDER BY id
 """
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--problems", type=int, default=40)
-    options = parser.parse_args()
-    files = {name: json.dumps(str((options.data / f"{name}.jsonl").resolve())) for name in ("train", "test")}
-    seeds = json.dumps([str(bundled("baselines") / name) for name in BASELINES])
-    options.folder.mkdir(parents=True, exist_ok=True)
-    (options.folder / "metaharness.toml").write_text(SETTINGS.format(**files, seeds=seeds, problems=options.problems))
-    command = [sys.executable, "-m", "metaharness", "search", "--candidates", "0", "--no-heldout"]
-    subprocess.run(command, cwd=options.folder, check=True)
+def write_project(folder: Path, data: Path, problems: int) -> None:
+    """Write a project whose seeds are the baselines. Paths are quoted as JSON, which TOML reads the same way."""
+    settings = SETTINGS.format(
+        test=json.dumps(str((data / "test.jsonl").resolve())),
+        train=json.dumps(str((data / "train.jsonl").resolve())),
+        problems=problems,
+        baselines=json.dumps([str(bundled("baselines") / name) for name in BASELINES]),
+        max_tokens=MAX_TOKENS,
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "metaharness.toml").write_text(settings)
 
+
+def print_table(project: Project) -> None:
     print("| Baseline | Right | Accuracy | 95% interval | Tokens in | Tokens out | Cut short | Failed |")
-    print("|---" * 8 + "|")
-    for row in Project(options.folder).sql(RUNS).to_dict("records"):
-        low, high = binomtest(row["right"], row["runs"]).proportion_ci(method="wilson")
-        accuracy = f"{row['right']} of {row['runs']} | {row['right'] / row['runs']:.1%} | {low:.1%} to {high:.1%}"
-        tokens = f"{row['read']:.0f} | {row['written']:.0f}"
-        print(f"| `{row['name']}` | {accuracy} | {tokens} | {row['cut']} | {row['failed']} |")
+    print("|---|---|---|---|---|---|---|---|")
+    for name, correct, runs, tokens_in, tokens_out, cut_short, failed in project.query(TOTALS).rows:
+        low, high = binomtest(correct, runs).proportion_ci(method="wilson")
+        accuracy = f"{correct} of {runs} | {correct / runs:.1%} | {low:.1%} to {high:.1%}"
+        print(f"| `{name}` | {accuracy} | {tokens_in:.0f} | {tokens_out:.0f} | {cut_short} | {failed} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="the folder for the project")
+    parser.add_argument("--data", type=Path, required=True, help="the folder that holds GSM8K")
+    parser.add_argument("--problems", type=int, default=40, help="how many test problems to sample")
+    options = parser.parse_args()
+
+    write_project(options.folder, options.data, options.problems)
+    project = Project(options.folder)
+    project.search(candidates=0, heldout=False)  # This scores the seeds, and proposes nothing.
+    print_table(project)
 
 
 if __name__ == "__main__":

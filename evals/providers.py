@@ -1,11 +1,14 @@
-"""Runs the providers and the loopback gateway against a real server, in every dialect, whole and streamed.
+"""Checks the providers and the loopback gateway against a real model server, in every way that a harness can call it.
 
-llama-server --model smollm2.gguf --jinja --chat-template-file evals/tools.jinja --port 8080
-python evals/providers.py DIR http://127.0.0.1:8080
+    llama-server --model smollm2.gguf --jinja --chat-template-file evals/tools.jinja --port 8080
+    python evals/providers.py DIR http://127.0.0.1:8080
 
-Each way asks the same questions. What a stock SDK received is compared with what the trace recorded.
+The calls go through `ctx.model` or a stock SDK, in each API dialect: whole, streamed, with a tool call, and with too
+long a prompt. Each style of call gets a project in DIR, and asks the same four questions. Its line of output says how
+often the harness received what the trace recorded, and how often the trace has the server's own token counts.
 """
 
+import argparse
 import json
 import subprocess
 import sys
@@ -13,26 +16,33 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from metaharness import Project
+
 CAPITALS = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo", "Spain": "Madrid", "Egypt": "Cairo", "Peru": "Lima"}
+SEARCH_EPISODES = 4
+SDK_PACKAGES = ("openai", "anthropic")
+
+# Each function is one style of call, and returns the reply's text or the names of the tools that it calls.
+# CALL_STYLE is replaced with the name of one of them.
 HARNESS = """
 import anthropic, openai
 
 SCHEMA = {"type": "object", "properties": {"unit": {"enum": ["city"]}}, "required": ["unit"]}
-ASK = {"model": "any", "extra_body": {"temperature": 0}}
+ARGS = {"model": "any", "extra_body": {"temperature": 0}}
 
 def context(ctx, messages):
     return ctx.model(messages, max_tokens=24, temperature=0).text
 
 def chat(ctx, messages):
-    return openai.OpenAI().chat.completions.create(messages=messages, max_tokens=24, **ASK).choices[0].message.content
+    return openai.OpenAI().chat.completions.create(messages=messages, max_tokens=24, **ARGS).choices[0].message.content
 
 def chat_streamed(ctx, messages):
-    with openai.OpenAI().chat.completions.stream(messages=messages, max_tokens=24, **ASK) as stream:
+    with openai.OpenAI().chat.completions.stream(messages=messages, max_tokens=24, **ARGS) as stream:
         return "".join(event.delta for event in stream if event.type == "content.delta")
 
 def chat_tool_streamed(ctx, messages):
     tools = [{"type": "function", "function": {"name": "find", "parameters": SCHEMA}}]
-    stream = openai.OpenAI().chat.completions.create(messages=messages, max_tokens=60, tools=tools, stream=True, **ASK)
+    stream = openai.OpenAI().chat.completions.create(messages=messages, max_tokens=60, tools=tools, stream=True, **ARGS)
     return "".join(call.function.name or "" for part in stream for call in part.choices[0].delta.tool_calls or [])
 
 def context_tool(ctx, messages):
@@ -41,26 +51,26 @@ def context_tool(ctx, messages):
 
 def responses_tool_streamed(ctx, messages):
     tools = [{"type": "function", "name": "find", "parameters": SCHEMA}]
-    stream = openai.OpenAI().responses.create(input=messages, max_output_tokens=60, tools=tools, stream=True, **ASK)
+    stream = openai.OpenAI().responses.create(input=messages, max_output_tokens=60, tools=tools, stream=True, **ARGS)
     return "".join(getattr(event.item, "name", "") for event in stream if event.type == "response.output_item.done")
 
 def messages_tool_streamed(ctx, messages):
     tools = [{"name": "find", "input_schema": SCHEMA}]
-    with anthropic.Anthropic().messages.stream(messages=messages, max_tokens=60, tools=tools, **ASK) as stream:
+    with anthropic.Anthropic().messages.stream(messages=messages, max_tokens=60, tools=tools, **ARGS) as stream:
         return "".join(getattr(block, "name", "") for block in stream.get_final_message().content)
 
 def responses(ctx, messages):
-    return openai.OpenAI().responses.create(input=messages, max_output_tokens=24, **ASK).output_text
+    return openai.OpenAI().responses.create(input=messages, max_output_tokens=24, **ARGS).output_text
 
 def responses_streamed(ctx, messages):
-    stream = openai.OpenAI().responses.create(input=messages, max_output_tokens=24, stream=True, **ASK)
+    stream = openai.OpenAI().responses.create(input=messages, max_output_tokens=24, stream=True, **ARGS)
     return "".join(event.delta for event in stream if event.type == "response.output_text.delta")
 
 def messages(ctx, messages):
-    return anthropic.Anthropic().messages.create(messages=messages, max_tokens=24, **ASK).content[0].text
+    return anthropic.Anthropic().messages.create(messages=messages, max_tokens=24, **ARGS).content[0].text
 
 def messages_streamed(ctx, messages):
-    with anthropic.Anthropic().messages.stream(messages=messages, max_tokens=24, **ASK) as stream:
+    with anthropic.Anthropic().messages.stream(messages=messages, max_tokens=24, **ARGS) as stream:
         return "".join(stream.text_stream)
 
 def too_long(ctx, messages):
@@ -74,48 +84,78 @@ class Harness:
         self.ctx = ctx
 
     def run(self, episode):
-        return WAY(self.ctx, [{"role": "user", "content": episode.input}])
+        return CALL_STYLE(self.ctx, [{"role": "user", "content": episode.input}])
 """
-WAYS = {
-    "openai": "context context_tool too_long chat chat_streamed chat_tool_streamed "
-    "responses responses_streamed responses_tool_streamed",
-    "anthropic": "context context_tool too_long messages messages_streamed messages_tool_streamed",
+CALL_STYLES = {
+    "openai": [
+        "context",
+        "context_tool",
+        "too_long",
+        "chat",
+        "chat_streamed",
+        "chat_tool_streamed",
+        "responses",
+        "responses_streamed",
+        "responses_tool_streamed",
+    ],
+    "anthropic": ["context", "context_tool", "too_long", "messages", "messages_streamed", "messages_tool_streamed"],
 }
 PROJECT = """
-task = {{ kind = "qa", data = "rows.jsonl", sizes = {{ search = 4, heldout = 2 }} }}
+task = {{ kind = "qa", data = "rows.jsonl", sizes = {{ search = {episodes}, heldout = 2 }} }}
 model = {{ provider = "{provider}", name = "served", base_url = "{url}/v1" }}
 sandbox = {{ kind = "process", packages = {packages}, timeout = "5m" }}
 """
+MODEL_CALLS = "SELECT answer, error, data FROM episodes JOIN events USING (episode) WHERE kind = 'model'"
 
 
-def metaharness(folder: Path, *arguments: str) -> str:
-    command = [sys.executable, "-m", "metaharness", *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False).stdout
+def check(folder: Path, provider: str, url: str, style: str) -> str:
+    """Run one style of call in a new project, and return its line of output."""
+    _write_project(folder, provider, url, style)
+    # The exit status is ignored, because the line of output shows a failure, and the other styles must still run.
+    command = [sys.executable, "-m", "metaharness", "search", "--candidates", "0"]
+    subprocess.run(command, cwd=folder, capture_output=True, check=False)
+
+    calls = Project(folder).query(MODEL_CALLS).rows
+    as_traced = sum(answer == _traced_answer(event) for answer, _, event in calls)
+    with_usage = sum(bool(event.get("usage")) for _, _, event in calls)
+    sample = "no episode ran"
+    if calls:
+        answer, error, _ = calls[0]
+        last_line_of_error = error.rpartition("\n")[2]
+        sample = last_line_of_error or answer
+    counts = f"{as_traced}/{SEARCH_EPISODES} as traced, {with_usage}/{SEARCH_EPISODES} with the server's usage"
+    return f"{provider:10}{style:25}{counts}: {sample!r:.100}"
 
 
-def check(folder: Path, provider: str, url: str, way: str) -> str:
+def _write_project(folder: Path, provider: str, url: str, style: str) -> None:
     (folder / "harness").mkdir(parents=True)
-    (folder / "harness/harness.py").write_text(HARNESS.replace("WAY", way))
-    rows = ({"input": f"What is the capital of {land}?", "target": city} for land, city in CAPITALS.items())
+    (folder / "harness/harness.py").write_text(HARNESS.replace("CALL_STYLE", style))
+    rows = [{"input": f"What is the capital of {country}?", "target": city} for country, city in CAPITALS.items()]
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    packages = json.dumps([f"{name}=={version(name)}" for name in WAYS])
-    (folder / "metaharness.toml").write_text(PROJECT.format(provider=provider, url=url, packages=packages))
-    metaharness(folder, "search", "--candidates", "0")
-    query = "SELECT answer, error, data FROM episodes JOIN events USING (episode) WHERE kind = 'model'"
-    runs: list[dict[str, Any]] = json.loads(metaharness(folder, "sql", query, "--format", "json"))
-    same = sum(run["answer"] == recorded(run["data"]) for run in runs)
-    counted = sum(bool(run["data"].get("usage")) for run in runs)
-    sample = (runs[0]["error"].rpartition("\n")[2] or runs[0]["answer"]) if runs else "no episode ran"
-    return f"{provider:10}{way:25}{same}/4 as traced, {counted}/4 with the server's usage: {sample!r:.100}"
+    packages = json.dumps([f"{name}=={version(name)}" for name in SDK_PACKAGES])
+    settings = PROJECT.format(episodes=SEARCH_EPISODES, provider=provider, url=url, packages=packages)
+    (folder / "metaharness.toml").write_text(settings)
 
 
-def recorded(event: dict[str, Any]) -> str:
+def _traced_answer(event: dict[str, Any]) -> str:
+    """Return what the harness should have answered, going by the trace's record of its model call."""
     if "error" in event:
         return "refused"
-    return "".join(call["name"] for call in event["reply"].get("tool_calls", [])) or str(event["reply"]["text"])
+    reply = event["reply"]
+    tool_names = "".join(call["name"] for call in reply.get("tool_calls", []))
+    return tool_names or str(reply["text"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="a new folder for the projects")
+    parser.add_argument("url", help="the server's address, without /v1")
+    options = parser.parse_args()
+    url = options.url.rstrip("/")
+    for provider, styles in CALL_STYLES.items():
+        for style in styles:
+            print(check(options.folder / f"{provider}-{style}", provider, url, style), flush=True)
 
 
 if __name__ == "__main__":
-    for provider, ways in WAYS.items():
-        for way in ways.split():
-            print(check(Path(sys.argv[1], f"{provider}-{way}"), provider, sys.argv[2].rstrip("/"), way), flush=True)
+    main()
