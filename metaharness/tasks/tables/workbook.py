@@ -11,11 +11,12 @@ from typing import IO, Any
 
 import openpyxl
 from openpyxl.cell.read_only import EMPTY_CELL, ReadOnlyCell
-from openpyxl.xml.constants import MAX_ROW
+from openpyxl.styles.numbers import BUILTIN_FORMATS, BUILTIN_FORMATS_MAX_SIZE
 
 from metaharness.core.errors import UserError, suggest
 from metaharness.tasks.tables.cells import Cell, to_cell
 from metaharness.tasks.tables.grid import HEADER_SEARCH_ROWS, GridRow, fill_table, has_header
+from metaharness.tasks.tables.sheet_layout import Position, read_layout
 from metaharness.tasks.tables.table import CellError, CellWarning, Table, check_unpacked_size, column_key, no_rows_error
 
 MAX_XML_BYTES = 256 * 1024**2
@@ -54,83 +55,70 @@ def read_workbook(table: Table, expected: Collection[str], sheet: str | None) ->
         try:
             book = _Workbook(table.path, file)
             table.sheet = _choose_sheet(table, book, expected) if sheet is None else _match_sheet(table, book, sheet)
-            rows = _read_rows(table.path, book, table.sheet)
+            layout = read_layout(book.archive, table.sheet)
+            rows = _collect_rows(table.path, book.rows(table.sheet, layout.formulas))
         except _DAMAGED_FILE_ERRORS as error:
             reason = str(error.__cause__ or error)[:100] or type(error).__name__
             problem = f"is a damaged workbook ({reason})"
             raise UserError(problem, "Save it again, as .xlsx or CSV.", where=table.path) from None
 
-    hidden_rows = sorted(book.hidden_rows(table.sheet) & rows.keys())
+    hidden_rows = sorted(layout.hidden_rows & rows.keys())
     if hidden_rows:
         place = table.where(hidden_rows[0], short=True)
         table.notices.append(
             f"{place}: hidden and filtered rows are read like any other. There are {len(hidden_rows):,}."
         )
     if rows:
-        _add_rows(table, rows, book.merged_ranges(table.sheet), expected)
+        _add_rows(table, rows, layout.merged, expected)
 
 
 class _Workbook:
-    """A workbook that is opened twice, because neither of openpyxl's modes gives everything.
-
-    The read-only mode streams the saved values, and does not make a cell for each empty address. Only the normal mode
-    tells which rows are hidden and which cells are merged. That copy is also asked which cells hold formulas.
-    """
+    """A workbook whose saved values are streamed, so that a sheet which is not used costs no memory."""
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:
-        with zipfile.ZipFile(file) as archive:
-            _check_archive(path, archive)
-            self._has_placeholder_results = _asks_for_recalculation(archive)
-        self._values = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        self._layout = openpyxl.load_workbook(file, keep_links=False)
-        self.sheet_names = [sheet.title for sheet in self._layout.worksheets]
-        self.hidden_sheets = {sheet.title for sheet in self._layout.worksheets if sheet.sheet_state != "visible"}
+        self.archive = zipfile.ZipFile(file)
+        _check_archive(path, self.archive)
+        self._has_placeholder_results = _asks_for_recalculation(self.archive)
+        self._book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        self.sheet_names = [sheet.title for sheet in self._book.worksheets]
+        self.hidden_sheets = {sheet.title for sheet in self._book.worksheets if sheet.sheet_state != "visible"}
 
-    def rows(self, sheet: str) -> Iterator[tuple[int, _Cells]]:
+    def rows(self, sheet: str, formulas: Collection[Position] = ()) -> Iterator[tuple[int, _Cells]]:
         """Yield the number and the cells of each row that is not empty."""
-        values: Any = self._values[sheet]
+        values: Any = self._book[sheet]
         values.reset_dimensions()  # Some programs save a wrong size, at which openpyxl would cut the sheet short.
         for number, stored_cells in enumerate(values.iter_rows(), 1):
             cells = {}
             for column, stored in enumerate(stored_cells, 1):
                 if stored is not EMPTY_CELL:
-                    cell = self._read_cell(sheet, stored)
+                    cell = self._read_cell(stored, is_formula=(number, column) in formulas)
                     if cell.text:
                         cells[column] = cell
             if cells:
                 yield number, cells
 
-    def _read_cell(self, sheet: str, stored: ReadOnlyCell) -> Cell:
-        if self._may_lack_result(stored) and self._layout[sheet].cell(stored.row, stored.column).data_type == "f":
+    def _read_cell(self, stored: ReadOnlyCell, *, is_formula: bool) -> Cell:
+        if is_formula and self._lacks_result(stored):
             return _FORMULA_WITHOUT_RESULT
         if stored.value is None:
             return Cell("")
         if stored.data_type == "e":
             return Cell(str(stored.value), error=(f"is the error {stored.value}", "Fix the cell, or delete the row."))
-        return to_cell(stored.value, stored.number_format or "General")
+        return to_cell(stored.value, _number_format(stored))
 
-    def _may_lack_result(self, stored: ReadOnlyCell) -> bool:
-        """Say whether a cell's saved value is what a formula has before it is calculated."""
-        if stored.value is None:
-            return str(stored.data_type) != "str"  # That type means a formula whose result is empty text.
-        return bool(stored.value == 0) and self._has_placeholder_results
+    def _lacks_result(self, formula: ReadOnlyCell) -> bool:
+        """Say whether a formula's saved value is what it has before it is calculated."""
+        if formula.value is None:
+            return str(formula.data_type) != "str"  # That type means a formula whose result is empty text.
+        return bool(formula.value == 0) and self._has_placeholder_results
 
-    def check_row_was_not_skipped(self, sheet: str, number: int, columns: Collection[int]) -> None:
-        """Raise ValueError if a row that `rows` did not yield has data. The read-only mode skips rows out of order."""
-        for column in columns:
-            cell = self._layout[sheet].cell(number, column)
-            # A formula may have an empty result, and the normal mode gives an empty cell the address of its link.
-            if cell.value is None or cell.data_type == "f" or cell.hyperlink:
-                continue
-            if to_cell(cell.value, "General").text:
-                raise ValueError(f"row {number} is out of order, or has the number of another row")
 
-    def hidden_rows(self, sheet: str) -> set[int]:
-        return {number for number, row in self._layout[sheet].row_dimensions.items() if row.hidden}
-
-    def merged_ranges(self, sheet: str) -> dict[tuple[int, int], int]:
-        """Return the last row of each merged range, by the row and column of its first cell."""
-        return {(cells.min_row, cells.min_col): cells.max_row for cells in self._layout[sheet].merged_cells.ranges}
+def _number_format(cell: ReadOnlyCell) -> str:
+    """Return a cell's format. openpyxl calls the built-in ones that it lacks "General", such as East Asian dates."""
+    format_id = cell.style_array.numFmtId
+    if format_id < BUILTIN_FORMATS_MAX_SIZE and format_id not in BUILTIN_FORMATS:
+        return f"number {format_id}"
+    return cell.number_format or "General"
 
 
 def _check_archive(path: Path, archive: zipfile.ZipFile) -> None:
@@ -191,24 +179,21 @@ def _first_rows(book: _Workbook, sheet: str) -> list[GridRow]:
     return [GridRow(number, [cell.text for cell in cells.values()]) for number, cells in rows]
 
 
-def _read_rows(path: Path, book: _Workbook, sheet: str) -> dict[int, _Cells]:
-    """Return the rows that are not empty, by number. Raises UserError as soon as they pass a limit."""
+def _collect_rows(path: Path, stream: Iterator[tuple[int, _Cells]]) -> dict[int, _Cells]:
+    """Return the rows by number. Raises UserError as soon as they pass a limit."""
     rows = {}
     columns: set[int] = set()
     size = 0
-    for number, cells in book.rows(sheet):
+    for number, cells in stream:
         rows[number] = cells
         columns.update(cells)
         size += sum(len(cell.text) for cell in cells.values())  # Any number of cells can share one long string.
         check_unpacked_size(path, rows=len(rows), values=len(rows) * len(columns), size=size)
-    for number in rows:
-        if number + 1 not in rows and number < MAX_ROW:
-            book.check_row_was_not_skipped(sheet, number + 1, columns)
     return rows
 
 
 def _add_rows(
-    table: Table, rows: dict[int, _Cells], merged_ranges: dict[tuple[int, int], int], expected: Collection[str]
+    table: Table, rows: dict[int, _Cells], merged_ranges: dict[Position, int], expected: Collection[str]
 ) -> None:
     """Add the rows to the table, with their cells' errors and warnings, and fill in cells that are merged downwards."""
     columns = sorted({column for cells in rows.values() for column in cells})

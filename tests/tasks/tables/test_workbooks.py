@@ -62,13 +62,36 @@ def test_merged_labels_and_saved_formulas(tmp_path):
         ([("a", "=1+1")], [], "row 2: 'label' is a formula"),
         ([("a", "=1+1")], [(r"<v\s*/>|<v></v>", "<v>0</v>")], "row 2: 'label' is a formula"),
         ([("a", "b"), ("c",)], [], "row 3: 'label' is empty"),
-        ([("a", "b"), ("c", "d")], [('<row r="3"', '<row r="2"')], "row 3 is out of order"),
+        ([("a", "b"), ("c", "d")], [('<row r="3"', '<row r="2"')], "row 2 is out of order"),
+        ([("a", "b"), ("c", "d")], [('<row r="2"', '<row r="6"')], "row 3 is out of order"),
+        ([("a", "b")], [('r="A2"', 'r="C2"')], "row 2 are out of order"),
         ([], [("</sheetData>", "")], "damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_a_sheet_cannot_give_is_named(tmp_path, rows, xml, message):
     assert message in refusal(tmp_path, "d.xlsx", workbook(rows, xml=xml))
+
+
+@pytest.mark.unit
+def test_a_merged_column_and_a_damaged_sheet_that_are_not_used_do_no_harm(tmp_path):
+    def add_notes(sheet):
+        sheet.merge_cells("D1:D2")
+        notes = sheet.parent.create_sheet("Notes")
+        notes["A1"].hyperlink = "http://example.test"
+
+    xml = [('ref="D1:D2"', 'ref="D1:Z1048576"'), ('(?<=<hyperlink )([^>]*)r:id="rId1"', 'ref="?"')]
+    assert read(tmp_path, "d.xlsx", workbook(change=add_notes, xml=xml)) == EPISODES
+
+
+@pytest.mark.unit
+def test_a_date_in_an_east_asian_format_is_not_taken_for_a_number_in_silence(tmp_path, capsys):
+    def format_label(sheet):
+        sheet["B2"].number_format = "0"
+
+    data = workbook([("a", 45000)], format_label, [('numFmtId="1"', 'numFmtId="31"')])
+    assert read(tmp_path, "d.xlsx", data) == [("a", "45000")]
+    assert "row 2: 'label'" in capsys.readouterr().out
 
 
 @pytest.mark.unit
