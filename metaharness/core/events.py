@@ -35,7 +35,7 @@ class CandidateEvaluated:
 
 @dataclass(frozen=True)
 class Spending:
-    """What has been spent so far. `seconds_left` is the rest of the time budget or, without one, an estimate."""
+    """What has been spent so far. `seconds_left` estimates the time to go, and is None without a sound estimate."""
 
     usd: float | None
     tokens: int
