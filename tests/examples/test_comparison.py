@@ -47,7 +47,8 @@ def results(project, capsys):
 
 
 def heldout_scores(found):
-    return [search["heldout"] for search in found["searches"]]
+    """Return each search's held-out score, or None if it has not been tested."""
+    return [search.get("heldout") for search in found["searches"]]
 
 
 @pytest.mark.slow

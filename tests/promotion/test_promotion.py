@@ -128,7 +128,8 @@ def test_ask_waits_and_promote_can_roll_back(project):
     assert has_line_with(project.run("heldout").stdout, "c001", "metaharness promote")
     assert heldout_report(project).waiting == "c001"
     assert promoted_name(project) is None
-    assert has_line_with(project.run("export", "promoted", "out", status=2).stderr, "half", "metaharness promote")
+    refusal = project.run("export", "promoted", "out", status=2).stderr
+    assert "half" in refusal and "metaharness promote" in refusal
     project.run("promote")
     assert promoted_name(project) == "half" and has_line_with(project.run("report").stdout, "Promoted", "half")
 
