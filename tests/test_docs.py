@@ -122,6 +122,18 @@ def test_the_harness_and_the_queries(project, serve):
         assert set(columns.split(", ")) | {"study"} == {row[0] for row in project.rows(f"DESCRIBE {view}")} | {"study"}
 
 
+def test_the_notebook(tmp_path, serve, monkeypatch):
+    server = serve(lambda asked: asked.prompt.split()[-1], strict=False)
+    rows = [{"question": f"What does item {n} cost? It is {n * 7}", "answer": n * 7} for n in range(1, 31)]
+    Project(tmp_path).write_rows("questions.csv", rows)
+    code = "".join(blocks("notebook.md", "python")).replace("http://127.0.0.1:8080/v1", server.settings()["base_url"])
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(code.replace("settings={", 'settings={"sandbox": {"kind": "process"},'), names)
+    assert len(names["project"].candidates()) == 3
+    assert server.asked and "c000" in (tmp_path / "report.html").read_text()
+
+
 def test_a_kind_is_one_module_and_one_line(tmp_path, serve):
     """The page's provider, sandbox and task are added to a copy of the package, and then score a seed together."""
     copy = Project(tmp_path / "copy")
