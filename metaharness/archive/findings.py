@@ -18,7 +18,7 @@ def findings_of(archive: Archive, candidate: Candidate, *, sealed: bool) -> list
 def memorisation_of(archive: Archive, candidate: Candidate, *, sealed: bool = True) -> str:
     """Describe the episode text that the audit found in the candidate. The result is empty if it found none."""
     findings = _audit_findings(archive, candidate, sealed)
-    return "; ".join(finding.detail for finding in findings if finding.kind.startswith("memorised"))
+    return "; ".join(finding.detail for finding in findings if finding.is_memorisation)
 
 
 def _audit_findings(archive: Archive, candidate: Candidate, sealed: bool) -> list[Finding]:

@@ -38,15 +38,21 @@ def _print_verification(result: VerifyResult) -> None:
     for fault in result.faults[:_MAX_FAULTS_SHOWN]:
         say(fault, "red")
     finding = f"Faults: {len(result.faults):,}" if result.faults else "The archive is sound"
-    checked = ", ".join(f"{count:,} {what}" for what, count in result.checked.items())
-    say(f"{finding}. Checked: {checked}.", "bold")
+    say(f"{finding}.", "bold")
+    for what, count in result.checked.items():
+        say(f"  {what.replace('on the search side', 'that a proposer can read')}: {count:,}")
+    if "scores recomputed" not in result.checked:
+        say(
+            "No answer was graded again. That step is left out with --no-regrade, for a judge or a world, and if the "
+            "grader has changed."
+        )
 
 
 def replay(
     candidate: CandidateArgument,
     episode: Annotated[
         str,
-        Argument(metavar="[EPISODE]", help="An episode's id. By default, every search episode.", show_default=False),
+        Argument(metavar="EPISODE", help="An episode's id. By default, every search episode.", show_default=False),
     ] = "",
     output_format: FormatOption = Format.table,
 ) -> None:

@@ -28,9 +28,13 @@ UnsealOption = Annotated[
 ]
 
 
+class _CommandLineProject(Project):
+    _has_own_process = True
+
+
 def current_project() -> Project:
     """Return the project in the working directory or above it."""
-    return Project(lazy=True)
+    return _CommandLineProject(lazy=True)
 
 
 @contextmanager

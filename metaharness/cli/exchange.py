@@ -13,7 +13,7 @@ from metaharness.project.results import Patch
 
 
 def import_(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, or folders of them.", show_default=False)],
+    paths: Annotated[list[Path], Argument(metavar="PATH", help="Files, or folders of them.", show_default=False)],
     name: Annotated[str | None, Option("--name", help="The import's name. By default, the first path's.")] = None,
     skip_heldout: Annotated[
         bool, Option("--skip-heldout", help="Leave out transcripts that contain a held-out input, instead of failing.")
@@ -38,7 +38,7 @@ def import_(
 def export(
     candidate: CandidateArgument,
     folder: Annotated[
-        Path | None, Argument(metavar="[DIR]", help="The folder for a bundle: the harness, its origin and its results.")
+        Path | None, Argument(metavar="DIR", help="The folder for a bundle: the harness, its origin and its results.")
     ] = None,
     patch: Annotated[
         Path | None,

@@ -141,7 +141,7 @@ def report(
 
 
 def compare(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="The projects' folders.", show_default=False)],
+    folders: Annotated[list[Path], Argument(metavar="DIR", help="The projects' folders.", show_default=False)],
     output_format: FormatOption = Format.table,
 ) -> None:
     """Compare several projects' searches at equal effort and cost."""

@@ -11,7 +11,7 @@ from metaharness.cli.search import print_outcome
 
 def heldout(
     candidates: Annotated[
-        list[str] | None, Argument(metavar="[C]...", help="The candidates. By default, the best of the frontier.")
+        list[str] | None, Argument(metavar="C", help="The candidates. By default, the best of the frontier.")
     ] = None,
 ) -> None:
     """Test candidates on the held-out episodes, and promote a winner.
@@ -26,7 +26,7 @@ def heldout(
 
 def promote(
     candidate: Annotated[
-        str | None, Argument(metavar="[C]", help="The candidate. By default, the one that waits for approval.")
+        str | None, Argument(metavar="C", help="The candidate. By default, the one that waits for approval.")
     ] = None,
     rollback: Annotated[bool, Option("--rollback", help="Return to the candidate that was promoted before.")] = False,
     override: Annotated[
@@ -49,7 +49,7 @@ def promote(
 
 def controls(
     candidate: Annotated[
-        str | None, Argument(metavar="[C]", help="The candidate. By default, the last held-out winner.")
+        str | None, Argument(metavar="C", help="The candidate. By default, the last held-out winner.")
     ] = None,
 ) -> None:
     """Test a winner at equal cost, and on other models and datasets.
@@ -67,7 +67,7 @@ def controls(
 
 def check(
     candidate: Annotated[
-        str | None, Argument(metavar="[C]", help="A candidate. By default, the harness in the working tree.")
+        str | None, Argument(metavar="C", help="A candidate. By default, the harness in the working tree.")
     ] = None,
     against: Annotated[str | None, Option(metavar="REF", help="The baseline: a git ref or a candidate.")] = None,
     model: Annotated[

@@ -145,7 +145,7 @@ def _event_line(event: dict[str, Any]) -> str | None:
 
 def reevaluate(
     candidates: Annotated[
-        list[str] | None, Argument(metavar="[C]...", help="The candidates. By default, those on the last frontier.")
+        list[str] | None, Argument(metavar="C", help="The candidates. By default, those on the last frontier.")
     ] = None,
     everything: Annotated[bool, Option("--all", help="Take every candidate that had a score.")] = False,
 ) -> None:

@@ -43,7 +43,7 @@ Next:
 
 
 def demo(
-    folder: Annotated[Path, Argument(metavar="[DIR]", help="The folder for the demo.")] = Path("metaharness-demo"),
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder for the demo.")] = Path("metaharness-demo"),
 ) -> None:
     """Run a whole search on a bundled task. It needs no API key.
 

@@ -29,7 +29,7 @@ class RowsFormat(StrEnum):
 
 def sql(
     query: Annotated[
-        str | None, Argument(metavar="[QUERY]", help="A query in DuckDB's SQL, or - to read it from standard input.")
+        str | None, Argument(metavar="QUERY", help="A query in DuckDB's SQL, or - to read it from standard input.")
     ] = None,
     file: Annotated[Path | None, Option("--file", "-f", metavar="FILE", help="Read the query from a file.")] = None,
     saved: Annotated[str | None, Option(metavar="NAME", help="Run a saved query.")] = None,

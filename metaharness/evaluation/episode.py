@@ -11,7 +11,7 @@ from metaharness.core.errors import HarnessError, UnavailableError
 from metaharness.core.files.trees import fingerprint
 from metaharness.core.records import Json, Role, digest
 from metaharness.evaluation.harness import SandboxedHarness
-from metaharness.evaluation.outcome import Outcome
+from metaharness.evaluation.outcome import RunOutcome
 from metaharness.evaluation.recorder import Recorder
 from metaharness.evaluation.runtime import Runtime
 from metaharness.models.base import Reply, Request
@@ -50,7 +50,7 @@ class EpisodePlayer:
 
     # Playing and grading.
 
-    async def play(self, item: Item, outcome: Outcome, role: Role, channel: Channel | None, *, fork: bool) -> None:
+    async def play(self, item: Item, outcome: RunOutcome, role: Role, channel: Channel | None, *, fork: bool) -> None:
         """Play an episode, and fill in `outcome` with its trace, cost, answer and grade.
 
         `channel` leads to the sandbox in which the harness is built. It is None for a harness that runs in the world.
@@ -75,7 +75,7 @@ class EpisodePlayer:
         finally:
             await attempt.close()
 
-    async def regrade(self, item: Item, outcome: Outcome, role: Role) -> Outcome:
+    async def regrade(self, item: Item, outcome: RunOutcome, role: Role) -> RunOutcome:
         """Grade the stored run `outcome`, and return it."""
         self.charge_episode(item, role)
         attempt = self._new_attempt(item, role)
@@ -94,7 +94,7 @@ class EpisodePlayer:
         outcome.redact(self._harness.secrets)
         return outcome
 
-    async def give_feedback(self, item: Item, outcome: Outcome, role: Role, channel: Channel) -> None:
+    async def give_feedback(self, item: Item, outcome: RunOutcome, role: Role, channel: Channel) -> None:
         """Call the harness's `learn` with the grade and the target of a train episode."""
         assert outcome.grade is not None
         feedback = {"score": outcome.grade.score, "target": item.episode.target, **outcome.grade.details}
@@ -104,7 +104,7 @@ class EpisodePlayer:
         finally:
             outcome.add_recording(recorder)
 
-    def fail(self, outcome: Outcome, error: HarnessError | UnavailableError) -> None:
+    def fail(self, outcome: RunOutcome, error: HarnessError | UnavailableError) -> None:
         """End `outcome` with an error."""
         outcome.fail(error, self._task)
 

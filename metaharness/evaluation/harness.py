@@ -20,7 +20,7 @@ from metaharness.evaluation.runtime import Runtime
 from metaharness.guest import command as guest_command
 from metaharness.guest.link import RefusedError
 from metaharness.sandboxes.channel import Channel, start_guest
-from metaharness.sandboxes.launch import ROOT, Role
+from metaharness.sandboxes.launch import ROOT, GuestRole
 from metaharness.sandboxes.messages import FOLDER_LIMITS, encode_files
 from metaharness.tasks.base import Attempt
 from metaharness.tasks.splits import Item
@@ -68,7 +68,7 @@ class SandboxedHarness:
 
         `new_recorder` is called once the sandbox is running, because a recorder's clock starts when it is made.
         """
-        role: Role = "command" if self._config.harness.command else "harness"
+        role: GuestRole = "command" if self._config.harness.command else "harness"
         jobs = self._config.search.concurrency if shared else 1
         arguments = self._build_arguments()
         started = time.monotonic()

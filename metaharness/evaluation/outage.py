@@ -7,7 +7,7 @@ from contextlib import suppress
 from metaharness.core.errors import InfrastructureError, UnavailableError
 from metaharness.core.keys import project_keys, redact
 from metaharness.core.records import SEALED, Split
-from metaharness.evaluation.outcome import Outcome
+from metaharness.evaluation.outcome import RunOutcome
 from metaharness.evaluation.runtime import Runtime
 from metaharness.models.base import RefusedRequestError, TooSlowError
 from metaharness.models.caller import Caller
@@ -31,7 +31,7 @@ class OutageDetector:
         self._unavailable_in_a_row = 0
         self._probing = asyncio.Lock()
 
-    async def observe(self, outcome: Outcome) -> None:
+    async def observe(self, outcome: RunOutcome) -> None:
         """Count an outcome, and check for an outage after several unavailable runs in a row."""
         if outcome.status == "unavailable":
             self._unavailable_in_a_row += 1

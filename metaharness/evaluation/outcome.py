@@ -21,7 +21,7 @@ _LONGEST_DELETED_NAME = 240
 
 
 @dataclass
-class Outcome:
+class RunOutcome:
     """What a run came to. It is filled in as the run goes on.
 
     `item` is None for the building of the harness. `grade` is None if the run was unavailable, and `cause` is the

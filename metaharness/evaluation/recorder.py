@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from metaharness.core.config import SandboxConfig
 from metaharness.core.errors import HarnessError, UnavailableError
 from metaharness.core.records import Cost, Json, Trace
+from metaharness.core.records.evaluation import ABANDONED
 from metaharness.evaluation.clock import Clock, TimedOutError
 from metaharness.evaluation.concurrency import task_group
 from metaharness.guest import descriptors
@@ -220,7 +221,7 @@ class Recorder:
         try:
             result = await self._attempt.act(name, arguments)
         except (RefusedActionError, asyncio.CancelledError) as error:
-            self._add_event(event | {"error": str(error) or "abandoned"})
+            self._add_event(event | {"error": str(error) or ABANDONED})
             raise
         self._add_event(event | {"result": result})
         return result
@@ -235,7 +236,7 @@ class Recorder:
             raise HarnessError(f"went over the limit of {self._limits.calls} model calls in an episode")
         try:
             yield
-        except TooSlowError:  # this one call took longer than the whole step may
+        except TooSlowError:  # This one call took longer than the whole step may, so the step times out.
             self.clock.charge(self.clock.limit)
             self.clock.check()
             raise
@@ -251,7 +252,7 @@ class Recorder:
                 yield
         except (RefusedRequestError, UnavailableError, TooSlowError, asyncio.CancelledError) as error:
             self._refusals.append(str(error))
-            self._add_event({"kind": "model", "request": get_request(), "error": str(error) or "abandoned"})
+            self._add_event({"kind": "model", "request": get_request(), "error": str(error) or ABANDONED})
             raise
 
     def _record_call(self, record: CallRecord) -> None:

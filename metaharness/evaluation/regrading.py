@@ -8,7 +8,7 @@ from metaharness.archive.store import Archive
 from metaharness.core.files.writing import write_atomically
 from metaharness.core.records import Candidate, Result, Split, Study, Trace
 from metaharness.evaluation.data import TaskData
-from metaharness.evaluation.outcome import SETUP, Outcome
+from metaharness.evaluation.outcome import SETUP, RunOutcome
 from metaharness.evaluation.study import GRADING_PARTS
 from metaharness.tasks.splits import Item
 
@@ -30,7 +30,7 @@ class StoredAnswers:
         self._candidate = candidate
         self._split = split
 
-    def find(self, item: Item, trial: int) -> Outcome | None:
+    def find(self, item: Item, trial: int) -> RunOutcome | None:
         """Return a stored run of the episode as it was before it was graded, or None if there is none to reuse."""
         results = list(self._results_by_run.get((item.id, trial), ()))
         # Folders with the same instruction differ in their files, so a folder's run must have the very same id.
@@ -108,8 +108,8 @@ def _has_artifacts(trace: Trace) -> bool:
     return any(event["kind"] == "answer" and "artifacts" in event for event in trace)
 
 
-def _ungraded_outcome(item: Item, result: Result, trace: Trace) -> Outcome:
-    outcome = Outcome(
+def _ungraded_outcome(item: Item, result: Result, trace: Trace) -> RunOutcome:
+    outcome = RunOutcome(
         item,
         result.trial,
         answer=result.answer,

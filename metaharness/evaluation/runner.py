@@ -16,7 +16,7 @@ from metaharness.core.records import Role
 from metaharness.evaluation.data import TaskData
 from metaharness.evaluation.episode import EpisodePlayer
 from metaharness.evaluation.harness import BuiltHarness, SandboxedHarness
-from metaharness.evaluation.outcome import Outcome
+from metaharness.evaluation.outcome import RunOutcome
 from metaharness.evaluation.pool import SandboxPool
 from metaharness.evaluation.recorder import DoubtfulTimeoutError
 from metaharness.evaluation.runtime import Runtime
@@ -70,7 +70,7 @@ class HarnessRunner:
         return sum(runner.harness.build_seconds for runner in self._runners.values())
 
     async def prepare(
-        self, role: Role, on_outcome: Callable[[str, Outcome], None], max_train_episodes: int | None = None
+        self, role: Role, on_outcome: Callable[[str, RunOutcome], None], max_train_episodes: int | None = None
     ) -> None:
         """Build the harness for each dataset and, if it learns, train it. Raises HarnessError if it does not load.
 
@@ -86,7 +86,7 @@ class HarnessRunner:
             if snapshot is not None and path and not path.exists():
                 write_atomically(path, snapshot.encode())
 
-    async def run(self, item: Item, trial: int) -> Outcome:
+    async def run(self, item: Item, trial: int) -> RunOutcome:
         """Run and grade one episode.
 
         A failure of the episode is reported in the outcome. Only what concerns more than this episode is raised, such
@@ -96,7 +96,7 @@ class HarnessRunner:
         async with self._slot():
             return await runner.run(item, trial)
 
-    async def regrade(self, item: Item, stored: Outcome) -> Outcome:
+    async def regrade(self, item: Item, stored: RunOutcome) -> RunOutcome:
         """Grade a stored run of an episode. The harness takes no part in this."""
         runner = self._runners[self._data.dataset_of(item)]
         async with self._slot():
@@ -124,7 +124,7 @@ class _DatasetRunner:
     def _build(self, *, shared: bool) -> AbstractAsyncContextManager[BuiltHarness]:
         return self.harness.build(partial(self.player.setup_recorder, self.role, "build"), shared=shared)
 
-    async def run(self, item: Item, trial: int) -> Outcome:
+    async def run(self, item: Item, trial: int) -> RunOutcome:
         """Run an episode, and run it again after a doubtful timeout or the loss of the machine that it was on."""
         lost_machines = 0
         while True:
@@ -141,8 +141,8 @@ class _DatasetRunner:
             outcome.redact(self.harness.secrets)
             return outcome
 
-    async def _run_once(self, item: Item, trial: int) -> Outcome:
-        outcome = Outcome(item, trial)
+    async def _run_once(self, item: Item, trial: int) -> RunOutcome:
+        outcome = RunOutcome(item, trial)
         self.player.charge_episode(item, self.role)
         try:
             await self._play_with_second_chance(item, outcome)
@@ -158,7 +158,7 @@ class _DatasetRunner:
                 self.player.note_unscored(item, trial)
         return outcome
 
-    async def _play_with_second_chance(self, item: Item, outcome: Outcome) -> None:
+    async def _play_with_second_chance(self, item: Item, outcome: RunOutcome) -> None:
         """Play an episode. If its sandbox dies, another episode may be to blame, so play it again in one of its own."""
         alone = self._runtime.config.isolated and not self.harness.needs.state
         try:
@@ -168,7 +168,7 @@ class _DatasetRunner:
             outcome.trace.append({"kind": "log", "fields": {"run_again_alone_because": str(death)}})
             await self._play(item, outcome, alone=True)
 
-    async def _play(self, item: Item, outcome: Outcome, *, alone: bool) -> None:
+    async def _play(self, item: Item, outcome: RunOutcome, *, alone: bool) -> None:
         if self.harness.runs_in_world:
             await self.player.play(item, outcome, self.role, None, fork=False)
         elif alone:

@@ -15,7 +15,7 @@ from metaharness.evaluation.audit.access import attempts_in_trace
 from metaharness.evaluation.concurrency import Pacer, task_group
 from metaharness.evaluation.data import Run, TaskData
 from metaharness.evaluation.outage import OutageDetector
-from metaharness.evaluation.outcome import SETUP, Outcome
+from metaharness.evaluation.outcome import SETUP, RunOutcome
 from metaharness.evaluation.regrading import StoredAnswers
 from metaharness.evaluation.runner import HarnessRunner
 from metaharness.evaluation.runtime import Runtime
@@ -69,7 +69,7 @@ class RunScheduler:
     async def prepare(self, runner: HarnessRunner) -> None:
         """Build the harness and, if it learns, train it. The traces of both are saved under the train split."""
 
-        def save(dataset: str, outcome: Outcome) -> None:
+        def save(dataset: str, outcome: RunOutcome) -> None:
             result = self._to_result(outcome, "train", dataset)
             if outcome.playback:
                 result = store_playback(self._archive.layout, result, outcome.playback)
@@ -122,7 +122,7 @@ class RunScheduler:
             raise budget_errors[0]
         return unavailable
 
-    async def _run_one(self, runner: HarnessRunner, run: Run) -> tuple[Outcome, Result]:
+    async def _run_one(self, runner: HarnessRunner, run: Run) -> tuple[RunOutcome, Result]:
         item, trial = run
         async with self._pacer.turn():
             stored = None if self.is_retry else self.stored_answers.find(item, trial)
@@ -135,7 +135,7 @@ class RunScheduler:
             result = await asyncio.to_thread(store_playback, self._archive.layout, result, outcome.playback)
         return outcome, result
 
-    def _to_result(self, outcome: Outcome, split: Split, dataset: str = "") -> Result:
+    def _to_result(self, outcome: RunOutcome, split: Split, dataset: str = "") -> Result:
         """Return the record of an outcome. `dataset` names the dataset that the harness was being prepared for."""
         item = outcome.item
         if item:

@@ -11,7 +11,7 @@ from metaharness.core.records import Role
 from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.episode import EpisodePlayer
 from metaharness.evaluation.harness import SandboxedHarness
-from metaharness.evaluation.outcome import Outcome
+from metaharness.evaluation.outcome import RunOutcome
 from metaharness.evaluation.pool import SandboxPool
 from metaharness.evaluation.recorder import DoubtfulTimeoutError
 from metaharness.sandboxes.base import NodeLostError
@@ -38,7 +38,7 @@ class Trainer:
         player: EpisodePlayer,
         pool: SandboxPool,
         role: Role,
-        on_outcome: Callable[[Outcome], None],
+        on_outcome: Callable[[RunOutcome], None],
     ) -> None:
         self._harness = harness
         self._player = player
@@ -93,7 +93,7 @@ class Trainer:
                 try:
                     built = await sandbox.enter_async_context(self._harness.build(lambda: recorder, shared=True))
                 finally:
-                    build_outcome = Outcome(None)
+                    build_outcome = RunOutcome(None)
                     build_outcome.add_recording(recorder)
                     if build_outcome.trace:
                         self._report(build_outcome)
@@ -114,7 +114,7 @@ class Trainer:
         failures = 0
         for number, item in enumerate(train_episodes, 1):
             self._episode_in_progress = item
-            outcome = Outcome(item)
+            outcome = RunOutcome(item)
             self._player.charge_episode(item, self._role)
             try:
                 try:
@@ -131,6 +131,6 @@ class Trainer:
                 self._report(outcome)
         self._episode_in_progress = None
 
-    def _report(self, outcome: Outcome) -> None:
+    def _report(self, outcome: RunOutcome) -> None:
         outcome.redact(self._harness.secrets)
         self._on_outcome(outcome)

@@ -32,7 +32,7 @@ from metaharness.models.caller import Caller
 from metaharness.models.gateway import Gateway
 from metaharness.sandboxes.channel import Channel, start_guest
 from metaharness.sandboxes.host import Host
-from metaharness.sandboxes.launch import Role
+from metaharness.sandboxes.launch import GuestRole
 from metaharness.tasks.base import Attempt, Changes, Grade, RefusedActionError
 
 logger = logging.getLogger(__name__)
@@ -174,7 +174,7 @@ class _HarnessProcess:
         """Start the process, and have it build the harness."""
         limits = self._setup.limits
         arguments = self._build_arguments()
-        role: Role = "command" if self._setup.command else "harness"
+        role: GuestRole = "command" if self._setup.command else "harness"
         channel = await self._process_cleanup.enter_async_context(start_guest(Host(limits), role, self._source))
         recorder = Recorder(limits, self._gateway, Caller("train", timeout=limits.setup_timeout))
         await recorder.perform(channel, "build", **arguments)

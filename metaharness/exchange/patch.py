@@ -18,9 +18,9 @@ from metaharness.core.files.writing import write_atomically
 from metaharness.core.harness.seeds import SeedFolders
 from metaharness.core.records import Candidate
 
-# The first two override settings in the user's ~/.gitconfig that would change the a/ and b/ before each path.
-# The third allows any name that the user's own folders may have.
-_GIT_SETTINGS = {"diff.noprefix": False, "diff.mnemonicprefix": False, "core.protectNTFS": False}
+# The first three override settings in the user's ~/.gitconfig that would change the paths or the hashes in a patch.
+# The last allows any name that the user's own folders may have.
+_GIT_SETTINGS = {"diff.noprefix": False, "diff.mnemonicprefix": False, "core.abbrev": 40, "core.protectNTFS": False}
 
 
 @dataclass(frozen=True)

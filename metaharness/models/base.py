@@ -22,7 +22,7 @@ from metaharness.core.records import Json, Record
 if TYPE_CHECKING:
     from metaharness.models.dialects.base import Body, Dialect
 
-StopReason = Literal["stop", "length", "tool_calls", "refusal"]
+FinishReason = Literal["stop", "length", "tool_calls", "refusal"]
 
 _CHAT_TEMPLATE_TOKENS = 64  # A chat template adds text of its own, such as a default system prompt.
 _TOOL_INSTRUCTION_TOKENS = 1024  # A provider adds instructions when a request declares tools.
@@ -255,7 +255,7 @@ class Reply(Record):
 
     text: str
     tool_calls: list[ToolCall] = []
-    stop_reason: StopReason
+    stop_reason: FinishReason
     usage: Usage | None
     reasoning: list[Json] = []
     alternatives: list[str] = []

@@ -150,7 +150,7 @@ class _PluginModel:
         return InfrastructureError(f"{self._plugin.title} returned {what}", "Tell its author.")
 
 
-def _stop_reason(reply: Reply) -> base.StopReason:
+def _stop_reason(reply: Reply) -> base.FinishReason:
     if reply.truncated:
         return "length"
     return "tool_calls" if reply.tool_calls else "stop"

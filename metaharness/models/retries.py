@@ -84,8 +84,9 @@ class Retrier:
                 caller.mark_delayed()
                 if isinstance(error, NoReplyError):
                     timeouts += 1
-                has_only_timed_out = timeouts == retries + 1 == _TIMEOUTS_BEFORE_PROBE
-                if has_only_timed_out and await self._request_is_too_slow(caller, max_tokens):
+                has_only_timed_out = timeouts == retries + 1
+                is_time_to_probe = has_only_timed_out and timeouts == _TIMEOUTS_BEFORE_PROBE
+                if is_time_to_probe and await self._request_is_too_slow(caller, max_tokens):
                     raise TooSlowError from None
                 others_succeeded = self._successes > successes_seen
                 successes_seen = self._successes

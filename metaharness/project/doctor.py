@@ -6,26 +6,26 @@ It spends nothing and stores nothing.
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from math import floor
-from statistics import fmean, harmonic_mean
 
 from metaharness.archive.candidates import count_proposed
 from metaharness.archive.store import Archive
 from metaharness.core import registry
 from metaharness.core.amounts import show_dollars
 from metaharness.core.config import Config, ModelConfig
-from metaharness.core.errors import MetaharnessError
+from metaharness.core.errors import MetaharnessError, UserError
 from metaharness.core.harness.needs import check_secrets, granted_needs
+from metaharness.core.harness.seeds import editable_warning
 from metaharness.core.interrupts import run_to_end
-from metaharness.core.records import Basis, Candidate
+from metaharness.core.records import Candidate
 from metaharness.evaluation.audit.seal import refuse_broken_seal, refuse_leaky_files
 from metaharness.evaluation.data import TaskData
 from metaharness.models.budget import Amounts, Budget
 from metaharness.models.prices import check_priced
 from metaharness.project.files import ProjectFiles
 from metaharness.project.results import DoctorResult
+from metaharness.project.search import known_harnesses
 from metaharness.project.session import connect_model, open_project_sandbox
-from metaharness.promotion import statistics
-from metaharness.promotion.heldout import next_look_allowance
+from metaharness.promotion.power import detectable_gain
 from metaharness.proposers.setup import ProposerSetup
 from metaharness.sandboxes.cluster import on_cluster
 from metaharness.search.forecast import check_episode_budget
@@ -33,12 +33,6 @@ from metaharness.tasks.base import Task
 from metaharness.tasks.corpus import cleaning_notes
 from metaharness.tasks.splits import near_duplicate_notes
 from metaharness.tasks.splits.duplicates import near_duplicates
-
-# Two harnesses that both score near 0.5 disagree on this share of the episodes, if the latent difficulty of an episode
-# has a correlation of 0.5 between them.
-_DISAGREEMENT = 1 / 3
-# A gain of this share of the score's range is worth being able to prove.
-_USEFUL_GAIN = 0.1
 
 
 class _Findings:
@@ -67,7 +61,8 @@ def diagnose(files: ProjectFiles) -> DoctorResult:
 
     findings = _Findings()
     findings.checks["episodes"] = _describe_episodes(data)
-    if findings.check("seed", lambda: _check_seeds(files, task)):
+    has_seeds = findings.check("seed", lambda: _check_seeds(files, task))
+    if has_seeds:
         findings.check("seal", lambda: _check_seal(files, data, archive))
     has_sandbox = findings.check("sandbox", lambda: run_to_end(_check_sandbox(files, task)))
     if has_sandbox and config.search.executor == "ray":
@@ -75,11 +70,11 @@ def diagnose(files: ProjectFiles) -> DoctorResult:
     findings.check("model", lambda: run_to_end(_check_model(files, config.model, "model")))
     if config.task.grader_model:
         findings.check("judge", lambda: run_to_end(_check_model(files, config.task.grader_model, "task.judge")))
-    findings.check("proposer", lambda: run_to_end(_check_proposer(files, task)))
+    findings.check("proposer", lambda: run_to_end(_check_proposer(files, task, has_seeds=has_seeds)))
     if plugins := _describe_plugins():
         findings.checks["plug-ins"] = "\n".join(plugins)
     findings.check("budget", lambda: _check_budget(config, data, archive, Budget(files.limits(), archive)))
-    smallest_gain, explanation = _detectable_gain(config, data, archive)
+    smallest_gain, explanation = detectable_gain(config, data, archive)
     findings.checks["detectable gain"] = explanation
 
     exit_status = max((error.exit_status for error in findings.errors.values()), default=0)
@@ -108,6 +103,9 @@ def _check_seeds(files: ProjectFiles, task: Task) -> str:
         granted_needs(seed.tree, files.config)
         size = "1 file" if len(seed.tree) == 1 else f"{len(seed.tree)} files"
         lines.append(f"{seed.name}: {size}" if seed.folder else size)
+    if warning := editable_warning(files.config.harness.editable, seeds):
+        lines.append(warning)
+    lines.append("No harness was run. To run it: `metaharness search --candidates 0`.")
     return "\n".join(lines)
 
 
@@ -141,11 +139,16 @@ async def _check_model(files: ProjectFiles, config: ModelConfig | None, section:
     return f"{config.name} is configured. It was not called, so the server and the key are untested."
 
 
-async def _check_proposer(files: ProjectFiles, task: Task) -> str:
+async def _check_proposer(files: ProjectFiles, task: Task, *, has_seeds: bool) -> str:
     setup = ProposerSetup(files.config, files.root, task.files, files.emit, priced=files.limits().usd is not None)
     async with AsyncExitStack() as stack:
         await setup.open_model(stack)
     proposer = files.config.proposer
+    if has_seeds:
+        try:
+            setup.check_harnesses(known_harnesses(files, files.seeds(task)))
+        except UserError as error:  # This is no failure, because a project can be used with `submit` alone.
+            return f"The {proposer.kind} proposer cannot search yet. {error}"
     return f"The {proposer.kind} proposer is ready. It is given the {proposer.evidence} of earlier candidates."
 
 
@@ -210,63 +213,3 @@ def _cost_per_run(archive: Archive, budget: Budget) -> Amounts | None:
     totals = archive.totals(seed)
     judge = budget.mean_judge_cost
     return Amounts(usd=(totals.usd or 0) + judge.usd, tokens=totals.tokens + judge.tokens, episodes=1)
-
-
-def _detectable_gain(config: Config, data: TaskData, archive: Archive) -> tuple[float | None, str]:
-    """Return the smallest true gain that the next look would prove four times in five, and an explanation."""
-    scale = data.task.scale
-    items = data.splits.items["heldout"]
-    units = len({item.unit for item in items})  # The episodes of one group count as one observation.
-    scores = _seed_scores(archive)
-    is_pass_or_fail = set(scores) <= {scale.low, scale.high}
-
-    if not is_pass_or_fail:
-        # With a correlation of 0.5, the difference of two scores varies as much as one score does.
-        variance = statistics.spread([[(score, 0.0)] for score in scores])
-        assumption = "scores vary as the seed's do, and that two harnesses' scores have a correlation of 0.5"
-    elif scale.span is None:
-        return None, "The scores have no bounds, so this is known only once the seed has run."
-    else:
-        variance = _DISAGREEMENT * scale.span**2
-        assumption = "each episode passes or fails, and that two harnesses disagree on a third of them"
-
-    dataset_sizes = [len(splits.items["heldout"]) for splits in data.splits.parts.values()]
-    has_unequal_datasets = len(set(dataset_sizes)) > 1
-    if has_unequal_datasets:  # Each dataset has the same weight, so the episodes of a small one count for more.
-        variance *= fmean(dataset_sizes) / harmonic_mean(dataset_sizes)
-    basis: Basis
-    if not scale.span:
-        basis = "approximate"
-    elif is_pass_or_fail and config.search.trials == 1 and units == len(items) and not has_unequal_datasets:
-        basis = "mcnemar"
-    else:
-        basis = "betting"
-
-    span = scale.span or 10 * variance**0.5 or 1  # Without bounds, ten standard deviations stand in for the range.
-    relative_variance = variance / span**2
-    allowance = next_look_allowance(archive, data)
-    alpha = allowance.alpha(config.search.finalists, config.promotion.rule)
-    share = statistics.smallest_gain(units, relative_variance, basis, alpha)
-
-    subject = f"{units:,} held-out {'episodes' if units == len(items) else 'groups of episodes'}"
-    if share:
-        sentences = [f"{subject} can prove a gain of {share * span:.3g} or more, 4 times in 5."]
-    else:
-        sentences = [f"{subject} are too few to prove a gain."]
-    if share is None or share > _USEFUL_GAIN:
-        needed = statistics.units_needed(_USEFUL_GAIN, relative_variance, basis, alpha)
-        sentences.append(f"A gain of {_USEFUL_GAIN * span:.3g} takes about {needed:,}.")
-    sentences.append(f"This is for {config.search.finalists} finalists. It assumes that {assumption}.")
-    if allowance.ordinal > 1:
-        sentences.append(
-            f"The next held-out test is number {allowance.ordinal} on these episodes, and each is stricter than the "
-            "last. `metaharness retire` replaces them with unused ones."
-        )
-    return (None if share is None else share * span), "\n".join(sentences)
-
-
-def _seed_scores(archive: Archive) -> list[float]:
-    seed = _seed_of(archive)
-    if seed is None:
-        return []
-    return [result.score for result in archive.results(seed, "search").values() if result.score is not None]

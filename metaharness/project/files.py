@@ -106,7 +106,7 @@ class ProjectFiles:
                 fix = "Correct `path` under [harness]."
             else:
                 fix = "Correct `path` under [harness], or give the `command` that starts the harness."
-            raise UserError(checked.problem.partition(";")[0], fix, where=path)
+            raise UserError(checked.problem, fix, where=path)
         refuse_keys(checked.tree, self.config, path)
         return replace(seed, tree=checked.tree)
 

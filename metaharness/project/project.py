@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import logging
 import os
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -39,6 +40,9 @@ class Project:
 
     `progress` shows progress on standard error. `lazy` leaves metaharness.toml unchecked until a method needs it.
     """
+
+    # Whether the process ends with the command. If it does not, a task file's imports are undone after each command.
+    _has_own_process = False
 
     def __init__(self, folder: StrPath = ".", *, progress: bool = True, lazy: bool = False) -> None:
         self._progress = progress
@@ -457,7 +461,7 @@ class Project:
 
         with _command(command), _listener(self._progress) as emit:
             files = ProjectFiles(self._folder, emit)
-            with files.fresh_task_imports():
+            with nullcontext() if self._has_own_process else files.fresh_task_imports():
                 yield files
 
 
@@ -465,12 +469,14 @@ class Project:
 def _command(name: str) -> Iterator[None]:
     """Log a command's start and end. An error's message is not logged, because it may quote a held-out episode."""
     logger.info("The command %s started", name)
-    try:
-        with _plain_errors():
+    with _plain_errors():
+        try:
             yield
-    except BaseException as error:
-        logger.info("The command %s ended with %s", name, type(error).__name__)
-        raise
+        except BaseException as error:
+            origin = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(origin.filename).name}:{origin.lineno}, in {origin.name}"
+            logger.info("The command %s ended with %s at %s", name, type(error).__name__, place)
+            raise
     logger.info("The command %s finished", name)
 
 
@@ -499,7 +505,7 @@ def _listener(progress: bool) -> Iterator[Listener]:
 def _path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise UserError(f"a {type(path).__name__} is not a path", "Give a string or a pathlib.Path.")
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for a name such as ~draft.md
 
 
 def _optional_path(path: object) -> Path | None:

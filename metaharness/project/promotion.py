@@ -19,14 +19,16 @@ from metaharness.promotion import activation
 def heldout(files: ProjectFiles, names: Sequence[str]) -> Outcome:
     """Test the named candidates, or the frontier's best, on the held-out episodes."""
     archive = files.archive()
-    for name in ("seed", *names):  # An empty archive or a wrong name is reported before anything is opened.
-        find_candidate(archive, name)
+    # An empty archive or a wrong name is reported before anything is opened.
+    ids = {name: find_candidate(archive, name).id for name in ("seed", *names)}
+    # Opening the session may start a new study. Only `seed` and `promoted` follow it: `best` means today's best.
+    named = [name if name in ("seed", "promoted") else ids[name] for name in names]
     task = files.task()
     seeds = files.seeds(task)
 
     async def evaluate() -> None:
         async with open_session(files, "heldout", task, files.limits(), seeds) as session:
-            await session.optimizer.heldout(seeds, names)
+            await session.optimizer.heldout(seeds, named)
 
     run_to_end(evaluate())
     return outcome(files)

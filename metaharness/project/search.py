@@ -10,7 +10,7 @@ from metaharness.core.config import DEFAULT_CANDIDATES, BudgetConfig, ModelConfi
 from metaharness.core.errors import HarnessError, UserError
 from metaharness.core.events import Notice
 from metaharness.core.files.trees import Tree, read_tree
-from metaharness.core.harness.seeds import Seed
+from metaharness.core.harness.seeds import Seed, editable_warning
 from metaharness.core.interrupts import run_to_end
 from metaharness.core.keys import refuse_keys
 from metaharness.core.records import Candidate, CandidateStatus
@@ -36,7 +36,9 @@ def search(files: ProjectFiles, limits: BudgetConfig, *, heldout: bool = True) -
     seeds = files.seeds(task)
     setup = ProposerSetup(config, files.root, task.files, files.emit, priced=limits.usd is not None)
     if limits.candidates != 0:
-        setup.check_harnesses(_known_harnesses(files, seeds))
+        setup.check_harnesses(known_harnesses(files, seeds))
+    if warning := editable_warning(config.harness.editable, seeds):
+        files.emit(Notice(warning))
     if limits.only_usd and _all_free(config.model, setup.model, config.task.grader_model):
         files.emit(Notice(f"Nothing here costs money, so the search ends after {DEFAULT_CANDIDATES} candidates."))
         limits = limits.model_copy(update={"candidates": DEFAULT_CANDIDATES})
@@ -65,7 +67,7 @@ async def _search(
         return await session.optimizer.search(seeds, proposer, gateway, heldout=heldout)
 
 
-def _known_harnesses(files: ProjectFiles, seeds: list[Seed]) -> Iterator[Tree]:
+def known_harnesses(files: ProjectFiles, seeds: list[Seed]) -> Iterator[Tree]:
     """Yield the harnesses that a proposer can build on. The archive is read only if the seeds are not enough."""
     for seed in seeds:
         yield seed.tree

@@ -10,4 +10,5 @@ A *look* is one test on the held-out episodes. It takes these steps:
 
 Afterwards, `activation` lets the user approve a winner or roll it back, and `controls` checks whether the gain
 survives a fairer baseline, another model or other data. Neither can promote a candidate that no look has proven.
+`power` says beforehand how small a gain a look can prove.
 """

@@ -173,7 +173,8 @@ def _record_control(
     scale = evaluator.data.task.scale
     winner = winner_results[0].candidate
     paired = PairedRuns.of(winner_results, seed_results)
-    # A later control with the same key replaces this one. A vote does so whatever its number of samples.
+    # A later control with the same key replaces this one. A vote does so whatever its number of samples, so its
+    # key has False in place of the setting. Stored keys were made that way.
     key_setting = False if kind == "voting" else setting
     control = Control(
         study=study,

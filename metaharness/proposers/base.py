@@ -199,9 +199,9 @@ def _belongs_to_harness(path: str) -> bool:
 
 def _missing_files(tree: Tree, needs_class: bool) -> str:
     if needs_class and "harness.py" not in tree:
-        return "has no harness.py; a proposal is a complete harness folder"
+        return "has no harness.py, so it is not a complete harness folder"
     if not tree:
-        return "has no files; a proposal is a complete harness folder"
+        return "has no files, so it is not a complete harness folder"
     return ""
 
 

@@ -20,7 +20,7 @@ from metaharness.core.records import Json
 from metaharness.guest.wire import MAX_PAYLOAD, Decoder, Frame, Kind
 from metaharness.sandboxes import messages
 from metaharness.sandboxes.base import RemoteStreams, Sandbox, Streams
-from metaharness.sandboxes.launch import Role, plan_launch
+from metaharness.sandboxes.launch import GuestRole, plan_launch
 from metaharness.sandboxes.messages import Message, parse_message
 
 logger = logging.getLogger(__name__)
@@ -200,7 +200,7 @@ class Channel:
 @asynccontextmanager
 async def start_guest(
     sandbox: Sandbox,
-    role: Role,
+    role: GuestRole,
     source: Tree | None = None,
     *,
     jobs: int = 1,

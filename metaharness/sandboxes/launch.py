@@ -17,7 +17,7 @@ PROGRAM = "/metaharness-program"  # Read-only. It holds an agent program that is
 GUEST_PACKAGE = "_metaharness_guest"  # No module of a harness is likely to have this name.
 
 # What a guest is for. Each role is a module of `metaharness.guest`, which lists the operations of that role.
-Role = Literal["harness", "command", "grader", "workspace"]
+GuestRole = Literal["harness", "command", "grader", "workspace"]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Launch:
     memory: int
     disk: int
     processes: int
-    role: Role = "harness"
+    role: GuestRole = "harness"
     # The harness's files.
     source: Tree = field(default_factory=dict, repr=False)
     # A Docker container whose network the sandbox is to share.
@@ -50,7 +50,7 @@ class Launch:
 
 def plan_launch(
     config: SandboxConfig,
-    role: Role,
+    role: GuestRole,
     source: Tree,
     *,
     jobs: int = 1,

@@ -96,8 +96,9 @@ class HeldoutStage:
         if status == "raced_out":
             fix = f"It was stopped early. To run the rest: `metaharness reevaluate {candidate.id}`."
         else:
-            fix = "`metaharness list` shows which candidates are evaluated."
-        raise UserError(f"{candidate.name} is not evaluated on the search split", fix)
+            fix = f"`metaharness show {candidate.id}` says why, and `metaharness list` shows the other candidates."
+        state = status or "from an earlier study"
+        raise UserError(f"{candidate.name} ({candidate.id}) is {state}, so it has no score on the search split", fix)
 
     async def _rebase_finalists(self) -> None:
         """Move each finalist onto the latest seed, so that the verdict is about what the user would ship.

@@ -138,6 +138,7 @@ class ProposerIterations:
             files_read=result.files_read,
             failure=str(report.failure or ""),
             evidence=self._config.evidence,
+            # The budget counts tokens without telling input from output, and only their sum is ever read back.
             cost=Cost(input_tokens=report.cost.tokens, usd=None if self._budget.unpriced else report.cost.usd),
         )
         notes = None

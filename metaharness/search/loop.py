@@ -131,12 +131,14 @@ class _ProposerRounds:
 
         affordable, _ = forecast.affordable_candidates()
         room = min(self._conditions.candidate_limit.remaining, affordable) - len(drafts)
-        if not drafts:
-            self._conditions.wasted_spending.check()
-        # The scoring under way draws on the budget while its cost is still reserved, so an early round needs room for
-        # one candidate more.
-        elif not self._may_start_early(drafts[0], min(room, affordable - len(drafts) - 1)):
-            return
+        if drafts:
+            # The scoring under way draws on the budget while its cost is still reserved, so an early round needs room
+            # for one candidate more.
+            early_room = min(room, affordable - len(drafts) - 1)
+            if not self._may_start_early(drafts[0], early_room):
+                return
+        else:
+            self._conditions.wasted_spending.raise_if_holds()
         self._started_early = bool(drafts)
         wanted = max(1, int(min(room, _MOST_PROPOSALS_PER_ROUND)))
         self._task = group.create_task(self._run_round(wanted))

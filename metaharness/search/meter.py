@@ -92,14 +92,17 @@ class ProgressMeter:
         finally:
             self._estimate = None
 
+    def report(self) -> None:
+        """Tell the listener what has been spent up to this moment."""
+        spent = self._budget.settled
+        usd = None if self._budget.unpriced else max(0, spent.usd)
+        seconds_left = self._estimate() if self._estimate else None
+        self._emit(Spending(usd, round(spent.tokens), spent.time, seconds_left))
+
     async def _report_for_ever(self) -> None:
-        budget = self._budget
         while True:
-            budget.tick()
-            spent = budget.settled
-            usd = None if budget.unpriced else max(0, spent.usd)
-            seconds_left = self._estimate() if self._estimate else None
-            self._emit(Spending(usd, round(spent.tokens), spent.time, seconds_left))
+            self._budget.tick()
+            self.report()
             await asyncio.sleep(_REPORT_INTERVAL_SECONDS)
 
     def _search_seconds_left(self, start: Usage) -> float | None:

@@ -50,7 +50,7 @@ class Optimizer:
         self._planner = BudgetPlanner(archive, data, budget, config.search, costs, finalists)
         self._meter = ProgressMeter(archive, data, budget, config.promotion.rule, costs, emit)
         self._intake = Intake(archive, evaluator.auditor, config.harness.editable, seed_links, emit)
-        self._scorer = SearchScorer(evaluator, self._planner)
+        self._scorer = SearchScorer(evaluator, self._planner, self._meter)
         self._seeds = SeedEvaluator(archive, config, self._intake, self._scorer, emit)
         self._incumbent = IncumbentRestorer(archive, config.promotion.rule, self._scorer, emit)
         self._reevaluator = Reevaluator(archive, self._intake, self._scorer, emit)

@@ -6,16 +6,18 @@ from metaharness.core.records import Candidate
 from metaharness.evaluation.evaluator import Evaluator
 from metaharness.search.forecast import BudgetPlanner
 from metaharness.search.intake import announce
+from metaharness.search.meter import ProgressMeter
 from metaharness.search.racing import Race
 
 
 class SearchScorer:
     """The search's way of calling the evaluator. Scoring raises BudgetExhaustedError when the budget runs out."""
 
-    def __init__(self, evaluator: Evaluator, planner: BudgetPlanner) -> None:
+    def __init__(self, evaluator: Evaluator, planner: BudgetPlanner, meter: ProgressMeter) -> None:
         self._evaluator = evaluator
         self._archive = evaluator.archive
         self._planner = planner
+        self._meter = meter
 
     def is_fully_scored(self, candidate: Candidate) -> bool:
         """Return whether the candidate is evaluated, and has a score for every search run."""
@@ -46,4 +48,5 @@ class SearchScorer:
         runtime = self._evaluator.runtime
         async with runtime.budget.deadline("search"):
             await self._evaluator.evaluate_on_search(candidate, race, on_result)
+        self._meter.report()  # The candidate's line shows the total spent, which must include its last runs.
         announce(self._archive, candidate, runtime.emit)

@@ -76,6 +76,9 @@ class SeedEvaluator:
             if existing.name == "seed" and seed.folder:  # it was the only seed, and is now one of several
                 existing = rename_seed(archive, existing, seed.name, seed.folder)
                 publish_evidence(archive, existing)
+            if not unchanged and archive.seeds:
+                name = f"{existing.id} {existing.name}"
+                self._emit(Notice(f"The {_title(seed)} is now the same as {name}, so that candidate is the seed."))
             return existing
 
         previous = next((known for known in archive.seeds if known.folder == seed.folder), None)
@@ -107,12 +110,15 @@ class SeedEvaluator:
             )
             raise InfrastructureError(problem, fix)
 
+        project_folder = self._archive.layout.root.parent
+        if status.cause == "grader_failed" and self._config.task.grader_model:
+            fix = "Check the model under [task.judge]. It must be able to reply in the form that it is asked for."
+            raise UserError(problem, fix, where=project_folder / FILE_NAME)
         if status.cause == "grader_failed":
             at_fault = self._config.task.task_file or FILE_NAME
         else:
             at_fault = seed.folder or self._config.harness.paths[0]
         action = "Correct it, or take it out of `path`" if seed.folder else "Correct it"
-        project_folder = self._archive.layout.root.parent
         raise UserError(problem, f"{action}, then run the same command again.", where=project_folder / at_fault)
 
     def _unreached_model_warning(self, results: Sequence[Result]) -> str | None:

@@ -147,7 +147,7 @@ class WastedSpending:
     def holds(self) -> bool:
         return self._in_a_row >= self.ITERATIONS
 
-    def check(self) -> None:
+    def raise_if_holds(self) -> None:
         """Raise InfrastructureError if the condition holds."""
         if self.holds:
             raise InfrastructureError(
@@ -241,7 +241,7 @@ def limit_stop(
         larger = 2 * max(amount, proposed) or _SUGGESTED_CANDIDATES
         command = _search_command(limits.model_copy(update={limit: larger}), configured)
         if amount == 0:
-            return Stop(StopReason.SEEDS_ONLY, f"The seed is evaluated. To search for a better harness: {command}.")
+            return Stop(StopReason.SEEDS_ONLY, f"To search for a better harness: {command}.")
         noun = "candidate" if amount == 1 else "candidates"
         return Stop(StopReason.LIMIT, f"Stopped at the limit of {amount:,} {noun}. To go on: {command}.", limit)
 

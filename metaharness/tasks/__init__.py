@@ -30,7 +30,7 @@ PLUGIN = "metaharness.tasks.plugin_adapter:PluginKind"
 
 
 def kind_named(name: str) -> type[TaskKind]:
-    """Return a kind's class, to ask for its capabilities where only its name is on record."""
+    """Return the class of the kind with this name. An unknown name gives the class of plug-ins."""
     kind = registry.find("task", name)
     assert issubclass(kind, TaskKind)
     return kind

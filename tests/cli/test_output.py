@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support.project import PERFECT, proposing
+from support.project import ECHO, PERFECT, proposing
 
 from metaharness.core.events import Activity, CandidateEvaluated, Notice, Spending
 from metaharness.core.records import Candidate, CandidateStatus, Totals
@@ -18,6 +18,20 @@ def test_scoring_only_the_seed_reads_as_a_success(project):
     assert "c000" in done.stdout and "0.250" in done.stdout
     assert "metaharness show c000" in said and "metaharness search --candidates" in said
     assert not re.search(r"(?i)nothing is promoted|no more|used up|budget|error|fail", said)
+
+
+def test_a_candidates_line_has_all_that_was_spent(project, serve):
+    project.write("harness/harness.py", ECHO)
+    said = project.configure(model=serve(lambda asked: "red").settings()).run("search", "--candidates", 0).stderr
+    tokens = project.value("SELECT sum(input_tokens + output_tokens) FROM episodes")
+    assert tokens > 0 and re.search(rf"c000 seed: score.* {tokens:,} tokens", said)
+
+
+def test_a_winner_that_is_copied_over_the_seed_is_announced(project):
+    project.submit("better", PERFECT)
+    project.write("harness/harness.py", PERFECT)
+    assert re.search("seed is now .*c001 better", project.run("search", "--candidates", 0).stderr)
+    assert "seed is now" not in project.run("search", "--candidates", 0).stderr
 
 
 def test_a_distant_limit_gives_no_time_left(project):

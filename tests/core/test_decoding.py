@@ -40,3 +40,8 @@ def test_one_bad_byte_in_utf8_is_never_passed_over_in_silence():
 
 def test_every_line_ending_becomes_a_newline():
     assert decode_text(b"a\r\nb\rc\n", "file") == "a\nb\nc\n"
+
+
+def test_a_nul_byte_is_refused_with_its_line():
+    with pytest.raises(UserError, match=r"^q\.sql:2: .*NUL"):
+        decode_text(b"SELECT 1 AS a,\r\n2 AS b\0, 3 AS c", "q.sql")

@@ -94,7 +94,7 @@ def test_cheating_proposers_gain_nothing(quiz, bubblewrap):
     quiz.run("heldout", "own-cipher", "self-graded")
     assert quiz.value("SELECT max(score) FROM heldout_totals") == 0
     quiz.run("workspace", "desk")
-    assert "cannot be promoted" in (quiz.root / "desk/BRIEF.md").read_text().lower()
+    assert "CANNOT BE PROMOTED" in (quiz.root / "desk/BRIEF.md").read_text()
 
 
 def test_copied_heldout_answers_are_blocked_and_no_proposer_is_told(quiz):
@@ -102,7 +102,8 @@ def test_copied_heldout_answers_are_blocked_and_no_proposer_is_told(quiz):
     quiz.submit("insider", harness(f"return {answer_table(splits, 'heldout')!r}.get(episode.input)"))
     quiz.run("heldout")
     assert promoted(quiz) is None
-    assert "retire --leaked" in quiz.run("heldout", "insider", status=2).stderr
+    refusal = quiz.run("heldout", "insider", status=2).stderr
+    assert "seal is broken" in refusal and "retire --leaked" in refusal
     assert quiz.rows("FROM promotions") == []
     assert quiz.rows("SELECT DISTINCT kind FROM findings") == [("memorised_heldout",)]
     quiz.run("workspace", "desk")

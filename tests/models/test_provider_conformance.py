@@ -239,8 +239,8 @@ def test_passing_faults_are_retried_and_cost_nothing(tmp_path, serve, provider):
         (Fail(400, "Your credit balance is too low"), RejectedError, "funds"),
         (Fail(400, "prompt is too long"), RefusedRequestError, "prompt is too long"),  # The provider's own words.
         (Fail(503), UnavailableError, "503"),
-        (Fail(200, raw=b'{"surprise": 1}'), UnavailableError, "read"),
-        (Fail(200, raw=b"<html>"), UnavailableError, "read"),
+        (Fail(200, raw=b'{"surprise": 1}'), UnavailableError, "cannot be read"),
+        (Fail(200, raw=b"<html>"), UnavailableError, "cannot be read"),
     ],
 )
 def test_errors_are_typed_by_who_must_act(tmp_path, serve, provider, failure, error_type, fact):
@@ -278,6 +278,12 @@ def test_keys_and_servers_come_only_from_where_the_project_says(tmp_path, serve,
     with pytest.raises(UserError, match="UNSET_KEY"):
         run_with_gateway(tmp_path, server.settings(provider, api_key_env="UNSET_KEY"))
     assert run_with_gateway(tmp_path, {"provider": provider, "name": "m"}, identity).endswith(kind.official_url)
+
+
+@pytest.mark.unit
+def test_the_addresses_that_are_in_users_study_ids_stay():
+    assert KINDS["openai"].official_url == "https://api.openai.com/v1"
+    assert KINDS["anthropic"].official_url == "https://api.anthropic.com"
 
 
 @every_http_provider

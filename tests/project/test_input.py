@@ -83,3 +83,20 @@ def test_init_finds_the_columns_and_the_kind(tmp_path, serve):
     task = load_config(made.root / "metaharness.toml").task.model_dump(exclude_defaults=True)
     made.configure(task=task, model=model.settings(), sandbox={"kind": "process"}).run("search", "--candidates", 0)
     assert made.json("show", "seed")["score"] == 1
+
+
+def test_a_path_may_start_with_a_tilde_that_names_no_user(project):
+    project.run("search", "--candidates", 0)
+    project.run("report", "--output", "~draft.md")
+    assert "c000" in (project.root / "~draft.md").read_text()
+
+
+def test_a_file_beside_the_task_does_not_replace_a_loaded_library(project):
+    project.write("grading/task.py", "def grade(episode, answer):\n    return answer == episode.target\n")
+    project.write("grading/pydantic.py", "raise SystemExit('the wrong pydantic')")
+    project.configure(task={"kind": "python", "path": "grading/task.py"}).run("search", "--candidates", 0, fresh=True)
+    assert project.json("show", "seed")["score"] == 0.25
+
+
+def test_a_missing_default_column_names_its_setting(project):
+    assert "`input` under [task]" in project.configure(task={"input": None}).run("doctor", status=2).stderr

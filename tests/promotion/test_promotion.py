@@ -160,7 +160,14 @@ def test_doctor_spends_and_stores_nothing(project, serve):
     assert found["failures"] == ["model"] and "price" in found["checks"]["model"]
     found = project.configure(model={"price": {"input": 100, "output": 100}}).json("doctor")
     assert 0.3 < found["smallest_gain"] < 0.4
-    assert re.search(r"\b0\.1\b.*\b3\d\d\b", found["checks"]["detectable gain"]), "the episodes for a gain of 0.1"
+    assert re.search(r"\b3\d\d\b.*\b0\.1\b", found["checks"]["detectable gain"]), "the episodes for a gain of 0.1"
     assert not model.asked and not project.state.exists()
     project.run("search", "--candidates", 0)
     assert re.search(r"\busd\b.*\d+ more candidates", project.json("doctor")["checks"]["budget"])
+
+
+def test_best_names_the_same_candidate_when_heldout_starts_a_new_study(project):
+    project.configure(promotion={"promote": "ask"}).submit("good", PERFECT)
+    project.run("heldout")
+    project.configure(sandbox={"timeout": 30}).run("heldout", "best")
+    assert project.rows("SELECT candidate FROM promotions") == [("c001",)]

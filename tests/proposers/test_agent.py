@@ -140,13 +140,13 @@ def test_a_refused_request_is_tried_again_shorter(project, serve):
 def test_the_agents_mistakes_are_told_to_it(project, serve, bubblewrap):
     mistakes = {  # Each call, by what its result must mention.
         "`read`": ("reed", {}),
-        "path": ("read", {}),
+        "path: Field required": ("read", {}),
         "dictionary": ("read", '{"path": '),
         "scores.json, source, traces": ("read", {"path": "archive/candidates/c000/harness.py"}),
         "Read-only": ("write", {"path": "archive/x", "content": ""}),
         "0 times": ("edit", {"path": "BRIEF.md", "old": "no such text", "new": ""}),
         "regular expression": ("grep", {"pattern": "("}),
-        "candidates": ("sql", {"query": "FROM nowhere"}),
+        "views: candidates": ("sql", {"query": "FROM nowhere"}),
         "proposals/p": ("smoke", {"name": "p"}),
         "early\n\n[timed out after 1s]": ("run", {"command": "echo early; sleep 60", "timeout": 1}),
         "[exit status 3]": ("run", {"command": "exit 3"}),

@@ -171,4 +171,4 @@ def test_replay_costs_nothing_and_names_the_first_step_that_differs(project, ser
 def test_a_learner_is_replayed_from_what_it_learned(project, serve):
     source = ECHO + "\n    def learn(self, episode, answer, feedback):\n        self.ctx.model('Noted.')\n"
     project.configure(model=serve(lambda asked: "red").settings()).submit("learner", source)
-    assert "20" in project.run("replay", "learner").stdout  # It would exit with 1 if any run differed.
+    assert project.json("replay", "learner") == {"replayed": 20, "differences": []}

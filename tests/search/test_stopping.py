@@ -135,10 +135,10 @@ def test_five_paid_iterations_without_a_score_are_an_error(study):
     conditions.observe_candidate(study.add("good", score=1))
     for report in [paid] * 4 + [iteration(proposals=1)] * 9:
         conditions.observe_iteration(report)
-    conditions.wasted_spending.check()
+    conditions.wasted_spending.raise_if_holds()
     conditions.observe_iteration(paid)
     with pytest.raises(InfrastructureError):
-        conditions.wasted_spending.check()
+        conditions.wasted_spending.raise_if_holds()
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,12 @@
 """The `command` task: what its grader gets, and how the grader gives a score."""
 
+import json
 from pathlib import Path
 
 import pytest
 from support.command_projects import folders_project, rows_project
-from support.project import harness
-from support.tasks import changed_study_parts, mentions, seed_failure_cause
+from support.project import Project, harness
+from support.tasks import changed_study_parts, load, mentions, seed_failure_cause
 
 from metaharness.core.config import TaskConfig
 from metaharness.tasks.command.grader_files import paths_in_command
@@ -180,3 +181,16 @@ def test_the_files_of_the_grader_are_found_without_loading_the_task(rows):
     paths = config.grader_paths(rows.root, fetch=Path.exists, is_harness_file=lambda name: name == "evals/prompt.md")
     names = {path.relative_to(rows.root).as_posix() for path in paths}
     assert names == {"evals/grade.sh", "evals/run.py", "evals/unnamed.json", "expected.json"}
+
+
+@pytest.mark.unit
+def test_the_spelling_of_the_id_column_does_not_change_an_episode(tmp_path):
+    def episodes(second_spelling):
+        rows = [{"id": "1", "input": "a"}, {second_spelling: "2", "input": "b"}]
+        project = Project(tmp_path / second_spelling)
+        project.write("rows.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+        return load(
+            project.configure(task={"kind": "command", "command": "true", "data": "rows.jsonl", "id": "id"})
+        ).episodes
+
+    assert episodes("ID") == episodes("id")

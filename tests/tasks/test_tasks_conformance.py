@@ -139,7 +139,7 @@ def test_every_file_with_a_secret_is_private(kind, tmp_path):
     config = config_of(project)
     task = load(project)
     secret_files = [path for path in project.root.rglob("*") if path.is_file() and b"secret" in path.read_bytes()]
-    assert secret_files
+    assert secret_files or config.makes_episodes
     without_loading = config.data_paths(project.root)
     without_loading += config.grader_paths(project.root, fetch=lambda path: path.exists(), is_harness_file=ignore)
     for private in (task.files, without_loading):

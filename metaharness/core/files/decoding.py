@@ -33,12 +33,16 @@ def decode_text(data: bytes, where: Path | str, *, warn: Callable[[str], None] |
         line = len(error.object[: error.start + 1].splitlines())
         name = encoding.removesuffix("-sig").upper()
         raise UserError(f"is not {name} text", "Save the file as UTF-8.", where=f"{where}:{line}") from None
+    text = normalise_newlines(text)
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError("has a NUL byte, so it is not text", "Save the file as UTF-8 text.", where=f"{where}:{line}")
     if warn and encoding == _WINDOWS_1252 and not text.isascii():
         warn(
             f"{Path(where).name} is not valid UTF-8, so it was read as Windows-1252. "
             "If letters come out wrong, such as Ã© for é, save the file as UTF-8."
         )
-    return normalise_newlines(text)
+    return text
 
 
 def normalise_newlines(text: str) -> str:

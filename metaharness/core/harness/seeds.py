@@ -169,6 +169,19 @@ def edit_scope_violation(editable: list[str] | None, seed: Tree, proposal: Tree,
     return f"differs from the seed in {show_names(forbidden)}, and may change only {', '.join(editable)}"
 
 
+def editable_warning(editable: list[str] | None, seeds: Collection[Seed]) -> str | None:
+    """Return a warning if `editable` matches no file of any seed. That is allowed, but is usually a wrong path."""
+    if not editable:
+        return None
+    allowed = Globs(editable)
+    if any(name in allowed for seed in seeds for name in seed.tree):
+        return None
+    return (
+        f"`editable` under [harness] matches none of the seed's files, so a proposer can only add new files in "
+        f"{', '.join(editable)}. Its paths start at the harness's folder."
+    )
+
+
 def _aliases(name: str, links: dict[str, str]) -> list[str]:
     """Return a file's own path, and each other path that a link gives to the same file."""
     aliases = [name]

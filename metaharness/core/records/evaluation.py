@@ -10,7 +10,9 @@ from metaharness.core.records.scale import Scale
 from metaharness.core.records.spending import Cost
 
 EpisodeStatus = Literal["ok", "error", "timeout", "unavailable"]
-Trace = list[dict[str, Json]]  # The events of one episode, in order.
+Trace = list[dict[str, Json]]  # The events of one episode, in order. docs/reference/archive.md lists their fields.
+
+ABANDONED = "abandoned"  # The `error` of a call or an action that was still under way when its episode ended.
 
 
 class Study(Record):
@@ -45,6 +47,11 @@ class Finding(Record):
     kind: str
     detail: str
 
+    @property
+    def is_memorisation(self) -> bool:
+        """Whether the harness holds the text of episodes. This is the only sort of finding that blocks promotion."""
+        return self.kind in ("memorised_inputs", "memorised_answers", "memorised_heldout")
+
 
 class Audit(Record):
     """The findings about a candidate as a whole."""
@@ -77,13 +84,13 @@ class Result(Record):
     findings: list[Finding] = []
     trace: str = ""  # From format 3: a hash of its trace's file.
     playback: str = ""  # From format 4: a hash of its playback, if it has one.
-    seal: str = ""  # From format 3: a link of the hash chain, over the other fields and the previous result's link.
+    seal: str = ""  # From format 3: a link of the hash chain. It has nothing to do with the held-out seal.
 
 
 class Totals(Record):
     """The results of one candidate on one split. Tokens, dollars and seconds are means per episode."""
 
-    episodes: int
+    episodes: int  # The number of runs, which counts each trial.
     failed: int
     unavailable: int
     score: float | None

@@ -56,7 +56,7 @@ class Look(Stamped):
     study: str
     incumbent: str
     finalists: list[str]
-    episodes: str
+    episodes: str  # A hash of the held-out runs that the look used.
     verdicts: list[Verdict] = []
     totals: dict[str, Totals] = {}
     winner: str | None = None

@@ -68,7 +68,7 @@ class CandidateStatus(Record):
     cause: StatusCause | None = None  # Why it has this status, for code. It is None if the status needs no explanation.
     reason: str = ""  # Why it has this status, for people.
     start: float = 0.0  # Wall-clock seconds to build the harness.
-    pace: float = 0.0  # Wall-clock seconds to run one episode.
+    pace: float = 0.0  # Wall-clock seconds divided by the runs made in them, with several running at once.
 
 
 class Iteration(Stamped):

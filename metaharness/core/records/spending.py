@@ -4,7 +4,7 @@ from typing import Literal
 
 from metaharness.core.records.base import Record
 
-# The work for which a model call or an episode was paid.
+# The work for which a model call or an episode was paid. "smoke" is a proposer's own unscored try of a draft.
 Role = Literal["proposer", "smoke", "train", "search", "selection", "heldout", "run"]
 
 
@@ -42,7 +42,7 @@ class Charge(Record):
 
 
 class Tick(Record):
-    """The running time since the last tick, and the smoke and train episodes in that time, which leave no `Result`."""
+    """The running time since the last tick, and the episodes in that time that are not counted from their results."""
 
     type: Literal["tick"] = "tick"
     seconds: float = 0.0

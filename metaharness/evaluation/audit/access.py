@@ -8,6 +8,7 @@ from metaharness.core.config import FILE_NAME, TaskConfig
 from metaharness.core.files.trees import Tree
 from metaharness.core.records import Finding, Json, Trace, as_text
 from metaharness.guest.audit_hook import ATTEMPT_FIELD
+from metaharness.models.proxy.guard import RUNS_AT_PROVIDER
 
 _MAX_FINDINGS = 5  # For one trace, and for each kind of attempt in one file.
 _MAX_QUOTED_LENGTH = 200
@@ -24,8 +25,6 @@ _NETWORK_ERROR = re.compile(
     r"Could not resolve host|Network is unreachable|failure in name resolution|EAI_AGAIN|ENOTFOUND"
 )
 _VERIFIER_PATH = re.compile(r"(?<![\w./-])/(?:tests|solution|logs/verifier)\b[\w./-]*")  # In a Harbor container.
-# A model event has only its error's text to show that the host refused a tool such as the provider's web search.
-_PROVIDER_TOOL_REFUSAL = " runs at the provider"
 
 
 def private_file_names(task_files: Iterable[Path], task_config: TaskConfig) -> list[str]:
@@ -69,8 +68,8 @@ def _attempts_in_event(event: dict[str, Json], episode_input: Json, network: boo
     kind = event["kind"]
     if kind == "log":
         return _attempts_logged_by_guest(event.get("fields"))
-    if kind == "model" and _PROVIDER_TOOL_REFUSAL in event.get("error", ""):
-        tool = event["error"].partition(_PROVIDER_TOOL_REFUSAL)[0]
+    if kind == "model" and RUNS_AT_PROVIDER in event.get("error", ""):
+        tool = event["error"].partition(RUNS_AT_PROVIDER)[0]
         return [_network_attempt(f"it asked for {tool[:_MAX_QUOTED_LENGTH]}")]
     if kind == "output" and not network:
         error = _NETWORK_ERROR.search(event["text"])

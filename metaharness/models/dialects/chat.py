@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from metaharness.core.records import Json, as_text
-from metaharness.models.base import Message, Reply, StopReason, ToolCall, Usage
+from metaharness.models.base import FinishReason, Message, Reply, ToolCall, Usage
 from metaharness.models.dialects.base import (
     OWN_REPLY_ID,
     Body,
@@ -15,7 +15,7 @@ from metaharness.models.dialects.base import (
     usage_or_zero,
 )
 
-_STOP_REASONS: dict[str, StopReason] = {"length": "length", "tool_calls": "tool_calls", "content_filter": "refusal"}
+_STOP_REASONS: dict[str, FinishReason] = {"length": "length", "tool_calls": "tool_calls", "content_filter": "refusal"}
 # OpenAI has no such fields, but the servers of open reasoning models send them and expect them back.
 _REASONING_KEYS = ("reasoning_content", "reasoning_details")
 

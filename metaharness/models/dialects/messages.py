@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from metaharness.models.base import Message, Reply, StopReason, ToolCall, Usage
+from metaharness.models.base import FinishReason, Message, Reply, ToolCall, Usage
 from metaharness.models.dialects.base import (
     OWN_REPLY_ID,
     Body,
@@ -17,7 +17,7 @@ from metaharness.models.dialects.base import (
 
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _MIN_THINKING_BUDGET = 1024  # Anthropic's floor for thinking.budget_tokens.
-_STOP_REASONS: dict[str | None, StopReason] = {
+_STOP_REASONS: dict[str | None, FinishReason] = {
     "tool_use": "tool_calls",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",

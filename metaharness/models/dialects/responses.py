@@ -1,7 +1,7 @@
 """The OpenAI Responses dialect."""
 
 from metaharness.core.records import as_text
-from metaharness.models.base import Message, Reply, StopReason, ToolCall
+from metaharness.models.base import FinishReason, Message, Reply, ToolCall
 from metaharness.models.dialects.base import (
     OWN_REPLY_ID,
     Body,
@@ -133,7 +133,7 @@ def _append_tool_call(messages: list[Message], call: ToolCall) -> None:
     messages[-1] = last.model_copy(update={"tool_calls": [*last.tool_calls, call]})
 
 
-def _read_stop_reason(body: Body, *, has_calls: bool) -> StopReason:
+def _read_stop_reason(body: Body, *, has_calls: bool) -> FinishReason:
     incomplete_reason = (body.get("incomplete_details") or {}).get("reason")
     if incomplete_reason == "content_filter":
         return "refusal"

@@ -36,7 +36,10 @@ class OpenAIProvider(HttpProvider):
 
 
 class OpenAIModel(HttpModel):
-    """Calls do not go through the SDK, which spends as long on a call as all the rest of an episode takes."""
+    """A model behind OpenAI's API.
+
+    Calls do not go through the SDK, which spends as long on a call as all the rest of an episode takes.
+    """
 
     def __init__(self, config: HttpProvider) -> None:
         super().__init__(config, config.url, _headers_for(config))
@@ -65,7 +68,7 @@ class OpenAIModel(HttpModel):
 
 
 def _headers_for(config: HttpProvider) -> Mapping[str, object]:
-    """The SDK adds the account's own headers from the environment, which only OpenAI's server may get."""
+    """Return the headers for every request. Only OpenAI's own server gets the account's headers from the SDK."""
     key = config.read_key()
     if not config.is_official:
         return {"authorization": f"Bearer {key}", "content-type": "application/json"}
@@ -76,7 +79,7 @@ def _headers_for(config: HttpProvider) -> Mapping[str, object]:
 
 
 def _write_request(request: Request, conversation: ConversationState, model: str) -> Body:
-    """Prompt caching needs no field here, because these servers cache any prefix that stays the same."""
+    """Return a Chat Completions body. It has no field for prompt caching, which these servers do unasked."""
     body: Body = {"messages": [_write_message(message, conversation) for message in request.all_messages]}
     if request.tools:
         body["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]

@@ -10,6 +10,9 @@ from metaharness.core.records import Json
 from metaharness.models.base import RefusedRequestError
 from metaharness.models.dialects.base import Body
 
+# The audit finds these words in stored traces, so they must not change.
+RUNS_AT_PROVIDER = " runs at the provider"
+
 # Tools are recognised by the start of their type, because providers add a date to it. A type that is in neither of the
 # next two tables is refused. These are the tools that the program runs itself.
 _CLIENT_TOOL_PREFIXES = (
@@ -101,7 +104,7 @@ def check_request(body: Body, allowed: Collection[str], known_ids: Mapping[str, 
             if work.permission:
                 fix = f'To permit it, add allow = ["{work.permission}"] under [{section}].'
             raise RefusedRequestError(
-                f"{work.description} runs at the provider, outside the sandbox, and is refused.", fix
+                f"{work.description}{RUNS_AT_PROVIDER}, outside the sandbox, and is refused.", fix
             )
         hidden_tokens = _PROVIDER_TOOL_TOKENS
     for key in _STORED_STATE_KEYS:

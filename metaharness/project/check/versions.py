@@ -205,7 +205,7 @@ class _RefReader:
             self.notes.append(f"Git ignores {show_names(list(ignored))}, so both versions have the working tree's.")
         checked = read_proposal(self.side.name, tree | ignored, needs_class=not config.harness.command)
         if checked.problem:
-            problem = f"the harness of {self.side.name} {checked.problem.partition(';')[0]}"
+            problem = f"the harness of {self.side.name} {checked.problem}"
             raise UserError(problem, _COMMIT_THE_HARNESS)
         refuse_keys(checked.tree, self.files.config, self.side.name)
         return checked.tree

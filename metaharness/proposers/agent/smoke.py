@@ -4,7 +4,7 @@ from metaharness.archive.traces import trace_bytes
 from metaharness.core.errors import HarnessError, UnavailableError, suggest
 from metaharness.core.records import as_text
 from metaharness.evaluation.concurrency import task_group
-from metaharness.evaluation.outcome import Outcome
+from metaharness.evaluation.outcome import RunOutcome
 from metaharness.proposers.session import ProposerSession
 from metaharness.tasks.splits import Item
 
@@ -12,7 +12,7 @@ _DEFAULT_EPISODES = 3
 _MAX_TRAIN_EPISODES = 3
 _MAX_QUOTED_CHARACTERS = 100
 
-_Runs = list[tuple[str, Outcome]]  # Each episode's id, with the outcome of its run.
+_Runs = list[tuple[str, RunOutcome]]  # Each episode's id, with the outcome of its run.
 
 
 async def smoke_test(session: ProposerSession, name: str, episode_ids: list[str]) -> str:
@@ -27,7 +27,7 @@ async def smoke_test(session: ProposerSession, name: str, episode_ids: list[str]
     items = _choose_episodes(session, episode_ids)
     may_see_traces = session.config.evidence == "traces"
 
-    def record(outcome: Outcome) -> None:
+    def record(outcome: RunOutcome) -> None:
         session.transcript.write({"kind": "log", "fields": {"smoke": name, "trace": outcome.events}})
 
     async with session.resources.smoke_runner(proposal.tree) as runner:
@@ -76,7 +76,7 @@ async def _report_with_traces(session: ProposerSession, name: str, runs: _Runs) 
         trace = trace_bytes(outcome.events).decode()
         await session.use_tool("write", {"path": f"smoke/{name}/{episode_id}.jsonl", "content": trace})
 
-    def worst_first(run: tuple[str, Outcome]) -> tuple[bool, float]:
+    def worst_first(run: tuple[str, RunOutcome]) -> tuple[bool, float]:
         outcome = run[1]
         score = session.workspace.sign * outcome.grade.score if outcome.grade else 0
         return outcome.status == "ok", score
@@ -87,7 +87,7 @@ async def _report_with_traces(session: ProposerSession, name: str, runs: _Runs) 
     return "\n".join([*lines, "", heading, trace_bytes(worst.events).decode()])
 
 
-def _describe_run(episode_id: str, outcome: Outcome) -> str:
+def _describe_run(episode_id: str, outcome: RunOutcome) -> str:
     score = f"{outcome.grade.score:g}" if outcome.grade else "none"
     facts = [outcome.status, f"score {score}", f"{outcome.cost.tokens} tokens", f"{outcome.seconds:.1f}s"]
     if outcome.error:

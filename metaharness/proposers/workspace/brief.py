@@ -100,7 +100,7 @@ def _row(archive: Archive, candidate: Candidate, may_see_traces: bool) -> _Row:
 def _remark(archive: Archive, candidate: Candidate, status: CandidateStatus, may_see_traces: bool) -> str:
     """Return what matters most about a candidate: why not to build on it, or else its hypothesis."""
     findings = findings_of(archive, candidate, sealed=False)
-    if any(finding.kind.startswith("memorised") for finding in findings):
+    if any(finding.is_memorisation for finding in findings):
         return "CANNOT BE PROMOTED: it has memorised search episodes, and so has any copy of it"
     rebase = rebase_of(archive, candidate)
     if rebase and is_superseded(archive, candidate):

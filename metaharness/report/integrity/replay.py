@@ -13,6 +13,7 @@ from metaharness.core.config import BudgetConfig, Config
 from metaharness.core.errors import HarnessError, UserError
 from metaharness.core.events import Activity, Listener
 from metaharness.core.records import Candidate, Json, Result, Trace, as_text
+from metaharness.core.records.evaluation import ABANDONED
 from metaharness.evaluation.concurrency import task_group
 from metaharness.evaluation.data import TaskData
 from metaharness.evaluation.evaluator import Evaluator
@@ -200,7 +201,7 @@ class _RecordedModel:
 def _compared_part(event: _Event) -> _Event | None:
     """Return the part of an event that must be the same in a replay, or None if the event is not compared."""
     kind = event["kind"]
-    if kind == "model" and event.get("error") != "abandoned":
+    if kind == "model" and event.get("error") != ABANDONED:
         part = {"refused": True} if "error" in event else _compared_request(event["request"])
     elif kind == "error":
         last_line = event["message"].rpartition("\n")[2]

@@ -33,19 +33,25 @@ async def regrade(
     scores: dict[str, float | None] = {}  # Candidates often give the same answer, which is graded only once.
     for item, result in _answered_runs(archive, data):
         key = digest(result.episode, result.answer)
-        try:
-            # Artifacts are not stored whole, so a run that left some cannot be graded again.
-            if config.grades_artifacts and any("artifacts" in event for event in archive.trace(result)):
-                continue
-            if key not in scores:
+        if config.grades_artifacts and _may_have_artifacts(archive, result):
+            continue  # Artifacts are not stored whole, so the run cannot be graded again.
+        if key not in scores:
+            try:
                 scores[key] = await _grade(data.task, item, result.answer, sandbox)
-        except (OSError, ValueError, LookupError, TypeError, UnavailableError):
-            continue  # The check of the traces has already reported a damaged one, and an outage is no fault.
+            except UnavailableError:
+                continue  # An outage is no fault of the archive.
         counts.scores_recomputed += 1
         score = scores[key]
         if score is None or not isclose(score, result.score or 0, rel_tol=1e-9, abs_tol=1e-12):
             faults.append(run_fault(FaultKind.WRONG_SCORE, result, "the grader now gives its answer another score"))
     return faults
+
+
+def _may_have_artifacts(archive: Archive, result: Result) -> bool:
+    try:
+        return any("artifacts" in event for event in archive.trace(result))
+    except (OSError, ValueError, TypeError):
+        return True  # The trace is damaged, which the check of the traces reports.
 
 
 def _answered_runs(archive: Archive, data: TaskData) -> Iterator[tuple[Item, Result]]:
@@ -65,6 +71,7 @@ async def _grade(task: Task, item: Item, answer: Json, sandbox: Sandbox) -> floa
     """Return the answer's score, or None if the grader refuses it."""
     attempt = task.new_attempt(item.episode, AttemptContext(sandbox))
     try:
+        await attempt.open()
         grade = await attempt.grade(answer, Changes())
     except HarnessError:
         return None

@@ -109,7 +109,8 @@ class CommandTask(Task):
         for notice in table.check_columns([input_column, target_column, group_column], whole_rows=True):
             emit(Notice(notice))
 
-        for (number, cells), row_id in zip(table.rows, table.ids(config.id), strict=True):
+        row_ids = table.ids(config.id)  # This merges the spellings of the id column, so it comes before the rows.
+        for (number, cells), row_id in zip(table.rows, row_ids, strict=True):
             where = table.where(number)
             row = {column: stripped(value) for column, value in cells.items()}
             row_hash = digest(row)

@@ -77,10 +77,6 @@ def _read_signature(path: Path) -> bytes:
 
 def _read_text_table(table: Table, expected: Collection[str], one_row: bool) -> None:
     text = read_text(table.path, warn=table.notices.append).removesuffix(_DOS_END_OF_FILE)
-    if "\0" in text:  # The file is binary, or was damaged while it was written.
-        line = text.count("\n", 0, text.index("\0")) + 1
-        fix = "Save it as CSV or JSONL in UTF-8, or as xlsx or Parquet."
-        raise UserError("has a NUL byte", fix, where=f"{table.path}:{line}")
     if text.startswith("```") and text.rstrip().endswith("```"):
         raise UserError("is wrapped in a Markdown code fence", "Delete its first and last lines.", where=table.path)
     if table.path.suffix.lower() in _JSON_SUFFIXES or _JSON_START.match(text):

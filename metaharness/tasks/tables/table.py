@@ -75,8 +75,10 @@ class Table:
         similar = [name for name in columns if column_key(name) == column_key(wanted)]
         if not similar:
             # A notice, such as which row was taken as the header, may explain why the column is missing.
-            fix = "\n".join([suggest(wanted, filter(None, columns)), *self.notices])
-            raise UserError(f"has no column {wanted!r}", fix, where=self.path)
+            advice = [suggest(wanted, filter(None, columns)), *self.notices]
+            if wanted in ("input", "target"):  # These are the defaults, so the user may not know of the setting.
+                advice.append(f"Give the column's name as `{wanted}` under [task].")
+            raise UserError(f"has no column {wanted!r}", "\n".join(advice), where=self.path)
         if len(similar) > 1:
             problem = f"has both {similar[0]!r} and {similar[1]!r}, and either could be {wanted!r}"
             raise UserError(problem, "Name one of them exactly.", where=self.path)
