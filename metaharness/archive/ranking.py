@@ -8,7 +8,11 @@ from metaharness.core.records import Candidate, Scale, Totals
 
 
 def rank_score(scale: Scale, totals: Totals) -> float:
-    """Return the number to rank by. Higher is always better, and an unavailable episode counts as a failure."""
+    """Return the number to rank by. Higher is always better.
+
+    An unavailable run has no score, and is left out of the candidate's score. Until it is run again it ranks as a
+    failure, because otherwise an outage on the hard episodes would put a candidate ahead.
+    """
     return scale.sign * totals.floor
 
 

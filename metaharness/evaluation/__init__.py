@@ -23,6 +23,15 @@ A *run* is one trial of one episode. This is how a run gets its score, from the 
    is tried again; `outage` stops the command if the fault lasts.
 7. `outcome` holds all of this, and turns it into the result and the trace that `scheduler` saves in the archive.
 
+Work is repeated at these levels, each for its own kind of fault:
+
+    a model call       `models.retries`   a passing fault at the provider   up to the model's `retries`
+    a run, at once     `runner`           its sandbox died                  once, in a sandbox of its own
+                                          it timed out on cached replies    once, without the cache
+                                          its cluster node was lost         up to MAX_LOST_MACHINES times
+    a run, later       `scheduler`        it ended unavailable              twice, after the other runs
+    a train episode    `training`         it ended unavailable              twice
+
 Scores can only be compared within a *study*: one combination of grader, train data, model, sandbox and limits. `study`
 defines it, with the caveats that its report must show, and `study_opening` puts it on record. `splitting` keeps the
 splits stable as the data changes, and `setup` records what an exported harness needs. `audit/` looks for cheating and
