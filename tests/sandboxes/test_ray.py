@@ -150,7 +150,7 @@ def test_losses_are_never_scored(project, cluster, serve, bubblewrap):
     # With the last worker gone the search stops, and the local executor can finish it.
     workers["1"].kill()
     faults[len(model.asked) + 3] = Node.kill
-    assert "ray status" in search(on_cluster.configure(search={"trials": 3}), status=1).stderr
+    assert "no worker left" in search(on_cluster.configure(search={"trials": 3}), status=1).stderr
     assert set(statuses(project)) == {"ok", "unavailable"}
     workers["0"] = None
     search(on_cluster.configure(search={"executor": "local"}))
