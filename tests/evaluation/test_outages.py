@@ -1,7 +1,6 @@
 """A provider or an engine that fails never changes a score."""
 
 import os
-import re
 import signal
 import threading
 import time
@@ -11,9 +10,8 @@ import pytest
 from support.engine import Engine
 from support.outcomes import has_line_with, promoted_name
 from support.project import ECHO, PERFECT, eventually, harness, proposing
-from support.server import KEY, Dice, Fail, Say
+from support.server import KEY, SOON, Dice, Fail, Say
 
-SOON = {"retry-after-ms": "10"}
 STREAMING = """
 import json, os, urllib.request
 
@@ -65,7 +63,8 @@ def test_with_30_percent_of_calls_failing_the_scores_are_the_same(project, serve
     calm, calls = scores(project), len(server.asked)
     project.state.rename(project.root / "calm")
     server.script = flaky
-    assert re.search(r"\b(429|529)\b", project.run("search", "--candidates", 1).stderr), "the user is told"
+    # The notice names only the first fault, and any of them may come first.
+    assert has_line_with(project.run("search", "--candidates", 1).stderr, "scripted", "again")
     assert scores(project) == calm and calm[1] == [("promoted", 0.75)]
     assert len(failed) > 0.3 * calls
     assert all(fault in failed for fault in faults)

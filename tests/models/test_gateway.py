@@ -6,8 +6,9 @@ import logging
 import math
 
 import pytest
+from support.outcomes import has_line_with
 from support.providers import HELLO, PRICE, charges_in, run_with_gateway, say_hello
-from support.server import KEY, Fail, Say
+from support.server import KEY, SOON, Fail, Say
 
 from metaharness.archive.storage.reply_cache import ReplyCache
 from metaharness.archive.store import Archive
@@ -71,6 +72,25 @@ def test_the_log_has_a_retry_but_no_key_and_no_text(tmp_path, serve, caplog):
         run_with_gateway(tmp_path, serve(lambda asked: next(replies)).settings())
     assert "TransientError" in caplog.text
     assert [text for text in (KEY, "quoted", "hello", "private") if text in caplog.text] == []
+
+
+@pytest.mark.parametrize(
+    ("first_fault", "fact"),
+    [
+        *((Fail(status, "private", headers=SOON), status) for status in (429, 500, 502, 503, 529)),
+        (Fail(0), "ServerDisconnectedError"),
+        (Fail(0, stall=60), "1s"),
+    ],
+)
+def test_one_notice_names_the_first_of_several_faults(tmp_path, serve, first_fault, fact):
+    replies = iter([first_fault, Fail(408, headers=SOON)])
+    server = serve(lambda asked: next(replies, "OK"), strict=False)
+    settings = server.settings(timeout="1s") if first_fault.stall else server.settings()
+    events = []
+    run_with_gateway(tmp_path, settings, emit=events.append)
+    (notice,) = events
+    assert has_line_with(notice.text, "scripted", fact, "again")
+    assert "private" not in notice.text
 
 
 @pytest.mark.unit

@@ -25,14 +25,14 @@ def say_hello(gateway):
     return gateway.call(HELLO, Caller("search"))
 
 
-def run_with_gateway(folder, settings, work=say_hello, **limits):
+def run_with_gateway(folder, settings, work=say_hello, emit=lambda event: None, **limits):
     """Open the model, await `work(gateway)` and return its result. The budget's journal is kept in `folder`."""
 
     async def run():
         config = ModelConfig.parse(**{"price": PRICE} | settings)
         model = await open_model(config, folder, print)
         try:
-            return await work(Gateway(config, model, Budget(BudgetConfig(**limits), Archive(folder))))
+            return await work(Gateway(config, model, Budget(BudgetConfig(**limits), Archive(folder)), emit))
         finally:
             await model.close()
 

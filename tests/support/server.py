@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from support.dialects import DIALECT_BY_PATH
 
 KEY = "dummy-key-for-tests"
+SOON = {"retry-after-ms": "10"}  # Headers for a `Fail` that is retried at once.
 _BYTES_PER_TOKEN = 4
 
 
