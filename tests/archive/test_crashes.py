@@ -34,11 +34,16 @@ def test_a_killed_search_ends_as_an_undisturbed_one(bubblewrap):
 
 @pytest.mark.slow
 def test_the_cap_holds_at_64_episodes_at_once_and_across_a_kill(project, serve):
-    def pile_up(asked):
-        server.delay = 5 if len(server.asked) == 15 else 0  # the smoke episodes have ended
-        return "red " * 20
+    server = serve(lambda asked: "red " * 20, strict=False)
+    answer, held, killed = server.answer, [], threading.Event()
 
-    server = serve(pile_up, strict=False)
+    def hold_until_killed(*request):
+        if len(server.asked) >= 15 and not killed.is_set():  # The smoke episodes have ended.
+            held.append(request)
+            killed.wait(120)
+        return answer(*request)
+
+    server.answer = hold_until_killed
     project.write(
         "harness/harness.py", harness("return [self.ctx.model(episode.input * 10, max_tokens=20).text for _ in '123']")
     )
@@ -46,9 +51,10 @@ def test_the_cap_holds_at_64_episodes_at_once_and_across_a_kill(project, serve):
         model=server.settings(price={"input": 100, "output": 100}), search={"concurrency": 64, "trials": 20}
     )
     with project.start("search", "--usd", 4, "--candidates", 0) as search:
-        assert eventually(lambda: server.running == 64, 60)
+        assert eventually(lambda: len(held) == 64, 60)
         search.kill()
-    assert eventually(lambda: server.running == 0)
+    killed.set()
+    assert eventually(lambda: len(server.asked) == 15 + 64)
     assert "usd" in project.run("search", "--usd", 4, "--candidates", 0).stderr
     billed = (server.input_tokens + server.output_tokens) * 100 / 1e6
     assert 1.5 < billed <= project.value("SELECT sum(usd) FROM spend") <= 4

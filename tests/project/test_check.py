@@ -193,7 +193,7 @@ def test_two_models_and_nothing_is_paid_twice(project, serve):
     assert changed["behaviour"] == flagged["behaviour"] and len(server.asked) == 40
 
     project.configure(model={"name": "scripted"}).write("harness/harness.py", ASKING + "# a comment\n")
-    project.configure(promotion={"guards": {"tokens": "1x", "seconds": "1x", "error_rate": "1x"}})
+    project.configure(promotion={"guards": {"tokens": "1x", "error_rate": "1x"}})
     assert check(project, "--against", "main")["broken_guards"] == []
     project.run("search", "--candidates", 0, "--no-heldout")
     project.run("verify")

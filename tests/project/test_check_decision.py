@@ -76,6 +76,7 @@ def test_a_guard_is_broken_only_by_a_rise(decide):
     cheap, expensive = {"cost": Cost(input_tokens=50)}, {"cost": Cost(input_tokens=200)}
     assert broken("tokens", 100, cheap, expensive) == (True, 0)
     assert broken("tokens", 100, expensive, expensive) == (False, 1)
+    assert broken("seconds", "1x", {"seconds": 2}, {"seconds": 2.05}) == (False, 1)
     assert broken("seconds", "1.5x", {"seconds": 0.01}, {"seconds": 0.05}) == (False, 1)
     assert broken("seconds", "1.5x", {"seconds": 0.01}, {"seconds": 0.5}) == (True, 0)
     assert broken("usd", 1, {"cost": Cost(usd=None)}, {"cost": Cost(usd=None)}) == (True, 0)

@@ -68,8 +68,8 @@ def test_an_expensive_newcomer_cannot_use_up_what_heldout_needs(project, model):
 @pytest.mark.slow
 def test_time_stops_a_proposer_and_counts_only_while_running(project):
     project.configure(proposer=proposing(f"propose('p', {PERFECT!r}); import time; time.sleep(3600)"))
-    done = project.run("search", "--time", "25s", timeout=120)
-    assert "--time 50s" in done.stderr
+    done = project.run("search", "--time", "50s", timeout=120)
+    assert "--time 1m40s" in done.stderr
     assert "time budget" in project.value("SELECT failure FROM iterations LIMIT 1")
     project.run("search", "--time", "10m", "--candidates", 1)
     assert promoted_name(project) == "p"

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from urllib.parse import urlsplit
@@ -144,6 +145,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+@cache
+def _load_sdk_types():
+    """Write one reply in each dialect. The first imports the SDK, which a test would take for a slow model."""
+    for dialect in DIALECT_BY_PATH.values():
+        dialect.reply(Say("ready"), map(str, count()), 1, 1)
+
+
 class ModelServer(ThreadingHTTPServer):
     """`script` takes an Asked and returns a Say, a Fail or a string. Each answer takes `delay` seconds.
 
@@ -155,6 +163,7 @@ class ModelServer(ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self, script, delay=0.0, strict=True):
+        _load_sdk_types()
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script = script
         self.delay = delay
