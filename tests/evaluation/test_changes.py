@@ -1,5 +1,7 @@
 """When the data, the grader, the model or the image changes."""
 
+import re
+
 import pytest
 from support.outcomes import has_line_with, promoted_name
 from support.project import ECHO, PERFECT, harness, tickets
@@ -12,8 +14,9 @@ def test_a_change_is_named_and_candidates_are_scored_again_on_request(project, s
     project.submit("poor", harness("return 'blue'"), "--parent", "asking")
     project.submit("expensive", harness("return self.ctx.model('a long prompt, ' * 9 + 'green').text"))
     project.run("heldout")
+    first_study = project.value("SELECT id FROM studies")
     said = project.configure(model={"name": "other"}).run("search", "--candidates", 0).stderr
-    assert has_line_with(said, "model", "scripted", "other")
+    assert re.search(r"model.*scripted.*\bother\b", said)
     assert has_line_with(said, "asking", "promoted") and promoted_name(project) == "asking"
     assert [row["name"] for row in project.json("list")] == ["asking", "seed"]
 
@@ -31,7 +34,6 @@ def test_a_change_is_named_and_candidates_are_scored_again_on_request(project, s
     assert "expensive" in project.run("reevaluate", "--all").stdout
     project.run("heldout", "asking")
     project.run("verify")
-    first_study = project.value("SELECT study FROM all_episodes WHERE candidate = 'c000' LIMIT 1")
     assert first_study in project.configure(model={"name": "scripted"}).run("reevaluate").stderr
     assert project.json("show", "promoted")["score"] == 1
 

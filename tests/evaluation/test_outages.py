@@ -4,7 +4,6 @@ import os
 import signal
 import threading
 import time
-from functools import partial
 
 import pytest
 from support.engine import Engine
@@ -21,12 +20,6 @@ def ask(prompt, timeout=None):
         events = [json.loads(line[6:]) for line in reply if line.startswith(b"data: {")]
     return "".join(choice["delta"].get("content") or "" for event in events for choice in event["choices"])
 """
-
-
-@pytest.fixture
-def serve(serve):
-    """A strict server takes seconds over its first request, which these tests would take for a stall."""
-    return partial(serve, strict=False)
 
 
 def swallowing(expression, top=STREAMING):
@@ -139,7 +132,8 @@ def test_what_lasts_stops_the_search_with_one_message_and_resumes(project, serve
     server = serve(lambda asked: failure if len(server.asked) > 15 else last_word(asked))
     project.write("harness/harness.py", swallowing("[self.ctx.model(episode.input).text for _ in '12'][0]"))
     said = project.configure(model=server.settings()).run("search", "--candidates", 0, status=1).stderr
-    assert said.count("error: ") == 1 and fact in said and KEY not in said
+    _progress, error = said.split("error: ")
+    assert fact in error and "same command" in error and KEY not in said
     assert project.rows("FROM episodes WHERE score = 0") == []
     answered = project.value("SELECT count(*) FROM events WHERE data->>'reply' IS NOT NULL")
     server.script, before = last_word, len(server.asked)
@@ -180,7 +174,8 @@ def test_an_agent_goes_on_from_its_last_turn_after_an_outage(project, serve):
         lambda asked: Fail(503, headers=SOON) if len(proposer_model.asked) > 1 else Say("", steps[asked.step])
     )
     project.configure(proposer={"kind": "agent", "model": proposer_model.settings(price={"input": 1, "output": 1})})
-    assert has_line_with(project.run("search", "--candidates", 1, "--usd", 5, status=1).stderr, "proposer", 503)
+    said = project.run("search", "--candidates", 1, "--usd", 5, status=1).stderr
+    assert has_line_with(said, "proposer", 503) and has_line_with(said, "same command", "iteration")
     assert project.rows("FROM iterations") == []
     proposer_model.script, proposer_model.asked = lambda asked: Say("Next.", steps[asked.step]), []
     project.run("search", "--candidates", 1, "--usd", 5)
@@ -257,7 +252,8 @@ def test_standing_still_is_no_timeout(project, tmp_path, frozen):
         finally:
             search.kill()
     assert project.rows("SELECT status, count(*) FROM episodes GROUP BY ALL") == [("ok", 5)]
-    assert project.value("SELECT count(*) FROM events WHERE data LIKE '%run_again_alone_because%'")
+    reasons = str(project.rows("SELECT data FROM events WHERE data LIKE '%run_again_alone_because%'"))
+    assert "not running" in reasons or "answering" in reasons
 
 
 def test_a_paid_proposer_whose_proposals_never_run_does_not_drain_the_budget(project, serve):

@@ -57,8 +57,10 @@ def marks(project, name="seed"):
 
 
 def test_a_run_goes_on_is_paid_for_and_is_never_scored(counter):
-    assert "--calls" in counter.run("run", "seed", "--calls", 4).stdout
+    first = counter.run("run", "seed", "--calls", 4)
+    assert "--calls" in first.stdout and "Continuing" not in first.stderr
     shown = counter.run("run", "c000", "--calls", 3)
+    assert has_line_with(shown.stderr, "Continuing", "runs/seed")
     assert has_line_with(shown.stdout, "action", "mark", 7)
     assert marks(counter) == [1, 2, 3, 4, 5, 6, 7] and len(counter.server.asked) == 7
     assert [event["seq"] for event in events(counter)] == list(range(16))

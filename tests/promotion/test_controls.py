@@ -109,4 +109,5 @@ def test_compare(project, serve, tmp_path):
     assert found["searches"][0]["curve"][-1]["usd"] == pytest.approx(paid) and found["by_usd"][-2]["best"] == [1, 0.25]
     other.configure(sandbox={"timeout": 9}).run("search", "--candidates", 0)
     assert any("limits" in note for note in project.json("compare", ".", other.root)["notes"])
+    assert has_line_with(project.run("compare", ".", other.root).stdout, "Note", "limits")
     assert "harness: " in project.run("compare", ".", "harness", status=2).stderr

@@ -1,6 +1,7 @@
 """How a look's results become verdicts and a winner."""
 
 import itertools
+import re
 
 import pytest
 from support.outcomes import has_line_with
@@ -89,7 +90,8 @@ def test_a_memoriser_with_no_gain_is_not_marked_as_blocked():
 def test_a_broken_guard_rejects_a_gain_and_is_named(guards, fields, facts):
     found = verdict(runs([1] * 20, 200, **fields), runs([0] * 20), guards=guards)
     assert (found.verdict, found.cause, found.claim) == ("rejected", "guard", None)
-    assert has_line_with(found.reason, *facts)
+    facts_in_order = ".*".join(rf"\b{re.escape(str(fact))}\b" for fact in facts)
+    assert re.search(facts_in_order, found.reason)
 
 
 def test_a_value_at_its_limit_breaks_no_guard():

@@ -35,7 +35,7 @@ def test_lower_scores_can_be_better(project):
     assert "`failure_score`" in project.run("heldout", status=2).stderr
     unbounded.write_text(unbounded.read_text().replace("inf]", "inf]\nfailure_score = 12"))
     project.submit("lower", harness("return 1 - episode.input % 2"))
-    assert "approximate" in project.run("heldout").stdout
+    assert "approximate" in project.run("heldout").stdout and has_caveat_with(project, "intervals", "approximate")
     assert project.rows("SELECT verdict, basis FROM promotions") == [("promoted", "approximate")]
 
 
@@ -158,6 +158,8 @@ def test_doctor_spends_and_stores_nothing(project, serve):
     project.configure(model=model.settings(), budget={"usd": 1})
     found = json.loads(project.run("doctor", "--format", "json", status=2).stdout)
     assert found["failures"] == ["model"] and "price" in found["checks"]["model"]
+    (marked,) = [line for line in project.run("doctor", status=2).stdout.splitlines() if "PROBLEM" in line]
+    assert has_line_with(marked, "model", "price")
     found = project.configure(model={"price": {"input": 100, "output": 100}}).json("doctor")
     assert 0.3 < found["smallest_gain"] < 0.4
     assert re.search(r"\b3\d\d\b.*\b0\.1\b", found["checks"]["detectable gain"]), "the episodes for a gain of 0.1"

@@ -1,6 +1,7 @@
 """What is promoted stays the incumbent through changes of study and of seed, until something beats it."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -58,6 +59,7 @@ def test_a_weaker_candidate_does_not_replace_the_winner_of_an_earlier_study(won,
     assert (evidence["promoted"], evidence["proof"]["study"]) == (True, first)
     won.run("report", "--output", "report.html")
     assert "earlier study" in (won.root / "report.html").read_text()
+    assert "earlier study" in heldout_report(won).verdict
     won.run("verify")
 
 
@@ -100,7 +102,8 @@ def test_on_another_model_the_seed_can_win_its_place_back(project, serve):
 def test_an_incumbent_that_cannot_run_gives_way_and_comes_back(project, serve):
     project.configure(model=serve(lambda asked: asked.prompt.split()[-1]).settings()).submit("asking", ECHO)
     project.run("heldout")
-    assert has_line_with(project.configure(sandbox={"calls": 0}).run("heldout").stderr, "asking", "incumbent")
+    said = project.configure(sandbox={"calls": 0}).run("heldout").stderr
+    assert has_line_with(said, "asking", "cannot run", "incumbent")
     assert project.value("SELECT status FROM candidates WHERE name = 'asking'") == "invalid"
     assert promoted_name(project) is None and "c001" in project.run("export", "promoted", "out", status=2).stderr
     project.submit("mostly", MOSTLY)
@@ -190,7 +193,7 @@ def test_a_conflict_strands_the_winner_and_is_named(won):
 def test_a_commit_that_undoes_the_gain_does_not_replace_the_winner(won):
     won.write("harness/harness.py", SEED.replace("split()[-1]", "split()[0]"))
     done = won.run("search", "--candidates", 0)
-    assert has_line_with(done.stderr, "0.250", "1.000", "metaharness promote c003")
+    assert re.search(r"c003.*0\.250.*1\.000.*metaharness promote c003", done.stderr)
     assert has_caveat_with(won, "c001", "c003", "seed") and promoted_name(won) == "better"
     won.run("promote", "c003")
     assert promoted_name(won) == "better-on-c002"

@@ -43,7 +43,7 @@ def test_search_archive_heldout_promote(project, sandbox, serve, tmp_path):
     )
     project.configure(sandbox=sandbox, proposer=proposer, model=model.settings(price={"input": 1, "output": 5}))
     done = project.run("search", "--candidates", 1)
-    assert has_line_with(done.stdout, "Promoted", "think", "c001", "1.000", "0.250", "c000")
+    assert re.search(r"Promoted.*think.*c001.*1\.000.*0\.250.*c000", done.stdout)
     assert has_line_with(done.stderr, "c001", "think", "1.000", "$") and "\x1b" not in done.stderr
 
     assert project.git("rev-parse", "promoted") == project.git("rev-parse", "candidate/c001")
@@ -157,7 +157,8 @@ def test_a_proposers_own_files_come_along(project):
     project.configure(proposer={"kind": "command", "command": ["sh", "tools/propose.sh"]})
     project.run("search", "--candidates", 1)
     assert [row["score"] for row in project.json("list")] == [0.25, 0.25]
-    assert "tickets.csv" in project.configure(proposer={"files": ["tickets.csv"]}).run("search", status=2).stderr
+    refusal = project.configure(proposer={"files": ["tickets.csv"]}).run("search", status=2).stderr
+    assert "tickets.csv: " in refusal and has_line_with(refusal, "`files`", "[proposer]")
     project.configure(proposer={"command": ["no-such-program"], "files": ["tools"]})
     assert "no-such-program" in project.run("search", status=2).stderr
 

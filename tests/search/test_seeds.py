@@ -28,7 +28,8 @@ def test_the_best_seed_is_the_incumbent_and_any_can_be_built_on(project):
     rows = [(row["name"], row["score"], row["parents"]) for row in project.json("list")]
     assert rows == [("red", 0.25, []), ("half", 0.5, []), ("better", 1, ["c000"])]
     assert project.rows("SELECT candidate, incumbent, verdict FROM promotions") == [("c002", "c001", "promoted")]
-    assert has_line_with(heldout_report(project).verdict, "better", "seed", "half")
+    verdict = heldout_report(project).verdict
+    assert has_line_with(verdict, "better than", "seed", "half") and verdict in project.run("report").stdout
     assert "a/seeds/red/harness.py" in project.run("export", "promoted", "--patch", "-").stdout
     project.run("verify")
 
