@@ -124,7 +124,7 @@ class EpisodePlayer:
             scope=self._cache_scope(role, step, None, None),
             timeout=self._limits.setup_timeout,
             buffer_streams=True,
-            ignore_cache=self._ignore_cache or not self.uses_cache(None, 0),
+            ignore_cache=self._ignore_cache or self.stopped_using_cache(None, 0),
         )
         return Recorder(self._limits, self._runtime.gateway, caller)
 
@@ -140,7 +140,7 @@ class EpisodePlayer:
             former_episode=item.id,
             timeout=attempt.timeout if attempt and attempt.timeout else self._limits.timeout,
             buffer_streams=buffer_streams,
-            ignore_cache=self._ignore_cache or not self.uses_cache(item, trial),
+            ignore_cache=self._ignore_cache or self.stopped_using_cache(item, trial),
         )
         return Recorder(self._limits, self._runtime.gateway, caller, attempt)
 
@@ -157,16 +157,16 @@ class EpisodePlayer:
         """Make the next tries at a run ask the model again. With no `item`, this applies to building the harness."""
         self._uncached_runs.add(_run_key(item, trial))
 
-    def uses_cache(self, item: Item | None, trial: int) -> bool:
-        """Return False once `stop_using_cache` has been called for the run."""
-        return _run_key(item, trial) not in self._uncached_runs
+    def stopped_using_cache(self, item: Item | None, trial: int) -> bool:
+        """Return whether `stop_using_cache` has been called for the run."""
+        return _run_key(item, trial) in self._uncached_runs
 
     def note_unscored(self, item: Item, trial: int) -> None:
         """Note that a try at a run ended without a score, so that the next try buffers its streams."""
         self._unscored_runs.add(_run_key(item, trial))
 
-    # The budget's count of episodes. Train and smoke episodes are played again after a kill, so a marker is stored
-    # for each one that has been charged.
+    # The budget's count of episodes. Train episodes and a proposer's smoke runs are played again after a kill, so a
+    # marker is stored for each one that has been charged.
 
     def charge_episode(self, item: Item, role: Role) -> None:
         """Count an episode against the budget, unless it has been counted before. Raises BudgetExhaustedError."""

@@ -107,7 +107,7 @@ class Evaluator:
             self.archive.source(candidate),
             split,
             snapshot_files={dataset: self.archive.snapshot(candidate, dataset) for dataset in self.data.datasets},
-            ignore_cache=self._is_retry(candidate),
+            ignore_cache=self._was_invalid(candidate),
         )
 
     def require_isolation(self, candidate: Candidate) -> None:
@@ -143,7 +143,7 @@ class Evaluator:
         side_study = study.model_copy(update={"id": f"control-{digest(study.id, purpose)}"})
         return Evaluator(data, self.runtime, self.archive.within(side_study))
 
-    def _is_retry(self, candidate: Candidate) -> bool:
+    def _was_invalid(self, candidate: Candidate) -> bool:
         """Return whether the candidate was found invalid before.
 
         Nothing stored is then reused, because the user may have fixed the cause outside the harness, such as a server.
@@ -159,7 +159,7 @@ class Evaluator:
             self.archive,
             candidate,
             split,
-            is_retry=self._is_retry(candidate),
+            was_invalid=self._was_invalid(candidate),
             on_result=on_result,
         )
 
@@ -220,7 +220,7 @@ class _SearchEvaluation:
     async def _check_smoke_episodes(self) -> CandidateStatus | None:
         """Run the first few episodes, of which at least one must work. Their results count toward the score."""
         smoke_runs = self._runs[:SMOKE_EPISODES]
-        to_run = smoke_runs if self._scheduler.is_retry else self._scheduler.unscored(smoke_runs)
+        to_run = smoke_runs if self._scheduler.was_invalid else self._scheduler.unscored(smoke_runs)
         await self._scheduler.run(self._runner, to_run)
 
         all_results = self._archive.results(self._candidate, "search")
@@ -240,7 +240,7 @@ class _SearchEvaluation:
         started = time.monotonic()
         if early_stopping:
             for count in early_stopping.checkpoints:
-                await self._scheduler.run(self._runner, self._scheduler.untried(self._runs[:count]))
+                await self._scheduler.run(self._runner, self._scheduler.pending(self._runs[:count]))
                 if reason := early_stopping.reason_to_stop(count):
                     return self._status("raced_out", None, reason, self._runner.build_seconds)
         await self._scheduler.run(self._runner, self._scheduler.unscored(remaining))

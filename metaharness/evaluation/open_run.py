@@ -165,7 +165,7 @@ class _StreamingRecorder(Recorder):
         except TooSlowError:
             raise TimedOutError(f"one call to the model took more than {self._caller.timeout:g}s") from None
         finally:
-            del self._refusals[:-1]
+            del self._call_errors[:-1]
             self._caller.forget_finished_tasks()
 
     def _record_call(self, record: CallRecord) -> None:

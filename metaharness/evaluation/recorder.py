@@ -59,7 +59,7 @@ class Recorder:
         self._attempt = attempt
         self._proxy = ModelProxy(gateway, caller)
         self._http_tasks: set[asyncio.Task[Json] | None] = set()
-        self._refusals: list[str] = []
+        self._call_errors: list[str] = []
         self._cached_seconds = 0.0
         self._output_bytes_left = limits.output
         self._output_decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -130,9 +130,9 @@ class Recorder:
 
         A program seldom ends with the words of the refusal that made it fail.
         """
-        if not self._refusals or self.cost.tokens:
+        if not self._call_errors or self.cost.tokens:
             return failure
-        words = self._refusals[-1].split()
+        words = self._call_errors[-1].split()
         if " ".join(words[:_WORDS_TO_RECOGNISE]) in failure:
             return failure
         return f"{failure}\nIts call to the model was refused: {' '.join(words)}"
@@ -230,10 +230,11 @@ class Recorder:
     def _within_limits(self) -> Iterator[None]:
         """Count one model call, and enforce the limits on calls, time and tokens around it."""
         self.calls += 1
-        # Set-up may well make a call for each train episode, so outside an episode only refused calls are limited.
-        limited_calls = self.calls if self._attempt else len(self._refusals)
+        # Set-up may well make a call for each train episode, so outside an episode only failed calls are limited.
+        limited_calls = self.calls if self._attempt else len(self._call_errors)
         if limited_calls > self._limits.calls:
-            raise HarnessError(f"went over the limit of {self._limits.calls} model calls in an episode")
+            what = "model calls in an episode" if self._attempt else "failed model calls outside an episode"
+            raise HarnessError(f"went over the limit of {self._limits.calls} {what}")
         try:
             yield
         except TooSlowError:  # This one call took longer than the whole step may, so the step times out.
@@ -251,7 +252,7 @@ class Recorder:
             with self.clock.paused():
                 yield
         except (RefusedRequestError, UnavailableError, TooSlowError, asyncio.CancelledError) as error:
-            self._refusals.append(str(error))
+            self._call_errors.append(str(error))
             self._add_event({"kind": "model", "request": get_request(), "error": str(error) or ABANDONED})
             raise
 

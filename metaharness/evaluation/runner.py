@@ -147,7 +147,7 @@ class _DatasetRunner:
         try:
             await self._play_with_second_chance(item, outcome)
         except DoubtfulTimeoutError as error:
-            if self.player.uses_cache(item, trial):
+            if not self.player.stopped_using_cache(item, trial):
                 raise
             self.player.fail(outcome, error)  # the time went on building the harness
         except (HarnessError, UnavailableError) as error:

@@ -26,8 +26,8 @@ logger = logging.getLogger(__name__)
 class RunScheduler:
     """Schedules the runs of one candidate on one split, and reports their progress.
 
-    With `is_retry`, the harness is run even where a stored answer could be graded instead. `on_result` is called
-    after each result is saved.
+    If the candidate `was_invalid` before, its harness is run even where a stored answer could be graded instead.
+    `on_result` is called after each result is saved.
     """
 
     def __init__(
@@ -38,10 +38,10 @@ class RunScheduler:
         candidate: Candidate,
         split: Split,
         *,
-        is_retry: bool,
+        was_invalid: bool,
         on_result: Callable[[], None] | None = None,
     ) -> None:
-        self.is_retry = is_retry
+        self.was_invalid = was_invalid
         self.stored_answers = StoredAnswers(archive, data, candidate, split)
         self.outages = OutageDetector(runtime, split)
         self._task_name = data.task.name
@@ -62,7 +62,7 @@ class RunScheduler:
         """Return those of `runs` that have no score."""
         return [(item, trial) for item, trial in runs if (item.id, trial) not in self._scores]
 
-    def untried(self, runs: Sequence[Run]) -> list[Run]:
+    def pending(self, runs: Sequence[Run]) -> list[Run]:
         """Return those of `runs` that have no score, and that this scheduler has not already found unavailable."""
         return [(item, trial) for item, trial in self.unscored(runs) if (item.id, trial) not in self._tried_in_vain]
 
@@ -125,7 +125,7 @@ class RunScheduler:
     async def _run_one(self, runner: HarnessRunner, run: Run) -> tuple[RunOutcome, Result]:
         item, trial = run
         async with self._pacer.turn():
-            stored = None if self.is_retry else self.stored_answers.find(item, trial)
+            stored = None if self.was_invalid else self.stored_answers.find(item, trial)
             if stored:
                 outcome = await runner.regrade(item, stored)
             else:

@@ -216,7 +216,8 @@ class StopConditions:
         problem = f"the proposer made no proposal in {self._no_proposals.in_a_row} iterations in a row"
         if report.failure or not count_proposed(self._archive):
             transcript = self._archive.layout.transcript(report.number)
-            raise InfrastructureError(problem, f"See {transcript}, correct [proposer], and run the same command again.")
+            fix = f"See {transcript}, correct the proposer's program or [proposer], and run the same command again."
+            raise InfrastructureError(problem, fix)
         return Stop(StopReason.NO_PROPOSALS, f"Stopped because {problem}.")
 
     def stop_for_finished_proposer(self) -> Stop:

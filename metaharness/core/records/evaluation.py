@@ -88,7 +88,7 @@ class Result(Record):
 
 
 class Totals(Record):
-    """The results of one candidate on one split. Tokens, dollars and seconds are means per episode."""
+    """The results of one candidate on one split. Tokens, dollars and seconds are means per scored run."""
 
     episodes: int  # The number of runs, which counts each trial.
     failed: int

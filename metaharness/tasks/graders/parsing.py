@@ -15,7 +15,7 @@ DECIMAL = (
     r"(?:e[-+]?\d{1,3}(?!\d))?"  # an exponent
 )
 
-_WHOLE_NUMBER_TEXT = re.compile(
+_BARE_NUMBER = re.compile(
     r"(?=[-+.]*\d)"  # There is a digit before any exponent.
     r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*|0)?"  # A text with leading zeros, such as 007, is no number.
     r"(?:\.\d+)?(?:e[-+]?\d{1,3})?"
@@ -32,7 +32,7 @@ def comparable(value: Json) -> str | Decimal:
     unquoted = text.strip("\"'`\u201c\u201d\u2018\u2019 ").removesuffix(".").strip("\"'` ")
     if unquoted:
         text = unquoted
-    if _WHOLE_NUMBER_TEXT.fullmatch(text):
+    if _BARE_NUMBER.fullmatch(text):
         return Decimal(text.replace(",", ""))
     return _LEADING_ARTICLE.sub("", text)
 

@@ -1,12 +1,12 @@
 """Puts a task's episodes in train, search, selection and held-out, and keeps them there when the data changes.
 
-The one rule is that an episode which a proposer may have seen never enters a secret split (selection or held-out).
+The one rule is that an episode which a proposer may have seen never enters a sealed split (selection or held-out).
 
 - `units` ties together the episodes that must share a split, because their inputs or their groups are equal.
 - `assignment` gives each unit a split. New units are dealt out by a seed, in proportion to their strata. Every
   decision goes in the ledger, an append-only list of hashed keys and their splits, which later commands obey.
 - `history` recognises a row after an edit, so that it keeps its split. `similarity` measures how alike two rows are.
-- `duplicates` warns of secret episodes that are nearly the same as visible ones.
+- `duplicates` warns of sealed episodes that are nearly the same as visible ones.
 """
 
 from metaharness.tasks.splits.assignment import split_episodes

@@ -96,7 +96,7 @@ class _Assigner:
         self._result = Splits()
         self._new_keys: dict[Split, list[str]] = defaultdict(list)
         self._additions_to_train: list[Unit] = []  # New episodes that share a group or a wording with train's.
-        self._doubted_count = 0  # Episodes that would have been secret, but may have been seen.
+        self._doubted_count = 0  # Episodes that would have been sealed, but may have been seen.
 
     def assign(self, dataset: str = "") -> Splits:
         result = self._result
@@ -144,10 +144,10 @@ class _Assigner:
         """Place the episodes that the user has put in this split, and return how many of the unit's are left out."""
         if stated in SEALED:
             if recorded is None:
-                may_be_secret = self._admit_as_secret(unit)
+                may_be_sealed = self._admit_as_sealed(unit)
             else:
-                may_be_secret = _winning_split([recorded, stated]) == stated
-            if not may_be_secret:
+                may_be_sealed = _winning_split([recorded, stated]) == stated
+            if not may_be_sealed:
                 return len(unit.items)
         items = [item for item in unit.items if item.episode.split == stated]
         self._place(unit, stated, items)
@@ -181,7 +181,7 @@ class _Assigner:
         spare = []
         for unit in _stratified_order(units, self._task, self._config.split_seed):
             choices = short_splits()
-            if any(split in SEALED for split in choices) and not self._admit_as_secret(unit):
+            if any(split in SEALED for split in choices) and not self._admit_as_sealed(unit):
                 choices = [split for split in choices if split not in SEALED]
             if choices:
                 self._place(unit, choices[0])
@@ -246,7 +246,7 @@ class _Assigner:
         self._new_keys[split] += sorted(key for key in unit.keys if self._recorded.get(key) != split)
 
     def _without_doubtful_rows(self, unit: Unit, items: list[Item]) -> list[Item]:
-        """Drop the rows that may have been seen from a unit that is secret already. It goes on without them."""
+        """Drop the rows that may have been seen from a unit that is sealed already. It goes on without them."""
         doubtful = self._doubtful_keys(unit)
         if not doubtful:
             return items
@@ -254,8 +254,8 @@ class _Assigner:
         self._doubted_count += len(items) - len(unseen)
         return unseen
 
-    def _admit_as_secret(self, unit: Unit) -> bool:
-        """Say whether a new unit may enter a secret split. One that is refused out of doubt is counted."""
+    def _admit_as_sealed(self, unit: Unit) -> bool:
+        """Say whether a new unit may enter a sealed split. One that is refused out of doubt is counted."""
         if self._doubtful_keys(unit):
             self._doubted_count += len(unit.items)
             return False

@@ -1,4 +1,4 @@
-"""Finds near-duplicates: texts that a harness or a proposer can see and that nearly repeat a secret episode.
+"""Finds near-duplicates: texts that a harness or a proposer can see and that nearly repeat a sealed episode.
 
 Two inputs are compared as sets of shingles, which are runs of four characters. MinHash finds the pairs to compare.
 """
@@ -20,28 +20,28 @@ MIN_JACCARD = 0.8
 _BANDS = 16
 _HASHES_PER_BAND = 4
 _MAX_CHARACTERS = 4000  # The rest of a longer input is not compared.
-_MAX_COMPARISONS = 800  # This is for each secret episode. Rows made from one template would make the work quadratic.
+_MAX_COMPARISONS = 800  # This is for each sealed episode. Rows made from one template would make the work quadratic.
 
 _Shingles = NDArray[np.uint64]
 
 
 def near_duplicates(splits: Splits) -> dict[str, int]:
-    """Count the episodes of each secret split that nearly repeat a train or search episode. Zeros are left out."""
-    secret = [(split, item.episode) for split in SEALED for item in splits.items[split]]
-    index = _MinHashIndex([episode for _, episode in secret])
+    """Count the episodes of each sealed split that nearly repeat a train or search episode. Zeros are left out."""
+    sealed = [(split, item.episode) for split in SEALED for item in splits.items[split]]
+    index = _MinHashIndex([episode for _, episode in sealed])
     duplicates: set[int] = set()
-    comparisons = [0] * len(secret)
+    comparisons = [0] * len(sealed)
     for item in (*splits.items["search"], *splits.items["train"]):
         shingles = _shingles(item.episode)
         for position in index.candidates(shingles) - duplicates:
             if comparisons[position] >= _MAX_COMPARISONS:
                 continue
             comparisons[position] += 1
-            _, episode = secret[position]
+            _, episode = sealed[position]
             # Inputs that are equal are an instruction that worlds or folders share, and are no duplicates.
             if index.is_near(shingles, position) and row_key(episode) != row_key(item.episode):
                 duplicates.add(position)
-    counts = Counter(secret[position][0] for position in duplicates)
+    counts = Counter(sealed[position][0] for position in duplicates)
     return {split: counts[split] for split in SEALED if counts[split]}
 
 

@@ -25,7 +25,10 @@ class Item:
     """The hash of its whole content, target included. Results are stored under it."""
 
     key: str
-    """Its own key in the ledger. It also seeds the episode's random numbers."""
+    """Its key in the ledger and the reply cache. It also seeds the episode's random numbers.
+
+    Unlike `id`, it stays the same when a row's target is corrected.
+    """
 
     unit: str
     """The name of its unit: the episodes that share a split, and count as one observation in the statistics."""
@@ -55,7 +58,7 @@ class Splits:
 
 
 def retirement_of(items: Iterable[Item], cause: Literal["used", "leaked"]) -> Retirement:
-    """Return the record that takes these secret episodes out of service for good."""
+    """Return the record that takes these sealed episodes out of service for good."""
     return Retirement(cause=cause, marks=sorted({mark for item in items for mark in item.marks}))
 
 
