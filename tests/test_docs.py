@@ -115,11 +115,24 @@ def test_the_harness_and_the_queries(project, serve):
     model = serve(lambda asked: asked.prompt.split()[-2] if "\n" in asked.prompt else "red")
     project.configure(model=model.settings()).run("search")
     assert project.value("SELECT count(*) FROM promotions WHERE winner") == 1
-    assert [len(project.rows(query)) for query in blocks("sql.md", "sql")] == [3, 20]
+    means, replies, answers = (project.rows(query) for query in blocks("sql.md", "sql"))
+    assert [len(means), len(replies), len(answers)] == [3, 20, 20]
+    assert all(text.endswith(target) and answer == "red" for _, text, target, answer in answers)
     views = re.findall(r"^\| `(\w+)` \| `(\w+, [\w, ]+)`", PAGES["sql.md"], re.M)
     assert len(views) > 10
     for view, columns in views:
         assert set(columns.split(", ")) | {"study"} == {row[0] for row in project.rows(f"DESCRIBE {view}")} | {"study"}
+
+
+def test_the_command_proposer(project):
+    write_files(project, "proposers.md")
+    project.write("prompts/idea.txt", "Show more examples.")
+    project.write(
+        "harness/harness.py", harness("return episode.input.split()[-1] if SHOTS else 'red'", top="SHOTS = 0")
+    )
+    project.configure(proposer={"kind": "command", "command": ["python3", "propose.py"], "files": ["prompts"]})
+    project.run("search", "--candidates", 1)
+    assert project.json("show", "more-shots")["score"] == 1
 
 
 def test_the_notebook(tmp_path, serve, monkeypatch):
