@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import threading
 import tomllib
 from urllib.parse import quote, urlsplit
 
@@ -63,7 +64,14 @@ def modification_times(project):
 @pytest.mark.long
 def test_the_viewer_follows_a_search_and_the_report_stands_alone(project, serve, chromium):
     """This is one test, because the search and the browser are slow to start."""
-    server = serve(model, strict=False)
+    search_was_shown = threading.Event()
+
+    def model_that_waits_for_the_page(asked):
+        """Keep the search running until the page has shown it. It could otherwise end between two polls."""
+        search_was_shown.wait(120)
+        return model(asked)
+
+    server = serve(model_that_waits_for_the_page, strict=False)
     settings = server.settings(price={"input": 1, "output": 5})
     settings["base_url"] += f"?api-key={KEY}x&code=sesame"
     project.write("harness/harness.py", ECHO)
@@ -74,8 +82,10 @@ def test_the_viewer_follows_a_search_and_the_report_stands_alone(project, serve,
             assert "metaharness search" in checked_text(page) and page.locator(".verdict").count() == 0
             with project.start("search", "--candidates", 2) as search:
                 page.locator("#state", has_text="search").wait_for(timeout=90_000)
+                search_was_shown.set()
                 page.locator(".verdict.good", has_text="c001").wait_for(timeout=90_000)
                 assert search.wait(60) == 0
+            page.locator("#state:empty").wait_for(state="attached")
             (project.state / "archive.duckdb").unlink()
             before = modification_times(project)
             click_through_the_pages(page)
