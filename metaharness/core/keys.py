@@ -28,7 +28,7 @@ def model_keys(models: Iterable[ModelConfig | None]) -> dict[str, str]:
 
 def project_keys(config: Config) -> dict[str, str]:
     """Return the keys of every model that the project file names."""
-    return model_keys(config.models)
+    return model_keys(config.all_models)
 
 
 def redact(value: Json, secrets: Mapping[str, str]) -> Json:
@@ -60,11 +60,11 @@ def key_source(value: str, config: Config) -> str | None:
 
     The providers' own variables count even if no model uses them.
     """
-    variables = [model.key_variable for model in config.models if model.key_variable]
+    variables = [model.key_variable for model in config.all_models if model.key_variable]
     for variable in [*variables, *default_key_variables()]:
         if _holds_key(value, os.environ.get(variable, "").strip()):
             return variable
-    for model in config.models:
+    for model in config.all_models:
         if any(_holds_key(value, key) for key in _keys_in_url(model.server_url)):
             return f"the `base_url` of {model.name}"
     return None

@@ -15,7 +15,7 @@ from metaharness.core.records.evaluation import ABANDONED
 from metaharness.evaluation.clock import Clock, TimedOutError
 from metaharness.evaluation.concurrency import task_group
 from metaharness.guest import descriptors
-from metaharness.models.base import HttpResponse, RefusedRequestError, Request, TooSlowError
+from metaharness.models.base import ContextLengthError, HttpResponse, RefusedRequestError, Request, TooSlowError
 from metaharness.models.caller import Caller
 from metaharness.models.gateway import CallRecord, Gateway
 from metaharness.models.proxy import HttpRequest, ModelProxy, refusal_response
@@ -253,7 +253,10 @@ class Recorder:
                 yield
         except (RefusedRequestError, UnavailableError, TooSlowError, asyncio.CancelledError) as error:
             self._call_errors.append(str(error))
-            self._add_event({"kind": "model", "request": get_request(), "error": str(error) or ABANDONED})
+            event = {"kind": "model", "request": get_request(), "error": str(error) or ABANDONED}
+            if isinstance(error, RefusedRequestError):
+                event["refused"] = "context" if isinstance(error, ContextLengthError) else "request"
+            self._add_event(event)
             raise
 
     def _record_call(self, record: CallRecord) -> None:

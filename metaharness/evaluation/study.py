@@ -51,7 +51,7 @@ def _parts(data: TaskData, runtime: Runtime) -> dict[str, str]:
     """Return a hash for each part of the study. The keys are hashed too, and are shown to users."""
     gateway = runtime.gateway
     harness = runtime.config.harness
-    model = [gateway.model.identity, gateway.config.max_tokens] if gateway else None
+    model = [gateway.identity, gateway.config.max_tokens] if gateway else None
     parts = {
         "grader": grader_part(data.task),
         "train data": digest(data.train_examples, data.labels),
@@ -74,7 +74,7 @@ def _parts(data: TaskData, runtime: Runtime) -> dict[str, str]:
         parts["provider's tools"] = digest(sorted(set(gateway.config.allow)))
     if runtime.judge:
         stated = runtime.judge.config.model_dump(include={"max_tokens"}, exclude_unset=True)
-        parts["judge"] = digest(runtime.judge.model.identity, stated)
+        parts["judge"] = digest(runtime.judge.identity, stated)
     return parts
 
 

@@ -44,13 +44,18 @@ class Context:
         max_tokens: int = 1024,
         temperature: float | None = None,
         stop: str | list[str] | None = None,
+        reasoning_effort: str | None = None,
+        reasoning_tokens: int | None = None,
+        response_schema: dict[str, Any] | None = None,
+        tool_choice: str | None = None,
+        extra_body: dict[str, Any] | None = None,
     ) -> Fields:
         """Call the project's model and return its reply. Raise `ModelError` if the model refuses the request."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         if isinstance(stop, str):
             stop = [stop]
-        request = {
+        request: dict[str, Any] = {
             "messages": messages,
             "system": system,
             "tools": tools or [],
@@ -58,6 +63,14 @@ class Context:
             "temperature": temperature,
             "stop": stop or [],
         }
+        settings = {
+            "reasoning_effort": reasoning_effort,
+            "reasoning_tokens": reasoning_tokens,
+            "response_schema": response_schema,
+            "tool_choice": tool_choice,
+            "extra_body": extra_body,
+        }
+        request.update({name: value for name, value in settings.items() if value is not None})
         reply = Fields(link.current().call("model", request, link.ModelError))
         reply["tool_calls"] = [Fields(call) for call in reply["tool_calls"]]
         return reply

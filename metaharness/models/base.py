@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Literal, Protocol, Self, runtime_checkable
 from pydantic import ConfigDict, Field, HttpUrl, ValidationError, model_validator
 
 from metaharness.core.config import ModelConfig
+from metaharness.core.config.generation import GenerationSettings
 from metaharness.core.errors import HarnessError, InfrastructureError, MetaharnessError, UnavailableError
 from metaharness.core.events import Listener
 from metaharness.core.keys import without_login
@@ -206,7 +207,7 @@ class Tool(Record):
         return value.get("function", value)
 
 
-class Request(Record):
+class Request(Record, GenerationSettings):
     """A request to a model, in a form that is the same for every provider."""
 
     messages: list[Message] = Field(min_length=1)
@@ -238,12 +239,18 @@ class ProxiedRequest(Request):
 
 
 class Usage(Record):
-    """The tokens of one call. `input_tokens` includes those read from and written to the provider's prompt cache."""
+    """The tokens of one call, and what the provider says that it cost.
+
+    `input_tokens` includes those read from and written to the provider's prompt cache. `output_tokens` includes the
+    `reasoning_tokens`, which not every provider counts separately. `usd` is None unless the provider gives a cost.
+    """
 
     input_tokens: int = Field(ge=0)
     output_tokens: int = Field(ge=0)
     cache_read_tokens: int = Field(default=0, ge=0)
     cache_write_tokens: int = Field(default=0, ge=0)
+    reasoning_tokens: int = Field(default=0, ge=0)
+    usd: float | None = Field(default=None, ge=0)
 
 
 class Reply(Record):
@@ -251,6 +258,8 @@ class Reply(Record):
 
     `usage` is None if the provider counted no tokens. If the model thought before it answered, `reasoning` holds that
     in the provider's own form. `alternatives` are the further samples of a request that asked for several.
+    `left_out` names the request's parameters that were not sent, because the model refuses them. `prompt_cut` means
+    that the server read only a part of the prompt.
     """
 
     text: str
@@ -259,6 +268,8 @@ class Reply(Record):
     usage: Usage | None
     reasoning: list[Json] = []
     alternatives: list[str] = []
+    left_out: list[str] = []
+    prompt_cut: bool = False
 
 
 @dataclass
@@ -343,6 +354,10 @@ class RefusedRequestError(HarnessError):
 
     http_response: HttpResponse | None = None
     doubtful = False
+
+
+class ContextLengthError(RefusedRequestError):
+    """The request does not fit in the model's context."""
 
 
 class TooSlowError(HarnessError):

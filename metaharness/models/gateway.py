@@ -36,6 +36,7 @@ from metaharness.models.base import (
 )
 from metaharness.models.budget import Amounts, Budget
 from metaharness.models.caller import BilledResponse, Caller, ProviderResponse
+from metaharness.models.input_bounds import InputBounds
 from metaharness.models.prices import Prices
 from metaharness.models.retries import Retrier
 
@@ -130,12 +131,23 @@ class Gateway:
         self.config = config
         self.model = model
         self.prices = Prices(config)
+        self.input_bounds = InputBounds()
         self.sampling_temperature = sampling_temperature
         self._budget = budget
         self._keys = model_keys([config])
         self._queueing_model = model if isinstance(model, QueueingModel) else None
         slots = sys.maxsize if self._queueing_model else model.slots
         self._retrier = Retrier(config, slots, self._probe, emit)
+
+    @property
+    def identity(self) -> Json:
+        """All that shapes a reply, apart from the request: the model, and the settings that its table gives."""
+        settings = self.config.generation_settings
+        return [self.model.identity, settings] if settings else self.model.identity
+
+    def input_bound(self, request: Request, caller: Caller) -> int:
+        """Return an upper bound on the input tokens that the provider will count for a request."""
+        return self.input_bounds.tighten(request, self.model.input_bound(request, caller.conversation))
 
     async def call(self, request: Request, caller: Caller, *, cache_identity: Json = None) -> CallRecord:
         """Make one call. With a `cache_identity`, a reply cached under that is reused whatever the request says."""
@@ -147,7 +159,7 @@ class Gateway:
 
     async def send(self, prepared: PreparedRequest, caller: Caller) -> CallRecord:
         """Answer a prepared call from the cache, or else from the model."""
-        key = caller.key([self.model.identity, prepared.cache_identity], self._temperature_of(prepared.request))
+        key = caller.key([self.identity, prepared.cache_identity], self._temperature_of(prepared.request))
         skipped_seconds = caller.skipped_seconds
         asked_at = time.monotonic() + skipped_seconds  # On the caller's own clock.
         async with caller.exclusive(key) as has_waited:
@@ -157,15 +169,17 @@ class Gateway:
                     caller.mark_delayed()
                 attempt = partial(self._attempt, prepared, caller, key)
                 billed, retries = await self._retrier.run(attempt, caller, prepared.request.max_tokens)
+                self.input_bounds.note(prepared.request, billed.response.reply)
                 waited = caller.count_wait(time.monotonic() + skipped_seconds, billed.seconds)
                 return CallRecord(self.config.name, prepared.request, key, billed, waited, retries)
+        self.input_bounds.note(prepared.request, cached.response.reply)
         await asyncio.sleep(min(_CACHED_REPLY_DELAY, cached.seconds))
         waited = caller.count_wait(asked_at + cached.seconds, cached.seconds)
         return CallRecord(self.config.name, prepared.request, key, cached, waited, reused=True)
 
     def fit_to_budget(self, request: Request, caller: Caller) -> Request:
         """Return the request with the largest `max_tokens` that `affordable_max_tokens` allows."""
-        input_tokens = self.model.input_bound(request, caller.conversation)
+        input_tokens = self.input_bound(request, caller)
         max_tokens = self.affordable_max_tokens(input_tokens, request.max_tokens, caller.role)
         return request.model_copy(update={"max_tokens": max_tokens})
 
@@ -191,7 +205,7 @@ class Gateway:
         async def attempt() -> ProviderResponse:
             return ProviderResponse(reply=await self.model.complete(request, caller.conversation))
 
-        worst_cost = self.prices.worst(self.model.input_bound(request, caller.conversation), request.max_tokens)
+        worst_cost = self.prices.worst(self.input_bound(request, caller), request.max_tokens)
         cache_identity = cache_identity or request.model_dump_json(exclude_defaults=True)
         return PreparedRequest(request, attempt, worst_cost, cache_identity)
 

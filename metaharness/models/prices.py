@@ -41,7 +41,7 @@ class Prices:
         """Look the model up at its server. A server that the tables lack is taken to be a proxy for the provider."""
         import genai_prices
 
-        counts = genai_prices.Usage(**usage.model_dump())
+        counts = genai_prices.Usage(**usage.model_dump(exclude={"reasoning_tokens", "usd"}))
         lookups: list[Json] = []
         if self._config.server_url:
             lookups.append({"provider_api_url": self._config.server_url})

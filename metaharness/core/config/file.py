@@ -36,7 +36,7 @@ def load_config(path: Path) -> Config:
     if config.harness.placement == "world" and not config.task.has_container:
         problem = f"a {config.task.kind} task has no container in which to place the harness"
         raise UserError(problem, "Remove `placement`.", where=f"{path}:{line_of(['harness', 'placement'], text)}")
-    for model in config.models:
+    for model in config.all_models:
         if model.key_variable and _is_key_in_place_of_variable(model.key_variable):
             problem = "`api_key_env` looks like a key, and no variable has that name"
             raise UserError(problem, "Export the key in a variable, and give that variable's name.", where=path)

@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field
 
 from metaharness.core import registry
+from metaharness.core.config.generation import GenerationSettings
 from metaharness.core.config.section import Count, Dollars, KindSection, Seconds, Section, one_of
 
 # The HTTP APIs that we can read: Anthropic Messages, OpenAI Chat Completions and OpenAI Responses.
@@ -24,7 +25,7 @@ class Price(Section):
     cache_write: Dollars | None = None
 
 
-class ModelConfig(KindSection):
+class ModelConfig(KindSection, GenerationSettings):
     """A table that names a model. Validating it returns an instance of the named provider's own subclass."""
 
     seam: ClassVar[registry.Seam] = "model"

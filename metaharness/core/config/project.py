@@ -10,6 +10,7 @@ from metaharness.core.config.sandbox import SandboxConfig
 from metaharness.core.config.section import Section
 from metaharness.core.config.tables import BudgetConfig, ControlsConfig, HarnessConfig, PromotionConfig, SearchConfig
 from metaharness.core.config.task import TaskConfig
+from metaharness.core.records.base import is_empty
 
 
 class Config(Section):
@@ -18,6 +19,7 @@ class Config(Section):
     task: SerializeAsAny[TaskConfig]
     harness: HarnessConfig = HarnessConfig()
     model: SerializeAsAny[ModelConfig] | None = None
+    models: dict[str, SerializeAsAny[ModelConfig]] = Field(default={}, exclude_if=is_empty)
     proposer: SerializeAsAny[ProposerConfig] = Field(default_factory=ProposerConfig.parse)
     sandbox: SerializeAsAny[SandboxConfig] = Field(default_factory=SandboxConfig.parse)
     search: SearchConfig = SearchConfig()
@@ -27,7 +29,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_tables_agree(self) -> Self:
-        key_variables = {*default_key_variables(), *(model.key_variable for model in self.models)}
+        key_variables = {*default_key_variables(), *(model.key_variable for model in self.all_models)}
         for secret in self.harness.allow.secrets:
             if secret in key_variables:
                 raise ValueError(f"{secret} is a model's key, and no harness may have it; remove it from `secrets`")
@@ -41,9 +43,15 @@ class Config(Section):
         return self
 
     @property
-    def models(self) -> list[ModelConfig]:
+    def harness_models(self) -> dict[str, ModelConfig]:
+        """The models that a harness can call, by the name of each one's table: "model", then "models.NAME"."""
+        further = {f"models.{name}": model for name, model in self.models.items()}
+        return {"model": self.model, **further} if self.model else further
+
+    @property
+    def all_models(self) -> list[ModelConfig]:
         """Every model that the project file names."""
-        named = [self.model, self.proposer.model, self.task.grader_model, *self.controls.models]
+        named = [*self.harness_models.values(), self.proposer.model, self.task.grader_model, *self.controls.models]
         return [model for model in named if model is not None]
 
     @property

@@ -1,6 +1,6 @@
-"""The `anthropic` provider: Anthropic's Messages API, through its SDK."""
+"""The `anthropic` provider: Anthropic's Messages API."""
 
-import json
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import ClassVar
@@ -8,14 +8,13 @@ from typing import ClassVar
 from metaharness.core.config.model import DialectName
 from metaharness.core.events import Listener
 from metaharness.core.resources import without_variables
-from metaharness.models.base import ConversationState, Message, Model, Reply, Request
+from metaharness.models.base import ConversationState, Message, Model, Reply, Request, StreamSink
 from metaharness.models.dialects import MESSAGES
-from metaharness.models.dialects.base import MALFORMED, Body
+from metaharness.models.dialects.base import Body
 from metaharness.models.dialects.messages import write_tool_use
 from metaharness.models.providers.http import HttpModel, HttpProvider
 
 _CACHE_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
-_FAILED_BEFORE_SENDING = ("ConnectError", "ConnectTimeout", "PoolTimeout")  # The errors of the SDK's HTTP library.
 
 
 class AnthropicProvider(HttpProvider):
@@ -27,42 +26,32 @@ class AnthropicProvider(HttpProvider):
     cache_write_factor: ClassVar[float] = 1.25
 
     async def open(self, project: Path, emit: Listener) -> Model:
-        return AnthropicModel(self)
+        from metaharness.models.providers.endpoint import Endpoint
+
+        api_url = f"{self.url.removesuffix('/v1')}/v1"
+        return AnthropicModel(self, Endpoint(api_url, _headers_for(self), self.label))
 
 
 class AnthropicModel(HttpModel):
-    """Our own calls go through the SDK. A program's requests are forwarded with the SDK's headers."""
-
-    def __init__(self, config: HttpProvider) -> None:
-        import anthropic
-
-        key = config.read_key()
-        root_url = config.url.removesuffix("/v1")
-        # The SDK takes account ids and extra headers from the environment, which only Anthropic's server may get.
-        with nullcontext() if config.is_official else without_variables("ANTHROPIC_"):
-            self._client = anthropic.AsyncAnthropic(
-                api_key=key, base_url=root_url, max_retries=0, timeout=config.timeout
-            )
-        super().__init__(config, f"{root_url}/v1", {**self._client.default_headers, **self._client.auth_headers})
+    """A model behind the Messages API."""
 
     async def complete(self, request: Request, conversation: ConversationState) -> Reply:
-        import anthropic
+        body = _write_request(request, conversation, self._config.name)
+        forwarded = await self.forward(MESSAGES, body, {}, StreamSink(None))
+        return forwarded.reply
 
-        try:
-            body = _write_request(request, conversation, self._config.name)
-            reply_bytes = await self._client.post(f"/v1{MESSAGES.path}", body=body, cast_to=bytes)
-            return MESSAGES.read_reply(json.loads(reply_bytes))
-        except anthropic.APIStatusError as error:
-            raise self._status_error(error.status_code, error.response.text, error.response.headers) from None
-        except anthropic.APIConnectionError as error:
-            cause = type(error.__cause__ or error).__name__
-            raise self._endpoint.connection_error(cause, was_sent=cause not in _FAILED_BEFORE_SENDING) from None
-        except (anthropic.APIError, *MALFORMED) as error:  # The SDK passes on whatever a 200 holds, unchecked.
-            raise self._unreadable_reply_error() from error
 
-    async def close(self) -> None:
-        await self._client.close()
-        await super().close()
+def _headers_for(config: HttpProvider) -> Mapping[str, object]:
+    """Return the headers that the SDK would send with every request."""
+    import anthropic
+
+    key = config.read_key()
+    # The SDK takes account ids and extra headers from the environment, which only Anthropic's server may get.
+    with (
+        nullcontext() if config.is_official else without_variables("ANTHROPIC_"),
+        anthropic.Anthropic(api_key=key, base_url=config.url) as sdk,
+    ):
+        return {**sdk.default_headers, **sdk.auth_headers}
 
 
 def _write_request(request: Request, conversation: ConversationState, model: str) -> Body:

@@ -14,6 +14,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 
 from metaharness.models.base import TransientError
+from metaharness.models.providers.transport import CONNECTIONS, Response
 
 _CONNECT_SECONDS = 10
 # This is below most servers' own limit. If a server closed a connection under a call, we would have to count the call
@@ -24,7 +25,7 @@ _IDLE_SECONDS = 4
 class Endpoint:
     """Posts requests to paths under `url`, with `headers`. `label` names the server in errors, and holds no key."""
 
-    def __init__(self, url: str, headers: Mapping[str, object], connections: int, label: str) -> None:
+    def __init__(self, url: str, headers: Mapping[str, object], label: str) -> None:
         address = urlsplit(url)
         self._label = label
         self._address = address._replace(netloc=address.netloc.rpartition("@")[2], path=address.path.rstrip("/"))
@@ -33,7 +34,7 @@ class Endpoint:
         if address.username is not None:
             login = f"{unquote(address.username)}:{unquote(address.password or '')}"
             self._headers["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
-        connector = aiohttp.TCPConnector(limit=connections, keepalive_timeout=_IDLE_SECONDS, ssl=_tls_for(address))
+        connector = aiohttp.TCPConnector(limit=CONNECTIONS, keepalive_timeout=_IDLE_SECONDS, ssl=_tls_for(address))
         self._session = aiohttp.ClientSession(
             proxy=_proxy_for(self._address),
             connector=connector,
@@ -42,13 +43,13 @@ class Endpoint:
         )
 
     @asynccontextmanager
-    async def post(self, path: str, data: bytes, headers: Mapping[str, str]) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def post(self, path: str, data: bytes, headers: Mapping[str, str]) -> AsyncIterator[Response]:
         """Yield the response. A connection that fails, also while the block reads from it, raises TransientError."""
         url = self._address._replace(path=self._address.path + path).geturl()
         all_headers = self._headers | {name.lower(): value for name, value in headers.items()}
         try:
             async with self._session.post(url, data=data, headers=all_headers) as response:
-                yield response
+                yield Response(response.status, response.headers, response.content.iter_any())
         except aiohttp.ClientError as error:
             never_connected = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
             raise self.connection_error(type(error).__name__, was_sent=not never_connected) from None

@@ -15,6 +15,7 @@ from metaharness.core.errors import MetaharnessError, UserError
 from metaharness.core.keys import model_keys, redact
 from metaharness.models.base import (
     BrokenStreamError,
+    ContextLengthError,
     ConversationState,
     ForwardedReply,
     HttpResponse,
@@ -30,6 +31,7 @@ from metaharness.models.base import (
 from metaharness.models.dialects import RESPONSES
 from metaharness.models.dialects.base import MALFORMED, Body, Dialect, StreamStage
 from metaharness.models.dialects.sse import DONE, EVENT_STREAM, read_events
+from metaharness.models.providers.transport import CONNECTIONS, Transport
 
 _PLACEHOLDER_KEY = "no-key"  # For a server that needs none. The SDKs insist on one.
 _MAX_ERROR_CHARACTERS = 600
@@ -67,6 +69,17 @@ class HttpProvider(ServerProvider):
         return (self.base_url or self.official_url).rstrip("/")
 
     @property
+    def identity(self) -> str:
+        """The identity of the model that this table opens."""
+        server = self.url.rpartition("@")[2]  # Without any login.
+        return f"{self.provider} {self.name} at {server}"
+
+    @property
+    def label(self) -> str:
+        """The model's name in error messages. It holds no key."""
+        return str(redact(self.identity, model_keys([self])))
+
+    @property
     def is_official(self) -> bool:
         """Whether requests go to the provider's own server."""
         return self.url == self.official_url
@@ -91,22 +104,16 @@ class HttpProvider(ServerProvider):
 
 
 class HttpModel(ABC):
-    """A model behind an HTTP server. A subclass supplies `complete`.
+    """A model behind an HTTP server, which `transport` reaches. A subclass supplies `complete`."""
 
-    `api_url` is where the dialects' paths begin, and `headers` are those that the provider's SDK would send.
-    """
+    slots = CONNECTIONS
 
-    slots = 1000  # The size of the connection pool.
-
-    def __init__(self, config: HttpProvider, api_url: str, headers: Mapping[str, object]) -> None:
-        from metaharness.models.providers.endpoint import Endpoint
-
-        server = config.url.rpartition("@")[2]  # Without any login.
-        self.identity = f"{config.provider} {config.name} at {server}"
+    def __init__(self, config: HttpProvider, transport: Transport) -> None:
+        self.identity = config.identity
         self._config = config
         self._keys = model_keys([config])
-        self._label = self._without_key(self.identity)
-        self._endpoint = Endpoint(api_url, headers, self.slots, self._label)
+        self._label = config.label
+        self._transport = transport
 
     @abstractmethod
     async def complete(self, request: Request, conversation: ConversationState) -> Reply: ...
@@ -133,14 +140,15 @@ class HttpModel(ABC):
             raise
 
     async def close(self) -> None:
-        await self._endpoint.close()
+        await self._transport.close()
 
     async def _post(self, dialect: Dialect, body: Body, headers: Mapping[str, str], sink: StreamSink) -> ForwardedReply:
-        async with self._endpoint.post(dialect.path, json.dumps(body).encode(), headers) as response:
+        async with self._transport.post(dialect.path, json.dumps(body).encode(), headers) as response:
             succeeded = 200 <= response.status < 300
             if succeeded and EVENT_STREAM in response.headers.get("content-type", ""):
-                return await self._read_stream(dialect, response.content.iter_any(), sink)
-            text = (await response.read()).decode("utf-8-sig", errors="replace")
+                return await self._read_stream(dialect, response.chunks, sink)
+            data = b"".join([chunk async for chunk in response.chunks])
+        text = data.decode("utf-8-sig", errors="replace")
         if succeeded:
             reply_body = json.loads(text)
             return ForwardedReply(reply_body, dialect.read_reply(reply_body), HttpResponse(body=text))
@@ -207,7 +215,7 @@ class HttpModel(ABC):
         is_bad_request = status in (400, 413, 422) and not mentions(_WRONG_MODEL)
         is_too_long = status in (429, 500) and mentions(_TOO_LONG)
         if is_bad_request or is_too_long:
-            refusal = RefusedRequestError(problem)
+            refusal = ContextLengthError(problem) if mentions(_TOO_LONG) else RefusedRequestError(problem)
             refusal.http_response = HttpResponse(status=400 if is_too_long else status, body=safe_body)
             refusal.doubtful = not mentions((*_TOO_LONG, "max_tokens"))
             return refusal

@@ -22,6 +22,7 @@ from metaharness.models.dialects import CHAT
 from metaharness.models.dialects.base import Body, Dialect
 from metaharness.models.dialects.chat import write_tool_call
 from metaharness.models.providers.http import HttpModel, HttpProvider
+from metaharness.models.providers.transport import Transport
 
 
 class OpenAIProvider(HttpProvider):
@@ -32,7 +33,9 @@ class OpenAIProvider(HttpProvider):
     native_dialects: ClassVar[tuple[DialectName, ...]] = ("chat", "responses")
 
     async def open(self, project: Path, emit: Listener) -> Model:
-        return OpenAIModel(self)
+        from metaharness.models.providers.endpoint import Endpoint
+
+        return OpenAIModel(self, Endpoint(self.url, _headers_for(self), self.label))
 
 
 class OpenAIModel(HttpModel):
@@ -41,8 +44,8 @@ class OpenAIModel(HttpModel):
     Calls do not go through the SDK, which spends as long on a call as all the rest of an episode takes.
     """
 
-    def __init__(self, config: HttpProvider) -> None:
-        super().__init__(config, config.url, _headers_for(config))
+    def __init__(self, config: HttpProvider, transport: Transport) -> None:
+        super().__init__(config, transport)
         # OpenAI's reasoning models refuse the older key. Other servers may silently ignore the newer one, which would
         # let a reply outgrow its reservation.
         self._limit_key = "max_completion_tokens" if config.is_official else "max_tokens"

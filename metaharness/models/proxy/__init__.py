@@ -136,6 +136,7 @@ class ModelProxy:
         """Send the request to the provider's server in its own dialect."""
         sink = checked.sink
         body_bound = input_bound_for_size(len(checked.http.body.encode()), has_tools=bool(checked.request.tools))
+        body_bound = gateway.input_bounds.tighten(checked.request, body_bound)
         input_bound = (body_bound + checked.hidden_tokens) * checked.samples
         max_tokens = checked.request.max_tokens
         if self._is_proposer:

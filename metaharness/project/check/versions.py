@@ -240,7 +240,7 @@ class _RefReader:
         config = self.files.config
         if theirs is None:
             return None
-        for known in config.models:
+        for known in config.all_models:
             if _replies_alike(known, theirs):  # The working tree's price for the same model is the current one.
                 theirs = known
                 break
@@ -282,7 +282,7 @@ def _is_trusted(model: ModelConfig, config: Config) -> bool:
     connection = _connection(model)
     if not model.is_plugin and not connection:
         return True
-    return any(known.provider == model.provider and _connection(known) == connection for known in config.models)
+    return any(known.provider == model.provider and _connection(known) == connection for known in config.all_models)
 
 
 def _connection(model: ModelConfig) -> dict[str, object]:
