@@ -51,7 +51,7 @@ def _parts(data: TaskData, runtime: Runtime) -> dict[str, str]:
     """Return a hash for each part of the study. The keys are hashed too, and are shown to users."""
     gateway = runtime.gateway
     harness = runtime.config.harness
-    model = [gateway.identity, gateway.config.max_tokens] if gateway else None
+    model = [gateway.model.identity, gateway.config.max_tokens] if gateway else None
     parts = {
         "grader": grader_part(data.task),
         "train data": digest(data.train_examples, data.labels),
@@ -70,11 +70,13 @@ def _parts(data: TaskData, runtime: Runtime) -> dict[str, str]:
         parts["datasets"] = digest(data.dataset_labels)
     if data.corpus:
         parts["corpus"] = digest(data.corpus)
+    if gateway and gateway.config.reply_settings:
+        parts["model's settings"] = digest(gateway.config.reply_settings)
     if gateway and gateway.config.allow:
         parts["provider's tools"] = digest(sorted(set(gateway.config.allow)))
     if runtime.judge:
         stated = runtime.judge.config.model_dump(include={"max_tokens"}, exclude_unset=True)
-        parts["judge"] = digest(runtime.judge.identity, stated)
+        parts["judge"] = digest(runtime.judge.model.identity, stated | runtime.judge.config.reply_settings)
     return parts
 
 

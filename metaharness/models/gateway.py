@@ -142,7 +142,7 @@ class Gateway:
     @property
     def identity(self) -> Json:
         """All that shapes a reply, apart from the request: the model, and the settings that its table gives."""
-        settings = self.config.generation_settings
+        settings = self.config.reply_settings
         return [self.model.identity, settings] if settings else self.model.identity
 
     def input_bound(self, request: Request, caller: Caller) -> int:

@@ -9,6 +9,7 @@ from support.outcomes import has_line_with, promoted_name
 from support.project import harness, tickets
 
 from metaharness.core import config
+from metaharness.core.config.generation import GenerationSettings
 from metaharness.evaluation.runtime import Runtime
 from metaharness.evaluation.study import define_study
 from metaharness.models.budget import Budget
@@ -87,6 +88,7 @@ def test_what_cannot_change_a_score_starts_no_study(project):
 def test_each_setting_of_a_run_has_been_decided_on():
     """A new key belongs in evaluation/study.py if it can change a score, and otherwise in the last set here."""
     through_an_identity = {"kind", "image", "dockerfile", "packages", "options", "provider", "name", "base_url"}
+    through_an_identity |= GenerationSettings.model_fields.keys()
     with_the_command = {"placement"}
     without_effect = {"output", "api_key_env", "price", "retries", "path", "editable", "exclude"}
     sections = (config.SandboxConfig, config.ModelConfig, config.HarnessConfig, config.Needs)

@@ -21,6 +21,7 @@ from metaharness.core.config.model import default_key_variables
 from metaharness.core.errors import MetaharnessError, UnavailableError, UserError
 from metaharness.models import BUILT_IN
 from metaharness.models.base import (
+    ContextLengthError,
     ConversationState,
     ForwardingModel,
     Message,
@@ -237,7 +238,7 @@ def test_passing_faults_are_retried_and_cost_nothing(tmp_path, serve, provider):
         (Fail(404), RejectedError, "`base_url`"),
         (Fail(429, error={"code": "insufficient_quota"}), RejectedError, "funds"),
         (Fail(400, "Your credit balance is too low"), RejectedError, "funds"),
-        (Fail(400, "prompt is too long"), RefusedRequestError, "prompt is too long"),  # The provider's own words.
+        (Fail(400, "prompt is too long"), ContextLengthError, "prompt is too long"),  # The provider's own words.
         (Fail(503), UnavailableError, "503"),
         (Fail(200, raw=b'{"surprise": 1}'), UnavailableError, "cannot be read"),
         (Fail(200, raw=b"<html>"), UnavailableError, "cannot be read"),

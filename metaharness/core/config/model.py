@@ -11,6 +11,7 @@ from pydantic import Field
 from metaharness.core import registry
 from metaharness.core.config.generation import GenerationSettings
 from metaharness.core.config.section import Count, Dollars, KindSection, Seconds, Section, one_of
+from metaharness.core.names import Json
 
 # The HTTP APIs that we can read: Anthropic Messages, OpenAI Chat Completions and OpenAI Responses.
 DialectName = Literal["messages", "chat", "responses"]
@@ -59,6 +60,11 @@ class ModelConfig(KindSection, GenerationSettings):
     retries: int = Field(default=6, ge=0, le=20)
     timeout: Seconds = 600.0
     allow: list[Literal["web_search", "code_execution", "remote_mcp"]] = []
+
+    @property
+    def reply_settings(self) -> dict[str, Json]:
+        """The given settings that can change a reply. They are a part of the study, and of each cache key."""
+        return self.generation_settings
 
     @property
     def served_dialects(self) -> tuple[DialectName, ...]:
