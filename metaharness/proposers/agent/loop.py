@@ -4,15 +4,12 @@ from metaharness.core.errors import HarnessError
 from metaharness.core.events import Activity
 from metaharness.core.resources import template
 from metaharness.models.base import RefusedRequestError, Request
-from metaharness.models.budget import Amounts
 from metaharness.models.gateway import CallRecord
 from metaharness.models.transcript import Transcript
+from metaharness.proposers.agent.budget import AgentBudget
 from metaharness.proposers.agent.conversation import Conversation
 from metaharness.proposers.agent.tools import Toolbox, tool_declarations
 from metaharness.proposers.session import ProposerSession
-
-_WARNING_TURNS = 5  # The agent is warned when it has about this many turns left.
-_RESERVED_PER_TOKEN_USED = 4  # A call reserves about this many times the input tokens that it comes to.
 
 
 async def run_agent(session: ProposerSession) -> None:
@@ -28,6 +25,7 @@ class _Agent:
         self._max_turns = session.config.turns
         self._system_prompt = template("agent.md").render(turns=self._max_turns)
         self._conversation = Conversation(session.workspace.brief, session.config.context)
+        self._budget = AgentBudget(session)
         self._condenser = Transcript()
         session.caller.conversation.use_prompt_cache = True
 
@@ -42,7 +40,7 @@ class _Agent:
                 reply = record.reply
                 if reply.tool_calls:
                     results = await toolbox.run_calls(reply)
-                    conversation.add(reply, results, self._warning(turn, record))
+                    conversation.add(reply, results, self._budget.warning(turn, record))
                 elif reply.stop_reason == "length":
                     conversation.add(reply, [], "Your reply was cut off at its length limit. Go on in smaller steps.")
                 elif was_reminded or await session.proposal_names():
@@ -66,7 +64,7 @@ class _Agent:
                 tools=tool_declarations(),
                 max_tokens=min(self._gateway.config.max_tokens, self._conversation.max_reply_tokens),
             )
-            request = self._gateway.fit_to_budget(request, caller)
+            request = await self._budget.fit(request)
             try:
                 record = await self._gateway.call(request, caller, cache_identity=["turn", turn])
             except RefusedRequestError:
@@ -76,15 +74,3 @@ class _Agent:
                 raise
             self._session.transcript.write(self._condenser.condensed(record.event()))
             return record
-
-    def _warning(self, turn: int, last_call: CallRecord) -> str | None:
-        """Return a warning for the agent if its turns or the budget are about to run out."""
-        turns_left = self._max_turns - turn
-        if turns_left <= _WARNING_TURNS:
-            return f"Turns left: {turns_left}. Make sure that proposals/ and notes/ are complete."
-        reserved_tokens = last_call.cost.input_tokens * _RESERVED_PER_TOKEN_USED
-        one_reservation = Amounts.of(self._gateway.prices.worst(reserved_tokens, last_call.request.max_tokens))
-        one_turn = Amounts.of(last_call.cost) + Amounts(time=last_call.seconds)
-        if self._session.resources.budget.short_of(one_reservation + one_turn * _WARNING_TURNS, "proposer"):
-            return "The budget is nearly used up. Write your proposals now."
-        return None
