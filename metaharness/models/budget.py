@@ -17,6 +17,7 @@ from metaharness.archive.store import Archive
 from metaharness.core.config import BudgetConfig
 from metaharness.core.errors import BudgetExhaustedError
 from metaharness.core.records import SEALED, Charge, Cost, Role, Tick
+from metaharness.models.prices import Prices
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,9 @@ LIMITS = ("usd", "tokens", "episodes", "time")
 # so their episodes are counted by a `Tick` in the spend journal.
 TICK_COUNTED_ROLES = ("smoke", "train")
 
+# Until a model's first bill, calls in flight may reserve this share of the dollars left. The provider may charge more
+# than the list price.
+_UNTRIED_SHARE = 0.05
 _TICK_SECONDS = 2
 _DEADLINE_POLL_SECONDS = 0.1
 _current_bill: ContextVar[list[Cost] | None] = ContextVar("bill", default=None)
@@ -155,13 +159,21 @@ class Budget:
 
     # Calls
 
-    async def reserve(self, role: Role, model: str, worst_cost: Cost, *, judging: bool = False) -> Charge:
+    async def reserve(
+        self, role: Role, model: str, worst_cost: Cost, *, judging: bool = False, prices: Prices | None = None
+    ) -> Charge:
         """Write a call's worst case to the journal, and return the reservation to `settle`.
 
         If the call does not fit, this waits for the calls in flight, because they may cost less than they reserved.
+        With `prices`, the worst case is priced after any wait, by what the provider has been seen to charge.
         """
-        need = Amounts.of(worst_cost)
-        while self._in_flight and self.short_of(need, role):
+        while True:
+            if prices:
+                worst_cost = prices.worst(worst_cost.input_tokens, worst_cost.output_tokens)
+            need = Amounts.of(worst_cost)
+            is_untried = prices is not None and not prices.has_billed
+            if not self._must_wait(need, role, is_untried=is_untried):
+                break
             await self._call_settled.wait()
         self.require(need, role)
         reservation = Charge(
@@ -171,7 +183,6 @@ class Budget:
         self._next_charge_id += 1
         self._in_flight[reservation.id] = need
         self._spent += need
-        self._note_price(worst_cost)
         self._widen_headroom(reservation)
         try:
             await self._journal.sync_in_background()
@@ -180,11 +191,22 @@ class Budget:
             raise
         return reservation
 
+    def _must_wait(self, need: Amounts, role: Role, *, is_untried: bool) -> bool:
+        """Say whether a call must wait for those in flight. Before a model's first bill, few may be in flight."""
+        if not self._in_flight:
+            return False
+        if is_untried and need.usd:
+            at_risk = sum(self._in_flight.values(), need).usd
+            if at_risk > _UNTRIED_SHARE * self.left("usd", role):
+                return True
+        return self.short_of(need, role) is not None
+
     def settle(self, reservation: Charge, cost: Cost | None) -> None:
         """Replace a reservation with the real cost. If that is unknown, `cost` is None and the worst case stands."""
         del self._in_flight[reservation.id]
         self._call_settled.set()
         self._call_settled = asyncio.Event()
+        self._note_price(cost or reservation.cost)
         if cost is None:
             _add_to_bill(reservation.cost)
         else:
