@@ -39,6 +39,18 @@ class HarnessError(MetaharnessError):
     """A candidate or a proposer misbehaved. Only that episode, candidate or iteration fails."""
 
 
+class CallLimitError(HarnessError):
+    """A harness made more model calls than `calls` under [sandbox] allows."""
+
+
+class TokenLimitError(HarnessError):
+    """An episode used more tokens than `tokens` under [sandbox] allows."""
+
+
+class OutputLimitError(HarnessError):
+    """An answer is larger than `output` under [sandbox] allows."""
+
+
 class BudgetExhaustedError(MetaharnessError):
     """The budget cannot pay for the next step. Unfinished work stays pending.
 

@@ -1,13 +1,18 @@
 """The outcome of one run of an episode: its answer, grade, cost and trace."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from metaharness.core.errors import HarnessError, UnavailableError
+from metaharness.core.config import ModelConfig
+from metaharness.core.errors import CallLimitError, HarnessError, OutputLimitError, TokenLimitError, UnavailableError
 from metaharness.core.keys import redact
-from metaharness.core.records import Cost, EpisodeStatus, Json, Trace
+from metaharness.core.records import Cost, EpisodeStatus, Json, Limit, Scale, Trace, Trouble
 from metaharness.evaluation.clock import TimedOutError
 from metaharness.evaluation.recorder import Recorder
+from metaharness.evaluation.troubles import find_troubles
 from metaharness.guest.files import EMPTY_FOLDER_MARKER
+from metaharness.sandboxes.channel import JobDiedError
 from metaharness.tasks.base import Case, Changes, Grade, GradingError, Task
 from metaharness.tasks.splits import Item
 
@@ -18,6 +23,15 @@ _BYTES_PER_ARTIFACT = 20_000
 _BYTES_OF_ALL_ARTIFACTS = 200_000
 _MOST_DELETED_FILES = 100
 _LONGEST_DELETED_NAME = 240
+
+_LIMITS: dict[type[HarnessError], Limit] = {
+    TimedOutError: "timeout",
+    CallLimitError: "calls",
+    TokenLimitError: "tokens",
+    OutputLimitError: "output",
+    JobDiedError: "process",
+}
+_MEMORY_ERROR = re.compile(r"^[\w.]*MemoryError\b", re.MULTILINE)  # How Python ends the traceback of one.
 
 
 @dataclass
@@ -57,7 +71,10 @@ class RunOutcome:
         assert self.item is not None
         self.cause = error
         self.error = str(error)
-        self.trace.append({"kind": "error", "message": self.error})
+        event = {"kind": "error", "message": self.error}
+        if not self.has_answer and (limit := _limit_reached(error)):  # After the answer, only the grader can fail.
+            event["limit"] = limit
+        self.trace.append(event)
         if isinstance(error, UnavailableError):
             self.status = "unavailable"
             self.grade = None
@@ -74,6 +91,10 @@ class RunOutcome:
         self.error = redact(self.error, secrets)
         if self.grade:
             self.grade = replace(self.grade, details=redact(self.grade.details, secrets))
+
+    def troubles(self, scale: Scale, models: Mapping[str, ModelConfig]) -> list[Trouble]:
+        """Return what may have lowered the score. `models` are the harness's models, by table."""
+        return find_troubles(self.events, scale, models, self.grade.unreadable if self.grade else None)
 
     @property
     def cost(self) -> Cost:
@@ -96,6 +117,12 @@ class RunOutcome:
         if self.grade:
             events.append(_grade_event(self.grade))
         return events
+
+
+def _limit_reached(error: HarnessError | UnavailableError) -> Limit | None:
+    if isinstance(error, HarnessError) and _MEMORY_ERROR.search(error.problem):
+        return "memory"
+    return next((limit for error_type, limit in _LIMITS.items() if isinstance(error, error_type)), None)
 
 
 def _input_event(item: Item) -> dict[str, Json]:

@@ -10,7 +10,7 @@ from metaharness.core.config import TaskConfig
 from metaharness.core.errors import HarnessError, UnavailableError
 from metaharness.core.events import Listener
 from metaharness.core.files.trees import Tree
-from metaharness.core.records import Episode, Finding, Json, Scale, digest
+from metaharness.core.records import Episode, Finding, Json, Scale, Unreadable, digest
 from metaharness.sandboxes.base import Sandbox
 
 if TYPE_CHECKING:
@@ -122,6 +122,7 @@ class Grade:
     """The result of grading one answer.
 
     `details` go into the trace, and to a harness that learns. `playback` goes to neither: it is for the user alone.
+    So is `unreadable`, which says why the grader could make nothing of the answer.
     """
 
     score: float
@@ -129,6 +130,7 @@ class Grade:
     details: dict[str, Json] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     playback: bytes = b""
+    unreadable: Unreadable | None = None
 
 
 class GradingError(HarnessError):

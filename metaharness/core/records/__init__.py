@@ -6,7 +6,19 @@ Field names and values are the archive's format. A change to one needs a new for
 from metaharness.core.names import SEALED, Json, Split
 from metaharness.core.records.base import Record, Stamped, as_text, digest, storable
 from metaharness.core.records.data import Episode, KnownRow, Placement, Retirement, Revision
-from metaharness.core.records.evaluation import Audit, EpisodeStatus, Finding, Result, Study, Totals, Trace
+from metaharness.core.records.evaluation import (
+    Audit,
+    EpisodeStatus,
+    Finding,
+    Limit,
+    Result,
+    Study,
+    Totals,
+    Trace,
+    Trouble,
+    TroubleKind,
+    Unreadable,
+)
 from metaharness.core.records.promotion import Activation, Basis, Control, Look, Rule, Unsealing, Verdict, VerdictCause
 from metaharness.core.records.scale import Scale
 from metaharness.core.records.search import (
@@ -43,6 +55,7 @@ __all__ = [
     "Iteration",
     "Json",
     "KnownRow",
+    "Limit",
     "Look",
     "Origin",
     "Placement",
@@ -61,6 +74,9 @@ __all__ = [
     "Tick",
     "Totals",
     "Trace",
+    "Trouble",
+    "TroubleKind",
+    "Unreadable",
     "Unsealing",
     "Verdict",
     "VerdictCause",

@@ -12,6 +12,25 @@ from metaharness.core.records.spending import Cost
 EpisodeStatus = Literal["ok", "error", "timeout", "unavailable"]
 Trace = list[dict[str, Json]]  # The events of one episode, in order. docs/reference/archive.md lists their fields.
 
+# Why a grader could not read an answer.
+Unreadable = Literal["no_answer", "not_a_label", "no_number", "no_json", "no_match"]
+# The limit that ended an episode. "process" means that the process died, as it does when it runs out of something.
+Limit = Literal["timeout", "calls", "tokens", "output", "memory", "process"]
+# What went wrong with a model call. `evaluation.remedies` describes each.
+CallTrouble = Literal[
+    "cut_off",
+    "cut_off_thinking",
+    "cut_off_by_table",
+    "cut_off_by_server",
+    "empty_reply",
+    "model_refused",
+    "request_refused",
+    "too_long",
+    "prompt_cut",
+    "left_out",
+]
+TroubleKind = Literal[CallTrouble, Unreadable, Limit]
+
 ABANDONED = "abandoned"  # The `error` of a call or an action that was still under way when its episode ended.
 
 
@@ -63,6 +82,14 @@ class Audit(Record):
     sealed: list[Finding]  # Findings about sealed episodes, which no proposer sees.
 
 
+class Trouble(Record):
+    """A cause of a low score that lies in a limit, a setting or the form of the answer."""
+
+    kind: TroubleKind
+    table: str = Field(default="", exclude_if=is_empty)  # For a model call: the model's table, such as "model".
+    detail: str = Field(default="", exclude_if=is_empty)  # A number of tokens, parameters' names, or a refusal's words.
+
+
 class Result(Record):
     """The outcome of one candidate on one trial of one episode."""
 
@@ -82,6 +109,8 @@ class Result(Record):
     cost: Cost = Cost()
     seconds: float = 0.0
     findings: list[Finding] = []
+    # From format 5. None means that they were not looked for.
+    troubles: list[Trouble] | None = Field(default=None, exclude_if=lambda troubles: troubles is None)
     trace: str = ""  # From format 3: a hash of its trace's file.
     playback: str = ""  # From format 4: a hash of its playback, if it has one.
     seal: str = ""  # From format 3: a link of the hash chain. It has nothing to do with the held-out seal.
