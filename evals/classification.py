@@ -40,8 +40,8 @@ def search_data_file(folder: Path, data: Path, image: str | None) -> None:
 def compare_nearest_neighbour(folder: Path) -> None:
     """Submit the nearest-neighbour harness, and test it on the held-out episodes."""
     harness = folder / "nearest"
-    harness.mkdir()
-    shutil.copy(folder / "harness/harness.py", harness / "seed.py")
+    shutil.copytree(folder / "harness", harness)
+    (harness / "harness.py").rename(harness / "seed.py")
     (harness / "harness.py").write_text(NEAREST_NEIGHBOUR)
     run_metaharness("submit", harness.name, "--name", "nearest-neighbour", cwd=folder)
     run_metaharness("heldout", "nearest-neighbour", cwd=folder)

@@ -5,6 +5,7 @@ It remembers a few ticks and nothing more. Whatever is to last, the mind must wr
 
 from __future__ import annotations
 
+import re
 import time
 from collections import deque
 from typing import Any, Literal
@@ -28,6 +29,8 @@ Reply with exactly one of these calls, with your own arguments:
 CUE = "Your call:"
 # A small model answers in prose until it has seen a call. This is forgotten as any tick is.
 REHEARSAL = f"This is a rehearsal, and nothing is done.\n\n{CUE}"
+# All before a closing tag is thinking, because a chat template may have written the opening tag.
+THINKING = re.compile(r"\A.*</think(?:ing)?>|<think(?:ing)?>.*", re.DOTALL)
 
 
 def clip(text: str, most: int) -> str:
@@ -86,7 +89,7 @@ class Harness:
                 raise
             memory.clear()  # the mind's window may be smaller than CONTEXT_CHARS
             return self.think(system, memory, now)
-        return str(reply.text).strip()
+        return THINKING.sub("", reply.text).strip()
 
     def act(self, episode: Any, action: Action | None) -> str:
         """A tick passes even if nothing can be done."""

@@ -31,6 +31,8 @@ class Harness:
         confirming = [rank for rank, agreed in enumerate(agrees) if agreed][:CONFIRMING]
         contrasting = [rank for rank, agreed in enumerate(agrees) if not agreed][:CONTRASTING]
         evidence = [similar[rank] for rank in sorted(confirming + contrasting)]
-        answer = asker.read(asker.ask(CHECK.format(draft=draft, text=text), shown=evidence), otherwise=draft)
+        answer = asker.read(asker.ask(CHECK.format(draft=draft, text=text), shown=evidence))
+        if not answer or (asker.labels and answer not in asker.labels):  # The check names no other answer.
+            answer = draft
         self.ctx.log(draft=draft, revised=answer != draft)
         return answer

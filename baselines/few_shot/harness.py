@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import math
 import re
 from collections import Counter, defaultdict
 from typing import Any, Literal
 
+from reading import read_answer, read_label
+
 SHOTS: Literal[0, 3, 5, 8] = 0
 CHOICE: Literal["fixed", "random", "similar"] = "fixed"
 ORDER: Literal["best_first", "best_last"] = "best_first"
 FORM: Literal["list", "chat"] = "list"
 LIST_LABELS: bool = True
+
+MAX_TOKENS = 256  # A model may put some sentences around its answer.
 
 
 def text_of(value: Any) -> str:
@@ -52,7 +55,6 @@ class Harness:
         self.ctx = ctx
         self.index = Index([text_of(example.input) for example in ctx.train])
         self.cue = "Label" if ctx.labels else "Answer"
-        self.max_tokens = max(map(len, ctx.labels)) // 3 + 4 if ctx.labels else 64
 
     def examples(self, episode: Any) -> list[tuple[str, str]]:
         train = self.ctx.train
@@ -78,16 +80,5 @@ class Harness:
             shown = "".join(f"Text: {text}\n{self.cue}: {target}\n\n" for text, target in examples)
             turns = [f"{shown}Text: {question}\n{self.cue}:"]
         messages = [{"role": "assistant" if i % 2 else "user", "content": text} for i, text in enumerate(turns)]
-        reply = self.ctx.model(messages, system=system, max_tokens=self.max_tokens).text
-        answer = str(reply).strip().partition("\n")[0].removeprefix(f"{self.cue}:").strip()
-        return self.nearest_label(answer) if self.ctx.labels else answer
-
-    def nearest_label(self, answer: str) -> str:
-        """The longest label that the answer contains, or else the one that is spelt most like it."""
-        said = " ".join(words(answer))
-        spelt = {str(label): " ".join(words(label)) for label in self.ctx.labels}
-        if answer in spelt:
-            return answer
-        if contained := [label for label, text in spelt.items() if f" {text} " in f" {said} "]:
-            return max(contained, key=len)
-        return max(spelt, key=lambda label: difflib.SequenceMatcher(None, said, spelt[label]).ratio())
+        reply = self.ctx.model(messages, system=system, max_tokens=MAX_TOKENS)
+        return read_label(reply, self.ctx.labels) if self.ctx.labels else read_answer(reply)

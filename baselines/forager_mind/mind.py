@@ -29,7 +29,9 @@ IN_TEXT = "\n".join(
 )
 QUESTION = "\nWhich tool do you call?"
 CALL = re.compile(rf"\b({'|'.join(GOALS)})\(\s*(?:\w+\s*[:=]\s*)?[\"']?([^\"')]*)[\"']?\s*\)", re.IGNORECASE)
-OVER = re.compile(r"^\W*OVER\b|\bOVER\W*$")
+# All before a closing tag is thinking, because a chat template may have written the opening tag.
+THINKING = re.compile(r"\A.*</think(?:ing)?>|<think(?:ing)?>.*", re.DOTALL)
+OVER = re.compile(r"^\W*OVER\b|\bOVER\W*$", re.MULTILINE)
 
 
 @dataclass
@@ -73,7 +75,7 @@ class Mind:
     def ask(self) -> list[Call] | None:
         """The goals that it sets. None is OVER, and an empty list is a reply that could not be understood."""
         reply = self._reply()
-        text = reply.text.strip() or "..."
+        text = THINKING.sub("", reply.text).strip() or "..."
         self._messages.append({"role": "assistant", "content": text, "tool_calls": reply.tool_calls})
         if reply.tool_calls:
             return [_from_provider(call) for call in reply.tool_calls]
@@ -96,4 +98,4 @@ class Mind:
             {**message, "content": message["content"] + QUESTION} if message["role"] == "user" else message
             for message in [*self._examples, *self._messages]
         ]
-        return self._ctx.model(messages, system=IN_TEXT, max_tokens=20)
+        return self._ctx.model(messages, system=IN_TEXT, max_tokens=128)

@@ -8,6 +8,8 @@ import re
 from collections import Counter, defaultdict
 from typing import Any, Literal
 
+from solution import solution_of
+
 SHOTS: Literal[1, 3, 5] = 3
 SYSTEM = "Solve the problem step by step. End with a line that holds #### and then the final answer alone."
 K1, B = 1.2, 0.75
@@ -50,5 +52,4 @@ class Harness:
         shown = [self.solved[place] for place in reversed(self.index.nearest(str(episode.input), SHOTS))]
         turns = [str(text) for entry in shown for text in (entry.input, entry.target)] + [str(episode.input)]
         messages = [{"role": "assistant" if i % 2 else "user", "content": text} for i, text in enumerate(turns)]
-        reply = self.ctx.model(messages, system=SYSTEM, max_tokens=2048)
-        return reply.text.rsplit("\n", 1)[0] if reply.stop_reason == "length" else reply.text  # no half a line
+        return solution_of(self.ctx.model(messages, system=SYSTEM, max_tokens=2048))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from solution import solution_of
+
 SYSTEM = "Solve the problem step by step. End with a line that holds #### and then the final answer alone."
 
 
@@ -12,5 +14,4 @@ class Harness:
         self.ctx = ctx
 
     def run(self, episode: Any) -> Any:
-        reply = self.ctx.model(str(episode.input), system=SYSTEM, max_tokens=2048)
-        return reply.text.rsplit("\n", 1)[0] if reply.stop_reason == "length" else reply.text  # no half a line
+        return solution_of(self.ctx.model(str(episode.input), system=SYSTEM, max_tokens=2048))

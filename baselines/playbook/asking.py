@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import re
 import sys
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
+
+from reading import read_answer, read_label
 
 # When the model reasons before it answers. "questions" is on tasks that have no labels.
 THINK: Literal["never", "questions", "always"] = "questions"
@@ -50,11 +51,11 @@ class Asker:
         self.labels: list[str] = ctx.labels
         self.train = [example_of(example.input, example.target) for example in ctx.train]
         self.thinks = THINK == "always" or (THINK == "questions" and not self.labels)
-        self.max_tokens = 1024 if self.thinks else max(map(len, self.labels), default=180) // 3 + 8
+        self.max_tokens = 1024 if self.thinks else 256
 
     def ask(
         self, text: str, known: Sequence[Example] = (), shown: Sequence[Example] = (), notes: Sequence[str] = ()
-    ) -> str:
+    ) -> Any:
         """The model's reply. While the prompt is refused, its longest parts are cut to half.
 
         `known` is the same in every episode, and comes first so that it can be cached. Then come `notes`, `shown`
@@ -76,7 +77,7 @@ class Asker:
 
     def send(
         self, text: str, labels: list[str], known: Sequence[Example], shown: Sequence[Example], notes: Sequence[str]
-    ) -> str:
+    ) -> Any:
         system = ["Classify the text." if self.labels else "Answer the question, in as few words as will do."]
         if labels:
             system.append(f"The labels are: {', '.join(labels)}.")
@@ -92,30 +93,8 @@ class Asker:
         if notes:
             turns[0] = "\n".join([*notes, "", turns[0]])
         messages = [{"role": "assistant" if i % 2 else "user", "content": turn} for i, turn in enumerate(turns)]
-        return self.call(messages, "\n\n".join(system), self.max_tokens)
+        return self.ctx.model(messages, system="\n\n".join(system), max_tokens=self.max_tokens)
 
-    def call(self, prompt: Any, system: str, max_tokens: int) -> str:
-        reply = self.ctx.model(prompt, system=system, max_tokens=max_tokens)
-        if reply.stop_reason == "length" and not reply.text:  # a reasoning model spent it all out of sight
-            reply = self.ctx.model(prompt, system=system, max_tokens=8192)
-        return str(reply.text).strip()
-
-    def read(self, reply: str, otherwise: str | None = None) -> str:
-        """The answer in a reply. If that names no label: `otherwise`, or else the label that is spelt most like it."""
-        if reply in self.labels:
-            return reply
-        *reasoning, said = re.split(r"(?i)\b(?:answer|label)\**:\**", reply)
-        lines = said.strip().splitlines() or [""]
-        line = lines[-1 if self.thinks and not reasoning else 0].strip()
-        bare = line.strip("*` ") or line
-        if not self.labels:
-            return bare or otherwise or ""
-        exact = [label for label in self.labels if label.casefold() in (line.casefold(), bare.casefold())]
-        named = exact or [label for label in self.labels if mentions(line, label)]
-        named = named or [label for label in self.labels if mentions(said, label)]
-        if named:
-            return max(named, key=len)
-        spelt = " ".join(words(line))
-        return otherwise or max(
-            self.labels, key=lambda label: difflib.SequenceMatcher(None, spelt, " ".join(words(label))).ratio()
-        )
+    def read(self, reply: Any) -> str:
+        """The label or the answer that a reply gives."""
+        return read_label(reply, self.labels) if self.labels else read_answer(reply, reasons_first=self.thinks)

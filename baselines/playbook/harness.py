@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from asking import Asker, Example, example_of, mentions, text_of
+from reading import without_thinking
 from retrieval import Index
 
 SHOWN: Literal[4, 8, 16, 64, 500] = 8  # the lessons most like the input; 500 shows the whole playbook
@@ -56,8 +57,12 @@ class Harness:
         lessons = self.relevant(text)
         cases = list(dict.fromkeys(lesson.case for lesson in lessons if CASES))
         notes = ["Lessons from earlier mistakes:", *map(str, lessons)] if lessons else []
-        self.reply = self.asker.ask(text, shown=cases, notes=notes)
-        return self.asker.read(self.reply)
+        reply = self.asker.ask(text, shown=cases, notes=notes)
+        self.reply = without_thinking(reply.text)
+        return self.asker.read(reply)
+
+    def consult(self, prompt: str, system: str) -> str:
+        return without_thinking(self.ctx.model(prompt, system=system, max_tokens=256).text)
 
     def learn(self, episode: Any, answer: Any, feedback: Any) -> None:
         case, right = example_of(episode.input, feedback.target), feedback.score >= 1
@@ -72,9 +77,9 @@ class Harness:
         mistake = f"Text: {case.text}\nWrong reply: {self.reply[-2000:] if self.asker.thinks else answer}"
         mistake += f"\nRight answer: {case.answer}"
         with suppress(self.ctx.ModelError):  # a mistake that is too long to study is passed over
-            reflection = self.asker.call(f"{mistake}\n\n{REFLECT}", "You study mistakes.", 80)
+            reflection = self.consult(f"{mistake}\n\n{REFLECT}", "You study mistakes.")
             playbook = "\n".join(map(str, lessons[:16])) or "(empty)"
-            reply = self.asker.call(f"Playbook:\n{playbook}\n\n{mistake}\nReflection: {reflection}", CURATE, 120)
+            reply = self.consult(f"Playbook:\n{playbook}\n\n{mistake}\nReflection: {reflection}", CURATE)
             edits = [] if "<lesson>" in reply else _EDIT.findall(reply)
             self.apply(edits or [("ADD", "", reflection)], case)  # for a model that cannot keep to the form
             self.ctx.log(edits=[action for action, _, _ in edits], lessons=len(self.lessons))

@@ -19,6 +19,8 @@ You will then see its output. Each block runs in a new shell, in the task's fold
 When the task is finished, reply with the word DONE and no block."""
 REMINDER = "Nothing was run. Reply with one complete fenced bash block, or with DONE."
 
+# All before a closing tag is thinking, because a chat template may have written the opening tag.
+THINKING = re.compile(r"\A.*</think(?:ing)?>|<think(?:ing)?>.*", re.DOTALL)
 # The closing fence must match the opening one, so a longer fence can hold a shorter.
 BLOCK = re.compile(r"^ *(`{3,})(?:bash|sh|shell) *\n(.*?)^ *\1 *$", re.MULTILINE | re.DOTALL)
 DONE = re.compile(r"^\W*DONE\b|\bDONE\W*$", re.MULTILINE)
@@ -48,9 +50,10 @@ class Harness:
         messages = [{"role": "user", "content": task}]
         for _ in range(TURNS):
             try:
-                text = self.ctx.model(messages, system=SYSTEM, max_tokens=1024).text.strip()
+                reply = self.ctx.model(messages, system=SYSTEM, max_tokens=2048)
             except self.ctx.ModelError as error:
                 return f"stopped: {error}"
+            text = THINKING.sub("", reply.text).strip()
             if block := BLOCK.search(text):
                 # Whatever follows the block was written without seeing its output.
                 text, answer = text[: block.end()], self.shell(episode, block[2])

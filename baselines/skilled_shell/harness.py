@@ -30,6 +30,8 @@ To read one of these skills, write a line `SKILL: name` before the block, or wit
 {memory}"""
 REMINDER = "Nothing was run. Reply with one complete fenced bash block, or with DONE."
 
+# All before a closing tag is thinking, because a chat template may have written the opening tag.
+THINKING = re.compile(r"\A.*</think(?:ing)?>|<think(?:ing)?>.*", re.DOTALL)
 # The closing fence must match the opening one, so a longer fence can hold a shorter.
 BLOCK = re.compile(r"^ *(`{3,})(?:bash|sh|shell) *\n(.*?)^ *\1 *$", re.MULTILINE | re.DOTALL)
 DONE = re.compile(r"^\W*DONE\b|\bDONE\W*$", re.MULTILINE)
@@ -85,9 +87,10 @@ class Harness:
         for _ in range(TURNS):
             messages = [{"role": "user", "content": str(episode.input)}, *history[-2 * RECENT_TURNS :]]
             try:
-                text = self.ctx.model(messages, system=self.system(notes, loaded), max_tokens=1024).text.strip()
+                reply = self.ctx.model(messages, system=self.system(notes, loaded), max_tokens=2048)
             except self.ctx.ModelError as error:
                 return f"stopped: {error}"
+            text = THINKING.sub("", reply.text).strip()
             block = BLOCK.search(text)
             prose = text[: block.start()] if block else text
             answers = []

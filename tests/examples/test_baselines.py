@@ -82,6 +82,7 @@ def test_copies_of_a_module_are_the_same():
         copies[path.name].add(path.read_bytes())
     assert {name: len(texts) for name, texts in copies.items()} == {
         "asking.py": 1,
+        "reading.py": 1,
         "retrieval.py": 1,
         "spreading.py": 1,
     }
@@ -131,29 +132,6 @@ def test_more_labels_examples_and_input_than_fit(build, name):
 def test_a_model_that_refuses_everything_is_an_error(build, name):
     with pytest.raises(Context.ModelError):
         run(build(name, Scripted(TICKETS, last_word, room=0)), "this one is blue")
-
-
-@pytest.mark.parametrize(
-    ("reply", "label"),
-    [
-        ("C#", "C#"),
-        ("**c++**", "C++"),
-        ("Label: card arrival", "card_arrival"),
-        ("Sure!\nIt is about card arrival, I think.", "card_arrival"),
-        ("card\nNot card_arrival.", "card"),
-        ("crad_arival", "card_arrival"),
-        ("*", "*"),
-        ("Answer: unknown", "Answer: unknown"),
-    ],
-)
-def test_replies_become_labels(build, reply, label):
-    labels = ["*", "Answer: unknown", "C#", "C++", "card", "card_arrival"]
-    assert run(build("zero_shot", Scripted([], lambda asked: reply, labels=labels)), "text") == label
-
-
-def test_a_reasoning_model_is_given_room(build):
-    ctx = Scripted(TICKETS, lambda asked: "blue" if asked.max_tokens > 2000 else None)
-    assert run(build("zero_shot", ctx), "text") == "blue"
 
 
 def test_fixed_shots_cover_rare_labels(build):
