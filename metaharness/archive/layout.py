@@ -83,6 +83,10 @@ class Layout:
     def unsealings(self) -> Path:
         return self.root / "sealed/unsealings"
 
+    def vectors(self, content_hash: str) -> Path:
+        """Return the file of an embeddings response that a search run was given."""
+        return self.root / "vectors" / f"{content_hash}.json.zst"
+
     def imported(self, name: str) -> Path:
         return self.root / "imports" / name
 

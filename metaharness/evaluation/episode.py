@@ -4,9 +4,11 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from metaharness.archive.storage.reply_cache import ReplyCache
 from metaharness.archive.store import Archive
+from metaharness.archive.vectors import store_vectors
 from metaharness.core.errors import HarnessError, UnavailableError
 from metaharness.core.files.trees import fingerprint
 from metaharness.core.records import Json, Role, digest
@@ -126,7 +128,7 @@ class EpisodePlayer:
             buffer_streams=True,
             ignore_cache=self._ignore_cache or self.stopped_using_cache(None, 0),
         )
-        return Recorder(self._limits, self._runtime.gateway, caller)
+        return Recorder(self._limits, self._runtime.models, caller)
 
     def _episode_recorder(self, role: Role, step: str, item: Item, trial: int, attempt: Attempt | None) -> Recorder:
         # A stream that breaks costs the whole run, whereas a buffered one can be retried unseen. Only the first try at
@@ -142,7 +144,10 @@ class EpisodePlayer:
             buffer_streams=buffer_streams,
             ignore_cache=self._ignore_cache or self.stopped_using_cache(item, trial),
         )
-        return Recorder(self._limits, self._runtime.gateway, caller, attempt)
+        recorder = Recorder(self._limits, self._runtime.models, caller, attempt)
+        if role == "search":  # only these runs are ever replayed
+            recorder.store_vectors = partial(store_vectors, self._archive.layout)
+        return recorder
 
     def _cache_scope(self, role: Role, step: str, episode: str | None, trial: int | None) -> Json:
         """Return the scope within which replies are shared. It is part of every stored cache key.

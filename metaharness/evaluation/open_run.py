@@ -129,7 +129,7 @@ class _StreamingRecorder(Recorder):
         if attempt:
             timeout = attempt.timeout or limits.timeout
         caller = Caller("run", timeout=timeout, buffer_streams=True, keyed=False)
-        super().__init__(limits, runtime.gateway, caller, attempt)
+        super().__init__(limits, runtime.models, caller, attempt)
         if attempt:
             self.clock = Clock(math.inf)
         self._sink = sink
@@ -168,7 +168,7 @@ class _StreamingRecorder(Recorder):
             del self._call_errors[:-1]
             self._caller.forget_finished_tasks()
 
-    def _record_call(self, record: CallRecord) -> None:
-        super()._record_call(record)
+    def _record_call(self, record: CallRecord, event: dict[str, Json]) -> None:
+        super()._record_call(record, event)
         self.costs.clear()
         self._caller.conversation.keep_latest(_REMEMBERED_REPLIES)

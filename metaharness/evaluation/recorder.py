@@ -17,8 +17,10 @@ from metaharness.evaluation.concurrency import task_group
 from metaharness.guest import descriptors
 from metaharness.models.base import ContextLengthError, HttpResponse, RefusedRequestError, Request, TooSlowError
 from metaharness.models.caller import Caller
-from metaharness.models.gateway import CallRecord, Gateway
+from metaharness.models.embeddings import EmbeddingRequest, Embeddings, embed
+from metaharness.models.gateway import CallRecord
 from metaharness.models.proxy import HttpRequest, ModelProxy, refusal_response
+from metaharness.models.routing import HarnessModels, UnlistedEmbeddingModelError
 from metaharness.sandboxes.channel import Channel, Job, JobDiedError
 from metaharness.sandboxes.messages import Artifacts, Call, Done, Failure, Log, decode_files
 from metaharness.tasks.base import Attempt, Changes, RefusedActionError
@@ -42,7 +44,7 @@ class Recorder:
     _is_open_ended = False
 
     def __init__(
-        self, limits: SandboxConfig, gateway: Gateway | None, caller: Caller, attempt: Attempt | None = None
+        self, limits: SandboxConfig, models: HarnessModels, caller: Caller, attempt: Attempt | None = None
     ) -> None:
         self.clock = Clock(caller.timeout)
         self.trace: Trace = []
@@ -52,12 +54,14 @@ class Recorder:
         self.calls = 0
         # For a harness inside a world: runs its command, given the environment variables that lead to the gateway.
         self.run_in_world: Callable[[dict[str, Json]], Awaitable[Json]] | None = None
+        # For a run that can be replayed: stores the body of an embeddings response, which the trace leaves out.
+        self.store_vectors: Callable[[str], None] | None = None
 
         self._limits = limits
-        self._gateway = gateway
+        self._models = models
         self._caller = caller
         self._attempt = attempt
-        self._proxy = ModelProxy(gateway, caller)
+        self._proxy = ModelProxy(models.main, caller, models.further.values())
         self._http_tasks: set[asyncio.Task[Json] | None] = set()
         self._call_errors: list[str] = []
         self._cached_seconds = 0.0
@@ -175,6 +179,9 @@ class Recorder:
         try:
             if call.service == "model":
                 value = await self._call_model(call.arguments)
+            elif call.service == "embed":
+                value = await self._embed(call.arguments)
+                job.refund_bytes(len(json.dumps(call.arguments)))
             elif call.service == "http":
                 response = await self._proxy_http(job, call)
                 value = response.model_dump()
@@ -188,24 +195,47 @@ class Recorder:
 
     async def _call_model(self, arguments: dict[str, Json]) -> Json:
         """Serve `ctx.model(...)`."""
-        with self._within_limits(), self._waiting_for_model(lambda: arguments):
-            if self._gateway is None:
-                raise RefusedRequestError("this project has no [model]")
-            record = await self._gateway.call(_parse_request(arguments), self._caller)
-            self._record_call(record)
+        name = str(arguments.pop("model", ""))
+        with self._within_limits(), self._waiting_for_model(lambda: arguments) as about_model:
+            route = self._models.for_chat(name)
+            about_model.update(route.trace_fields)
+            record = await route.gateway.call(_parse_request(arguments), self._caller)
+            self._record_call(record, record.event() | about_model)
         return record.reply.model_dump(include={"text", "tool_calls", "stop_reason"})
 
+    async def _embed(self, arguments: dict[str, Json]) -> Json:
+        """Serve one batch of `ctx.embed(...)`."""
+        texts = arguments.get("texts")
+        traced: dict[str, Json] = {}
+        with self._within_limits(), self._waiting_for_model(lambda: traced) as about_model:
+            if not isinstance(texts, list):
+                raise RefusedRequestError("bad arguments to ctx.embed")
+            traced.update(EmbeddingRequest.of({"input": texts}).model_dump(exclude_defaults=True))
+            route = self._models.for_embeddings(str(arguments.get("model") or ""))
+            about_model.update(route.trace_fields)
+            embeddings = await embed(route.gateway, texts, self._caller)
+            self._record_embeddings(embeddings, about_model)
+        return embeddings.vectors
+
     async def _proxy_http(self, job: Job, call: Call) -> HttpResponse:
-        """Serve an HTTP request that a program made to the model's address."""
+        """Serve an HTTP request that a program made to the models' address."""
         self._http_tasks = {task for task in self._http_tasks if task and not task.done()}
         self._http_tasks.add(asyncio.current_task())
         request = HttpRequest(call.arguments)
         if response := self._proxy.answer_without_model(request):
             return response
         try:
-            with self._within_limits(), self._waiting_for_model(lambda: request.trace_request):
-                record, response = await self._proxy.serve(request, lambda part: job.reply(call, part=part))
-                self._record_call(record)
+            with self._within_limits(), self._waiting_for_model(lambda: request.trace_request) as about_model:
+                find_route = self._models.for_embeddings if request.is_for_embeddings else self._models.for_chat
+                route = find_route(request.model)
+                about_model.update(route.trace_fields)
+                if request.is_for_embeddings:
+                    embeddings = await self._proxy.serve_embeddings(request, route)
+                    self._record_embeddings(embeddings, about_model)
+                    response = embeddings.response
+                else:
+                    record, response = await self._proxy.serve(request, lambda part: job.reply(call, part=part), route)
+                    self._record_call(record, record.event() | about_model)
         except RefusedRequestError as refusal:
             return refusal_response(refusal)
         job.refund_bytes(len(request.body))
@@ -246,25 +276,36 @@ class Recorder:
             raise HarnessError(f"went over the limit of {self._limits.tokens:,} tokens in an episode")
 
     @contextmanager
-    def _waiting_for_model(self, get_request: Callable[[], Json]) -> Iterator[None]:
-        """Pause the clock during a model call, and put the request in the trace if the call fails."""
+    def _waiting_for_model(self, get_request: Callable[[], Json]) -> Iterator[dict[str, Json]]:
+        """Pause the clock during a model call, and put the call in the trace if it fails.
+
+        This yields a dict for what the call's event says about its model, to be filled in once that is known.
+        """
+        about_model: dict[str, Json] = {}
         try:
             with self.clock.paused():
-                yield
+                yield about_model
         except (RefusedRequestError, UnavailableError, TooSlowError, asyncio.CancelledError) as error:
             self._call_errors.append(str(error))
             event = {"kind": "model", "request": get_request(), "error": str(error) or ABANDONED}
             if isinstance(error, RefusedRequestError):
                 event["refused"] = "context" if isinstance(error, ContextLengthError) else "request"
-            self._add_event(event)
+            if isinstance(error, UnlistedEmbeddingModelError):
+                event |= {"asked_for": error.asked_for, "unlisted": True}
+            self._add_event(event | about_model)
             raise
 
-    def _record_call(self, record: CallRecord) -> None:
+    def _record_embeddings(self, embeddings: Embeddings, about_model: dict[str, Json]) -> None:
+        if self.store_vectors:
+            self.store_vectors(embeddings.response.body)
+        self._record_call(embeddings.record, embeddings.event() | about_model)
+
+    def _record_call(self, record: CallRecord, event: dict[str, Json]) -> None:
         """Add a model call that succeeded to the clock, the trace and the cost."""
         self.clock.charge(record.waited)
         if record.reused:
             self._cached_seconds += record.waited
-        self._add_event(record.event())
+        self._add_event(event)
         self.cost += record.cost
         self.costs[record.key] = record.cost
 

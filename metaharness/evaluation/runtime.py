@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import psutil
@@ -11,6 +12,7 @@ from metaharness.core.events import Listener, Notice
 from metaharness.guest import descriptors
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway
+from metaharness.models.routing import HarnessModels
 from metaharness.sandboxes.base import Sandbox
 
 logger = logging.getLogger(__name__)
@@ -66,7 +68,8 @@ class Runtime:
     """The resources that a command has opened to run episodes with.
 
     `config` supplies the limits and what a harness is allowed. `gateway` leads to the harness's model and `judge` to
-    the grader's model; each is None if the project has no such model.
+    the grader's model; each is None if the project has no such model. `further_models` has the tables under [models],
+    by section.
     """
 
     config: Config
@@ -75,7 +78,13 @@ class Runtime:
     emit: Listener
     gateway: Gateway | None = None
     judge: Gateway | None = None
+    further_models: Mapping[str, Gateway] = field(default_factory=dict)
     slots: EpisodeSlots = field(default_factory=EpisodeSlots)
+
+    @property
+    def models(self) -> HarnessModels:
+        """The models that a harness can call. [model] keeps its name even if `gateway` leads to a stand-in for it."""
+        return HarnessModels(self.gateway, self.further_models, self.config.model.name if self.config.model else "")
 
     @property
     def parallel_episodes(self) -> int:

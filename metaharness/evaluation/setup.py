@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from metaharness.archive.store import Archive
-from metaharness.core.config import Config
+from metaharness.core.config import Config, ModelConfig
 from metaharness.core.files.writing import write_atomically
 from metaharness.core.records import Json
 from metaharness.evaluation.data import TaskData
@@ -16,14 +16,21 @@ def describe_setup(config: Config, project: Path, labels: list[str]) -> dict[str
     """Return the setup as it is stored in a study's setup file and in a bundle. It holds no key or login."""
     model = None
     if config.model:
-        model = config.model.for_export(project).model_dump(exclude_defaults=True)
-    return {
+        model = _exported(config.model, project)
+    setup: dict[str, Json] = {
         "task": config.task.kind,
         "labels": labels,
         "command": config.harness.command,
         "model": model,
         "sandbox": config.sandbox.model_dump(exclude_unset=True) | {"packages": config.sandbox.packages},
     }
+    if config.models:
+        setup["models"] = {name: _exported(other, project) for name, other in config.models.items()}
+    return setup
+
+
+def _exported(model: ModelConfig, project: Path) -> dict[str, Json]:
+    return model.for_export(project).model_dump(exclude_defaults=True)
 
 
 def record_setup(archive: Archive, config: Config, data: TaskData) -> None:

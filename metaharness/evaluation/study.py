@@ -10,6 +10,7 @@ from metaharness.core.config import Config
 from metaharness.core.records import Json, Study, digest
 from metaharness.evaluation.data import TaskData
 from metaharness.evaluation.runtime import Runtime
+from metaharness.models.gateway import Gateway
 from metaharness.tasks.base import Task
 
 GRADING_PARTS = ("grader", "judge")  # these parts change an answer's score, but not the answer
@@ -74,10 +75,17 @@ def _parts(data: TaskData, runtime: Runtime) -> dict[str, str]:
         parts["model's settings"] = digest(gateway.config.reply_settings)
     if gateway and gateway.config.allow:
         parts["provider's tools"] = digest(sorted(set(gateway.config.allow)))
+    if runtime.further_models:
+        parts["further models"] = digest({name: _model_part(other) for name, other in runtime.further_models.items()})
     if runtime.judge:
         stated = runtime.judge.config.model_dump(include={"max_tokens"}, exclude_unset=True)
         parts["judge"] = digest(runtime.judge.model.identity, stated | runtime.judge.config.reply_settings)
     return parts
+
+
+def _model_part(gateway: Gateway) -> Json:
+    config = gateway.config
+    return [gateway.model.identity, config.max_tokens, config.reply_settings, sorted(set(config.allow))]
 
 
 def grader_part(task: Task) -> str:
@@ -113,7 +121,8 @@ def _caveats(config: Config, data: TaskData, archive: Archive) -> list[str]:
     for dataset in _transfer_datasets_searched_before(data, archive):
         caveats.append(f"{dataset} was searched on before it was held back, so its result is no transfer.")
 
-    for user, model in (("harness", config.model), ("proposer", config.proposer.model)):
+    harness_models = [("harness", model) for model in config.harness_models.values()]
+    for user, model in (*harness_models, ("proposer", config.proposer.model)):
         if model and model.allow:
             tools = ", ".join(model.allow)
             caveats.append(f"The {user} was allowed {tools} at the provider, which the seal does not cover.")

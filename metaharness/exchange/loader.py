@@ -30,6 +30,7 @@ from metaharness.exchange.bundle import BUNDLE_FORMAT, snapshot_name
 from metaharness.models import open_model
 from metaharness.models.caller import Caller
 from metaharness.models.gateway import Gateway
+from metaharness.models.routing import HarnessModels
 from metaharness.sandboxes.channel import Channel, start_guest
 from metaharness.sandboxes.host import Host
 from metaharness.sandboxes.launch import GuestRole
@@ -118,14 +119,14 @@ class LoadedHarness:
 
 
 class _HarnessProcess:
-    """The child process that holds the harness, and the model that it calls. A process that dies is started again."""
+    """The child process that holds the harness, and the models that it calls. If it dies, it is started again."""
 
     def __init__(self, folder: Path, dataset: str | None) -> None:
         self._folder = folder
         self._dataset = dataset
         self._setup = _read_setup(folder, dataset)
         self._source = read_tree(folder)
-        self._gateway: Gateway | None = None
+        self._models = HarnessModels()
         self._channel: Channel | None = None
         self._model_cleanup = AsyncExitStack()
         self._process_cleanup = AsyncExitStack()
@@ -134,10 +135,15 @@ class _HarnessProcess:
 
     async def open(self, model_changes: Mapping[str, Any]) -> None:
         if config := _model_config(self._setup.model, model_changes):
-            model = await open_model(config, self._folder, lambda event: None)
-            self._model_cleanup.push_async_callback(model.close)
-            self._gateway = Gateway(config, model, None)
+            main = await self._connect(config)
+            further = {f"models.{name}": await self._connect(other) for name, other in self._setup.models.items()}
+            self._models = HarnessModels(main, further, main_alias=self._setup.model.get("name", ""))
         await self._live_channel()
+
+    async def _connect(self, config: ModelConfig) -> Gateway:
+        model = await open_model(config, self._folder, lambda event: None)
+        self._model_cleanup.push_async_callback(model.close)
+        return Gateway(config, model, None)
 
     async def run(self, input: Json, folder: str | None, world: _World | None) -> Json:
         if task := asyncio.current_task():
@@ -145,7 +151,7 @@ class _HarnessProcess:
             task.add_done_callback(self._runs.discard)
         channel = await self._live_channel()
         caller = Caller("search", timeout=self._setup.timeout)
-        recorder = Recorder(self._setup.limits, self._gateway, caller, _UserWorld(world))
+        recorder = Recorder(self._setup.limits, self._models, caller, _UserWorld(world))
         return await recorder.perform(
             channel,
             "run",
@@ -176,7 +182,7 @@ class _HarnessProcess:
         arguments = self._build_arguments()
         role: GuestRole = "command" if self._setup.command else "harness"
         channel = await self._process_cleanup.enter_async_context(start_guest(Host(limits), role, self._source))
-        recorder = Recorder(limits, self._gateway, Caller("train", timeout=limits.setup_timeout))
+        recorder = Recorder(limits, self._models, Caller("train", timeout=limits.setup_timeout))
         await recorder.perform(channel, "build", **arguments)
         logger.info("Started the harness in %s", self._folder)
         return channel
@@ -234,6 +240,7 @@ class _Setup:
     labels: list[str]
     command: list[str]
     model: dict[str, Json]  # The keys of [model]. It is empty if the harness had no model.
+    models: dict[str, ModelConfig]  # The tables under [models], by name.
     limits: SandboxConfig
     timeout: float
 
@@ -257,6 +264,7 @@ def _read_setup(folder: Path, dataset: str | None) -> _Setup:
             labels=_labels_of(setup, dataset, folder),
             command=setup["command"],
             model=setup["model"] or {},
+            models={name: ModelConfig.model_validate(keys) for name, keys in setup.get("models", {}).items()},
             limits=limits,
             timeout=_SECONDS_IN_PLACE_OF_EPISODES_OWN if had_episode_timeouts else limits.timeout,
         )

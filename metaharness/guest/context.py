@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +12,9 @@ from . import link
 from .wire import MAX_DEPTH, MAX_VALUES
 
 _MAX_LOG_CHARACTERS = 16 * 1024**2  # No trace has room for more.
+# `embed` sends its texts in batches that hosted services take. Gemini takes 100 texts, and OpenAI 300,000 tokens.
+_BATCH_TEXTS = 96
+_BATCH_BYTES = 250_000
 
 
 class Fields(dict[str, Any]):
@@ -25,7 +28,7 @@ class Fields(dict[str, Any]):
 
 
 class Context:
-    """The `ctx` that a harness is built with: the train examples, the labels, the corpus and the model."""
+    """The `ctx` that a harness is built with: the train examples, the labels, the corpus and the models."""
 
     ModelError = link.ModelError
     WorldError = link.WorldError
@@ -39,6 +42,7 @@ class Context:
         self,
         messages: str | list[dict[str, Any]],
         *,
+        model: str | None = None,
         system: str | None = None,
         tools: list[dict[str, Any]] | None = None,
         max_tokens: int = 1024,
@@ -50,7 +54,7 @@ class Context:
         tool_choice: str | None = None,
         extra_body: dict[str, Any] | None = None,
     ) -> Fields:
-        """Call the project's model and return its reply. Raise `ModelError` if the model refuses the request."""
+        """Call [model], or the listed `model`, and return its reply. Raise `ModelError` if the request is refused."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         if isinstance(stop, str):
@@ -64,6 +68,7 @@ class Context:
             "stop": stop or [],
         }
         settings = {
+            "model": model,
             "reasoning_effort": reasoning_effort,
             "reasoning_tokens": reasoning_tokens,
             "response_schema": response_schema,
@@ -74,6 +79,12 @@ class Context:
         reply = Fields(link.current().call("model", request, link.ModelError))
         reply["tool_calls"] = [Fields(call) for call in reply["tool_calls"]]
         return reply
+
+    def embed(self, texts: str | Iterable[str], model: str | None = None) -> list[float] | list[list[float]]:
+        """Return the vector of one text, or a list with a vector for each of several. Raise `ModelError` if refused."""
+        if isinstance(texts, str):
+            return _embed_batch([texts], model)[0]
+        return [vector for batch in _batches(texts) for vector in _embed_batch(batch, model)]
 
     def log(self, **fields: Any) -> None:
         """Add the fields to the trace. No value makes this fail: what cannot be sent as JSON is logged as text."""
@@ -96,6 +107,28 @@ class Episode:
         self.input = input
         self.rng = random.Random(seed)
         self.world = World() if has_world else None
+
+
+def _embed_batch(texts: list[str], model: str | None) -> list[list[float]]:
+    vectors: list[list[float]] = link.current().call("embed", {"texts": texts, "model": model}, link.ModelError)
+    return vectors
+
+
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    batch_bytes = 0
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(f"ctx.embed takes a str or a list of str, and was given a {type(text).__name__}")
+        size = len(text.encode(errors="replace"))
+        if batch and (len(batch) == _BATCH_TEXTS or batch_bytes + size > _BATCH_BYTES):
+            yield batch
+            batch = []
+            batch_bytes = 0
+        batch.append(text)
+        batch_bytes += size
+    if batch:
+        yield batch
 
 
 def _loggable(value: Any) -> Any:

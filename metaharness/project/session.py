@@ -79,7 +79,9 @@ async def open_session(
         data = files.task_data(task, archive)
         budget = Budget(limits, archive)
         gateways = {name: Gateway(model_configs[name], model, budget, files.emit) for name, model in models.items()}
-        runtime = Runtime(config, sandbox, budget, files.emit, gateways.get("model"), gateways.get("task.judge"))
+        main = gateways.pop("model", None)
+        judge = gateways.pop("task.judge", None)
+        runtime = Runtime(config, sandbox, budget, files.emit, main, judge, further_models=gateways)
         evaluator = Evaluator(data, runtime, archive)
         logger.info("Locked the archive. The limits are %s", limits.model_dump(exclude_none=True))
 
@@ -124,7 +126,7 @@ async def _open_suitable_sandbox(files: ProjectFiles, task: Task, *, untrusted_c
 
 def _models_by_section(config: Config) -> dict[str, ModelConfig]:
     """Return the models that an episode can call, by the section of the project file that names each."""
-    models = {"model": config.model, "task.judge": config.task.grader_model}
+    models = {**config.harness_models, "task.judge": config.task.grader_model}
     return {section: model for section, model in models.items() if model}
 
 

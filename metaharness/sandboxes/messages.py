@@ -33,7 +33,7 @@ class Call(Record):
 
     type: Literal["call"]
     id: int
-    service: Literal["model", "http", "world", "program"]
+    service: Literal["model", "embed", "http", "world", "program"]
     arguments: dict[str, Json]
 
 

@@ -152,13 +152,13 @@ def test_another_dialect_is_refused_with_the_fix(project, serve, provider, path,
     model = serve(lambda asked: "red")
     requests = [
         (path, HELLO),
-        ("/v1/embeddings", {}),
+        ("/v1/moderations", {}),
         ("/v1/messages" if provider == "anthropic" else "/v1/responses", []),
     ]
     mismatch, unserved, malformed = responses_to(project.configure(model=model.settings(provider)), requests)
     assert mismatch[0] == unserved[0] == malformed[0] == 400 and not model.asked
     assert fix in mismatch[1]
-    assert "/v1/embeddings" in unserved[1] and "/v1/chat/completions" in unserved[1]
+    assert "/v1/moderations" in unserved[1] and "/v1/chat/completions" in unserved[1]
     assert ("Anthropic Messages" if provider == "anthropic" else "OpenAI Responses") in malformed[1]
     assert fix in project.traces("c000")[0][1]["error"]
 

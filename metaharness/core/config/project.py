@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import Field, SerializeAsAny, model_validator
 
+from metaharness.core.config.embedding_models import is_embedding_model, serves_embeddings
 from metaharness.core.config.model import ModelConfig, default_key_variables
 from metaharness.core.config.proposer import ProposerConfig
 from metaharness.core.config.sandbox import SandboxConfig
@@ -41,6 +42,26 @@ class Config(Section):
         if self.controls.datasets and (self.task.makes_episodes or self.task.named_datasets):
             raise ValueError("`datasets` under [controls] needs a task that reads `data`, and this one does not")
         return self
+
+    @model_validator(mode="after")
+    def _check_further_models(self) -> Self:
+        if self.models and self.model is None:
+            first = next(iter(self.models))
+            raise ValueError(f"[models.{first}] needs a [model] beside it; rename one table to [model]")
+        sections_by_name: dict[str, str] = {}
+        for section, model in self.harness_models.items():
+            if other := sections_by_name.get(model.name):
+                problem = f'[{other}] and [{section}] both have name = "{model.name}"'
+                raise ValueError(f"{problem}, and a harness tells models apart by their names; remove one")
+            sections_by_name[model.name] = section
+            if section != "model" and self.is_embedding_model(section) and not serves_embeddings(model):
+                problem = f"[{section}] is an embedding model, and the {model.provider} provider serves none"
+                raise ValueError(f'{problem}; use provider = "openai", with the `base_url` of any server that does')
+        return self
+
+    def is_embedding_model(self, section: str) -> bool:
+        """Say whether one of `harness_models` is known to be an embedding model."""
+        return is_embedding_model(section, self.harness_models[section])
 
     @property
     def harness_models(self) -> dict[str, ModelConfig]:

@@ -129,6 +129,9 @@ class _StepWriter:
             self._add_reply(event)
         elif kind == "action":
             self._add_action(event)
+        elif kind == "embedding":
+            extra = {key: event[key] for key in ("kind", "model", "usage", "usd")}
+            self._add_step("system", as_text(event["request"]["input"]), extra=extra)
         elif kind not in ("answer", "grade"):
             content = next(event[key] for key in ("text", "message", "error", "fields") if key in event)
             extra = {key: event[key] for key in ("kind", "request") if key in event}

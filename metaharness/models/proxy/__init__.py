@@ -1,12 +1,15 @@
 """The model proxy, which lets an unmodified program in a sandbox use its usual SDK.
 
-The sandbox passes each HTTP request to the host. Here it is checked (see `guard`), pinned to the project's model, and
-sent through the gateway. If the provider's server speaks the request's dialect, the request is forwarded untranslated.
+The sandbox passes each HTTP request to the host. Here it is checked (see `guard`), pinned to the model that answers
+it, and sent through that model's gateway. If the provider's server speaks the request's dialect, the request is
+forwarded untranslated.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import unquote
 
 from metaharness.core.config.model import providers_speaking
 from metaharness.core.records import Json, storable
@@ -22,9 +25,12 @@ from metaharness.models.base import (
 from metaharness.models.caller import Caller, ProviderResponse
 from metaharness.models.dialects import DIALECTS
 from metaharness.models.dialects.base import MALFORMED, Body, Dialect, read_tools
+from metaharness.models.dialects.embeddings import EMBEDDINGS
 from metaharness.models.dialects.sse import EVENT_STREAM, write_events
+from metaharness.models.embeddings import EmbeddingRequest, Embeddings, send_embeddings
 from metaharness.models.gateway import TRACE_NESTING, CallRecord, Gateway, PreparedRequest
 from metaharness.models.proxy import guard
+from metaharness.models.routing import Route
 from metaharness.sandboxes.messages import bounded_json
 
 _LIMIT_KEYS = ("max_output_tokens", "max_completion_tokens", "max_tokens")
@@ -48,6 +54,24 @@ class HttpRequest:
         self.headers = _headers_to_forward(message.get("headers"))
         self.trace_request: dict[str, Json] = {"path": self.route[:_MAX_ROUTE_SHOWN]}
 
+    @property
+    def is_for_embeddings(self) -> bool:
+        return self.route.endswith(EMBEDDINGS.path)
+
+    @cached_property
+    def json(self) -> Body:
+        """The body. Raises RefusedRequestError if the path is not served, or the body is not a JSON object."""
+        dialect = EMBEDDINGS if self.is_for_embeddings else _dialect_of(self)
+        try:
+            return {**storable(bounded_json(self.body), depth=TRACE_NESTING)}
+        except MALFORMED as error:
+            raise _malformed(dialect, error) from None
+
+    @property
+    def model(self) -> str:
+        """The name of the model that the request asks for. Raises as `json` does."""
+        return str(self.json.get("model") or "")
+
 
 @dataclass(frozen=True)
 class _CheckedRequest:
@@ -63,10 +87,14 @@ class _CheckedRequest:
 
 
 class ModelProxy:
-    """Serves the HTTP requests of one caller: an episode, or a proposer's iteration."""
+    """Serves the HTTP requests of one caller: an episode, or a proposer's iteration.
 
-    def __init__(self, gateway: Gateway | None, caller: Caller) -> None:
+    `gateway` leads to the caller's main model, and `further` to the others that it may ask for.
+    """
+
+    def __init__(self, gateway: Gateway | None, caller: Caller, further: Iterable[Gateway] = ()) -> None:
         self._gateway = gateway
+        self._further = further
         self._caller = caller
         self._is_proposer = caller.role == "proposer"
         self._section = "proposer.model" if self._is_proposer else "model"
@@ -79,53 +107,58 @@ class ModelProxy:
             return None
         if self._gateway is None or "/models" not in http.route:
             return _json_response({"error": {"message": "metaharness serves no such path"}}, status=404)
-        name = self._gateway.config.name
-        model = {"id": name, "object": "model", "type": "model", "created": 0, "owned_by": "", "display_name": name}
+        names = [gateway.config.name for gateway in (self._gateway, *self._further)]
         if http.route.endswith("/models"):
-            return _json_response({"object": "list", "data": [model], "has_more": False})
-        return _json_response(model)
+            return _json_response({"object": "list", "data": list(map(_describe_model, names)), "has_more": False})
+        wanted = unquote(http.route.partition("/models/")[2])
+        return _json_response(_describe_model(wanted if wanted in names else names[0]))
 
-    async def serve(self, http: HttpRequest, send: Callable[[str], None]) -> tuple[CallRecord, HttpResponse]:
+    async def serve(
+        self, http: HttpRequest, send: Callable[[str], None], route: Route | None = None
+    ) -> tuple[CallRecord, HttpResponse]:
         """Make the model call that a request asks for. Raises RefusedRequestError if it is not allowed.
 
         `send` gets a stream's parts as they arrive. The returned response is the rest, for the caller to send.
+        Without a `route`, the main model answers.
         """
         dialect = _dialect_of(http)
-        gateway = self._gateway_for(dialect)
+        route = route or self._main_route()
+        gateway = route.gateway
+        _check_dialect_is_served(dialect, route)
         try:
-            checked = self._check(http, dialect, gateway, send)
+            checked = self._check(http, dialect, route, send)
         except MALFORMED as error:
-            raise RefusedRequestError(f"this is not a request of {dialect.title} ({error!r:.200})") from None
+            raise _malformed(dialect, error) from None
         if isinstance(gateway.model, ForwardingModel):
             return await self._forward(checked, gateway, gateway.model)
         return await self._translate(checked, gateway)
 
-    def _gateway_for(self, dialect: Dialect) -> Gateway:
+    async def serve_embeddings(self, http: HttpRequest, route: Route) -> Embeddings:
+        """Make the embeddings call that a request asks for. Raises RefusedRequestError if it is not allowed."""
+        config = route.gateway.config
+        http.trace_request = EmbeddingRequest.of(http.json).model_dump(exclude_defaults=True)
+        try:
+            guard.check_request(http.json, config.allow, {}, route.section)
+        except MALFORMED as error:
+            raise _malformed(EMBEDDINGS, error) from None
+        return await send_embeddings(route.gateway, guard.pin_model(http.json, config.name), self._caller)
+
+    def _main_route(self) -> Route:
         if self._gateway is None:
             raise RefusedRequestError(f"this project has no [{self._section}].", "Add one to metaharness.toml.")
-        config = self._gateway.config
-        if dialect.name not in config.served_dialects:
-            served = [DIALECTS[name] for name in config.served_dialects]
-            titles = " or ".join(other.title for other in served)
-            raise RefusedRequestError(
-                f'the program speaks {dialect.title}, and [{self._section}] has provider = "{config.provider}".',
-                f"Set {providers_speaking(dialect.name)} there, "
-                f"or have the program use {titles} at ${served[0].base_url_variable}.",
-            )
-        return self._gateway
+        return Route(self._gateway, self._section, asked_for="")
 
-    def _check(
-        self, http: HttpRequest, dialect: Dialect, gateway: Gateway, send: Callable[[str], None]
-    ) -> _CheckedRequest:
+    def _check(self, http: HttpRequest, dialect: Dialect, route: Route, send: Callable[[str], None]) -> _CheckedRequest:
         """Read a request and put it through the guard. Raises one of MALFORMED if it has the wrong shape."""
-        body = storable(bounded_json(http.body), depth=TRACE_NESTING)
+        gateway = route.gateway
+        body = http.json
         max_tokens = _max_tokens_of(body, gateway.config.max_tokens)
         if gateway.sampling_temperature and body.get("temperature") == 0:
             body["temperature"] = gateway.sampling_temperature
         request = _read_request(dialect, body, max_tokens)
         http.trace_request = request.model_dump(exclude_defaults=True)
         known_ids = self._caller.conversation.tokens_by_id
-        hidden_tokens = guard.check_request(body, gateway.config.allow, known_ids, self._section)
+        hidden_tokens = guard.check_request(body, gateway.config.allow, known_ids, route.section)
         samples = max(1, int(body.get("n") or 1))
         sink = StreamSink(None if self._caller.buffer_streams else send, dialect.wants_usage_event(body))
         return _CheckedRequest(http, dialect, body, request, hidden_tokens, samples, sink)
@@ -200,6 +233,29 @@ def refusal_response(error: RefusedRequestError) -> HttpResponse:
     return _json_response({"type": "error", "error": details}, status=400)
 
 
+def _malformed(dialect: Dialect, error: Exception) -> RefusedRequestError:
+    return RefusedRequestError(f"this is not a request of {dialect.title} ({error!r:.200})")
+
+
+def _check_dialect_is_served(dialect: Dialect, route: Route) -> None:
+    """Refuse an API that the model's server lacks. If we translated it, the program would work only under us."""
+    config = route.gateway.config
+    if dialect.name in config.served_dialects:
+        return
+    served = [DIALECTS[name] for name in config.served_dialects]
+    titles = " or ".join(other.title for other in served)
+    raise RefusedRequestError(
+        f'the program speaks {dialect.title}, and [{route.section}] has provider = "{config.provider}".',
+        f"Set {providers_speaking(dialect.name)} there, "
+        f"or have the program use {titles} at ${served[0].base_url_variable}.",
+    )
+
+
+def _describe_model(name: str) -> Body:
+    """Describe a model in a form that both providers' SDKs read."""
+    return {"id": name, "object": "model", "type": "model", "created": 0, "owned_by": "", "display_name": name}
+
+
 def _json_response(body: Json, status: int = 200) -> HttpResponse:
     return HttpResponse(status=status, body=json.dumps(body))
 
@@ -221,6 +277,7 @@ def _dialect_of(http: HttpRequest) -> Dialect:
         if http.route.endswith(dialect.path):
             return dialect
     routes = ", ".join(f"/v1{dialect.path}" for dialect in DIALECTS.values())
+    routes += f" and, to a harness, /v1{EMBEDDINGS.path}"
     raise RefusedRequestError(f"{http.route[:_MAX_ROUTE_SHOWN]} is not served.", f"The gateway serves {routes}.")
 
 

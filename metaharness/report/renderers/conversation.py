@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from metaharness.core.amounts import show_dollars
 from metaharness.core.records import Json, Trace, as_text
+from metaharness.models.routing import shown_name
 from metaharness.models.transcript import Transcript
 from metaharness.report.builders.source_diff import unified_diff
 from metaharness.report.types import TraceAlignment
@@ -34,6 +35,15 @@ def turns(trace: Trace, before: Trace | None = None) -> list[Turn]:
 def is_model_reply(event: _Event) -> bool:
     """Say whether an event is a model call that succeeded."""
     return event["kind"] == "model" and "reply" in event
+
+
+def answering_model(event: _Event) -> str:
+    """Name the model that answered a call, and the name that the harness asked for if that was another."""
+    model = str(event.get("model") or "")
+    if "asked_for" not in event:
+        return model
+    remark = ", which is not listed" if event.get("unlisted") else ""
+    return f"{model} (asked for {shown_name(event['asked_for'])}{remark})"
 
 
 class _TurnReader:
@@ -85,6 +95,8 @@ def _message_turns(role: str, text: str, message: Json, note: str = "") -> list[
 
 def _usage_note(event: _Event) -> str:
     facts = []
+    if model := answering_model(event):
+        facts.append(model)
     if usage := event.get("usage"):
         facts.append(f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out")
     if event.get("usd"):
@@ -93,7 +105,7 @@ def _usage_note(event: _Event) -> str:
         facts.append(f"{event['seconds']:.2f}s")
     if event.get("reused"):
         facts.append("reused")
-    stop_reason = event["reply"].get("stop_reason")
+    stop_reason = event.get("reply", {}).get("stop_reason")
     if stop_reason in ("length", "refusal"):
         facts.append(f"ended by {stop_reason}")
     return ", ".join(facts)
@@ -105,6 +117,8 @@ def _event_turns(event: _Event, recent: Sequence[Turn]) -> list[Turn]:
     if kind == "model":
         request = json.dumps(event.get("request"), indent=1, ensure_ascii=False)
         return [Turn("request", request), Turn("error", as_text(event.get("error")))]
+    if kind == "embedding":
+        return [Turn(kind, _embedded_texts(event["request"]), _usage_note(event))]
     if kind == "action":
         return _action_turns(event, recent)
     if kind == "answer":
@@ -118,6 +132,13 @@ def _event_turns(event: _Event, recent: Sequence[Turn]) -> list[Turn]:
         return [Turn(kind, _readable(fields))]
     text = _readable(fields.pop(text_field))
     return [Turn(kind, text, _readable(fields) if fields else "")]
+
+
+def _embedded_texts(request: Json) -> str:
+    lines = list(request["input"])
+    if left_out := request["count"] - len(lines):
+        lines.append(f"[and {left_out:,} more]")
+    return "\n".join(lines)
 
 
 def _action_turns(event: _Event, recent: Sequence[Turn]) -> list[Turn]:
@@ -147,7 +168,7 @@ def as_plain_text(conversation: Sequence[Turn]) -> str:
     """Return turns as indented text. A reply's usage is left out, because it differs from one run to the next."""
     lines = []
     for turn in conversation:
-        heading = turn.role if turn.role == "reply" else f"{turn.role} {turn.note}".strip()
+        heading = turn.role if turn.role in ("reply", "embedding") else f"{turn.role} {turn.note}".strip()
         lines.append(f"{heading}:\n")
         lines += [f"  {line}\n" for line in turn.text.split("\n")]
     return "".join(lines)

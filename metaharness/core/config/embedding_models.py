@@ -1,0 +1,26 @@
+"""Tells an embedding model from a chat model, by the names that the project file gives it."""
+
+import re
+
+from metaharness.core.config.model import ModelConfig
+
+# The word itself, or one of the common families of embedding models whose names lack it.
+_EMBEDDING_NAME = re.compile(r"embed|\b(bge|e5|gte|minilm|mpnet|voyage)\b", re.IGNORECASE)
+
+
+def names_embedding_model(name: str) -> bool:
+    """Say whether the name of a model, or of its table, is that of an embedding model."""
+    return _EMBEDDING_NAME.search(name) is not None
+
+
+def is_embedding_model(section: str, model: ModelConfig) -> bool:
+    """Say whether the table `section`, such as "models.embeddings", is known to hold an embedding model.
+
+    Any other table under [models] may hold one too. A harness then reaches it only by name.
+    """
+    return names_embedding_model(section) or names_embedding_model(model.name)
+
+
+def serves_embeddings(model: ModelConfig) -> bool:
+    """Say whether the provider's server may have /v1/embeddings, which belongs to the same API as Chat Completions."""
+    return "chat" in model.native_dialects

@@ -1,0 +1,130 @@
+"""The models that a harness can call, and which of them answers a call that names one."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from metaharness.core.config.embedding_models import is_embedding_model
+from metaharness.core.records import Json
+from metaharness.models.base import RefusedRequestError
+from metaharness.models.gateway import Gateway
+
+MAIN_SECTION = "model"
+# A program may use these where an SDK insists on a name. They mean [model], as the name of its table does.
+_PLACEHOLDERS = ("", "default", "any")
+_MAX_NAME_LENGTH = 100
+_NOT_IN_A_NAME = re.compile(r"[^\w./:@+-]", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where a call goes. `section` is the model's table, and `asked_for` is the name that the call gave, if any."""
+
+    gateway: Gateway
+    section: str
+    asked_for: str
+    is_listed: bool = True
+
+    @property
+    def trace_fields(self) -> dict[str, Json]:
+        """What the call's event says about its model."""
+        name = self.gateway.config.name
+        fields: dict[str, Json] = {"model": name}
+        if self.asked_for and self.asked_for != name:
+            fields["asked_for"] = self.asked_for[:_MAX_NAME_LENGTH]
+        if not self.is_listed:
+            fields["unlisted"] = True
+        return fields
+
+
+class UnlistedEmbeddingModelError(RefusedRequestError):
+    """An embeddings call named a model that is not listed. No other model's vectors can stand in for that one's."""
+
+    def __init__(self, name: str) -> None:
+        problem = f"the embedding model {shown_name(name)} is not listed in metaharness.toml."
+        super().__init__(problem, f"To list it, add:\n{lines_to_add(name, embeds=True)}")
+        self.asked_for = name[:_MAX_NAME_LENGTH]
+
+
+@dataclass(frozen=True)
+class HarnessModels:
+    """`main` leads to [model], and `further` to the tables under [models], by section: "models.NAME".
+
+    `main_alias` is another name for `main`. Where another model stands in for [model], the harness still asks for the
+    name that the project file has.
+    """
+
+    main: Gateway | None = None
+    further: Mapping[str, Gateway] = field(default_factory=dict)
+    main_alias: str = ""
+
+    @property
+    def by_section(self) -> dict[str, Gateway]:
+        return {MAIN_SECTION: self.main, **self.further} if self.main else {}
+
+    def find(self, name: str) -> Route | None:
+        """Return the listed model that has this `name`, or else the one whose table has it."""
+        tables = [*self.further.items()]
+        if self.main:
+            tables.append((MAIN_SECTION, self.main))
+        for section, gateway in tables:
+            if name == gateway.config.name:
+                return Route(gateway, section, name)
+        if self.main and name == self.main_alias:
+            return Route(self.main, MAIN_SECTION, name)
+        for section, gateway in tables:
+            if name == section.removeprefix("models."):
+                return Route(gateway, section, name)
+        return None
+
+    def for_chat(self, name: str) -> Route:
+        """Return the model that answers a chat request. A name that is not listed goes to [model]."""
+        if self.main is None:
+            raise RefusedRequestError("this project has no [model].", "Add one to metaharness.toml.")
+        route = self.find(name) or Route(self.main, MAIN_SECTION, name, is_listed=name in _PLACEHOLDERS)
+        if _embeds(route):
+            raise RefusedRequestError(f"{route.gateway.config.name} is an embedding model, and cannot chat.")
+        return route
+
+    def for_embeddings(self, name: str) -> Route:
+        """Return the model that answers an embeddings request. Without a name, that is the only embedding model."""
+        route = self.find(name)
+        if route and (route.section != MAIN_SECTION or _embeds(route)):
+            return route
+        if route is None and name not in _PLACEHOLDERS:
+            raise UnlistedEmbeddingModelError(name)
+
+        routes = [Route(gateway, section, name) for section, gateway in self.by_section.items()]
+        embedders = [other for other in routes if _embeds(other)]
+        names = " or ".join(other.gateway.config.name for other in embedders)
+        if not embedders:
+            fix = f"To list one, add:\n{lines_to_add('text-embedding-3-small', embeds=True)}"
+            if self.further:
+                fix += '\nIf one of the tables under [models] is one, ask for it by name, or put "embed" in its name.'
+            raise RefusedRequestError("metaharness.toml lists no embedding model.", fix)
+        if name not in _PLACEHOLDERS:
+            raise RefusedRequestError(f"{shown_name(name)} is not an embedding model.", f"Ask for {names}.")
+        if len(embedders) > 1:
+            raise RefusedRequestError("metaharness.toml lists several embedding models.", f"Ask for {names}.")
+        return embedders[0]
+
+
+def _embeds(route: Route) -> bool:
+    return is_embedding_model(route.section, route.gateway.config)
+
+
+def shown_name(name: str) -> str:
+    """Return a name that a harness gave, cut to the length and the characters that a model's name has."""
+    return _NOT_IN_A_NAME.sub("?", name[:_MAX_NAME_LENGTH])
+
+
+def lines_to_add(name: str, *, embeds: bool, connection: Mapping[str, Json] | None = None) -> str:
+    """Return the table that would list a model, indented. `connection` has its keys apart from `name`."""
+    name = shown_name(name)
+    table = re.sub(r"[^\w]+", "-", name.rpartition("/")[2]).strip("-") or "other"
+    if embeds and "embed" not in table:
+        table += "-embeddings"
+    keys = {"provider": "openai", "name": name, **(connection or {})}
+    lines = [f"[models.{table}]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
+    return "\n".join(f"  {line}" for line in lines)
