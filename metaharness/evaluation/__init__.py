@@ -22,6 +22,7 @@ A *run* is one trial of one episode. This is how a run gets its score, from the 
    the task's failure score. If a provider, the sandbox or the grader was unavailable, the run gets no score at all and
    is tried again; `outage` stops the command if the fault lasts.
 7. `outcome` holds all of this, and turns it into the result and the trace that `scheduler` saves in the archive.
+   `troubles` finds what in the set-up may have lowered the score, and `remedies` explains that to the user.
 
 Work is repeated at these levels, each for its own kind of fault:
 

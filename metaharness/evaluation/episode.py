@@ -9,7 +9,7 @@ from functools import partial
 from metaharness.archive.storage.reply_cache import ReplyCache
 from metaharness.archive.store import Archive
 from metaharness.archive.vectors import store_vectors
-from metaharness.core.errors import HarnessError, UnavailableError
+from metaharness.core.errors import HarnessError, OutputLimitError, UnavailableError
 from metaharness.core.files.trees import fingerprint
 from metaharness.core.records import Json, Role, digest
 from metaharness.evaluation.harness import SandboxedHarness
@@ -71,7 +71,7 @@ class EpisodePlayer:
                     outcome.add_recording(recorder)
 
             if len(json.dumps(answer)) > self._limits.output:
-                raise HarnessError(f"the answer is larger than {self._limits.output:,} bytes")
+                raise OutputLimitError(f"the answer is larger than {self._limits.output:,} bytes")
             outcome.set_answer(answer, recorder.changes)
             outcome.grade = await attempt.grade(answer, recorder.changes)
         finally:

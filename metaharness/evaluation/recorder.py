@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pydantic import ValidationError
 
 from metaharness.core.config import SandboxConfig
-from metaharness.core.errors import HarnessError, UnavailableError
+from metaharness.core.errors import CallLimitError, HarnessError, TokenLimitError, UnavailableError
 from metaharness.core.records import Cost, Json, Trace
 from metaharness.core.records.evaluation import ABANDONED
 from metaharness.evaluation.clock import Clock, TimedOutError
@@ -264,7 +264,7 @@ class Recorder:
         limited_calls = self.calls if self._attempt else len(self._call_errors)
         if limited_calls > self._limits.calls:
             what = "model calls in an episode" if self._attempt else "failed model calls outside an episode"
-            raise HarnessError(f"went over the limit of {self._limits.calls} {what}")
+            raise CallLimitError(f"went over the limit of {self._limits.calls} {what}")
         try:
             yield
         except TooSlowError:  # This one call took longer than the whole step may, so the step times out.
@@ -273,7 +273,7 @@ class Recorder:
             raise
         self.clock.check()
         if self._attempt and self.cost.tokens > self._limits.tokens:
-            raise HarnessError(f"went over the limit of {self._limits.tokens:,} tokens in an episode")
+            raise TokenLimitError(f"went over the limit of {self._limits.tokens:,} tokens in an episode")
 
     @contextmanager
     def _waiting_for_model(self, get_request: Callable[[], Json]) -> Iterator[dict[str, Json]]:

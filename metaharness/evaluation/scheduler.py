@@ -167,6 +167,7 @@ class RunScheduler:
             cost=outcome.cost,
             seconds=outcome.seconds,
             findings=findings,
+            troubles=outcome.troubles(self._archive.scale, self._runtime.config.harness_models),
         )
 
     def _on_saved(self, result: Result) -> None:

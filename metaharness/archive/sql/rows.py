@@ -48,7 +48,7 @@ def run_tables(results: list[Result], audience: Audience) -> dict[str, Rows]:
 
 
 def _episode_row(result: Result, with_details: bool) -> Row:
-    row = result.model_dump(exclude={"tree", "metrics", "cost", "findings", "trace", "playback", "seal"})
+    row = result.model_dump(exclude={"tree", "metrics", "cost", "findings", "troubles", "trace", "playback", "seal"})
     row.update(result.cost.model_dump())
     row["answer"] = as_text(result.answer) if with_details and result.answer is not None else None
     row["error"] = result.error if with_details else None
