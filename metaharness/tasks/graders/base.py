@@ -6,7 +6,7 @@ from typing import ClassVar
 from metaharness.core.config import ModelConfig
 from metaharness.core.config.section import Section
 from metaharness.core.errors import HarnessError
-from metaharness.core.records import Episode, Json, as_text, digest
+from metaharness.core.records import Episode, Json, Unreadable, as_text, digest
 from metaharness.tasks.base import Grade, GraderModel, versioned_identity
 
 MAX_ANSWER_CHARACTERS = 100_000
@@ -78,6 +78,10 @@ class Grader(Section):
 
     def target_problem(self, target: Json) -> str | None:
         """Say why no answer could be graded against this target, as words that follow the column's name."""
+        return None
+
+    async def unreadable(self, answer: Json) -> Unreadable | None:
+        """Say why this answer, which is not blank and scored 0, could not have matched any target, if that is so."""
         return None
 
     @abstractmethod

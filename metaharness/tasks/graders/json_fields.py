@@ -3,7 +3,7 @@
 import json
 from typing import ClassVar
 
-from metaharness.core.records import Json, storable
+from metaharness.core.records import Json, Unreadable, storable
 from metaharness.tasks.graders.base import RuleGrader, answer_text
 from metaharness.tasks.graders.parsing import comparable
 
@@ -33,6 +33,9 @@ class JsonGrader(RuleGrader):
         expected = _as_object(target)
         right = sum(_matches(actual, {key: value}) for key, value in expected.items())
         return right / len(expected)
+
+    async def unreadable(self, answer: Json) -> Unreadable | None:
+        return None if _as_object(answer) else "no_json"
 
 
 def _as_object(value: Json) -> dict[str, Json]:

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator
 
-from metaharness.core.records import Json, as_text
+from metaharness.core.records import Json, Unreadable, as_text
 from metaharness.tasks.graders.base import RuleGrader, answer_text
 from metaharness.tasks.graders.parsing import DECIMAL, SIGN, plain_text
 
@@ -50,6 +50,9 @@ class NumericGrader(RuleGrader):
         if not numbers or numbers[-1] is None:
             return 0.0
         return float(abs(numbers[-1] - expected) <= self._allowed_distance(expected))
+
+    async def unreadable(self, answer: Json) -> Unreadable | None:
+        return None if _last_two_numbers(answer_text(answer)) else "no_number"
 
     def _allowed_distance(self, expected: Decimal) -> Decimal:
         if isinstance(self.tolerance, str):

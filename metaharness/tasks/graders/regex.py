@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
 
-from metaharness.core.records import Json, as_text
+from metaharness.core.records import Json, Unreadable, as_text
 from metaharness.tasks.graders.base import RuleGrader, answer_text
 from metaharness.tasks.graders.parsing import comparable
 from metaharness.tasks.graders.process import GraderProcess
@@ -59,3 +59,8 @@ class RegexGrader(RuleGrader):
         if self.pattern is None:
             return 1.0
         return float(comparable(found) == comparable(target))
+
+    async def unreadable(self, answer: Json) -> Unreadable | None:
+        if self.pattern is not None and await self._last_match.call(self.pattern, answer_text(answer)) is None:
+            return "no_match"
+        return None
