@@ -20,8 +20,7 @@ def model_keys(models: Iterable[ModelConfig | None]) -> dict[str, str]:
     for model in models:
         if model is None:
             continue
-        if model.key_variable:
-            keys.append(os.environ.get(model.key_variable, "").strip())
+        keys += [os.environ.get(variable, "").strip() for variable in model.secret_variables]
         keys += _keys_in_url(model.server_url)
     return {key: "key" for key in keys if len(key) >= _MIN_KEY_LENGTH}
 
@@ -60,7 +59,7 @@ def key_source(value: str, config: Config) -> str | None:
 
     The providers' own variables count even if no model uses them.
     """
-    variables = [model.key_variable for model in config.all_models if model.key_variable]
+    variables = [variable for model in config.all_models for variable in model.secret_variables]
     for variable in [*variables, *default_key_variables()]:
         if _holds_key(value, os.environ.get(variable, "").strip()):
             return variable

@@ -15,10 +15,12 @@ from pydantic import ConfigDict, Field, HttpUrl, ValidationError, model_validato
 
 from metaharness.core.config import ModelConfig
 from metaharness.core.config.generation import GenerationSettings
+from metaharness.core.config.model import DialectName
 from metaharness.core.errors import HarnessError, InfrastructureError, MetaharnessError, UnavailableError
 from metaharness.core.events import Listener
 from metaharness.core.keys import without_login
 from metaharness.core.records import Json, Record
+from metaharness.models.conversation import ConversationState as ConversationState
 
 if TYPE_CHECKING:
     from metaharness.models.dialects.base import Body, Dialect
@@ -53,6 +55,7 @@ class ProviderKind(ModelConfig):
         something else fails. Either stops the command before anything is spent. A call raises one of these:
 
         - `RefusedRequestError`: the request is at fault. The harness is told, nothing is paid, and the episode goes on.
+          Raise its subclass `ContextLengthError` if the prompt is too long, so that the agent shortens its own.
         - `TransientError`: the gateway retries. If the retries run out, the episode is unavailable and has no score.
         - `RejectedError`: the key, the account or the model's name is wrong. The command stops, unless a probe shows
           that other requests work.
@@ -259,7 +262,8 @@ class Reply(Record):
     `usage` is None if the provider counted no tokens. If the model thought before it answered, `reasoning` holds that
     in the provider's own form. `alternatives` are the further samples of a request that asked for several.
     `left_out` names the request's parameters that were not sent, because the model refuses them. `prompt_cut` means
-    that the server read only a part of the prompt.
+    that the server read only a part of the prompt. `opaque` is what the provider wants back with the reply's tool
+    calls, such as signatures, under the name of its dialect. It is cached, but left out of traces.
     """
 
     text: str
@@ -270,32 +274,7 @@ class Reply(Record):
     alternatives: list[str] = []
     left_out: list[str] = []
     prompt_cut: bool = False
-
-
-@dataclass
-class ConversationState:
-    """What the host remembers between one caller's requests. None of it comes from a sandbox."""
-
-    use_prompt_cache: bool = False
-    """Whether to ask the provider to cache the prompt."""
-
-    reasoning: dict[str, list[Json]] = field(default_factory=dict)
-    """The reasoning of each reply that called tools, by the id of its first tool call. Providers want it back."""
-
-    tokens_by_id: dict[str, int] = field(default_factory=dict)
-    """The ids by which a program may refer to its earlier replies, with the tokens that each id stands for."""
-
-    def reasoning_for(self, message: Message) -> list[Json]:
-        """Return the reasoning that came with an assistant's message, if any."""
-        if not message.tool_calls:
-            return []
-        return self.reasoning.get(message.tool_calls[0].id, [])
-
-    def keep_latest(self, count: int) -> None:
-        """Forget all but the latest `count` entries of each table, so that an endless run does not grow."""
-        for table in (self.reasoning, self.tokens_by_id):
-            while len(table) > count:
-                del table[next(iter(table))]
+    opaque: dict[DialectName, Json] = {}
 
 
 # Forwarding a program's HTTP request
@@ -349,15 +328,32 @@ class RefusedRequestError(HarnessError):
     """The request itself is at fault, as when the prompt is too long.
 
     `http_response` is the provider's own response, if there was one. A refusal is `doubtful` if it names no fault of
-    the request, so the provider may be refusing every request.
+    the request, so the provider may be refusing every request. A refusal is free, unless it counts its `usage`.
     """
 
+    usage: Usage | None = None
     http_response: HttpResponse | None = None
     doubtful = False
 
 
 class ContextLengthError(RefusedRequestError):
     """The request does not fit in the model's context."""
+
+
+class LimitTooLowError(RefusedRequestError):
+    """The provider wants a higher `max_tokens`, as when thinking has used it all."""
+
+
+class LimitTooHighError(RefusedRequestError):
+    """The model cannot write as much as `max_tokens` asks for."""
+
+
+class UnsupportedParameterError(RefusedRequestError):
+    """The model does not take one of the request's parameters. Its name is among the `words` of the refusal."""
+
+    def __init__(self, problem: str, words: set[str]) -> None:
+        super().__init__(problem)
+        self.words = words
 
 
 class TooSlowError(HarnessError):
@@ -371,18 +367,36 @@ class RejectedError(InfrastructureError):
     """The provider does not accept the key, the account or the model's name."""
 
 
-class TransientError(UnavailableError):
+class FailedAttemptError(UnavailableError):
+    """An attempt gave no usable reply, and may have to be paid for.
+
+    If the provider counted its `usage`, that is paid. Otherwise `billed` means that the provider may have done the
+    work, so the attempt is paid for at its worst case.
+    """
+
+    def __init__(self, problem: str, *, billed: bool = False, usage: Usage | None = None) -> None:
+        super().__init__(problem)
+        self.billed = billed
+        self.usage = usage
+
+
+class SendAgainError(FailedAttemptError):
+    """The request must be sent again at once, in another form. Nothing is wrong with the provider."""
+
+    def __init__(self, usage: Usage | None = None, *, billed: bool = False) -> None:
+        super().__init__("the request must be sent in another form", billed=billed, usage=usage)
+
+
+class TransientError(FailedAttemptError):
     """A fault that is worth another attempt.
 
-    `billed` means that the provider may have done the work, so the attempt is paid for at its worst case.
     `retry_after` is the wait that the provider asked for, in seconds. `overloaded` means that it wants fewer calls.
     """
 
     def __init__(
         self, problem: str, *, billed: bool = False, retry_after: float | None = None, overloaded: bool = False
     ) -> None:
-        super().__init__(problem)
-        self.billed = billed
+        super().__init__(problem, billed=billed)
         self.retry_after = retry_after
         self.overloaded = overloaded
 

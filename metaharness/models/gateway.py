@@ -5,7 +5,6 @@ succeeds, prices the reply, caches it, and settles the reservation.
 """
 
 import asyncio
-import json
 import math
 import sys
 import time
@@ -15,36 +14,39 @@ from functools import partial
 
 from metaharness.core.config import ModelConfig
 from metaharness.core.errors import MetaharnessError
-from metaharness.core.events import Listener
-from metaharness.core.keys import model_keys, redact
-from metaharness.core.records import SEALED, Cost, Json, Role, storable
+from metaharness.core.events import Listener, Notice
+from metaharness.core.keys import model_keys
+from metaharness.core.records import SEALED, Cost, Json, Role
+from metaharness.models.adaptation import Adaptation, ModelHabits
 from metaharness.models.base import (
     BrokenStreamError,
+    FailedAttemptError,
     Message,
     Model,
     NoReplyError,
     ProxiedRequest,
     QueueingModel,
+    RefusedRequestError,
     RejectedError,
     Reply,
     Request,
     StreamSink,
-    ToolCall,
     TooSlowError,
     TransientError,
     without_provider_text,
 )
 from metaharness.models.budget import Amounts, Budget
 from metaharness.models.caller import BilledResponse, Caller, ProviderResponse
+from metaharness.models.cut_prompts import was_cut
 from metaharness.models.input_bounds import InputBounds
 from metaharness.models.prices import Prices
+from metaharness.models.providers.http import HttpModel
 from metaharness.models.retries import Retrier
+from metaharness.models.sanitising import TRACE_NESTING as TRACE_NESTING
+from metaharness.models.sanitising import sanitised
 
 # A request that any working model answers.
 PROBE = Request(messages=[Message(role="user", content="Reply with OK.")], max_tokens=16)
-
-# How deep a trace nests a request or a reply. That much of the limit on nesting must be left free.
-TRACE_NESTING = 8
 
 _PROBE_SECONDS = 60
 _CACHED_REPLY_DELAY = 0.02  # A cached reply is held back for this many seconds, to see which calls run beside it.
@@ -100,7 +102,7 @@ class CallRecord:
         event: dict[str, Json] = {
             "kind": "model",
             "request": self.request.model_dump(exclude_defaults=True),
-            "reply": self.reply.model_dump(exclude_defaults=True, exclude={"usage"}),
+            "reply": self.reply.model_dump(exclude_defaults=True, exclude={"usage", "opaque"}),
             "usage": usage.model_dump(exclude_defaults=True) if usage else None,
             "usd": self.cost.usd,
             "seconds": round(self.seconds, 3),
@@ -134,7 +136,13 @@ class Gateway:
         self.input_bounds = InputBounds()
         self.sampling_temperature = sampling_temperature
         self._budget = budget
+        self._emit = emit
         self._keys = model_keys([config])
+        self._is_served = isinstance(model, HttpModel)
+        self._habits = ModelHabits()
+        self._has_told_of_cut_prompt = False
+        # Returns a request that any working model of this sort answers. An embedding model gets another.
+        self.prepare_probe: Callable[[Caller], PreparedRequest] = self._prepare_chat_probe
         self._queueing_model = model if isinstance(model, QueueingModel) else None
         slots = sys.maxsize if self._queueing_model else model.slots
         self._retrier = Retrier(config, slots, self._probe, emit)
@@ -150,16 +158,29 @@ class Gateway:
         return self.input_bounds.tighten(request, self.model.input_bound(request, caller.conversation))
 
     async def call(self, request: Request, caller: Caller, *, cache_identity: Json = None) -> CallRecord:
-        """Make one call. With a `cache_identity`, a reply cached under that is reused whatever the request says."""
-        record = await self.send(self._prepare(request, caller, cache_identity), caller)
-        reply = record.reply
-        if reply.reasoning and reply.tool_calls:
-            caller.conversation.reasoning[reply.tool_calls[0].id] = reply.reasoning
+        """Make one call. With a `cache_identity`, a reply cached under that is reused whatever the request says.
+
+        The call is cached and traced as it was asked for, whatever `adaptation` makes of it on the way.
+        """
+        request = self._as_configured(request)
+        if self._is_served:
+            prepare = partial(self._prepare_adapted, Adaptation(request, self.config, self._habits), caller)
+        else:
+            prepare = partial(self._prepare_plain, request, caller)
+        cache_identity = cache_identity or request.model_dump_json(exclude_defaults=True)
+        record = await self._answer(request, cache_identity, prepare, caller)
+        caller.conversation.remember(request, record.reply)
         return record
 
     async def send(self, prepared: PreparedRequest, caller: Caller) -> CallRecord:
-        """Answer a prepared call from the cache, or else from the model."""
-        key = caller.key([self.identity, prepared.cache_identity], self._temperature_of(prepared.request))
+        """Make one call that is already in the form in which it is to be sent."""
+        return await self._answer(prepared.request, prepared.cache_identity, lambda: prepared, caller)
+
+    async def _answer(
+        self, request: Request, cache_identity: Json, prepare: Callable[[], PreparedRequest], caller: Caller
+    ) -> CallRecord:
+        """Answer a call from the cache, or else from the model. `prepare` is called for each attempt."""
+        key = caller.key([self.identity, cache_identity], self._temperature_of(request))
         skipped_seconds = caller.skipped_seconds
         asked_at = time.monotonic() + skipped_seconds  # On the caller's own clock.
         async with caller.exclusive(key) as has_waited:
@@ -167,15 +188,16 @@ class Gateway:
             if cached is None:
                 if has_waited:  # The identical call that this one waited for has failed.
                     caller.mark_delayed()
-                attempt = partial(self._attempt, prepared, caller, key)
-                billed, retries = await self._retrier.run(attempt, caller, prepared.request.max_tokens)
-                self.input_bounds.note(prepared.request, billed.response.reply)
+                billed, retries = await self._retrier.run(
+                    lambda: self._attempt(prepare(), caller, key), caller, request.max_tokens
+                )
+                self.input_bounds.note(request, billed.response.reply)
                 waited = caller.count_wait(time.monotonic() + skipped_seconds, billed.seconds)
-                return CallRecord(self.config.name, prepared.request, key, billed, waited, retries)
-        self.input_bounds.note(prepared.request, cached.response.reply)
+                return CallRecord(self.config.name, request, key, billed, waited, retries)
+        self.input_bounds.note(request, cached.response.reply)
         await asyncio.sleep(min(_CACHED_REPLY_DELAY, cached.seconds))
         waited = caller.count_wait(asked_at + cached.seconds, cached.seconds)
-        return CallRecord(self.config.name, prepared.request, key, cached, waited, reused=True)
+        return CallRecord(self.config.name, request, key, cached, waited, reused=True)
 
     def fit_to_budget(self, request: Request, caller: Caller) -> Request:
         """Return the request with the largest `max_tokens` that `affordable_max_tokens` allows."""
@@ -196,18 +218,45 @@ class Gateway:
         """Say whether the provider answers a small probe, which `role` pays for."""
         return await self._retrier.provider_works(Caller(role, timeout=_PROBE_SECONDS))
 
-    def _prepare(self, request: Request, caller: Caller, cache_identity: Json = None) -> PreparedRequest:
+    def _as_configured(self, request: Request) -> Request:
         request = request.model_copy(update={"max_tokens": min(request.max_tokens, self.config.max_tokens)})
         is_greedy = request.temperature == 0 or (request.temperature is None and self.config.greedy_by_default)
         if is_greedy and self.sampling_temperature:
             request = request.model_copy(update={"temperature": self.sampling_temperature})
+        return request
+
+    def _prepare_plain(self, request: Request, caller: Caller) -> PreparedRequest:
+        """Prepare an attempt at a request as it is."""
 
         async def attempt() -> ProviderResponse:
             return ProviderResponse(reply=await self.model.complete(request, caller.conversation))
 
         worst_cost = self.prices.worst(self.input_bound(request, caller), request.max_tokens)
-        cache_identity = cache_identity or request.model_dump_json(exclude_defaults=True)
-        return PreparedRequest(request, attempt, worst_cost, cache_identity)
+        return PreparedRequest(request, attempt, worst_cost, cache_identity=None)
+
+    def _prepare_adapted(self, adaptation: Adaptation, caller: Caller) -> PreparedRequest:
+        """Prepare an attempt in the form that the model is now known to need. It may raise SendAgainError."""
+        request = adaptation.next_request()
+        input_tokens = self.input_bound(request, caller)
+        if caller.role == "proposer":
+            adaptation.limit_to(self.affordable_max_tokens(input_tokens, adaptation.ceiling, caller.role))
+            request = adaptation.next_request()
+
+        async def attempt() -> ProviderResponse:
+            try:
+                reply = await self.model.complete(request, caller.conversation)
+            except RefusedRequestError as refusal:
+                adaptation.after_refusal(request, refusal)
+                raise
+            return ProviderResponse(reply=adaptation.after_reply(request, reply))
+
+        return PreparedRequest(request, attempt, self.prices.worst(input_tokens, request.max_tokens), None)
+
+    def _prepare_chat_probe(self, caller: Caller) -> PreparedRequest:
+        """The probe has the table's settings, so that a wrong one shows. It need not get as far as an answer."""
+        max_tokens = min(PROBE.max_tokens + (self.config.reasoning_tokens or 0), self.config.max_tokens)
+        probe = PROBE.model_copy(update={**self.config.generation_settings, "max_tokens": max_tokens})
+        return self._prepare_plain(probe, caller)
 
     def _temperature_of(self, request: Request) -> float | None:
         """Return the temperature that decides whether episodes may share the request's reply."""
@@ -234,7 +283,7 @@ class Gateway:
 
     async def _probe(self, caller: Caller) -> None:
         prober = Caller(caller.role, timeout=caller.timeout, judging=caller.judging)
-        await self._attempt(self._prepare(PROBE, prober), prober, key="")
+        await self._attempt(self.prepare_probe(prober), prober, key="")
 
     async def _attempt(self, prepared: PreparedRequest, caller: Caller, key: str) -> BilledResponse:
         """Reserve the worst case, make one attempt, and settle the reservation however the attempt ends.
@@ -245,16 +294,18 @@ class Gateway:
         reservation = None
         if budget:
             reservation = await budget.reserve(
-                caller.role, self.config.name, prepared.worst_cost, judging=caller.judging
+                caller.role, self.config.name, prepared.worst_cost, judging=caller.judging, prices=self.prices
             )
         cost: Cost | None = Cost()  # None means that we cannot know what was billed.
         try:
             pending = await self._start(prepared)
             cost = None
             started = time.monotonic()
-            response = self._sanitised(await self._within_time_limit(pending, prepared.sink, caller))
+            response = sanitised(await self._within_time_limit(pending, prepared.sink, caller), self._keys)
         except MetaharnessError as error:
-            if not _may_have_been_billed(error):
+            if isinstance(error, FailedAttemptError | RefusedRequestError) and error.usage:
+                cost = self.prices.cost(error.usage)
+            elif not _may_have_been_billed(error):
                 cost = Cost()
             if caller.role in SEALED and isinstance(error, RejectedError):
                 raise RejectedError(without_provider_text(error), error.fix) from None
@@ -262,7 +313,9 @@ class Gateway:
         else:
             seconds = time.monotonic() - started
             usage = response.reply.usage
-            cost = self.prices.cost(usage) if usage else prepared.worst_cost
+            worst_cost = reservation.cost if reservation else prepared.worst_cost
+            cost = self.prices.cost(usage) if usage else worst_cost
+            response = self._noting_cut_prompt(prepared.request, response)
             charge = reservation.id if reservation else None
             billed = BilledResponse(response=response, cost=cost, seconds=seconds, charge=charge)
             if budget:
@@ -305,12 +358,20 @@ class Gateway:
             return NoReplyError(problem, billed=True)
         return TransientError(problem, billed=True)
 
-    def _sanitised(self, response: ProviderResponse) -> ProviderResponse:
-        """Make a response safe to store. A proxy server may put the key that it was sent into its reply."""
-        response = response.model_copy(update={"reply": _storable_reply(response.reply)})
-        if not self._keys:
+    def _noting_cut_prompt(self, request: Request, response: ProviderResponse) -> ProviderResponse:
+        """Mark a reply whose prompt the server has shortened, as Ollama does without a word, and tell the user once."""
+        usage = response.reply.usage
+        if not self._is_served or usage is None or not was_cut(request, usage.input_tokens):
             return response
-        return ProviderResponse.model_validate(redact(response.model_dump(), self._keys))
+        if not self._has_told_of_cut_prompt:
+            self._has_told_of_cut_prompt = True
+            self._emit(
+                Notice(
+                    f"{self.config.name} read only {usage.input_tokens:,} tokens of a longer prompt, so its server seems "
+                    "to cut prompts to its context. Raise the server's context length (for Ollama, OLLAMA_CONTEXT_LENGTH)."
+                )
+            )
+        return response.model_copy(update={"reply": response.reply.model_copy(update={"prompt_cut": True})})
 
 
 async def _as_response(reply: Awaitable[Reply]) -> ProviderResponse:
@@ -318,30 +379,6 @@ async def _as_response(reply: Awaitable[Reply]) -> ProviderResponse:
 
 
 def _may_have_been_billed(error: MetaharnessError) -> bool:
-    if isinstance(error, TransientError):
+    if isinstance(error, FailedAttemptError):
         return error.billed
     return isinstance(error, TooSlowError)
-
-
-def _storable_reply(reply: Reply) -> Reply:
-    """Mend what JSON cannot hold. A model can produce half a character, or a number that overflows."""
-    try:
-        reasoning = storable(reply.reasoning)
-    except ValueError:
-        reasoning = []
-    mended = {
-        "text": storable(reply.text),
-        "alternatives": storable(reply.alternatives),
-        "tool_calls": [_storable_call(call) for call in reply.tool_calls],
-        "reasoning": reasoning,
-    }
-    return reply.model_copy(update=mended)
-
-
-def _storable_call(call: ToolCall) -> ToolCall:
-    """Arguments that cannot be stored as JSON are stored as raw text."""
-    try:
-        arguments = storable(call.arguments, depth=TRACE_NESTING)
-    except ValueError:
-        arguments = json.dumps(call.arguments)
-    return ToolCall(id=storable(call.id), name=storable(call.name), arguments=arguments)

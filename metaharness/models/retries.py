@@ -22,6 +22,7 @@ from metaharness.models.base import (
     NoReplyError,
     RefusedRequestError,
     RejectedError,
+    SendAgainError,
     TooSlowError,
     TransientError,
     without_provider_text,
@@ -62,13 +63,17 @@ class Retrier:
         """Make attempts until one succeeds. Return its result and the number of retries."""
         retries = 0
         timeouts = 0
+        changes_of_form = 0
         allowance_used = 0.0  # Of the model's `retries` setting.
         successes_seen = self._successes
         if self._throttle.is_holding_back:
             caller.mark_delayed()
         while True:
             try:
-                return await self._attempt_once(attempt, is_retry=retries > 0), retries
+                return await self._attempt_once(attempt, is_retry=retries > 0), retries + changes_of_form
+            except SendAgainError:
+                changes_of_form += 1
+                continue
             except BrokenStreamError:
                 raise
             except RefusedRequestError as refusal:
@@ -142,7 +147,10 @@ class Retrier:
         """
         error = await self._probe_error(caller)
         if isinstance(error, RefusedRequestError) and _without_numbers(error) == _without_numbers(refusal):
-            fix = "It refuses any request, so nothing was scored. Check the account, then run the same command again."
+            fix = (
+                "It refuses any request, so nothing was scored. "
+                "Check the account and the model's settings, then run the same command again."
+            )
             raise RejectedError(error.problem, fix)
         if isinstance(error, TransientError):
             raise UnavailableError(error.problem)

@@ -2,13 +2,17 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field, JsonValue, field_validator
 
 from metaharness.core.config.section import Count
 from metaharness.core.names import Json
 from metaharness.core.records.base import is_empty
 
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+# The trace and the reservation are made from these fields of a request, so `extra_body` may not set them.
+_OWN_FIELDS = {"model", "messages", "input", "system", "instructions", "tools", "stream", "n", "best_of"}
+_LIMIT_FIELDS = {"max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict", "n_cmpl"}
 
 
 class GenerationSettings(BaseModel):
@@ -31,6 +35,16 @@ class GenerationSettings(BaseModel):
 
     extra_body: Annotated[dict[str, JsonValue], Field(exclude_if=is_empty)] = {}
     """Further fields of the request, in the provider's own form."""
+
+    @field_validator("extra_body")
+    @classmethod
+    def _check_extra_body(cls, extra_body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for key in extra_body:
+            if key in _LIMIT_FIELDS:
+                raise ValueError(f"may not set `{key}`; use `max_tokens` instead")
+            if key in _OWN_FIELDS:
+                raise ValueError(f"may not set `{key}`, which metaharness writes itself; remove it")
+        return extra_body
 
     @property
     def generation_settings(self) -> dict[str, Json]:

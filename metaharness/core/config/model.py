@@ -3,18 +3,26 @@
 They apply to [model] and to each other table that names a model. `metaharness.models.base` says how to add a provider.
 """
 
+import os
+import re
 from pathlib import Path
+from string import Template
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from metaharness.core import registry
 from metaharness.core.config.generation import GenerationSettings
 from metaharness.core.config.section import Count, Dollars, KindSection, Seconds, Section, one_of
 from metaharness.core.names import Json
+from metaharness.core.records.base import is_empty
 
 # The HTTP APIs that we can read: Anthropic Messages, OpenAI Chat Completions and OpenAI Responses.
 DialectName = Literal["messages", "chat", "responses"]
+
+_HEADER_NAME = re.compile(r"[\w.-]+", re.ASCII)
+_SECRET_HEADER = re.compile(r"auth|key$|token$|secret|cookie|password", re.IGNORECASE)
+_FEATURE_HEADER = re.compile(r"-(beta|version)$", re.IGNORECASE)  # Such a header can change a reply.
 
 
 class Price(Section):
@@ -38,6 +46,9 @@ class ModelConfig(KindSection, GenerationSettings):
     native_dialects: ClassVar[tuple[DialectName, ...]] = ()
     """The HTTP APIs that the provider's server speaks. A program's requests in these are forwarded untranslated."""
 
+    takes_generation_settings: ClassVar[bool] = False
+    """Whether the provider sends `GenerationSettings` and `extra_headers` to its model."""
+
     runs_locally: ClassVar[bool] = False
     """Whether the model runs in this process. Then a slow call is never an outage, and `timeout` does not apply."""
 
@@ -60,11 +71,48 @@ class ModelConfig(KindSection, GenerationSettings):
     retries: int = Field(default=6, ge=0, le=20)
     timeout: Seconds = 600.0
     allow: list[Literal["web_search", "code_execution", "remote_mcp"]] = []
+    extra_headers: dict[str, str] = Field(default={}, exclude_if=is_empty)
+
+    @field_validator("extra_headers")
+    @classmethod
+    def _check_headers(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not _HEADER_NAME.fullmatch(name):
+                raise ValueError(f"has {name!r}, which is not the name of a header")
+            if not Template(value).is_valid():
+                raise ValueError(f"has a stray $ in `{name}`; write ${{NAME}} for a variable, or $$ for the sign")
+            if _SECRET_HEADER.search(name) and not Template(value).get_identifiers():
+                raise ValueError(f'would store a secret; export it in a variable, and write {name} = "${{NAME}}"')
+        return headers
+
+    @model_validator(mode="after")
+    def _check_settings_apply(self) -> Self:
+        given = [*self.generation_settings, *(["extra_headers"] if self.extra_headers else [])]
+        if given and not self.takes_generation_settings:
+            raise ValueError(f"`{given[0]}` does not apply to the {self.provider} provider; remove it")
+        return self
 
     @property
     def reply_settings(self) -> dict[str, Json]:
         """The given settings that can change a reply. They are a part of the study, and of each cache key."""
-        return self.generation_settings
+        settings = self.generation_settings
+        for name, value in self.extra_headers.items():
+            if _FEATURE_HEADER.search(name):
+                settings[name.lower()] = Template(value).safe_substitute(os.environ)
+        return settings
+
+    @property
+    def secret_variables(self) -> list[str]:
+        """The environment variables whose values go to this model's server. No harness or trace may have them."""
+        variables = [self.key_variable] if self.key_variable else []
+        for value in self.extra_headers.values():
+            variables += Template(value).get_identifiers()
+        return variables
+
+    @property
+    def login_description(self) -> str:
+        """What the user should check if the server rejects the login. It follows the word "Check"."""
+        return f"the key in {self.key_variable}" if self.key_variable else "that `api_key_env` names a key"
 
     @property
     def served_dialects(self) -> tuple[DialectName, ...]:

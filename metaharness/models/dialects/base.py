@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import ClassVar, Literal
 
+from metaharness.core.config.generation import GenerationSettings
 from metaharness.core.config.model import DialectName
 from metaharness.core.records import Json, as_text
 from metaharness.models.base import Message, Reply, Tool, ToolCall, Usage
@@ -21,6 +22,11 @@ MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 # The id of a reply that we write ourselves.
 OWN_REPLY_ID = "metaharness"
 
+# The values of `tool_choice` that are not the name of a tool.
+TOOL_MODES = ("auto", "none", "required")
+
+# These fields of a request each group several settings. Any other field is one value.
+_GROUP_FIELDS = ("output_config", "text", "reasoning", "chat_template_kwargs")
 _MEDIA_WORDS = ("image", "audio", "video", "file", "document")
 
 
@@ -65,6 +71,25 @@ class Dialect(ABC):
     def write_stream(self, reply: Reply, model: str) -> list[Body]:
         """Write what `write_reply` does, as the events of a stream."""
 
+    def write_settings(self, settings: GenerationSettings) -> Body:
+        """Write the generation settings other than `extra_body` as fields of a request."""
+        return {}
+
+    def with_defaults(self, body: Body, settings: GenerationSettings) -> Body:
+        """Return a request with the generation settings added, wherever it does not set the same field itself."""
+        defaults = self.write_settings(settings)
+        if not body.get("tools"):
+            defaults.pop("tool_choice", None)
+        return _overlay(_overlay(defaults, settings.extra_body), body)
+
+    def error_in(self, body: Body) -> Json:
+        """Return the error that a whole reply reports although its status is 200, or None if it reports none."""
+        return body.get("error") or None
+
+    def usage_in(self, body: Body) -> Usage | None:
+        """Return the token counts of a whole reply, if it has any."""
+        return None
+
     def prepare_to_forward(self, body: Body, max_tokens: int) -> Body:
         """Return a program's request with its reply limited to `max_tokens`, and with whatever metering needs."""
         return body | {self.limit_key: max_tokens}
@@ -72,6 +97,27 @@ class Dialect(ABC):
     def wants_usage_event(self, body: Body) -> bool:
         """Say whether a program that sent this request expects token counts in its stream."""
         return True
+
+
+def _overlay(lower: Body, upper: Body) -> Body:
+    merged = lower | upper
+    for key in _GROUP_FIELDS:
+        if isinstance(lower.get(key), dict) and isinstance(upper.get(key), dict):
+            merged[key] = lower[key] | upper[key]
+    return merged
+
+
+def stated_cost(usage: Body) -> float | None:
+    """Return the dollars that a reply's `usage` says that it cost, as OpenRouter's does.
+
+    With the user's own key for the model's host, `cost` is only OpenRouter's fee, and the host bills the rest.
+    """
+    cost = usage.get("cost")
+    if not isinstance(cost, int | float) or cost < 0:
+        return None
+    if usage.get("is_byok"):
+        cost += (usage.get("cost_details") or {}).get("upstream_inference_cost") or 0
+    return float(cost)
 
 
 def text_of(content: Json) -> str:

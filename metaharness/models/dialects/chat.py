@@ -2,22 +2,29 @@
 
 from collections import defaultdict
 
+from metaharness.core.config.generation import GenerationSettings
 from metaharness.core.records import Json, as_text
 from metaharness.models.base import FinishReason, Message, Reply, ToolCall, Usage
 from metaharness.models.dialects.base import (
     OWN_REPLY_ID,
+    TOOL_MODES,
     Body,
     Dialect,
     StreamStage,
     role_of,
+    stated_cost,
     text_of,
     tool_call,
     usage_or_zero,
 )
 
 _STOP_REASONS: dict[str, FinishReason] = {"length": "length", "tool_calls": "tool_calls", "content_filter": "refusal"}
-# OpenAI has no such fields, but the servers of open reasoning models send them and expect them back.
-_REASONING_KEYS = ("reasoning_content", "reasoning_details")
+# With these a server ends a reply that it failed to finish: OpenRouter, vLLM, DeepSeek and Gemini, in that order.
+_FAILED_FINISH_REASONS = ("error", "abort", "insufficient_system_resource", "function_call_filter")
+# OpenAI has no such fields, but other servers send them and expect them back with a tool call.
+_REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
+_OPAQUE_KEYS = (*_REASONING_KEYS, "extra_content")
+_STANDARD_CALL_KEYS = ("id", "type", "index", "function", "custom")
 
 
 class ChatDialect(Dialect):
@@ -43,19 +50,46 @@ class ChatDialect(Dialect):
 
     def read_reply(self, body: Body) -> Reply:
         choice, *other_choices = body["choices"]
-        message = choice["message"]
+        stop_reason = _STOP_REASONS.get(_finish_reason(choice), "stop")
+        # Gemini sends no message at all if its filter or its thinking left nothing to send.
+        message = choice["message"] if stop_reason == "stop" else choice.get("message") or {}
+        content, thinking = _split_content(message.get("content"))
         reasoning = {key: message[key] for key in _REASONING_KEYS if message.get(key)}
+        opaque = _opaque_fields(message)
         return Reply(
-            text=text_of(message.get("content") or message.get("refusal")),
+            text=text_of(content or message.get("refusal")),
             tool_calls=_read_tool_calls(message),
-            stop_reason=_STOP_REASONS.get(choice.get("finish_reason"), "stop"),
-            usage=read_usage(body.get("usage") or {}, "prompt_tokens", "completion_tokens"),
-            reasoning=[reasoning] if reasoning else [],
+            stop_reason="refusal" if message.get("refusal") else stop_reason,
+            usage=self.usage_in(body),
+            reasoning=[reasoning] if reasoning else thinking,
             alternatives=[text_of(other["message"].get("content")) for other in other_choices],
+            opaque={self.name: opaque} if opaque else {},
         )
 
+    def error_in(self, body: Body) -> Json:
+        for choice in body.get("choices") or []:
+            if choice.get("error"):
+                return choice["error"]
+            if _finish_reason(choice) in _FAILED_FINISH_REASONS:
+                return body.get("error") or {"finish_reason": choice["finish_reason"]}
+        return super().error_in(body)
+
+    def usage_in(self, body: Body) -> Usage | None:
+        return read_usage(body.get("usage") or {}, "prompt_tokens", "completion_tokens")
+
+    def write_settings(self, settings: GenerationSettings) -> Body:
+        """This dialect has no common field for `reasoning_tokens`."""
+        body: Body = {}
+        if settings.reasoning_effort:
+            body["reasoning_effort"] = settings.reasoning_effort
+        if settings.response_schema:
+            body["response_format"] = {"type": "json_schema", "json_schema": write_schema(settings.response_schema)}
+        if choice := settings.tool_choice:
+            body["tool_choice"] = choice if choice in TOOL_MODES else {"type": "function", "function": {"name": choice}}
+        return body
+
     def stage_of(self, event: Body) -> StreamStage:
-        if event.get("error"):
+        if self.error_in(event):
             return "error"
         for choice in event.get("choices") or []:
             delta = choice.get("delta") or {}
@@ -98,7 +132,7 @@ class _StreamedChoice:
 
     def __init__(self) -> None:
         self.finish_reason: str | None = None
-        self._texts = {"content": "", "refusal": "", "reasoning_content": ""}
+        self._texts = {"content": "", "refusal": "", "reasoning_content": "", "reasoning": ""}
         self._calls: dict[Json, Body] = {}
 
     def add(self, piece: Body) -> None:
@@ -131,17 +165,75 @@ def _read_tool_calls(message: Body) -> list[ToolCall]:
     return calls
 
 
+def _finish_reason(choice: Body) -> str:
+    """Gemini adds a detail to some reasons, after a colon."""
+    return str(choice.get("finish_reason")).partition(":")[0]
+
+
+def _split_content(content: Json) -> tuple[Json, list[Json]]:
+    """Return a message's content without its thinking, and that thinking, which Mistral puts among the parts."""
+    if not isinstance(content, list):
+        return content, []
+    thinking = [part for part in content if isinstance(part, dict) and part.get("type") == "thinking"]
+    return [part for part in content if part not in thinking], [text_of(part.get("thinking")) for part in thinking]
+
+
+def _opaque_fields(message: Body) -> Body:
+    """Return the fields of a message, and of each of its tool calls, that the server wants back as they are."""
+    calls = message.get("tool_calls") or []
+    if not calls:
+        return {}
+    opaque = {key: message[key] for key in _OPAQUE_KEYS if message.get(key)}
+    of_calls = [
+        {key: value for key, value in call.items() if value and key not in _STANDARD_CALL_KEYS} for call in calls
+    ]
+    if any(of_calls):
+        opaque["tool_calls"] = of_calls
+    return opaque
+
+
 def read_usage(usage: Body, input_key: str, output_key: str) -> Usage | None:
-    """Read the token counts of either OpenAI dialect, which differ only in their keys. Output includes reasoning."""
+    """Read the token counts of either OpenAI dialect, which differ only in their keys.
+
+    Gemini and xAI leave thinking out of the output tokens, although they bill it as output. The total includes it.
+    """
     if not usage.get(input_key):
         return None
-    details = usage.get(f"{input_key}_details") or {}
+    input_tokens = usage[input_key]
+    has_total = bool(usage.get("total_tokens"))
+    stated_output = (usage.get(output_key) or 0) if has_total else usage[output_key]
+    hidden_tokens = max(0, usage["total_tokens"] - input_tokens - stated_output) if has_total else 0
+    input_details = usage.get(f"{input_key}_details") or {}
+    output_details = usage.get(f"{output_key}_details") or {}
     return Usage(
-        input_tokens=usage[input_key],
-        output_tokens=usage[output_key],
-        cache_read_tokens=details.get("cached_tokens") or 0,
-        cache_write_tokens=details.get("cache_write_tokens") or 0,
+        input_tokens=input_tokens,
+        output_tokens=stated_output + hidden_tokens,
+        cache_read_tokens=input_details.get("cached_tokens") or 0,
+        cache_write_tokens=input_details.get("cache_write_tokens") or 0,
+        reasoning_tokens=output_details.get("reasoning_tokens") or hidden_tokens,
+        usd=stated_cost(usage),
     )
+
+
+def write_schema(schema: Body) -> Body:
+    """Write a reply's schema as both OpenAI dialects name it.
+
+    OpenAI enforces a schema only in strict mode, and in that mode it refuses one whose objects are not closed.
+    """
+    return {"name": "reply", "schema": schema, "strict": _is_closed(schema)}
+
+
+def _is_closed(schema: Json) -> bool:
+    """Say whether each object in a schema requires all of its properties, and allows no others."""
+    if isinstance(schema, list):
+        return all(_is_closed(part) for part in schema)
+    if not isinstance(schema, dict):
+        return True
+    if schema.get("type") == "object":
+        is_all_required = all(name in (schema.get("required") or []) for name in schema.get("properties") or {})
+        if schema.get("additionalProperties") is not False or not is_all_required:
+            return False
+    return _is_closed(list(schema.values()))
 
 
 def write_tool_call(call: ToolCall) -> Body:

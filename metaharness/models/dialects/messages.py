@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 
+from metaharness.core.config.generation import GenerationSettings
 from metaharness.models.base import FinishReason, Message, Reply, ToolCall, Usage
 from metaharness.models.dialects.base import (
     OWN_REPLY_ID,
@@ -10,12 +11,13 @@ from metaharness.models.dialects.base import (
     Dialect,
     StreamStage,
     role_of,
+    stated_cost,
     text_of,
     tool_call,
     usage_or_zero,
 )
 
-_THINKING_BLOCKS = ("thinking", "redacted_thinking")
+THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _MIN_THINKING_BUDGET = 1024  # Anthropic's floor for thinking.budget_tokens.
 _STOP_REASONS: dict[str | None, FinishReason] = {
     "tool_use": "tool_calls",
@@ -23,6 +25,7 @@ _STOP_REASONS: dict[str | None, FinishReason] = {
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
 }
+_TOOL_MODES = {"auto": "auto", "none": "none", "required": "any"}
 _WRITTEN_STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "refusal": "refusal"}
 _STAGES: dict[str, StreamStage] = {
     "message_start": "opening",
@@ -50,14 +53,39 @@ class MessagesDialect(Dialect):
 
     def read_reply(self, body: Body) -> Reply:
         blocks = body["content"]
-        has_thought = any(block["type"] in _THINKING_BLOCKS for block in blocks)
+        has_thought = any(block["type"] in THINKING_BLOCKS for block in blocks)
+        calls = _read_tool_calls(blocks)
         return Reply(
             text="".join(block["text"] for block in blocks if block["type"] == "text"),
-            tool_calls=_read_tool_calls(blocks),
+            tool_calls=calls,
             stop_reason=_STOP_REASONS.get(body.get("stop_reason"), "stop"),
-            usage=_read_usage(body["usage"]) if body.get("usage") else None,
+            usage=self.usage_in(body),
             reasoning=blocks if has_thought else [],
+            opaque={self.name: blocks} if has_thought and calls else {},
         )
+
+    def usage_in(self, body: Body) -> Usage | None:
+        return _read_usage(body["usage"]) if body.get("usage") else None
+
+    def write_settings(self, settings: GenerationSettings) -> Body:
+        body: Body = {}
+        output_config: Body = {}
+        if settings.reasoning_effort == "none":
+            body["thinking"] = {"type": "disabled"}
+        elif settings.reasoning_tokens:
+            body["thinking"] = {"type": "enabled", "budget_tokens": settings.reasoning_tokens}
+        elif settings.reasoning_effort:
+            body["thinking"] = {"type": "adaptive", "display": "summarized"}  # By default, a trace would show nothing.
+        if settings.reasoning_effort not in (None, "none"):
+            output_config["effort"] = "low" if settings.reasoning_effort == "minimal" else settings.reasoning_effort
+        if settings.response_schema:
+            output_config["format"] = {"type": "json_schema", "schema": settings.response_schema}
+        if output_config:
+            body["output_config"] = output_config
+        if choice := settings.tool_choice:
+            is_mode = choice in _TOOL_MODES
+            body["tool_choice"] = {"type": _TOOL_MODES[choice]} if is_mode else {"type": "tool", "name": choice}
+        return body
 
     def stage_of(self, event: Body) -> StreamStage:
         return _STAGES.get(event.get("type", ""), "content")
@@ -87,7 +115,9 @@ class MessagesDialect(Dialect):
         raise ValueError("the stream stops short")
 
     def write_reply(self, reply: Reply, model: str) -> Body:
-        blocks = [block for block in reply.reasoning if "thinking" in block["type"]]
+        blocks = [
+            block for block in reply.reasoning if isinstance(block, dict) and block.get("type") in THINKING_BLOCKS
+        ]
         if reply.text:
             blocks.append({"type": "text", "text": reply.text})
         blocks += [write_tool_use(call) for call in reply.tool_calls]
@@ -136,7 +166,7 @@ def _read_turn(turn: Body) -> list[Message]:
         if block.get("type") == "tool_result":
             result = text_of(block.get("content"))
             messages.append(Message(role="tool", tool_call_id=block["tool_use_id"], content=result))
-        elif block.get("type") not in ("tool_use", *_THINKING_BLOCKS):
+        elif block.get("type") not in ("tool_use", *THINKING_BLOCKS):
             spoken_blocks.append(block)
     text = text_of(spoken_blocks)
     if text or not messages:
@@ -162,6 +192,8 @@ def _read_usage(usage: Body) -> Usage:
         output_tokens=count("output_tokens"),
         cache_read_tokens=cache_read,
         cache_write_tokens=cache_write,
+        reasoning_tokens=(usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0,
+        usd=stated_cost(usage),
     )
 
 

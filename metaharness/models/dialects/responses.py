@@ -1,9 +1,11 @@
 """The OpenAI Responses dialect."""
 
-from metaharness.core.records import as_text
-from metaharness.models.base import FinishReason, Message, Reply, ToolCall
+from metaharness.core.config.generation import GenerationSettings
+from metaharness.core.records import Json, as_text
+from metaharness.models.base import FinishReason, Message, Reply, ToolCall, Usage
 from metaharness.models.dialects.base import (
     OWN_REPLY_ID,
+    TOOL_MODES,
     Body,
     Dialect,
     StreamStage,
@@ -12,7 +14,7 @@ from metaharness.models.dialects.base import (
     tool_call,
     usage_or_zero,
 )
-from metaharness.models.dialects.chat import read_usage
+from metaharness.models.dialects.chat import read_usage, write_schema
 
 _STAGES: dict[str, StreamStage] = {
     "response.created": "opening",
@@ -69,9 +71,29 @@ class ResponsesDialect(Dialect):
             text=text_of(contents),
             tool_calls=calls,
             stop_reason=_read_stop_reason(body, has_calls=bool(calls)),
-            usage=read_usage(body.get("usage") or {}, "input_tokens", "output_tokens"),
+            usage=self.usage_in(body),
             reasoning=[text for text in reasoning if text],
+            opaque={self.name: body["output"]} if calls and _can_go_back(body["output"]) else {},
         )
+
+    def error_in(self, body: Body) -> Json:
+        if body.get("status") in ("failed", "cancelled"):
+            return body.get("error") or {"status": body["status"]}
+        return super().error_in(body)
+
+    def usage_in(self, body: Body) -> Usage | None:
+        return read_usage(body.get("usage") or {}, "input_tokens", "output_tokens")
+
+    def write_settings(self, settings: GenerationSettings) -> Body:
+        """This dialect has no field for `reasoning_tokens`."""
+        body: Body = {}
+        if settings.reasoning_effort:
+            body["reasoning"] = {"effort": settings.reasoning_effort}
+        if settings.response_schema:
+            body["text"] = {"format": {"type": "json_schema", **write_schema(settings.response_schema)}}
+        if choice := settings.tool_choice:
+            body["tool_choice"] = choice if choice in TOOL_MODES else {"type": "function", "name": choice}
+        return body
 
     def stage_of(self, event: Body) -> StreamStage:
         return _STAGES.get(event.get("type", ""), "content")
@@ -116,6 +138,12 @@ class ResponsesDialect(Dialect):
         return [event | {"sequence_number": number} for number, event in enumerate(events)]
 
 
+def _can_go_back(items: list[Body]) -> bool:
+    """Say whether a reply has reasoning to send back. An item that is only an id would have to be stored."""
+    reasoning = [item for item in items if item.get("type") == "reasoning"]
+    return bool(reasoning) and all(item.get("encrypted_content") or item.get("content") for item in reasoning)
+
+
 def _read_tool_call(item: Body) -> ToolCall | None:
     item_type = item.get("type") or ""
     if not item_type.endswith("_call") or not item.get("call_id"):
@@ -135,7 +163,8 @@ def _append_tool_call(messages: list[Message], call: ToolCall) -> None:
 
 def _read_stop_reason(body: Body, *, has_calls: bool) -> FinishReason:
     incomplete_reason = (body.get("incomplete_details") or {}).get("reason")
-    if incomplete_reason == "content_filter":
+    parts = [part for item in body["output"] if isinstance(item.get("content"), list) for part in item["content"]]
+    if incomplete_reason == "content_filter" or any(part.get("type") == "refusal" for part in parts):
         return "refusal"
     if incomplete_reason:
         return "length"

@@ -8,13 +8,10 @@ from typing import ClassVar
 from metaharness.core.config.model import DialectName
 from metaharness.core.events import Listener
 from metaharness.core.resources import without_variables
-from metaharness.models.base import ConversationState, Message, Model, Reply, Request, StreamSink
+from metaharness.models.base import ConversationState, Model, Reply, Request
 from metaharness.models.dialects import MESSAGES
-from metaharness.models.dialects.base import Body
-from metaharness.models.dialects.messages import write_tool_use
 from metaharness.models.providers.http import HttpModel, HttpProvider
-
-_CACHE_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
+from metaharness.models.providers.requests import messages_request
 
 
 class AnthropicProvider(HttpProvider):
@@ -36,9 +33,8 @@ class AnthropicModel(HttpModel):
     """A model behind the Messages API."""
 
     async def complete(self, request: Request, conversation: ConversationState) -> Reply:
-        body = _write_request(request, conversation, self._config.name)
-        forwarded = await self.forward(MESSAGES, body, {}, StreamSink(None))
-        return forwarded.reply
+        body = messages_request(request, conversation, self._breakpoints(request, conversation))
+        return await self._ask(MESSAGES, body)
 
 
 def _headers_for(config: HttpProvider) -> Mapping[str, object]:
@@ -52,62 +48,3 @@ def _headers_for(config: HttpProvider) -> Mapping[str, object]:
         anthropic.Anthropic(api_key=key, base_url=config.url) as sdk,
     ):
         return {**sdk.default_headers, **sdk.auth_headers}
-
-
-def _write_request(request: Request, conversation: ConversationState, model: str) -> Body:
-    turns = _write_turns(request.messages, conversation)
-    if conversation.use_prompt_cache:
-        _add_cache_breakpoints(turns)
-    body: Body = {"messages": turns, "max_tokens": request.max_tokens}
-    if request.temperature is not None:
-        body["temperature"] = request.temperature
-    if system := "\n\n".join(message.content for message in request.all_messages if message.role == "system"):
-        body["system"] = system
-    if request.stop:
-        body["stop_sequences"] = request.stop
-    if request.tools:
-        body["tools"] = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-            for tool in request.tools
-        ]
-    body["model"] = model
-    return body
-
-
-def _write_turns(messages: list[Message], conversation: ConversationState) -> list[Body]:
-    """The API wants turns that alternate between user and assistant, so neighbours with the same role are merged."""
-    turns: list[Body] = []
-    for message in messages:
-        blocks = _write_blocks(message, conversation)
-        if message.role == "system" or not blocks:
-            continue
-        role = "assistant" if message.role == "assistant" else "user"
-        if turns and turns[-1]["role"] == role:
-            turns[-1]["content"] += blocks
-        else:
-            turns.append({"role": role, "content": blocks})
-    return turns
-
-
-def _write_blocks(message: Message, conversation: ConversationState) -> list[Body]:
-    if message.role == "tool":
-        return [{"type": "tool_result", "tool_use_id": message.tool_call_id, "content": message.content}]
-    if original_blocks := conversation.reasoning_for(message):
-        return list(original_blocks)  # Thinking is signed, so the whole reply must go back unchanged.
-    blocks: list[Body] = []
-    if message.content.strip():
-        blocks.append({"type": "text", "text": message.content})
-    return blocks + [write_tool_use(call) for call in message.tool_calls]
-
-
-def _add_cache_breakpoints(turns: list[Body]) -> None:
-    """Mark where the provider should cache the prompt.
-
-    The very first block outlives a restart of the conversation. The ends of the last two user turns are where this
-    request and the previous one write. The previous one may lie further back than the provider looks by itself.
-    """
-    user_contents = [turn["content"] for turn in turns if turn["role"] == "user"]
-    first = user_contents[0]
-    first[0] = first[0] | _CACHE_BREAKPOINT
-    for blocks in user_contents[-2:]:
-        blocks[-1] = blocks[-1] | _CACHE_BREAKPOINT

@@ -1,26 +1,22 @@
-"""What the providers that are reached over HTTP share: the key, forwarding, streams, and the meaning of each status."""
+"""What the providers that are reached over HTTP share: the key, the headers, forwarding and streams."""
 
 import json
-import math
 import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from string import Template
 from typing import ClassVar
 
 from metaharness.core.errors import MetaharnessError, UserError
 from metaharness.core.keys import model_keys, redact
+from metaharness.core.records import Json
 from metaharness.models.base import (
     BrokenStreamError,
-    ContextLengthError,
     ConversationState,
     ForwardedReply,
     HttpResponse,
     RefusedRequestError,
-    RejectedError,
     Reply,
     Request,
     ServerProvider,
@@ -31,36 +27,19 @@ from metaharness.models.base import (
 from metaharness.models.dialects import RESPONSES
 from metaharness.models.dialects.base import MALFORMED, Body, Dialect, StreamStage
 from metaharness.models.dialects.sse import DONE, EVENT_STREAM, read_events
+from metaharness.models.prompt_cache import Breakpoints, PromptCache
+from metaharness.models.providers.failures import error_for_status, status_of
 from metaharness.models.providers.transport import CONNECTIONS, Transport
 
 _PLACEHOLDER_KEY = "no-key"  # For a server that needs none. The SDKs insist on one.
-_MAX_ERROR_CHARACTERS = 600
-
-_RETRYABLE_STATUSES = (408, 409, 425, 429)  # So is every status from 500 up.
-_OVERLOADED_STATUSES = (429, 503, 529)
-_GATEWAY_TIMEOUT_STATUSES = (504, 524)  # A proxy gave up, and the model behind it may have gone on.
 _NO_SUCH_ROUTE_STATUSES = (404, 405, 501)
-
-# Servers do not agree on the status for these faults, so we recognise them by their words, in lower case.
-_OUT_OF_FUNDS = ("insufficient_quota", "billing_error", "credit balance", "usage limits", "insufficient balance")
-_WRONG_KEY = ("invalid_api_key", "api key not valid", "incorrect api key")
-_WRONG_MODEL = ("model_not_found", "invalid model", "not a valid model")
-_TOO_LONG = (
-    "context_length",
-    "context length",
-    "context size",
-    "context window",
-    "prompt is too long",
-    "too large for",
-)
-# An error inside a stream has no status. With one of these words it counts as 400, and otherwise as 500.
-_BAD_REQUEST = ("invalid_request", "invalid_prompt", "context_length", "context_size", "insufficient_quota")
 
 
 class HttpProvider(ServerProvider):
     """The base class of providers with an official server, which `base_url` can replace. It opens an `HttpModel`."""
 
     has_tool_calls: ClassVar[bool] = True
+    takes_generation_settings: ClassVar[bool] = True
     official_url: ClassVar[str]
 
     @property
@@ -85,6 +64,11 @@ class HttpProvider(ServerProvider):
         return self.url == self.official_url
 
     @property
+    def is_claude(self) -> bool:
+        """Whether the model is Anthropic's, whoever serves it. Claude must be asked to cache, and signs its history."""
+        return "claude" in self.name.lower()
+
+    @property
     def key_variable(self) -> str | None:
         """The provider's usual key is never sent to another server, unless `api_key_env` names it."""
         if self.api_key_env:
@@ -102,6 +86,24 @@ class HttpProvider(ServerProvider):
             raise UserError(problem, f"Export {variable}, or name another variable with `api_key_env`.")
         return key
 
+    def read_headers(self) -> dict[str, str]:
+        """Return `extra_headers`, with their variables filled in. Raises UserError if one cannot be sent."""
+        headers = {}
+        for name, template in self.extra_headers.items():
+            values = {
+                variable: os.environ.get(variable, "").strip() for variable in Template(template).get_identifiers()
+            }
+            for variable, value in values.items():
+                if not value:
+                    problem = f"the header {name} of the model {self.name} needs {variable}, which is not set"
+                    raise UserError(problem, f"Export {variable}.")
+            header = Template(template).substitute(values).strip()
+            if not (header.isascii() and header.isprintable()):
+                problem = f"the header {name} of the model {self.name} holds a character that HTTP does not allow"
+                raise UserError(problem, "Use only printable ASCII, on one line.")
+            headers[name.lower()] = header
+        return headers
+
 
 class HttpModel(ABC):
     """A model behind an HTTP server, which `transport` reaches. A subclass supplies `complete`."""
@@ -114,21 +116,39 @@ class HttpModel(ABC):
         self._keys = model_keys([config])
         self._label = config.label
         self._transport = transport
+        self._extra_headers = config.read_headers()
+        self._prompt_cache = PromptCache()
 
     @abstractmethod
     async def complete(self, request: Request, conversation: ConversationState) -> Reply: ...
 
     def input_bound(self, request: Request, conversation: ConversationState) -> int:
         size = request.json_size
-        for message in request.messages:
-            if reasoning := conversation.reasoning_for(message):
-                size += len(json.dumps(reasoning))
+        for turn in conversation.earlier_turns(request):
+            if turn.opaque:
+                size += len(json.dumps(turn.opaque))
         return input_bound_for_size(size, has_tools=bool(request.tools))
 
     async def forward(
         self, dialect: Dialect, body: Body, headers: Mapping[str, str], sink: StreamSink
     ) -> ForwardedReply:
-        """Make one attempt at a request that is already in the provider's own form."""
+        """Make one attempt at a request that is already in the provider's own form, with the table's settings added."""
+        if self._config.generation_settings:
+            body = dialect.with_defaults(body, self._config)
+            if limit := body.get(dialect.limit_key):
+                body = dialect.prepare_to_forward(body, limit)  # A thinking budget must be below the limit.
+        return await self._send(dialect, body, headers, sink)
+
+    async def _ask(self, dialect: Dialect, body: Body) -> Reply:
+        """Make one attempt at a request of our own."""
+        forwarded = await self._send(dialect, body | {"model": self._config.name}, {}, StreamSink(None))
+        return forwarded.reply
+
+    def _breakpoints(self, request: Request, conversation: ConversationState) -> Breakpoints:
+        return self._prompt_cache.breakpoints(request, is_conversation=conversation.use_prompt_cache)
+
+    async def _send(self, dialect: Dialect, body: Body, headers: Mapping[str, str], sink: StreamSink) -> ForwardedReply:
+        headers = _join_headers(headers, self._extra_headers)
         try:
             try:
                 return await self._post(dialect, body, headers, sink)
@@ -151,6 +171,8 @@ class HttpModel(ABC):
         text = data.decode("utf-8-sig", errors="replace")
         if succeeded:
             reply_body = json.loads(text)
+            if reported := dialect.error_in(reply_body):
+                raise self._error_inside_success(dialect, reply_body, reported)
             return ForwardedReply(reply_body, dialect.read_reply(reply_body), HttpResponse(body=text))
         # Many compatible servers lack the Responses API. That is no sign of a wrong model name.
         if dialect is RESPONSES and response.status in _NO_SUCH_ROUTE_STATUSES and not self._config.is_official:
@@ -172,7 +194,7 @@ class HttpModel(ABC):
             if sink.wants(event):
                 held_back += self._without_key(text)
             if stage == "error":
-                raise self._stream_error(data, held_back, sink, is_first_event=len(events) == 1)
+                raise self._stream_error(dialect, event, held_back, sink, is_first_event=len(events) == 1)
             if stage == "end":
                 has_ended = True
             if stage == "content" and not has_ended:
@@ -184,10 +206,19 @@ class HttpModel(ABC):
         whole = dialect.join_stream(events)
         return ForwardedReply(whole, dialect.read_reply(whole), HttpResponse(body=held_back, type=EVENT_STREAM))
 
-    def _stream_error(self, data: str, held_back: str, sink: StreamSink, *, is_first_event: bool) -> MetaharnessError:
+    def _error_inside_success(self, dialect: Dialect, body: Body, reported: Json) -> MetaharnessError:
+        """Return the error that a response reports in its body. It is paid for only if the body has token counts."""
+        error = self._status_error(status_of(reported), json.dumps({"error": reported}), {})
+        if isinstance(error, TransientError | RefusedRequestError):
+            error.usage = dialect.usage_in(body)
+        return error
+
+    def _stream_error(
+        self, dialect: Dialect, event: Body, held_back: str, sink: StreamSink, *, is_first_event: bool
+    ) -> MetaharnessError:
         """Return the error for an error event in a stream."""
-        status = 400 if any(word in data for word in _BAD_REQUEST) else 500
-        error = self._status_error(status, data, {})
+        body = event.get("response") or event
+        error = self._error_inside_success(dialect, body, dialect.error_in(body) or event)
         if sink.started:
             return BrokenStreamError(error.problem)
         if isinstance(error, RefusedRequestError):
@@ -197,42 +228,22 @@ class HttpModel(ABC):
         return error
 
     def _status_error(self, status: int, body: str, headers: Mapping[str, str]) -> MetaharnessError:
-        """Return the error for a failed response. Its type says who must act."""
-        safe_body = self._without_key(body)
-        one_line = " ".join(safe_body.split())
-        problem = f"{self._config.name} answered {status}: {one_line[:_MAX_ERROR_CHARACTERS]}"
-
-        def mentions(phrases: tuple[str, ...]) -> bool:
-            return any(phrase in body.lower() for phrase in phrases)
-
-        if status == 402 or (status in (400, 403, 429) and mentions(_OUT_OF_FUNDS)):
-            return RejectedError(problem, "Add funds to the account, then run the same command again.")
-        if status in (401, 403) or (status == 400 and mentions(_WRONG_KEY)):
-            variable = self._config.key_variable
-            what = f"the key in {variable}" if variable else "that `api_key_env` names a key"
-            return RejectedError(problem, f"Check {what}, then run the same command again.")
-
-        is_bad_request = status in (400, 413, 422) and not mentions(_WRONG_MODEL)
-        is_too_long = status in (429, 500) and mentions(_TOO_LONG)
-        if is_bad_request or is_too_long:
-            refusal = ContextLengthError(problem) if mentions(_TOO_LONG) else RefusedRequestError(problem)
-            refusal.http_response = HttpResponse(status=400 if is_too_long else status, body=safe_body)
-            refusal.doubtful = not mentions((*_TOO_LONG, "max_tokens"))
-            return refusal
-        if status in _RETRYABLE_STATUSES or status >= 500:
-            return TransientError(
-                problem,
-                retry_after=_retry_after(headers),
-                overloaded=status in _OVERLOADED_STATUSES,
-                billed=status in _GATEWAY_TIMEOUT_STATUSES,
-            )
-        return RejectedError(problem, "Check the model's `name` and `base_url`.")
+        return error_for_status(self._config, status, self._without_key(body), headers)
 
     def _unreadable_reply_error(self) -> TransientError:
         return TransientError(f"{self._label} sent a reply that cannot be read", billed=True)
 
     def _without_key(self, text: str) -> str:
         return str(redact(text, self._keys))
+
+
+def _join_headers(programs: Mapping[str, str], tables: Mapping[str, str]) -> dict[str, str]:
+    """The table's headers replace a program's, except that both may turn on beta features."""
+    joined = {**programs, **tables}
+    for name in programs.keys() & tables.keys():
+        if name.endswith("-beta"):
+            joined[name] = f"{programs[name]},{tables[name]}"
+    return joined
 
 
 def _read_event(dialect: Dialect, data: str) -> tuple[Body, StreamStage]:
@@ -242,21 +253,3 @@ def _read_event(dialect: Dialect, data: str) -> tuple[Body, StreamStage]:
     if not event:
         return event, "opening"
     return event, dialect.stage_of(event)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """Return the seconds that a response asks us to wait, or None if it names no usable time."""
-    seconds = _stated_retry_after(headers)
-    if seconds is None or not math.isfinite(seconds):
-        return None
-    return max(0, seconds)
-
-
-def _stated_retry_after(headers: Mapping[str, str]) -> float | None:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError, TypeError):
-        return (parsedate_to_datetime(headers["retry-after"]) - datetime.now(UTC)).total_seconds()
-    return None

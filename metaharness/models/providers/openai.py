@@ -1,28 +1,33 @@
-"""The `openai` provider: OpenAI, and every server that speaks its Chat Completions API."""
+"""The `openai` provider: OpenAI, and every server that speaks its Chat Completions or Responses API."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
+
+from pydantic import Field
 
 from metaharness.core.config.model import DialectName
-from metaharness.core.errors import MetaharnessError
 from metaharness.core.events import Listener
+from metaharness.core.records import Json
+from metaharness.core.records.base import is_empty
 from metaharness.models.base import (
     ConversationState,
     ForwardedReply,
-    Message,
     Model,
+    RefusedRequestError,
+    RejectedError,
     Reply,
     Request,
     StreamSink,
-    TransientError,
+    UnsupportedParameterError,
 )
-from metaharness.models.dialects import CHAT
+from metaharness.models.dialects import CHAT, RESPONSES
 from metaharness.models.dialects.base import Body, Dialect
-from metaharness.models.dialects.chat import write_tool_call
 from metaharness.models.providers.http import HttpModel, HttpProvider
+from metaharness.models.providers.requests import chat_request, responses_request
 from metaharness.models.providers.transport import Transport
+
+_NEWER_LIMIT_KEY = "max_completion_tokens"
 
 
 class OpenAIProvider(HttpProvider):
@@ -31,6 +36,12 @@ class OpenAIProvider(HttpProvider):
     official_url: ClassVar[str] = "https://api.openai.com/v1"
     default_key_variable: ClassVar[str | None] = "OPENAI_API_KEY"
     native_dialects: ClassVar[tuple[DialectName, ...]] = ("chat", "responses")
+
+    api: Literal["chat", "responses"] | None = Field(default=None, exclude_if=is_empty)
+
+    @property
+    def reply_settings(self) -> dict[str, Json]:
+        return super().reply_settings | self.model_dump(include={"api"})
 
     async def open(self, project: Path, emit: Listener) -> Model:
         from metaharness.models.providers.endpoint import Endpoint
@@ -41,33 +52,52 @@ class OpenAIProvider(HttpProvider):
 class OpenAIModel(HttpModel):
     """A model behind OpenAI's API.
 
-    Calls do not go through the SDK, which spends as long on a call as all the rest of an episode takes.
+    Unless the table's `api` decides, our own calls use Chat Completions until the server asks for Responses. Calls do
+    not go through the SDK, which spends as long on a call as all the rest of an episode takes.
     """
 
     def __init__(self, config: HttpProvider, transport: Transport) -> None:
         super().__init__(config, transport)
+        self._stated_api = config.api if isinstance(config, OpenAIProvider) else None
+        # Only Responses keeps a model's reasoning from one tool call to the next, so OpenAI's own server gets tools
+        # there from the start. The keys say whether a request has tools.
+        self._uses_responses = {False: False, True: config.is_official}
         # OpenAI's reasoning models refuse the older key. Other servers may silently ignore the newer one, which would
         # let a reply outgrow its reservation.
-        self._limit_key = "max_completion_tokens" if config.is_official else "max_tokens"
+        self._limit_key = _NEWER_LIMIT_KEY if config.is_official else CHAT.limit_key
 
     async def complete(self, request: Request, conversation: ConversationState) -> Reply:
-        body = _write_request(request, conversation, self._config.name)
-        forwarded = await self.forward(CHAT, body, {}, StreamSink(None))
-        return forwarded.reply
+        has_tools = bool(request.tools)
+        if self._stated_api == "responses" or (self._stated_api is None and self._uses_responses[has_tools]):
+            return await self._complete_with_responses(request, conversation)
+        breakpoints = self._breakpoints(request, conversation) if self._config.is_claude else {}
+        body = chat_request(request, conversation, breakpoints, signs_history=self._config.is_claude)
+        try:
+            return await self._ask(CHAT, body)
+        except (RefusedRequestError, RejectedError) as error:
+            if self._stated_api or "v1/responses" not in error.problem:
+                raise
+        self._uses_responses[has_tools] = True
+        return await self._complete_with_responses(request, conversation)
 
-    async def forward(
-        self, dialect: Dialect, body: Body, headers: Mapping[str, str], sink: StreamSink
-    ) -> ForwardedReply:
-        if dialect is CHAT:
-            body = {self._limit_key if key == CHAT.limit_key else key: value for key, value in body.items()}
-        return await super().forward(dialect, body, headers, sink)
+    async def _complete_with_responses(self, request: Request, conversation: ConversationState) -> Reply:
+        if request.stop:
+            raise UnsupportedParameterError(f"{RESPONSES.title} has no stop sequences", {"stop"})
+        return await self._ask(RESPONSES, responses_request(request, conversation))
 
-    def _status_error(self, status: int, body: str, headers: Mapping[str, str]) -> MetaharnessError:
-        """If the server refuses the older key for the limit, switch to the newer one and have the call retried."""
-        if "unsupported_parameter" in body and re.search(r'"param":\s*"max_tokens"', body):
-            self._limit_key = "max_completion_tokens"
-            return TransientError(f"{self._config.name} does not take max_tokens", retry_after=0)
-        return super()._status_error(status, body, headers)
+    async def _send(self, dialect: Dialect, body: Body, headers: Mapping[str, str], sink: StreamSink) -> ForwardedReply:
+        """If the server refuses the older key for the limit, use the newer one from then on."""
+        if dialect is not CHAT:
+            return await super()._send(dialect, body, headers, sink)
+        if self._limit_key == CHAT.limit_key:
+            try:
+                return await super()._send(dialect, body, headers, sink)
+            except UnsupportedParameterError as refusal:
+                if CHAT.limit_key not in refusal.words:
+                    raise
+            self._limit_key = _NEWER_LIMIT_KEY
+        renamed = {_NEWER_LIMIT_KEY if key == CHAT.limit_key else key: value for key, value in body.items()}
+        return await super()._send(dialect, renamed, headers, sink)
 
 
 def _headers_for(config: HttpProvider) -> Mapping[str, object]:
@@ -79,27 +109,3 @@ def _headers_for(config: HttpProvider) -> Mapping[str, object]:
 
     with openai.OpenAI(api_key=key, base_url=config.url) as sdk:
         return {**sdk.default_headers, **sdk.auth_headers}
-
-
-def _write_request(request: Request, conversation: ConversationState, model: str) -> Body:
-    """Return a Chat Completions body. It has no field for prompt caching, which these servers do unasked."""
-    body: Body = {"messages": [_write_message(message, conversation) for message in request.all_messages]}
-    if request.tools:
-        body["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
-    if request.temperature is not None:
-        body["temperature"] = request.temperature
-    if request.stop:
-        body["stop"] = request.stop
-    body["model"] = model
-    body[CHAT.limit_key] = request.max_tokens
-    return body
-
-
-def _write_message(message: Message, conversation: ConversationState) -> Body:
-    written = message.model_dump(include={"role", "content", "tool_call_id"}, exclude_none=True)
-    if message.tool_calls:
-        written["content"] = message.content or None
-        written["tool_calls"] = [write_tool_call(call) for call in message.tool_calls]
-    for reasoning_fields in conversation.reasoning_for(message):
-        written |= reasoning_fields
-    return written

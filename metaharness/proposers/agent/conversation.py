@@ -46,7 +46,7 @@ class Conversation:
             self._restart()
 
     def shrink(self) -> bool:
-        """After a refusal, assume that the context is half as large. Return False if there is nothing left to cut."""
+        """After a context error, assume that the context is half as large. Return False if nothing is left to cut."""
         if not self._step_summaries or self._context_tokens < _MIN_CONTEXT_TO_SHRINK:
             return False
         self._context_tokens //= 2

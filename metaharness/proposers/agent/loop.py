@@ -3,7 +3,7 @@
 from metaharness.core.errors import HarnessError
 from metaharness.core.events import Activity
 from metaharness.core.resources import template
-from metaharness.models.base import RefusedRequestError, Request
+from metaharness.models.base import ContextLengthError, Request
 from metaharness.models.gateway import CallRecord
 from metaharness.models.transcript import Transcript
 from metaharness.proposers.agent.budget import AgentBudget
@@ -67,8 +67,7 @@ class _Agent:
             request = await self._budget.fit(request)
             try:
                 record = await self._gateway.call(request, caller, cache_identity=["turn", turn])
-            except RefusedRequestError:
-                # Providers word "too long" in many ways, and a shorter request is the only remedy that we have.
+            except ContextLengthError:
                 if self._conversation.shrink():
                     continue
                 raise

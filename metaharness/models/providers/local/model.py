@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 from metaharness.core.errors import UserError
 from metaharness.core.events import Listener
 from metaharness.core.records import Json
-from metaharness.models.base import ConversationState, RefusedRequestError, Reply, Request, Usage
+from metaharness.models.base import ContextLengthError, ConversationState, RefusedRequestError, Reply, Request, Usage
 from metaharness.models.providers.local.batching import Batcher, QueuedCall
 from metaharness.models.providers.local.weights import convert, fetch
 
@@ -101,10 +101,10 @@ class LocalModel:
             raise RefusedRequestError(f"the model's chat template refused the messages: {error}") from None
         too_long = f"the prompt is too long: the model takes {self._context_tokens} tokens"
         if len(text) > self._context_tokens * _MAX_CHARACTERS_PER_TOKEN:
-            raise RefusedRequestError(too_long)
+            raise ContextLengthError(too_long)
         ids = self._tokenizer.encode(text, add_special_tokens=False).ids
         if len(ids) >= self._context_tokens:
-            raise RefusedRequestError(too_long)
+            raise ContextLengthError(too_long)
         return [self._tokenizer.id_to_token(token_id) or "" for token_id in ids]
 
     def _first_turn(self, prompt: list[str]) -> tuple[str, ...]:

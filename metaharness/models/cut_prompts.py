@@ -1,0 +1,18 @@
+"""Notices that a server has read only a part of a prompt, from the number of tokens that it counted."""
+
+from metaharness.models.base import Request
+
+_SMALLEST_CONTEXT = 256  # A count below this is no model's context, but a server that does not count in earnest.
+_CHARACTERS_PER_TOKEN = 5  # Prose has about four.
+
+
+def was_cut(request: Request, counted_tokens: int) -> bool:
+    """Say whether a prompt must have had more tokens than were counted.
+
+    We do not have the server's tokenizer, so the count must be too low by two measures: a word is at least one token,
+    and few texts have five characters to a token. A prompt that lost less than about a quarter passes unnoticed.
+    """
+    texts = [message.content for message in request.all_messages]
+    if not _SMALLEST_CONTEXT <= counted_tokens < sum(map(len, texts)) / _CHARACTERS_PER_TOKEN:
+        return False
+    return counted_tokens < sum(len(text.split()) for text in texts)
