@@ -21,6 +21,7 @@ def model_keys(models: Iterable[ModelConfig | None]) -> dict[str, str]:
         if model is None:
             continue
         keys += [os.environ.get(variable, "").strip() for variable in model.secret_variables]
+        keys += model.login_secrets.values()
         keys += _keys_in_url(model.server_url)
     return {key: "key" for key in keys if len(key) >= _MIN_KEY_LENGTH}
 
@@ -64,6 +65,9 @@ def key_source(value: str, config: Config) -> str | None:
         if _holds_key(value, os.environ.get(variable, "").strip()):
             return variable
     for model in config.all_models:
+        for variable, secret in model.login_secrets.items():
+            if _holds_key(value, secret):
+                return variable
         if any(_holds_key(value, key) for key in _keys_in_url(model.server_url)):
             return f"the `base_url` of {model.name}"
     return None

@@ -29,6 +29,7 @@ _MAX_THINKING_LIMIT = 64_000  # Few models can write more in one reply.
 _GROWTH = 4
 _LOWEST_ACCEPTED_LIMIT = 16  # OpenAI's Responses API refuses a lower one.
 _LOWEST_USEFUL_LIMIT = 256
+_NEAR_THE_LIMIT = 0.9  # A server may end a reply a few tokens short of its limit.
 _REMEMBERED_REPLIES = 50
 _BYTES_PER_TOKEN = 4
 
@@ -95,21 +96,28 @@ class Adaptation:
         """Never again ask for more than this, although never for less than the caller did."""
         self.ceiling = max(self._asked.max_tokens, min(self.ceiling, max_tokens))
 
+    def can_reuse(self, cached: Reply) -> bool:
+        """Say whether a cached reply still stands. It does not if thinking cut it off, and there is now more room."""
+        if cached.stop_reason != "length" or cached.usage is None or self.next_request().reasoning_tokens:
+            return True
+        has_more_room = cached.usage.output_tokens < self.ceiling * _NEAR_THE_LIMIT
+        return not (has_more_room and self._is_crowded_out(_with_thinking_apart(cached)))
+
     def after_refusal(self, sent: Request, refusal: RefusedRequestError) -> None:
         """Raise SendAgainError if another form of the request may be accepted."""
         if isinstance(refusal, UnsupportedParameterError):
             if parameter := self._parameter_named_by(refusal):
                 self._left_out.add(parameter)
-                raise SendAgainError
+                raise SendAgainError(refusal.usage)
         elif isinstance(refusal, LimitTooLowError) and sent.max_tokens < self.ceiling:
             is_below_any = sent.max_tokens < _LOWEST_ACCEPTED_LIMIT
             self._floor = _LOWEST_ACCEPTED_LIMIT if is_below_any else _next_limit(sent)
-            raise SendAgainError
+            raise SendAgainError(refusal.usage)
         elif isinstance(refusal, ContextLengthError | LimitTooHighError) and sent.max_tokens > self._asked.max_tokens:
             # The room that we added may be what does not fit.
             half = sent.max_tokens // 2
             self.limit_to(half if half >= _LOWEST_USEFUL_LIMIT else 0)
-            raise SendAgainError
+            raise SendAgainError(refusal.usage)
 
     def after_reply(self, sent: Request, reply: Reply) -> Reply:
         """Return the reply for the caller. Raise SendAgainError if thinking has crowded out the answer."""
@@ -126,9 +134,11 @@ class Adaptation:
 
         if has_thought:
             reply = reply.model_copy(update={"text": reply.text.lstrip("\n")})
-        if not sent.stop:
+        left_out = self._left_out & self._own_parameters().keys()
+        if self._asked.stop and not sent.stop:
+            left_out.add("stop")
             reply = _ended_at_stop(reply, self._asked.stop)
-        return reply.model_copy(update={"left_out": sorted(self._left_out & self._own_parameters().keys())})
+        return reply.model_copy(update={"left_out": sorted(left_out)})
 
     def _will_think(self, request: Request) -> bool:
         if request.reasoning_effort == "none":
@@ -149,6 +159,9 @@ class Adaptation:
             return False
         if reply.usage and 0 < reply.usage.output_tokens < sent.max_tokens / 2:
             return False  # The server's own limit or its context ended the reply.
+        return self._is_crowded_out(reply)
+
+    def _is_crowded_out(self, reply: Reply) -> bool:
         if _shows_thinking(reply):
             return _answer_tokens(reply) < self._asked.max_tokens
         return not reply.text and not reply.tool_calls  # Some servers give no sign of thinking that was cut off.

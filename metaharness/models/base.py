@@ -261,7 +261,7 @@ class Reply(Record):
 
     `usage` is None if the provider counted no tokens. If the model thought before it answered, `reasoning` holds that
     in the provider's own form. `alternatives` are the further samples of a request that asked for several.
-    `left_out` names the request's parameters that were not sent, because the model refuses them. `prompt_cut` means
+    `left_out` names the request's parameters that were not sent, because the model cannot take them. `prompt_cut` means
     that the server read only a part of the prompt. `opaque` is what the provider wants back with the reply's tool
     calls, such as signatures, under the name of its dialect. It is cached, but left out of traces.
     """

@@ -36,22 +36,22 @@ class ConversationState:
 
     _replies: dict[str, "Reply"] = field(default_factory=dict)
 
-    def remember(self, request: "Request", reply: "Reply") -> None:
-        """Keep a reply that calls tools, if the provider wants a part of it back.
+    def remember(self, model: str, request: "Request", reply: "Reply") -> None:
+        """Keep a reply that calls tools, if the provider wants a part of it back. `model` is the model's identity.
 
         It is kept under its calls alone, and under its history too, because some servers use one id for every call.
         """
         if reply.opaque and reply.tool_calls:
-            calls = _identify(reply.tool_calls)
+            calls = _identify(model, reply.tool_calls)
             self._replies[calls] = reply
             self._replies[calls + _histories(request)[-1]] = reply
 
-    def earlier_turns(self, request: "Request") -> list[EarlierTurn]:
-        """Return what goes back with each of `request.all_messages`."""
+    def earlier_turns(self, model: str, request: "Request") -> list[EarlierTurn]:
+        """Return what goes back with each of `request.all_messages`. A model never gets what another one wrote."""
         if not self._replies:
             return [EarlierTurn()] * len(request.all_messages)
         pairs = zip(request.all_messages, _histories(request), strict=False)
-        return [self._earlier_turn(message, history) for message, history in pairs]
+        return [self._earlier_turn(model, message, history) for message, history in pairs]
 
     def keep_latest(self, count: int) -> None:
         """Forget all but the latest `count` entries of each table, so that an endless run does not grow."""
@@ -59,8 +59,8 @@ class ConversationState:
             while len(table) > count:
                 del table[next(iter(table))]
 
-    def _earlier_turn(self, message: "Message", history: str) -> EarlierTurn:
-        calls = _identify(message.tool_calls)
+    def _earlier_turn(self, model: str, message: "Message", history: str) -> EarlierTurn:
+        calls = _identify(model, message.tool_calls)
         same_history = calls + history in self._replies
         reply = self._replies.get(calls + history if same_history else calls)
         if reply is None:
@@ -69,8 +69,8 @@ class ConversationState:
         return EarlierTurn(reply.opaque, same_message, same_history)
 
 
-def _identify(calls: list["ToolCall"]) -> str:
-    return digest([[call.id, call.name] for call in calls])
+def _identify(model: str, calls: list["ToolCall"]) -> str:
+    return digest(model, [[call.id, call.name] for call in calls])
 
 
 def _histories(request: "Request") -> list[str]:

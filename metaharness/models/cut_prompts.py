@@ -1,5 +1,6 @@
 """Notices that a server has read only a part of a prompt, from the number of tokens that it counted."""
 
+from metaharness.core.events import Notice
 from metaharness.models.base import Request
 
 _SMALLEST_CONTEXT = 256  # A count below this is no model's context, but a server that does not count in earnest.
@@ -16,3 +17,12 @@ def was_cut(request: Request, counted_tokens: int) -> bool:
     if not _SMALLEST_CONTEXT <= counted_tokens < sum(map(len, texts)) / _CHARACTERS_PER_TOKEN:
         return False
     return counted_tokens < sum(len(text.split()) for text in texts)
+
+
+def cut_prompt_notice(model: str, counted_tokens: int) -> Notice:
+    """Return the notice that tells the user of a cut prompt."""
+    return Notice(
+        f"{model} read only {counted_tokens:,} tokens of a longer prompt, so its server seems to cut prompts to fit "
+        "its context. Serve the model with a larger context (for Ollama, `num_ctx`) under a new `name`, so that these "
+        "scores are set aside."
+    )

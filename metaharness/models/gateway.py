@@ -14,7 +14,7 @@ from functools import partial
 
 from metaharness.core.config import ModelConfig
 from metaharness.core.errors import MetaharnessError
-from metaharness.core.events import Listener, Notice
+from metaharness.core.events import Listener
 from metaharness.core.keys import model_keys
 from metaharness.core.records import SEALED, Cost, Json, Role
 from metaharness.models.adaptation import Adaptation, ModelHabits
@@ -37,7 +37,7 @@ from metaharness.models.base import (
 )
 from metaharness.models.budget import Amounts, Budget
 from metaharness.models.caller import BilledResponse, Caller, ProviderResponse
-from metaharness.models.cut_prompts import was_cut
+from metaharness.models.cut_prompts import cut_prompt_notice, was_cut
 from metaharness.models.input_bounds import InputBounds
 from metaharness.models.prices import Prices
 from metaharness.models.providers.http import HttpModel
@@ -163,13 +163,16 @@ class Gateway:
         The call is cached and traced as it was asked for, whatever `adaptation` makes of it on the way.
         """
         request = self._as_configured(request)
-        if self._is_served:
-            prepare = partial(self._prepare_adapted, Adaptation(request, self.config, self._habits), caller)
-        else:
-            prepare = partial(self._prepare_plain, request, caller)
         cache_identity = cache_identity or request.model_dump_json(exclude_defaults=True)
-        record = await self._answer(request, cache_identity, prepare, caller)
-        caller.conversation.remember(request, record.reply)
+        prepare = partial(self._prepare_plain, request, caller)
+        can_reuse = None
+        if self._is_served:
+            adaptation = Adaptation(request, self.config, self._habits)
+            prepare = partial(self._prepare_adapted, adaptation, caller)
+            # A resumed proposer must get every reply again, because its later turns follow from them.
+            can_reuse = None if caller.role == "proposer" else adaptation.can_reuse
+        record = await self._answer(request, cache_identity, prepare, caller, can_reuse)
+        caller.conversation.remember(self.model.identity, request, record.reply)
         return record
 
     async def send(self, prepared: PreparedRequest, caller: Caller) -> CallRecord:
@@ -177,14 +180,19 @@ class Gateway:
         return await self._answer(prepared.request, prepared.cache_identity, lambda: prepared, caller)
 
     async def _answer(
-        self, request: Request, cache_identity: Json, prepare: Callable[[], PreparedRequest], caller: Caller
+        self,
+        request: Request,
+        cache_identity: Json,
+        prepare: Callable[[], PreparedRequest],
+        caller: Caller,
+        can_reuse: Callable[[Reply], bool] | None = None,
     ) -> CallRecord:
         """Answer a call from the cache, or else from the model. `prepare` is called for each attempt."""
         key = caller.key([self.identity, cache_identity], self._temperature_of(request))
         skipped_seconds = caller.skipped_seconds
         asked_at = time.monotonic() + skipped_seconds  # On the caller's own clock.
         async with caller.exclusive(key) as has_waited:
-            cached = self._take_cached(key, caller)
+            cached = self._take_cached(key, caller, can_reuse)
             if cached is None:
                 if has_waited:  # The identical call that this one waited for has failed.
                     caller.mark_delayed()
@@ -267,12 +275,14 @@ class Gateway:
             return 0
         return stated
 
-    def _take_cached(self, key: str, caller: Caller) -> BilledResponse | None:
+    def _take_cached(
+        self, key: str, caller: Caller, can_reuse: Callable[[Reply], bool] | None
+    ) -> BilledResponse | None:
         """Return the response cached under `key`, if any, and tell the budget that it is reused."""
         if self._budget is None:
             return None
         cached = caller.cached_response(key)
-        if cached is None:
+        if cached is None or (can_reuse and not can_reuse(cached.response.reply)):
             return None
         self._budget.reuse(cached.charge, cached.cost)
         usage = cached.response.reply.usage
@@ -365,12 +375,7 @@ class Gateway:
             return response
         if not self._has_told_of_cut_prompt:
             self._has_told_of_cut_prompt = True
-            self._emit(
-                Notice(
-                    f"{self.config.name} read only {usage.input_tokens:,} tokens of a longer prompt, so its server seems "
-                    "to cut prompts to its context. Raise the server's context length (for Ollama, OLLAMA_CONTEXT_LENGTH)."
-                )
-            )
+            self._emit(cut_prompt_notice(self.config.name, usage.input_tokens))
         return response.model_copy(update={"reply": response.reply.model_copy(update={"prompt_cut": True})})
 
 

@@ -110,9 +110,20 @@ class ModelConfig(KindSection, GenerationSettings):
         return variables
 
     @property
-    def login_description(self) -> str:
-        """What the user should check if the server rejects the login. It follows the word "Check"."""
-        return f"the key in {self.key_variable}" if self.key_variable else "that `api_key_env` names a key"
+    def login_secrets(self) -> dict[str, str]:
+        """The secrets of a cloud's login, by the variable that gives each. They are guarded as the key is."""
+        return {}
+
+    @property
+    def login_fix(self) -> str:
+        """What to do when the server does not accept the login."""
+        what = f"the key in {self.key_variable}" if self.key_variable else "that `api_key_env` names a key"
+        return f"Check {what}, then run the same command again."
+
+    @property
+    def name_fix(self) -> str:
+        """What to do when the server does not know the model."""
+        return "Check the model's `name` and `base_url`."
 
     @property
     def served_dialects(self) -> tuple[DialectName, ...]:
@@ -133,6 +144,11 @@ class ModelConfig(KindSection, GenerationSettings):
     def price_table_id(self) -> str:
         """The provider's id in the genai-prices tables."""
         return self.provider
+
+    @property
+    def price_table_name(self) -> str:
+        """The model's name in the genai-prices tables."""
+        return self.name
 
     def for_export(self, project: Path) -> Self:
         """Return these settings in a form that holds no secret and works outside the project's folder."""

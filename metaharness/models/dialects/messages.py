@@ -4,8 +4,9 @@ import json
 from collections import defaultdict
 
 from metaharness.core.config.generation import GenerationSettings
-from metaharness.models.base import FinishReason, Message, Reply, ToolCall, Usage
+from metaharness.models.base import FinishReason, Message, RefusedRequestError, Reply, ToolCall, Usage
 from metaharness.models.dialects.base import (
+    MALFORMED,
     OWN_REPLY_ID,
     Body,
     Dialect,
@@ -79,7 +80,7 @@ class MessagesDialect(Dialect):
         if settings.reasoning_effort not in (None, "none"):
             output_config["effort"] = "low" if settings.reasoning_effort == "minimal" else settings.reasoning_effort
         if settings.response_schema:
-            output_config["format"] = {"type": "json_schema", "schema": settings.response_schema}
+            output_config["format"] = {"type": "json_schema", "schema": _write_schema(settings.response_schema)}
         if output_config:
             body["output_config"] = output_config
         if choice := settings.tool_choice:
@@ -154,6 +155,16 @@ class MessagesDialect(Dialect):
         else:
             body["thinking"] = {"type": "disabled"}
         return body
+
+
+def _write_schema(schema: Body) -> Body:
+    """Anthropic takes only a part of JSON Schema. Its SDK closes each object, and describes the rest in words."""
+    import anthropic
+
+    try:
+        return anthropic.transform_schema(schema)
+    except (AssertionError, *MALFORMED) as error:
+        raise RefusedRequestError(f"Anthropic cannot use this `response_schema`: {error}") from None
 
 
 def _read_turn(turn: Body) -> list[Message]:

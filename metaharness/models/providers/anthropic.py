@@ -8,10 +8,12 @@ from typing import ClassVar
 from metaharness.core.config.model import DialectName
 from metaharness.core.events import Listener
 from metaharness.core.resources import without_variables
-from metaharness.models.base import ConversationState, Model, Reply, Request
+from metaharness.models.base import ConversationState, Model, Reply, Request, UnsupportedParameterError
 from metaharness.models.dialects import MESSAGES
 from metaharness.models.providers.http import HttpModel, HttpProvider
 from metaharness.models.providers.requests import messages_request
+
+_LEAST_THINKING = "between_tools"
 
 
 class AnthropicProvider(HttpProvider):
@@ -32,9 +34,22 @@ class AnthropicProvider(HttpProvider):
 class AnthropicModel(HttpModel):
     """A model behind the Messages API."""
 
+    _can_disable_thinking = True
+
     async def complete(self, request: Request, conversation: ConversationState) -> Reply:
-        body = messages_request(request, conversation, self._breakpoints(request, conversation))
-        return await self._ask(MESSAGES, body)
+        """Some models cannot stop thinking altogether. They offer to think only between tool calls instead."""
+        earlier_turns = conversation.earlier_turns(self.identity, request)
+        body = messages_request(request, earlier_turns, self._breakpoints(request, conversation))
+        if request.reasoning_effort != "none":
+            return await self._ask(MESSAGES, body)
+        if self._can_disable_thinking:
+            try:
+                return await self._ask(MESSAGES, body)
+            except UnsupportedParameterError as refusal:
+                if _LEAST_THINKING not in refusal.words:
+                    raise
+            self._can_disable_thinking = False
+        return await self._ask(MESSAGES, body | {"thinking": {"type": _LEAST_THINKING}})
 
 
 def _headers_for(config: HttpProvider) -> Mapping[str, object]:

@@ -78,7 +78,7 @@ def error_for_status(config: ModelConfig, status: int, body: str, headers: Mappi
         fix = "Give the workspace's id in the model's table: extra_headers = { anthropic-workspace-id = \"...\" }."
         return RejectedError(problem, fix)
     if status in (401, 403) or (status == 400 and _mentions(body, _WRONG_KEY)):
-        return RejectedError(problem, f"Check {config.login_description}, then run the same command again.")
+        return RejectedError(problem, config.login_fix)
     if status == 400 and _mentions(body, _BAD_TOOL_CALL):
         return TransientError(problem, retry_after=0)
 
@@ -95,7 +95,7 @@ def error_for_status(config: ModelConfig, status: int, body: str, headers: Mappi
             overloaded=status in _OVERLOADED_STATUSES,
             billed=status in _GATEWAY_TIMEOUT_STATUSES,
         )
-    return RejectedError(problem, "Check the model's `name` and `base_url`.")
+    return RejectedError(problem, config.name_fix)
 
 
 def status_of(error: Json) -> int:

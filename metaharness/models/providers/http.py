@@ -90,11 +90,10 @@ class HttpProvider(ServerProvider):
         """Return `extra_headers`, with their variables filled in. Raises UserError if one cannot be sent."""
         headers = {}
         for name, template in self.extra_headers.items():
-            values = {
-                variable: os.environ.get(variable, "").strip() for variable in Template(template).get_identifiers()
-            }
-            for variable, value in values.items():
-                if not value:
+            values = {}
+            for variable in Template(template).get_identifiers():
+                values[variable] = os.environ.get(variable, "").strip()
+                if not values[variable]:
                     problem = f"the header {name} of the model {self.name} needs {variable}, which is not set"
                     raise UserError(problem, f"Export {variable}.")
             header = Template(template).substitute(values).strip()
@@ -124,7 +123,7 @@ class HttpModel(ABC):
 
     def input_bound(self, request: Request, conversation: ConversationState) -> int:
         size = request.json_size
-        for turn in conversation.earlier_turns(request):
+        for turn in conversation.earlier_turns(self.identity, request):
             if turn.opaque:
                 size += len(json.dumps(turn.opaque))
         return input_bound_for_size(size, has_tools=bool(request.tools))

@@ -21,6 +21,7 @@ from metaharness.models.base import (
     StreamSink,
     UnsupportedParameterError,
 )
+from metaharness.models.conversation import EarlierTurn
 from metaharness.models.dialects import CHAT, RESPONSES
 from metaharness.models.dialects.base import Body, Dialect
 from metaharness.models.providers.http import HttpModel, HttpProvider
@@ -68,22 +69,23 @@ class OpenAIModel(HttpModel):
 
     async def complete(self, request: Request, conversation: ConversationState) -> Reply:
         has_tools = bool(request.tools)
+        earlier_turns = conversation.earlier_turns(self.identity, request)
         if self._stated_api == "responses" or (self._stated_api is None and self._uses_responses[has_tools]):
-            return await self._complete_with_responses(request, conversation)
+            return await self._complete_with_responses(request, earlier_turns)
         breakpoints = self._breakpoints(request, conversation) if self._config.is_claude else {}
-        body = chat_request(request, conversation, breakpoints, signs_history=self._config.is_claude)
+        body = chat_request(request, earlier_turns, breakpoints, signs_history=self._config.is_claude)
         try:
             return await self._ask(CHAT, body)
         except (RefusedRequestError, RejectedError) as error:
             if self._stated_api or "v1/responses" not in error.problem:
                 raise
         self._uses_responses[has_tools] = True
-        return await self._complete_with_responses(request, conversation)
+        return await self._complete_with_responses(request, earlier_turns)
 
-    async def _complete_with_responses(self, request: Request, conversation: ConversationState) -> Reply:
+    async def _complete_with_responses(self, request: Request, earlier_turns: list[EarlierTurn]) -> Reply:
         if request.stop:
             raise UnsupportedParameterError(f"{RESPONSES.title} has no stop sequences", {"stop"})
-        return await self._ask(RESPONSES, responses_request(request, conversation))
+        return await self._ask(RESPONSES, responses_request(request, earlier_turns))
 
     async def _send(self, dialect: Dialect, body: Body, headers: Mapping[str, str], sink: StreamSink) -> ForwardedReply:
         """If the server refuses the older key for the limit, use the newer one from then on."""

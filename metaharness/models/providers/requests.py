@@ -1,7 +1,7 @@
 """Writes a `Request` as the body of each dialect, without the model's name."""
 
 from metaharness.core.records import as_text
-from metaharness.models.base import ConversationState, Message, Request
+from metaharness.models.base import Message, Request
 from metaharness.models.conversation import EarlierTurn
 from metaharness.models.dialects import CHAT, MESSAGES, RESPONSES
 from metaharness.models.dialects.base import Body, Dialect
@@ -22,13 +22,12 @@ def _finish(dialect: Dialect, body: Body, request: Request) -> Body:
 
 
 def chat_request(
-    request: Request, conversation: ConversationState, breakpoints: Breakpoints, *, signs_history: bool
+    request: Request, earlier_turns: list[EarlierTurn], breakpoints: Breakpoints, *, signs_history: bool
 ) -> Body:
     """`signs_history` says that the model's reasoning may go back only after the messages that it followed."""
     messages = []
-    for index, (message, turn) in enumerate(
-        zip(request.all_messages, conversation.earlier_turns(request), strict=True)
-    ):
+    for index, message in enumerate(request.all_messages):
+        turn = earlier_turns[index]
         if signs_history and not turn.same_history:
             turn = EarlierTurn()
         messages.append(_chat_message(message, turn, breakpoints.get(index)))
@@ -56,10 +55,10 @@ def _chat_message(message: Message, turn: EarlierTurn, offsets: list[int] | None
 # OpenAI Responses
 
 
-def responses_request(request: Request, conversation: ConversationState) -> Body:
+def responses_request(request: Request, earlier_turns: list[EarlierTurn]) -> Body:
     """The provider stores nothing, so each request carries the whole conversation, with its encrypted reasoning."""
     items = []
-    for message, turn in zip(request.all_messages, conversation.earlier_turns(request), strict=True):
+    for message, turn in zip(request.all_messages, earlier_turns, strict=True):
         items += _responses_items(message, turn)
     body: Body = {"input": items, "store": False}
     if request.tools:
@@ -86,13 +85,12 @@ def _responses_items(message: Message, turn: EarlierTurn) -> list[Body]:
 # Anthropic Messages
 
 
-def messages_request(request: Request, conversation: ConversationState, breakpoints: Breakpoints) -> Body:
+def messages_request(request: Request, earlier_turns: list[EarlierTurn], breakpoints: Breakpoints) -> Body:
     """The API wants turns that alternate between user and assistant, so neighbours with the same role are merged."""
     system: list[list[Body]] = []
     turns: list[Body] = []
-    for index, (message, turn) in enumerate(
-        zip(request.all_messages, conversation.earlier_turns(request), strict=True)
-    ):
+    for index, message in enumerate(request.all_messages):
+        turn = earlier_turns[index]
         blocks = _message_blocks(message, turn, breakpoints.get(index, []))
         role = "assistant" if message.role == "assistant" else "user"
         if not blocks:
