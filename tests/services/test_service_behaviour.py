@@ -13,7 +13,7 @@ from support.services.groq import TOOL_USE_FAILED
 from support.services.manual import HEADINGS, documented, pointed_at
 from support.services.openrouter import error_in_body, error_in_choice
 
-from metaharness.core.errors import UnavailableError
+from metaharness.core.errors import BudgetExhaustedError, UnavailableError
 from metaharness.core.events import Notice
 from metaharness.models.base import ContextLengthError, Message, RefusedRequestError, RejectedError, Request, Tool
 from metaharness.models.caller import Caller
@@ -22,6 +22,7 @@ pytestmark = pytest.mark.unit
 
 LOOK_UP = Tool(name="look_up", parameters={"type": "object", "properties": {"word": {"type": "string"}}})
 HANDBOOK = "".join(f"Rule {number}: a ticket about item {number} goes to its owner.\n" for number in range(400))
+RECORDS = "".join(f'{{"ticket":{number},"state":"open","owner":"support","tags":["late"]}}\n' for number in range(400))
 
 
 def say_green(asked):
@@ -187,6 +188,13 @@ def test_gemini_is_paid_for_thinking_that_it_does_not_count_as_completion(run, b
     assert server.bill > 0.06
 
 
+def test_gemini_does_not_bill_more_than_the_dollar_limit(run):
+    requests = [question(f"Item {number}?") for number in range(20)]
+    with Gemini(say_green, thinking=5000) as server, pytest.raises(BudgetExhaustedError):
+        run(server, asking(*requests), proposer=True, limits={"usd": 0.5})
+    assert 0.3 < server.bill <= 0.5
+
+
 # Tools
 
 
@@ -261,14 +269,18 @@ def test_groq_is_asked_again_after_a_broken_tool_call(run):
 @pytest.mark.parametrize(
     ("service", "keys", "refused"),
     [
-        (OpenAI, {}, {"temperature", "stop"}),
-        (OpenAI, {"api": "responses"}, {"temperature", "stop"}),
+        (OpenAI, {}, {"temperature"}),
+        (OpenAI, {"api": "responses"}, {"temperature"}),
+        (OpenAI, {"reasoning_effort": "none"}, {"stop"}),
         (Anthropic, {}, {"temperature"}),
         (Gemini, {}, set()),
     ],
 )
 def test_a_refused_parameter_is_left_out_and_named(service, keys, refused, run, booked):
-    """johny-b/llmcomp#69, OpenHands/software-agent-sdk#1837, The-PR-Agent/pr-agent#2456, and OpenAI's SDK on `stop`."""
+    """johny-b/llmcomp#69, OpenHands/software-agent-sdk#1837, The-PR-Agent/pr-agent#2456, and OpenAI's SDK on `stop`.
+
+    While a model thinks, the gateway applies `stop` itself, so the service has no chance to refuse it.
+    """
     requests = [question(text, temperature=0, stop=["\n"]) for text in ("Grass?", "A lime?")]
     with service(lambda asked: "green\nIt has chlorophyll.") as server:
         replies = run(server, asking(*requests), **keys)
@@ -313,13 +325,14 @@ def test_a_key_that_needs_a_workspace(run, monkeypatch):
     assert reply.text == "green"
 
 
-def test_a_prompt_that_ollama_cut_is_reported(run, notices):
+@pytest.mark.parametrize("text", [HANDBOOK, RECORDS], ids=["prose", "json"])
+def test_a_prompt_that_ollama_cut_is_reported(text, run, notices):
     """ollama/ollama#17889."""
     with Ollama(say_green) as server:
-        (whole,) = run(server, asking(question(HANDBOOK[:12_000])))
+        (whole,) = run(server, asking(question(text[:12_000])))
         assert not whole.prompt_cut
         notices.clear()
-        (cut,) = run(server, asking(question(HANDBOOK)))
+        (cut,) = run(server, asking(question(text)))
     assert cut.usage.input_tokens == 2050
     assert cut.prompt_cut
     assert any("context" in notice for notice in notices)

@@ -101,3 +101,22 @@ def test_the_agent_keeps_its_conversation_after_a_broken_tool_call(tmp_path):
     _, failed, repeated, *_ = (asked for asked in server.asked if asked.body.get("tools"))
     assert repeated.body == failed.body
     assert scores(project) == [("seed", 0.75), ("hint", 1)]
+
+
+def test_the_agent_shrinks_a_conversation_that_has_signed_thinking(tmp_path):
+    """anomalyco/opencode#46653. The context is smaller than the agent was told, so a request overflows it."""
+
+    def read_until_refused(asked):
+        if not asked.body.get("tools"):
+            return classify(asked)
+        if not server.refusals:
+            return Say(calls=[("run", {"command": f"seq {len(server.calls)} 2000"})])
+        if any("proposals/hint/harness.py" in result for result in asked.results):
+            return "Done."
+        return Say(calls=[("write", {"path": "proposals/hint/harness.py", "content": PROPOSAL})])
+
+    with Anthropic(read_until_refused, context=30_000) as server:
+        project = search(tmp_path, server, documented(Anthropic))
+
+    assert "prompt is too long" in server.refusals[0].body["error"]["message"]
+    assert scores(project) == [("seed", 0.75), ("hint", 1)]
