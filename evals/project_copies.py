@@ -16,7 +16,7 @@ from metaharness.core.config import FILE_NAME
 from metaharness.core.config.file import read_project_file
 from metaharness.core.errors import UserError
 from metaharness.core.resources import bundled
-from metaharness.project.scaffold.create import to_toml
+from metaharness.project.scaffold.toml import to_toml
 
 Settings = dict[str, dict[str, Any]]  # the sections of a project file
 

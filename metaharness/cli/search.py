@@ -25,6 +25,10 @@ def search(
     no_heldout: Annotated[
         bool, Option("--no-heldout", help="Do not test on the held-out episodes at the end.")
     ] = False,
+    force: Annotated[
+        bool,
+        Option("--force", help="Go on even if most of the seed's episodes are cut off, refused or unreadable."),
+    ] = False,
 ) -> None:
     """Search for a better harness, and promote it if it is proven.
 
@@ -35,7 +39,13 @@ def search(
     project = current_project()
     with logged(project.folder):
         outcome = project.search(
-            candidates=candidates, usd=usd, tokens=tokens, episodes=episodes, time=time, heldout=not no_heldout
+            candidates=candidates,
+            usd=usd,
+            tokens=tokens,
+            episodes=episodes,
+            time=time,
+            heldout=not no_heldout,
+            force=force,
         )
     print_outcome(project, outcome)
 

@@ -41,6 +41,12 @@ Next:
   metaharness doctor    # check the set-up; this spends nothing
   metaharness search    # look for a better harness"""
 
+_AFTER_INIT_WITH_MODEL = """
+Next:
+  cd {folder}
+  metaharness doctor --live    # try each model, and the seed on one episode
+  metaharness search --usd 5   # look for a better harness, for at most $5"""
+
 
 def demo(
     folder: Annotated[Path, Argument(metavar="DIR", help="The folder for the demo.")] = Path("metaharness-demo"),
@@ -79,13 +85,39 @@ def init(
         list[str] | None,
         Option(metavar="NAME", help="Start from this bundled harness, such as few_shot. Repeat it for several."),
     ] = None,
+    model: Annotated[
+        str | None,
+        Option(
+            metavar="PROVIDER/NAME",
+            help="The model that the harness calls, such as anthropic/claude-haiku-4-5. PROVIDER can also be a "
+            "service: gemini, groq, ollama, openrouter or vllm.",
+        ),
+    ] = None,
+    base_url: Annotated[str | None, Option(metavar="URL", help="The address of the model's server.")] = None,
+    api_key_env: Annotated[
+        str | None, Option(metavar="NAME", help="The environment variable that holds that server's key.")
+    ] = None,
+    price: Annotated[
+        str | None,
+        Option(metavar="IN,OUT", help="The model's price in dollars per million tokens, if it is not known."),
+    ] = None,
+    proposer: Annotated[
+        str | None, Option(metavar="KIND", help="What writes the candidates: tuner, agent, claude-code or codex.")
+    ] = None,
+    proposer_model: Annotated[
+        str | None,
+        Option(metavar="PROVIDER/NAME", help="The proposer's model, if it is not --model. This implies an agent."),
+    ] = None,
+    proposer_price: Annotated[str | None, Option(metavar="IN,OUT", help="The price of the proposer's model.")] = None,
     skill: Annotated[
         bool, Option("--skill", help="Write a SKILL.md that teaches your coding agent to use metaharness.")
     ] = False,
 ) -> None:
     """Make a project from your data file or from a bundled example.
 
-    Without --input and --target, the columns are chosen by their names.
+    Without --input and --target, the columns are chosen by their names. Without --model and --proposer, the project
+    uses a small local model and the tuner, which are free. If both models have the same PROVIDER, they share
+    --base-url and --api-key-env.
     """
     with interruptible():
         result = Project.init(
@@ -96,12 +128,19 @@ def init(
             sheet=sheet,
             example=example,
             baselines=baseline or (),
+            model=model,
+            base_url=base_url,
+            api_key_env=api_key_env,
+            price=price,
+            proposer=proposer,
+            proposer_model=proposer_model,
+            proposer_price=proposer_price,
             skill=skill,
         )
-    _print_init(result)
+    _print_init(result, _AFTER_INIT_WITH_MODEL if model or proposer_model else _AFTER_INIT)
 
 
-def _print_init(result: InitResult) -> None:
+def _print_init(result: InitResult, next_steps: str) -> None:
     from metaharness.report.renderers.console import say
 
     if result.project_file:
@@ -117,18 +156,24 @@ def _print_init(result: InitResult) -> None:
         paths = " and ".join(str(path) for path in result.skill_files)
         say(f"Wrote {paths}. Ask your coding agent to use the metaharness skill.")
     if result.project_file:
-        say(_AFTER_INIT.format(folder=shlex.quote(str(result.project_file.parent))), verbatim=True)
+        say(next_steps.format(folder=shlex.quote(str(result.project_file.parent))), verbatim=True)
 
 
-def doctor(output_format: FormatOption = Format.table) -> None:
-    """Check the set-up and the budget, without spending anything.
+def doctor(
+    live: Annotated[
+        bool, Option("--live", help="Also make a small paid call to each model, and run the seed on one episode.")
+    ] = False,
+    output_format: FormatOption = Format.table,
+) -> None:
+    """Check the set-up and the budget.
 
-    It also says how small a gain your held-out episodes can prove.
+    It also says how small a gain your held-out episodes can prove. Without --live, it spends nothing.
     """
     from metaharness.report.renderers.console import print_facts
 
-    with interruptible():
-        result = current_project().doctor()
+    project = current_project()
+    with logged(project.folder) if live else interruptible():
+        result = project.doctor(live=live)
     if output_format == Format.json:
         print_json({"checks": result.checks, "failures": result.failures, "smallest_gain": result.smallest_gain})
     else:

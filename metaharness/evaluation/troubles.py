@@ -37,7 +37,7 @@ def find_troubles(
         troubles = [trouble for trouble in troubles if trouble.kind in _ALWAYS_REPORTED]
 
     has_bad_reply = any(trouble.kind not in _ALWAYS_REPORTED for trouble in troubles)
-    if unreadable and not (unreadable == "no_answer" and has_bad_reply):
+    if unreadable and not has_bad_reply:  # After a bad reply, an unreadable answer is only its symptom.
         troubles.append(Trouble(kind=unreadable))
     troubles += [Trouble(kind=event["limit"]) for event in trace if event["kind"] == "error" and "limit" in event]
 

@@ -1,13 +1,16 @@
 """The `doctor` command: says whether a search can run, what its budget buys, and how small a gain it can prove.
 
-It spends nothing and stores nothing.
+It spends nothing and stores nothing, unless it is asked to add the checks in `live_checks`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
+from functools import partial
 from math import floor
+from typing import Any
 
 from metaharness.archive.candidates import count_proposed
+from metaharness.archive.lock import refuse_second_writer
 from metaharness.archive.store import Archive
 from metaharness.core import registry
 from metaharness.core.amounts import show_dollars
@@ -21,6 +24,7 @@ from metaharness.evaluation.audit.seal import refuse_broken_seal, refuse_leaky_f
 from metaharness.evaluation.data import TaskData
 from metaharness.models.budget import Amounts, Budget
 from metaharness.models.prices import check_priced
+from metaharness.project import live_checks
 from metaharness.project.files import ProjectFiles
 from metaharness.project.results import DoctorResult
 from metaharness.project.search import known_harnesses
@@ -51,8 +55,13 @@ class _Findings:
             self.errors[name] = error
         return name not in self.errors
 
+    def extend(self, name: str, check: Callable[[], Coroutine[Any, Any, str]]) -> None:
+        """Run a live check, unless a check of that name has failed. Its finding replaces the earlier one."""
+        if name not in self.errors:
+            self.check(name, lambda: run_to_end(check()))
 
-def diagnose(files: ProjectFiles) -> DoctorResult:
+
+def diagnose(files: ProjectFiles, *, live: bool = False) -> DoctorResult:
     """Run every check. The checks' names are keys of the JSON output."""
     config = files.config
     task = files.task()
@@ -67,18 +76,62 @@ def diagnose(files: ProjectFiles) -> DoctorResult:
     has_sandbox = findings.check("sandbox", lambda: run_to_end(_check_sandbox(files, task)))
     if has_sandbox and config.search.executor == "ray":
         findings.check("cluster", lambda: run_to_end(_check_cluster(files, task)))
-    findings.check("model", lambda: run_to_end(_check_model(files, config.model, "model")))
+    findings.check("model", partial(_check_model, files, config.model, "model"))
+    for table, model in config.harness_models.items():
+        if table != "model":
+            findings.check(table, partial(_check_model, files, model, table))
     if config.task.grader_model:
-        findings.check("judge", lambda: run_to_end(_check_model(files, config.task.grader_model, "task.judge")))
+        findings.check("judge", partial(_check_model, files, config.task.grader_model, "task.judge"))
     findings.check("proposer", lambda: run_to_end(_check_proposer(files, task, has_seeds=has_seeds)))
+    if live:
+        _add_live_checks(findings, files, task)
+        archive = files.archive()
     if plugins := _describe_plugins():
         findings.checks["plug-ins"] = "\n".join(plugins)
     findings.check("budget", lambda: _check_budget(config, data, archive, Budget(files.limits(), archive)))
     smallest_gain, explanation = detectable_gain(config, data, archive)
     findings.checks["detectable gain"] = explanation
+    if not live:
+        findings.checks["next"] = (
+            "No model was called and no harness was run. To try them: `metaharness doctor --live`."
+        )
 
     exit_status = max((error.exit_status for error in findings.errors.values()), default=0)
     return DoctorResult(findings.checks, list(findings.errors), smallest_gain, exit_status)
+
+
+def _add_live_checks(findings: _Findings, files: ProjectFiles, task: Task) -> None:
+    """Call each model whose settings are in order. If all that an episode needs works, run each seed once."""
+    config = files.config
+    refuse_second_writer(files.layout)
+    last_charge_id = live_checks.last_charge_id(files.archive())
+
+    for table, model in config.harness_models.items():
+        if config.is_embedding_model(table):
+            findings.extend(table, partial(live_checks.check_embeddings, files, model))
+        elif table == "model":
+            findings.extend(table, partial(live_checks.check_chat, files, model, table))
+        else:
+            findings.extend(table, partial(live_checks.check_chat_or_embeddings, files, model, table))
+    if judge := config.task.grader_model:
+        findings.extend("judge", partial(live_checks.check_chat, files, judge, "task.judge"))
+    can_run_episodes = not findings.errors.keys() - {"proposer", "seal"}
+
+    proposer = config.proposer
+    if proposer.model and proposer.uses_model and "proposer" not in findings.errors:
+        if proposer.needs_model and proposer.model.has_tool_calls:
+            call = partial(live_checks.check_tool_round_trip, files, proposer.model)
+        else:
+            call = partial(live_checks.check_chat, files, proposer.model, "proposer.model")
+        findings.extend("proposer.model", call)
+
+    if can_run_episodes:
+        for seed in files.seeds(task):
+            name = f"episode ({seed.name})" if seed.folder else "episode"
+            findings.extend(name, partial(live_checks.check_seed, files, task, seed))
+    else:
+        findings.checks["episode"] = "The seed was not run, because of the problems above."
+    findings.checks["cost"] = live_checks.describe_cost(files.archive(), last_charge_id)
 
 
 def _describe_episodes(data: TaskData) -> str:
@@ -105,7 +158,6 @@ def _check_seeds(files: ProjectFiles, task: Task) -> str:
         lines.append(f"{seed.name}: {size}" if seed.folder else size)
     if warning := editable_warning(files.config.harness.editable, seeds):
         lines.append(warning)
-    lines.append("No harness was run. To run it: `metaharness search --candidates 0`.")
     return "\n".join(lines)
 
 
@@ -127,16 +179,20 @@ async def _check_cluster(files: ProjectFiles, task: Task) -> str:
     return cluster.describe()
 
 
-async def _check_model(files: ProjectFiles, config: ModelConfig | None, section: str) -> str:
+def _check_model(files: ProjectFiles, config: ModelConfig | None, section: str) -> str:
     if config is None:
         return "None: the project file has no [model] section."
     if files.limits().usd is not None:
         check_priced(config, section)
-    async with AsyncExitStack() as stack:
-        await connect_model(files, config, stack)
+    run_to_end(_open_and_close(files, config))
     if config.runs_locally:
         return f"{config.name} loads."
     return f"{config.name} is configured. It was not called, so the server and the key are untested."
+
+
+async def _open_and_close(files: ProjectFiles, config: ModelConfig) -> None:
+    async with AsyncExitStack() as stack:
+        await connect_model(files, config, stack)
 
 
 async def _check_proposer(files: ProjectFiles, task: Task, *, has_seeds: bool) -> str:

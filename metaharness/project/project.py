@@ -80,15 +80,30 @@ class Project:
         sheet: str | None = None,
         example: str | None = None,
         baselines: Sequence[str] = (),
+        model: str | None = None,
+        base_url: str | None = None,
+        api_key_env: str | None = None,
+        price: str | None = None,
+        proposer: str | None = None,
+        proposer_model: str | None = None,
+        proposer_price: str | None = None,
         skill: bool = False,
         progress: bool = True,
     ) -> results.InitResult:
-        """Make a project from a data file or a bundled example. `skill` writes a SKILL.md for a coding agent."""
-        from metaharness.project.scaffold import init
+        """Make a project from a data file or a bundled example. `skill` writes a SKILL.md for a coding agent.
 
+        A model is written as "PROVIDER/NAME", and a price as "INPUT,OUTPUT" in dollars per million tokens.
+        """
+        from metaharness.project.scaffold import init
+        from metaharness.project.scaffold.models import ModelOptions
+
+        given = (model, base_url, api_key_env, price, proposer, proposer_model, proposer_price)
+        if not all(isinstance(value, str | None) for value in given):
+            raise UserError("the model and the proposer are described by strings", 'Write a price as "0.25,2".')
+        models = ModelOptions(*given)
         with _command("init"), _listener(progress) as emit:
             table = init.TableOptions(_optional_path(data), input, target, sheet)
-            return init.init(_optional_path(folder), table, example, _texts(baselines), skill=skill, emit=emit)
+            return init.init(_optional_path(folder), table, example, _texts(baselines), models, skill=skill, emit=emit)
 
     @classmethod
     def create(
@@ -118,12 +133,15 @@ class Project:
             create.create(_path(folder).resolve(), rows, grade, {} if settings is None else settings)
         return cls(folder, progress=progress)
 
-    def doctor(self) -> results.DoctorResult:
-        """Check the set-up, what the budget buys, and the smallest gain that can be proven. This spends nothing."""
+    def doctor(self, *, live: bool = False) -> results.DoctorResult:
+        """Check the set-up, what the budget buys, and the smallest gain that can be proven.
+
+        This spends nothing unless it is `live`. Then it also calls each model, and runs the seed on one episode.
+        """
         from metaharness.project import doctor
 
         with self._running("doctor") as files:
-            return doctor.diagnose(files)
+            return doctor.diagnose(files, live=live)
 
     # Search
 
@@ -136,17 +154,19 @@ class Project:
         episodes: int | str | None = None,
         time: float | str | None = None,
         heldout: bool = True,
+        force: bool = False,
     ) -> results.Outcome:
         """Search for a better harness, test the best ones on held-out episodes, and promote a proven one.
 
-        The limits are totals over the project's life, so the same call resumes and a larger limit continues.
+        The limits are totals over the project's life, so the same call resumes and a larger limit continues. `force`
+        pays a proposer even if most of the seed's episodes were cut off, refused, unreadable or ended by a limit.
         """
         from metaharness.project import search
         from metaharness.project.files import override_limits
 
         given = {"candidates": candidates, "usd": usd, "tokens": tokens, "episodes": episodes, "time": time}
         with self._running("search") as files:
-            return search.search(files, override_limits(files.config.budget, given), heldout=heldout)
+            return search.search(files, override_limits(files.config.budget, given), heldout=heldout, force=force)
 
     def workspace(self, folder: StrPath) -> Path:
         """Write out what a proposer is given, so that you can write a candidate yourself. Return the folder."""

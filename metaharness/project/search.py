@@ -29,7 +29,7 @@ from metaharness.search.stopping import Stop
 from metaharness.tasks.base import Task
 
 
-def search(files: ProjectFiles, limits: BudgetConfig, *, heldout: bool = True) -> Outcome:
+def search(files: ProjectFiles, limits: BudgetConfig, *, heldout: bool = True, force: bool = False) -> Outcome:
     """Search until a limit is reached and then, with `heldout`, test the finalists and promote a proven one."""
     config = files.config
     task = files.task()
@@ -39,16 +39,23 @@ def search(files: ProjectFiles, limits: BudgetConfig, *, heldout: bool = True) -
         setup.check_harnesses(known_harnesses(files, seeds))
     if warning := editable_warning(config.harness.editable, seeds):
         files.emit(Notice(warning))
-    if limits.only_usd and _all_free(config.model, setup.model, config.task.grader_model):
+    if limits.only_usd and _all_free(*config.harness_models.values(), setup.model, config.task.grader_model):
         files.emit(Notice(f"Nothing here costs money, so the search ends after {DEFAULT_CANDIDATES} candidates."))
         limits = limits.model_copy(update={"candidates": DEFAULT_CANDIDATES})
     _check_budget(files, task, limits)
-    stop = run_to_end(_search(files, task, seeds, setup, limits, heldout=heldout))
+    stop = run_to_end(_search(files, task, seeds, setup, limits, heldout=heldout, force=force))
     return replace(outcome(files), stop_reason=stop.reason.value)
 
 
 async def _search(
-    files: ProjectFiles, task: Task, seeds: list[Seed], setup: ProposerSetup, limits: BudgetConfig, *, heldout: bool
+    files: ProjectFiles,
+    task: Task,
+    seeds: list[Seed],
+    setup: ProposerSetup,
+    limits: BudgetConfig,
+    *,
+    heldout: bool,
+    force: bool,
 ) -> Stop:
     async with AsyncExitStack() as stack:
         await setup.open_model(stack)  # This comes first, so that a missing key is reported without delay.
@@ -64,7 +71,7 @@ async def _search(
             search_episodes=data.splits.items["search"],
             smoke_runner=lambda tree: HarnessRunner(data, runtime, archive, tree, "smoke"),
         )
-        return await session.optimizer.search(seeds, proposer, gateway, heldout=heldout)
+        return await session.optimizer.search(seeds, proposer, gateway, heldout=heldout, force=force)
 
 
 def known_harnesses(files: ProjectFiles, seeds: list[Seed]) -> Iterator[Tree]:

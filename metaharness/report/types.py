@@ -22,6 +22,7 @@ from metaharness.core.records import (
     Rule,
     Split,
     Trace,
+    TroubleKind,
     VerdictCause,
 )
 
@@ -237,12 +238,28 @@ class EpisodeResult(ReportModel):
     input: str = Field(default="", exclude=True)  # the start of the episode's input, or its folder's name
 
 
+class TroubleReport(ReportModel):
+    """How many of a candidate's search runs met one cause of a low score that lies in a limit, a setting or a form."""
+
+    candidate: str  # its id
+    kind: TroubleKind
+    table: str | None  # the table of the model whose call it concerns, such as "model"
+    count: int  # the number of runs
+    of: int  # the number of the candidate's search runs that have a score
+    problem: str  # what happened, for people
+    fix: str  # the setting to change, or another remedy
+    episode: str  # `episode` and `trial` name one of those runs
+    trial: int
+    candidate_label: str = Field(default="", exclude=True)
+
+
 class CandidateDetails(CandidateSummary):
     """Everything that `show` says about a candidate."""
 
     files: dict[str, int]  # each source file's size in bytes
     setup: Cost  # what it spent on the train episodes
     findings: list[Finding]  # what the audit noticed
+    troubles: list[TroubleReport]
     direction: Direction
     outcome: list[ParentOutcome]
     heldout: list[FinalistScore | HeldoutScore]
@@ -394,6 +411,7 @@ class HeldoutReport(ReportModel):
     waiting: str | None  # the id of a proven candidate that waits for approval
     looks: list[LookReport]  # the finished ones of this study, the latest first
     caveats: list[str]
+    troubles: list[TroubleReport]  # of the seed, and of the promoted or else the best candidate
     controls: list[ControlReport]
     frontier: list[ListedCandidate]
     spend: list[Spend]

@@ -2,7 +2,8 @@
 
 `optimizer.Optimizer` is the entry point. It has one method for each command, and `search` takes these steps:
 
-1. `seeding` scores the user's own harnesses, the seeds.
+1. `seeding` scores the user's own harnesses, the seeds. `seed_check` stops here if their score only reflects the
+   set-up, and a proposer would be paid.
 2. `incumbency` scores the promoted harness again if the study or the seed has changed. `reevaluation` and `rebasing`
    bring earlier candidates up to date in the same way.
 3. `loop` repeats the following until one of the conditions in `stopping` holds:

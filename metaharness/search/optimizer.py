@@ -23,6 +23,7 @@ from metaharness.search.loop import SearchLoop
 from metaharness.search.meter import ProgressMeter
 from metaharness.search.reevaluation import Reevaluator, worth_reevaluating
 from metaharness.search.scoring import SearchScorer
+from metaharness.search.seed_check import refuse_spoiled_seed
 from metaharness.search.seeding import SeedEvaluator
 from metaharness.search.stopping import Stop, StopConditions
 
@@ -65,11 +66,20 @@ class Optimizer:
         return self._seeds.add(seeds)
 
     async def search(
-        self, seeds: Sequence[Seed], proposer: Proposer, proposer_gateway: Gateway | None, *, heldout: bool = True
+        self,
+        seeds: Sequence[Seed],
+        proposer: Proposer,
+        proposer_gateway: Gateway | None,
+        *,
+        heldout: bool = True,
+        force: bool = False,
     ) -> Stop:
-        """Search until a stop condition holds and then, with `heldout`, test the finalists. Return why it stopped."""
+        """Search until a stop condition holds and then, with `heldout`, test the finalists. Return why it stopped.
+
+        Without `force`, a seed whose runs were mostly spoiled raises UserError before a proposer is paid.
+        """
         refuse_broken_seal(self._evaluator.data.seal_check, self._archive)
-        stop = await self._search(seeds, proposer, proposer_gateway)
+        stop = await self._search(seeds, proposer, proposer_gateway, force=force)
         self._emit(Notice(stop.message))
 
         if not heldout:
@@ -112,13 +122,18 @@ class Optimizer:
         await self._seeds.evaluate(seeds)
         await self._incumbent.restore()
 
-    async def _search(self, seeds: Sequence[Seed], proposer: Proposer, proposer_gateway: Gateway | None) -> Stop:
+    async def _search(
+        self, seeds: Sequence[Seed], proposer: Proposer, proposer_gateway: Gateway | None, *, force: bool
+    ) -> Stop:
         budget = self._evaluator.runtime.budget
         conditions = StopConditions(self._archive, budget, self._config)
         try:
             await self._score_baselines(seeds)
         except BudgetExhaustedError as error:
             return conditions.stop_at_limit(error.limit)
+        would_pay = proposer_gateway and not proposer_gateway.prices.free and conditions.candidate_limit.remaining > 0
+        if would_pay and not force:
+            refuse_spoiled_seed(self._archive, self._config.proposer.kind)
 
         iterations = ProposerIterations(
             self._archive, self._evaluator.data, self._evaluator.runtime, self._intake, proposer, proposer_gateway

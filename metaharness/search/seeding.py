@@ -14,6 +14,7 @@ from metaharness.core.files.trees import changed_paths
 from metaharness.core.harness.seeds import Seed
 from metaharness.core.records import Candidate, Draft, Result
 from metaharness.core.text import show_names
+from metaharness.evaluation.remedies import count_troubles, remedy
 from metaharness.search.frontier import check_objectives
 from metaharness.search.intake import Intake, find_duplicate
 from metaharness.search.scoring import SearchScorer
@@ -61,6 +62,9 @@ class SeedEvaluator:
             self._emit(Notice(f"Of the {count} seeds, {best.name} is the best on search, so `seed` now refers to it."))
         check_objectives(archive.totals(best), self._config.search.objectives)
 
+        if has_scored_any and (troubles := count_troubles(archive, best)):
+            lines = [f"- {counted.problem} {counted.fix}" for counted in troubles]
+            self._emit(Notice("\n".join(["What may have lowered the seed's score:", *lines])))
         results = list(archive.results(best, "search").values())
         for warning in (self._unreached_model_warning(results), self._grader_warning(results)):
             if warning:
@@ -118,6 +122,11 @@ class SeedEvaluator:
             at_fault = self._config.task.task_file or FILE_NAME
         else:
             at_fault = seed.folder or self._config.harness.paths[0]
+        troubles = [counted.trouble for counted in count_troubles(self._archive, candidate)]
+        remedies = [remedy(trouble) for trouble in troubles if trouble.kind != "left_out"]
+        if status.cause == "failed_smoke" and remedies:
+            fix = " ".join([*dict.fromkeys(remedies), "Then run the same command again."])
+            raise UserError(problem, fix, where=project_folder / at_fault)
         action = "Correct it, or take it out of `path`" if seed.folder else "Correct it"
         raise UserError(problem, f"{action}, then run the same command again.", where=project_folder / at_fault)
 
@@ -127,6 +136,8 @@ class SeedEvaluator:
             return None
         for result in results[:_TRACES_TO_INSPECT]:
             for event in self._archive.trace(result):
+                if event.get("refused"):  # The seed's troubles have said so.
+                    return None
                 if event["kind"] == "model" and event.get("error"):
                     return f"None of the seed's calls reached the model: {' '.join(event['error'].split())}"
         if self._config.harness.command and self._config.model:

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from metaharness.core.errors import UserError
 from metaharness.core.events import Notice
-from metaharness.core.records import Episode, Json, as_text
+from metaharness.core.records import Episode, Json, Unreadable, as_text
 from metaharness.tasks.base import Task, TaskContext
 from metaharness.tasks.common.labelled import LabelledKind, LabelledTask
 from metaharness.tasks.graders.base import RuleGrader
@@ -30,6 +30,8 @@ class LabelGrader(RuleGrader):
     name: ClassVar[str] = "classification"
     version: ClassVar[int] = 1
 
+    labels: frozenset[str] = frozenset()  # In their normalised form. They have no part in a score.
+
     @property
     def description(self) -> str:
         return (
@@ -44,12 +46,16 @@ class LabelGrader(RuleGrader):
     async def score(self, answer: Json, target: Json) -> float:
         return float(normalise(as_text(answer)) == normalise(target))
 
+    async def unreadable(self, answer: Json) -> Unreadable | None:
+        return None if normalise(as_text(answer)) in self.labels else "not_a_label"
+
 
 class ClassificationTask(LabelledTask):
     """One dataset whose targets are labels. Its splits are stratified by label."""
 
     def __init__(self, config: ClassificationKind, context: TaskContext) -> None:
         super().__init__(config, context, LabelGrader(), "Give each input its label.")
+        self._grader = LabelGrader(labels=frozenset(self.stratum(episode) for episode in self.episodes))
         if notice := _mixed_spelling_notice(episode.target for episode in self.episodes):
             context.emit(notice)
 

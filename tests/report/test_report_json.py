@@ -14,7 +14,7 @@ CANDIDATE = f"id name status {TOTALS} commit_sha origin parents hypothesis itera
 BEHAVIOUR = "runs of by_group direction score tokens usd seconds fixed broken"
 VERDICT = "verdict delta low high p n alpha basis claim cause reason needed blocked ruling"
 LOOK_ENTRY = f"id name search_score selection_score drop findings {TOTALS} setup_tokens"
-HELDOUT_REPORT = "verdict summary promoted proof waiting looks caveats controls frontier spend changes study"
+HELDOUT_REPORT = "verdict summary promoted proof waiting looks caveats troubles controls frontier spend changes study"
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def test_the_keys_of_list(won):
 
 def test_the_keys_of_show(won):
     seed, winner = (describe_candidate(won.archive, c, unseal=False).to_json() for c in won.archive.candidates.values())
-    assert_keys(winner, f"{CANDIDATE} files setup findings direction outcome heldout results")
+    assert_keys(winner, f"{CANDIDATE} files setup findings troubles direction outcome heldout results")
     assert_keys(winner["outcome"][0], f"parent {BEHAVIOUR}")
     assert_keys(winner["results"][0], "split episode trial status score answer error")
     assert_keys(winner["heldout"][0], f"look incumbent score candidate {VERDICT}")

@@ -4,7 +4,7 @@ from typing import Literal
 
 from metaharness.core.records.base import Record
 
-# The work for which a model call or an episode was paid. "smoke" is a proposer's own unscored try of a draft.
+# The work for which a model call or an episode was paid. "smoke" is an unscored try, by a proposer or `doctor`.
 Role = Literal["proposer", "smoke", "train", "search", "selection", "heldout", "run"]
 
 

@@ -18,6 +18,7 @@ from metaharness.core.records import Json, digest
 from metaharness.core.resources import bundled
 from metaharness.project.scaffold.grader_source import task_file_for
 from metaharness.project.scaffold.init import infer_task_kind
+from metaharness.project.scaffold.toml import to_toml
 from metaharness.tasks import load_task
 from metaharness.tasks.python.task_file import fresh_imports
 from metaharness.tasks.splits import split_episodes
@@ -77,42 +78,6 @@ def _sections(rows: list[dict[str, Json]], settings: Mapping[str, Json], *, has_
     sections = {"task": task | given_task, "model": _DEFAULT_MODEL}
     sections.update((name, keys) for name, keys in settings.items() if name != "task")
     return {name: keys for name, keys in sections.items() if keys is not None}
-
-
-def to_toml(sections: Mapping[str, Json]) -> str:
-    """Return the sections as TOML, leaving out keys whose value is None.
-
-    The layout must not change: a file whose text differs from the last call's counts as a change of settings.
-    """
-    lines = []
-    for name, keys in sections.items():
-        lines += ["", f"[{_toml_key(name)}]", *_toml_pairs(keys)]
-    return "".join(f"{line}\n" for line in lines)
-
-
-def _toml_pairs(keys: Mapping[str, Json]) -> list[str]:
-    return [f"{_toml_key(key)} = {_toml_value(value, key)}" for key, value in keys.items() if value is not None]
-
-
-def _toml_key(key: object) -> str:
-    text = str(key)
-    return text if re.fullmatch(r"[A-Za-z0-9_-]+", text) else _toml_value(text, text)
-
-
-def _toml_value(value: Json, key: str) -> str:
-    if hasattr(value, "tolist"):  # A NumPy number or array.
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return "{ " + ", ".join(_toml_pairs(value)) + " }"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(_toml_value(item, key) for item in value) + "]"
-    if isinstance(value, str | os.PathLike):
-        text = os.fsdecode(value).encode(errors="replace").decode()
-        return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
-    if isinstance(value, int | float):
-        return repr(value).lower()
-    fix = "Give a string, a number, a list or a dict."
-    raise UserError(f"`{key}` holds a {type(value).__name__}", fix, where="settings")
 
 
 def _header(text: str) -> str:

@@ -18,6 +18,8 @@ from metaharness.core.harness.seeds import SKILL_FOLDERS
 from metaharness.core.records import Json, as_text
 from metaharness.core.resources import bundled, template
 from metaharness.project.results import InitResult
+from metaharness.project.scaffold.models import ModelOptions, set_models
+from metaharness.project.scaffold.toml import toml_value
 from metaharness.tasks import load_task
 from metaharness.tasks.python.seeds import fresh_seeds, read_seeds
 from metaharness.tasks.splits import split_episodes
@@ -51,19 +53,20 @@ def init(
     options: TableOptions,
     example: str | None,
     baselines: Sequence[str],
+    models: ModelOptions,
     *,
     skill: bool,
     emit: Listener,
 ) -> InitResult:
     """Write a project, the skill, or both."""
-    if skill and options.is_empty and not example and not baselines:
+    if skill and options.is_empty and models.is_empty and not example and not baselines:
         return InitResult(project_file=None, skill_files=_write_skill(folder or Path()))
     if folder is None:
         raise UserError("init needs a folder for the new project", _TRY_DATA)
     if example and options.is_empty:
-        result = _from_example(folder, example, baselines)
+        result = _from_example(folder, example, baselines, models, emit)
     elif options.data and not example:
-        result = _from_data(folder, options.data, options, baselines, emit)
+        result = _from_data(folder, options.data, options, baselines, models, emit)
     else:
         problem = "init needs either --data, which --input, --target and --sheet go with, or --example, or --skill"
         raise UserError(problem, _TRY_DATA)
@@ -74,7 +77,7 @@ def write_demo(folder: Path, emit: Listener) -> None:
     """Write the demo's project, unless it is there already and can be resumed."""
     exists = (folder / FILE_NAME).exists() and (folder / "diagnosis.csv").exists()
     if not exists:
-        _from_example(folder, "diagnosis", [])
+        _from_example(folder, "diagnosis", [], ModelOptions(), emit)
     emit(Notice(f"In {folder}/: teaching a small local model to file ICD-10-CM titles under their chapters."))
 
 
@@ -101,7 +104,9 @@ def _write_skill(folder: Path) -> list[Path]:
     return paths
 
 
-def _from_example(folder: Path, name: str, baselines: Sequence[str]) -> InitResult:
+def _from_example(
+    folder: Path, name: str, baselines: Sequence[str], models: ModelOptions, emit: Listener
+) -> InitResult:
     examples = {path.parent.name: path.parent for path in bundled("tasks").glob(f"*/{FILE_NAME}")}
     if name not in examples:
         raise UserError(f"there is no example {name!r}", suggest(name, sorted(examples)))
@@ -124,10 +129,13 @@ def _from_example(folder: Path, name: str, baselines: Sequence[str]) -> InitResu
             write_tree(read_tree(bundled("baselines") / baseline), scratch / baseline)
         text = (example / FILE_NAME).read_text()
         (scratch / FILE_NAME).write_text(text.replace(json.dumps(config.harness.path), json.dumps(harness_path)))
+        set_models(scratch / FILE_NAME, models, emit)
     return InitResult(folder / FILE_NAME)
 
 
-def _from_data(folder: Path, data: Path, options: TableOptions, baselines: Sequence[str], emit: Listener) -> InitResult:
+def _from_data(
+    folder: Path, data: Path, options: TableOptions, baselines: Sequence[str], models: ModelOptions, emit: Listener
+) -> InitResult:
     seeds = _find_baselines(baselines or ["few_shot"])
     named_columns = [name for name in (options.input, options.target) if name]
     table = read_table(data, [*named_columns, *_USUAL_INPUT_COLUMNS, *_USUAL_TARGET_COLUMNS], options.sheet)
@@ -148,8 +156,9 @@ def _from_data(folder: Path, data: Path, options: TableOptions, baselines: Seque
 
     with staged_folder(folder) as scratch:
         values = {**keys, "data": _copy_data(data, folder, scratch), "path": _copy_seeds(seeds, scratch)}
-        as_toml = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
+        as_toml = {key: toml_value(value, key) for key, value in values.items()}
         (scratch / FILE_NAME).write_text(template("project.toml").render(as_toml), encoding="utf-8")
+        set_models(scratch / FILE_NAME, models, emit)
     return InitResult(
         folder / FILE_NAME,
         kind=kind,

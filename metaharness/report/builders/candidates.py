@@ -10,6 +10,7 @@ from metaharness.archive.store import Archive
 from metaharness.core.records import SEALED, Candidate, Look, Split, Verdict
 from metaharness.report.builders.behaviour import compare_behaviour
 from metaharness.report.builders.episodes import input_preview
+from metaharness.report.builders.troubles import candidate_troubles
 from metaharness.report.types import (
     CandidateDetails,
     CandidateName,
@@ -117,6 +118,7 @@ def describe_candidate(archive: Archive, candidate: Candidate, *, unseal: bool) 
         files={path: len(file.data) for path, file in sorted(archive.source(candidate).items())},
         setup=archive.setup_cost(candidate),
         findings=findings_of(archive, candidate, sealed=True),
+        troubles=candidate_troubles(archive, candidate),
         direction=archive.scale.direction,
         outcome=_parent_outcomes(archive, candidate),
         heldout=[_heldout_score(archive, look, candidate) for look in looks],

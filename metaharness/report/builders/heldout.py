@@ -11,6 +11,7 @@ from metaharness.core.records import Cost, Look
 from metaharness.report.builders.candidates import heldout_test, label_of, list_frontier
 from metaharness.report.builders.caveats import list_caveats
 from metaharness.report.builders.source_diff import changed_files
+from metaharness.report.builders.troubles import study_troubles
 from metaharness.report.builders.verdict import state_verdict, summarise_outcome, summarise_proof
 from metaharness.report.types import (
     ControlReport,
@@ -51,6 +52,7 @@ def build_heldout_report(archive: Archive, config: Config) -> HeldoutReport:
         waiting=waiting.id if waiting else None,
         looks=[_look_report(archive, look) for look in reversed(finished_looks)],
         caveats=caveats,
+        troubles=study_troubles(archive),
         controls=controls,
         frontier=list_frontier(archive, config.search.objectives),
         spend=_spend(archive),

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import groupby
 
 from metaharness.core.amounts import show_change, show_dollars, show_score
 from metaharness.core.records import Json, Trace, as_text
@@ -9,7 +10,14 @@ from metaharness.core.text import escape_controls
 from metaharness.models.transcript import Transcript
 from metaharness.report.renderers import tables, wording
 from metaharness.report.renderers.console import console, print_facts, print_patch, print_table, say
-from metaharness.report.renderers.conversation import Turn, as_plain_text, first_difference, is_model_reply, turns
+from metaharness.report.renderers.conversation import (
+    Turn,
+    answering_model,
+    as_plain_text,
+    first_difference,
+    is_model_reply,
+    turns,
+)
 from metaharness.report.renderers.text import last_line, one_line
 from metaharness.report.types import (
     SELECTION_WARNING,
@@ -27,6 +35,7 @@ from metaharness.report.types import (
     SearchComparison,
     TraceAlignment,
     TreeCandidate,
+    TroubleReport,
 )
 
 _NO_CANDIDATES = "There are no candidates yet. Run `metaharness search`."
@@ -75,6 +84,7 @@ def print_details(details: CandidateDetails, *, episodes: bool) -> None:
     """Print one candidate, with all of its results if `episodes` is set, and otherwise with its worst."""
     say(f"{details.label} (promoted)" if details.promoted else details.label, "bold")
     print_facts(_candidate_facts(details))
+    _print_troubles(details.troubles)
     results = details.results if episodes else _worst_results(details)
     if results:
         say()
@@ -113,6 +123,14 @@ def _candidate_facts(details: CandidateDetails) -> list[tuple[str, str]]:
         ("commit", details.commit_sha),
         ("files", ", ".join(files)),
     ]
+
+
+def _print_troubles(troubles: Sequence[TroubleReport]) -> None:
+    for label, of_candidate in groupby(troubles, key=lambda trouble: trouble.candidate_label):
+        say(f"\n{wording.troubles_heading(label)}:", "bold")
+        for trouble in of_candidate:
+            say(f"- {trouble.problem} {trouble.fix}", "yellow")
+            say(f"  For example: {wording.trouble_example(trouble)}")
 
 
 def _worst_results(details: CandidateDetails) -> list[EpisodeResult]:
@@ -165,6 +183,8 @@ def _model_call_fields(event: dict[str, Json]) -> list[tuple[str, Json]]:
         fields.append((message["role"], message.get("content", "")))
         for call in message.get("tool_calls", []):
             fields.append(("tool call", f"{call['name']} {as_text(call['arguments'])}"))
+    if model := answering_model(event):
+        fields.append(("model", model))
     usage = event["usage"] or {}
     tokens = f"{usage.get('input_tokens', '?')} tokens in, {usage.get('output_tokens', '?')} out"
     fields.append(("usage", f"{tokens}, {event['seconds']}s, ended by {reply['stop_reason']}"))
@@ -285,6 +305,9 @@ def print_report(report: HeldoutReport, *, brief: bool = False) -> None:
     if controls:
         say("\nOn other datasets:" if brief else "\nControls:", "bold")
         print_controls(controls)
+
+    if not brief:
+        _print_troubles(report.troubles)
 
     say()
     print_setup_and_caveats(report)

@@ -19,6 +19,7 @@ from metaharness.report.types import (
     LookReport,
     StudySummary,
     TreeCandidate,
+    TroubleReport,
 )
 
 # These explain our own terms. Each is shown next to the first use of its term.
@@ -114,6 +115,16 @@ def score_and_cost(candidate: CandidateSummary) -> str:
 
 def run_counts(candidate: CandidateSummary) -> str:
     return f"{candidate.episodes} run, {candidate.failed} failed, {candidate.unavailable} unavailable"
+
+
+def troubles_heading(candidate_label: str) -> str:
+    return f"What may have lowered the search score of {candidate_label}"
+
+
+def trouble_example(trouble: TroubleReport) -> str:
+    """Return the command that prints a trace with this trouble."""
+    command = f"metaharness trace {trouble.candidate} {trouble.episode}"
+    return f"{command} --trial {trouble.trial}" if trouble.trial else command
 
 
 def hypothesis_outcomes(details: CandidateDetails) -> list[str]:

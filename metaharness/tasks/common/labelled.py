@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -73,7 +73,11 @@ class _LabelledAttempt(Attempt):
     model: GraderModel | None
 
     async def grade(self, answer: Json, changes: Changes) -> Grade:
-        return await self.grader.grade(self.episode, answer, self.model)
+        grade = await self.grader.grade(self.episode, answer, self.model)
+        if grade.score:
+            return grade
+        is_blank = answer is None or not as_text(answer).strip()
+        return replace(grade, unreadable="no_answer" if is_blank else await self.grader.unreadable(answer))
 
 
 class LabelledTask(Task):

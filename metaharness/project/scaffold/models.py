@@ -1,0 +1,159 @@
+"""Writes the model and the proposer that `init` was given into a new project file."""
+
+import os
+import re
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from metaharness.core import registry
+from metaharness.core.amounts import dollars
+from metaharness.core.config import Config, ProposerConfig
+from metaharness.core.config.file import load_config
+from metaharness.core.errors import UserError, suggest
+from metaharness.core.events import Listener, Notice
+from metaharness.core.records import Json
+from metaharness.models.prices import Prices
+from metaharness.project.scaffold.toml import toml_pairs
+
+_Table = dict[str, Json]
+
+_FREE = {"input": 0, "output": 0}
+# Services that speak OpenAI's API. Each name can stand in place of a provider's, and is written out as these keys.
+_SERVICES: dict[str, _Table] = {
+    "gemini": {"base_url": "https://generativelanguage.googleapis.com/v1beta/openai", "api_key_env": "GEMINI_API_KEY"},
+    "groq": {"base_url": "https://api.groq.com/openai/v1", "api_key_env": "GROQ_API_KEY"},
+    "ollama": {"base_url": "http://127.0.0.1:11434/v1", "price": _FREE},
+    "openrouter": {"base_url": "https://openrouter.ai/api/v1", "api_key_env": "OPENROUTER_API_KEY"},
+    "vllm": {"base_url": "http://127.0.0.1:8000/v1", "price": _FREE},
+}
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """What the user said about the model and the proposer. A model is PROVIDER/NAME, and a price is INPUT,OUTPUT."""
+
+    model: str | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    price: str | None = None
+    proposer: str | None = None
+    proposer_model: str | None = None
+    proposer_price: str | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return all(value is None for value in astuple(self))
+
+
+def set_models(project_file: Path, options: ModelOptions, emit: Listener) -> None:
+    """Replace the tables of a new project file that the options give, and check the result."""
+    if options.is_empty:
+        return
+    model, proposer_model = _model_tables(options)
+    # In the files that `init` writes, a table and the comments above it have a blank line on either side.
+    blocks = project_file.read_text(encoding="utf-8").rstrip("\n").split("\n\n")
+    if model:
+        _replace_block(blocks, "[model]", _block("The model that the harness calls.", "model", model))
+    if proposer_model or options.proposer is not None:
+        proposer = {"kind": "agent" if options.proposer is None else options.proposer}
+        _replace_block(blocks, "[proposer]", _block("It writes new versions of the harness.", "proposer", proposer))
+    if proposer_model:
+        block = _block("The model that the proposer calls.", "proposer.model", proposer_model)
+        _replace_block(blocks, "# [proposer.model]", block)
+    project_file.write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
+    _say_what_is_missing(_load(project_file), emit)
+
+
+def _model_tables(options: ModelOptions) -> tuple[_Table | None, _Table | None]:
+    """Return [model] and [proposer.model]. A table that is None stays as it is."""
+    connection = {"base_url": options.base_url, "api_key_env": options.api_key_env}
+    connection = {key: value for key, value in connection.items() if value is not None}
+    model = None
+    if options.model is not None:
+        model = _named_table(options.model, "--model") | connection | _price(options.price, "--price")
+    elif options.price is not None or (connection and options.proposer_model is None):
+        raise UserError("--base-url, --api-key-env and --price describe a model, and none is named", "Add --model.")
+
+    proposer_model = None
+    if not _calls_a_model(options):
+        if options.proposer_model is not None or options.proposer_price is not None:
+            raise UserError("this proposer calls no model", "For a coding agent, add --proposer agent.")
+        return model, None
+    if options.proposer_model in (None, options.model):
+        proposer_model = model
+    elif options.proposer_model is not None:
+        proposer_model = _named_table(options.proposer_model, "--proposer-model")
+        if options.model is None or options.model.partition("/")[0] == options.proposer_model.partition("/")[0]:
+            proposer_model |= connection
+    if proposer_model is None:
+        raise UserError(f"the {options.proposer} proposer needs a model", "Add --proposer-model PROVIDER/NAME.")
+    return model, proposer_model | _price(options.proposer_price, "--proposer-price")
+
+
+def _calls_a_model(options: ModelOptions) -> bool:
+    """Say whether the proposer gets a [proposer.model]. One that can do without gets it only if it is named."""
+    is_named = options.proposer_model is not None
+    if options.proposer is None:
+        return is_named
+    if not registry.exists("proposer", options.proposer):
+        fix = suggest(options.proposer, registry.choices("proposer"))
+        raise UserError(f"there is no proposer {options.proposer!r}", fix)
+    kind = registry.find("proposer", options.proposer)
+    assert issubclass(kind, ProposerConfig)
+    return kind.needs_model or (kind.uses_model and is_named)
+
+
+def _named_table(model: str, flag: str) -> _Table:
+    """Read PROVIDER/NAME. Only the first slash divides, because a model's name may have slashes of its own."""
+    provider, _, name = model.partition("/")
+    providers = sorted({*registry.choices("model"), *_SERVICES})
+    if not name or provider not in providers:
+        fix = f"Write it like anthropic/claude-haiku-4-5. PROVIDER is one of: {', '.join(providers)}."
+        raise UserError(f"{model!r} is not PROVIDER/NAME", fix, where=flag)
+    if registry.exists("model", provider):
+        return {"provider": provider, "name": name}
+    return {"provider": "openai", "name": name, **_SERVICES[provider]}
+
+
+def _price(text: str | None, flag: str) -> _Table:
+    if text is None:
+        return {}
+    try:
+        input_price, output_price = (dollars(part.strip()) for part in text.split(","))
+    except ValueError:
+        fix = "Give the dollars for a million input tokens and for a million output tokens, such as 0.25,2."
+        raise UserError(f"{text!r} is not a price", fix, where=flag) from None
+    return {"price": {"input": input_price, "output": output_price}}
+
+
+def _block(comment: str, table: str, keys: _Table) -> str:
+    return "\n".join([f"# {comment}", f"[{table}]", *toml_pairs(keys)])
+
+
+def _replace_block(blocks: list[str], line: str, new: str) -> None:
+    """Replace the block that has this line. If none has, add the new block at the end."""
+    for position, block in enumerate(blocks):
+        if line in block.split("\n"):
+            blocks[position] = new
+            return
+    blocks.append(new)
+
+
+def _load(project_file: Path) -> Config:
+    """Load the file. An error does not name it, because the user gave flags and the file will not be kept."""
+    try:
+        return load_config(project_file)
+    except UserError as error:
+        problem = re.sub(rf"^{re.escape(str(project_file))}(:\d+)?: ", "", error.problem)
+        raise UserError(f"these flags do not make a valid project: {problem}", error.fix) from None
+
+
+def _say_what_is_missing(config: Config, emit: Listener) -> None:
+    notices = []
+    for table, model in (("model", config.model), ("proposer.model", config.proposer.model)):
+        if model and model.key_variable and not os.environ.get(model.key_variable):
+            notices.append(f"Export your key as {model.key_variable} before you go on.")
+        if model and not Prices(model).known:
+            notices.append(f"No price is known for {model.name}. A limit in dollars needs `price` under [{table}].")
+    for notice in dict.fromkeys(notices):
+        emit(Notice(notice))
