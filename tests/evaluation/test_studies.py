@@ -73,9 +73,32 @@ def test_study_ids_are_those_of_the_release(project, name):
 
 
 @pytest.mark.unit
+def test_each_setting_that_shapes_a_reply_starts_a_study(project):
+    changes = [
+        {},
+        {"reasoning_effort": "low"},
+        {"reasoning_tokens": 2000},
+        {"response_schema": {"type": "object"}},
+        {"tool_choice": "required"},
+        {"extra_body": {"seed": 1}},
+        {"extra_headers": {"anthropic-beta": "one"}},
+        {"api": "responses"},
+    ]
+    judged = QA | {"grader": "judge"}
+    ids = {study_id(project.configure(model=MODEL | change, task=judged | {"judge": MODEL})) for change in changes}
+    ids |= {study_id(project.configure(model=MODEL, task=judged | {"judge": MODEL | change})) for change in changes}
+    assert len(ids) == 2 * len(changes) - 1
+
+
+IDENTIFYING = {"extra_headers": {"anthropic-workspace-id": "one"}}
+
+
+@pytest.mark.unit
 def test_what_cannot_change_a_score_starts_no_study(project):
     project.configure(
-        model=MODEL | {"retries": 0, "timeout": 5, "price": {"input": 1, "output": 1}, "api_key_env": "OTHER"},
+        model=MODEL
+        | {"retries": 0, "timeout": 5, "price": {"input": 1, "output": 1}, "api_key_env": "OTHER"}
+        | IDENTIFYING,
         sandbox={"output": "2MB"},
         harness={"editable": ["harness.py"], "exclude": ["docs/"], "allow": {"packages": ["numpy"]}},
         search={"concurrency": 2, "trials": 3, "cache": False},
@@ -88,7 +111,7 @@ def test_what_cannot_change_a_score_starts_no_study(project):
 def test_each_setting_of_a_run_has_been_decided_on():
     """A new key belongs in evaluation/study.py if it can change a score, and otherwise in the last set here."""
     through_an_identity = {"kind", "image", "dockerfile", "packages", "options", "provider", "name", "base_url"}
-    through_an_identity |= GenerationSettings.model_fields.keys()
+    through_an_identity |= {*GenerationSettings.model_fields, "extra_headers"}
     with_the_command = {"placement"}
     without_effect = {"output", "api_key_env", "price", "retries", "path", "editable", "exclude"}
     sections = (config.SandboxConfig, config.ModelConfig, config.HarnessConfig, config.Needs)

@@ -136,6 +136,16 @@ def test_a_refused_request_is_tried_again_shorter(project, serve):
     assert project.json("show", "promoted")["name"] == "p"
 
 
+def test_any_other_refusal_shrinks_nothing_and_is_shown_in_the_providers_words(project, serve):
+    def choosy(asked):
+        return Fail(400, "tool results may not mention lemons") if asked.step else Say(calls=[("read", {"path": "."})])
+
+    proposer_model = serve(choosy)
+    done = use_agent(project, proposer_model).run("search", "--candidates", 1, status=1)
+    assert "may not mention lemons" in " ".join((done.stdout + done.stderr).split())
+    assert not any(has_restarted(asked) for asked in proposer_model.asked)
+
+
 @pytest.mark.slow
 def test_the_agents_mistakes_are_told_to_it(project, serve, bubblewrap):
     mistakes = {  # Each call, by what its result must mention.

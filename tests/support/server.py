@@ -51,6 +51,7 @@ class Asked:
     body: dict
     key: str
     turns: list  # Each is (role, text), where the role is system, user, assistant or tool.
+    headers: dict = field(default_factory=dict)  # By their names in lower case.
 
     @property
     def prompt(self):
@@ -100,7 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         key = self.headers.get("x-api-key") or self.headers["authorization"].removeprefix("Bearer ")
         dialect = DIALECT_BY_PATH[urlsplit(self.path).path]
-        scripted, reply = self.server.answer(dialect, body, key)
+        scripted, reply = self.server.answer(dialect, body, key, self.headers.items())
         if isinstance(scripted, Fail):
             self._fail(scripted)
         elif body.get("stream"):
@@ -187,7 +188,7 @@ class ModelServer(ThreadingHTTPServer):
             url += "/v1"
         return {"provider": provider, "name": "scripted", "base_url": url, "api_key_env": "TEST_KEY", **more}
 
-    def answer(self, dialect, body, key):
+    def answer(self, dialect, body, key, headers=()):
         """Run the script. Return its Say with the reply in the dialect's form, or its Fail with None."""
         with self._lock:
             self.running += 1
@@ -197,7 +198,7 @@ class ModelServer(ThreadingHTTPServer):
             try:
                 if self.strict:
                     dialect.check_request(body)
-                asked = Asked(body, key, dialect.turns(body))
+                asked = Asked(body, key, dialect.turns(body), {name.lower(): value for name, value in headers})
                 self.asked.append(asked)
                 scripted = self.script(asked)
             except Exception as fault:  # noqa: BLE001 - the fixture fails the test with it
