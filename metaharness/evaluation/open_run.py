@@ -20,6 +20,7 @@ from metaharness.evaluation.evaluator import Evaluator
 from metaharness.evaluation.harness import SandboxedHarness
 from metaharness.evaluation.recorder import Recorder
 from metaharness.evaluation.runtime import Runtime
+from metaharness.evaluation.unlisted import unlisted_in
 from metaharness.models.base import TooSlowError
 from metaharness.models.caller import Caller
 from metaharness.models.gateway import CallRecord
@@ -111,7 +112,10 @@ class OpenEndedRun:
 
     def _send(self, event: dict[str, Json]) -> None:
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
-        self._sink(redact(event, self._harness.secrets) | {"at": now})
+        event = redact(event, self._harness.secrets)
+        self._sink(event | {"at": now})
+        for unlisted in unlisted_in([event]):
+            self._runtime.unlisted.announce(unlisted, self._runtime.config, self._runtime.emit)
 
 
 class _StreamingRecorder(Recorder):

@@ -9,9 +9,9 @@ from metaharness.core.keys import project_keys, redact
 from metaharness.core.records import SEALED, Split
 from metaharness.evaluation.outcome import RunOutcome
 from metaharness.evaluation.runtime import Runtime
-from metaharness.models.base import RefusedRequestError, TooSlowError
+from metaharness.models.base import RefusedRequestError, RejectedError, TooSlowError
 from metaharness.models.caller import Caller
-from metaharness.models.gateway import PROBE, Gateway
+from metaharness.models.gateway import Gateway
 from metaharness.sandboxes.channel import start_guest
 from metaharness.tasks.base import TaskUnavailableError
 
@@ -52,7 +52,10 @@ class OutageDetector:
         timeout = max(_SHORTEST_PROBE_SECONDS, min(_LONGEST_PROBE_SECONDS, runtime.config.sandbox.timeout))
         try:
             async with start_guest(runtime.sandbox, "harness"):
-                await _probe(runtime.gateway, Caller(self._split, timeout=timeout))
+                await _probe(runtime.models.main, Caller(self._split, timeout=timeout))
+                for gateway in runtime.models.further.values():
+                    with suppress(RejectedError):  # an embedding model that is not known as one rejects a chat
+                        await _probe(gateway, Caller(self._split, timeout=timeout))
                 await _probe(runtime.judge, Caller(self._split, timeout=_LONGEST_PROBE_SECONDS, judging=True))
         except UnavailableError as error:
             raise self._outage(error.problem) from error
@@ -68,4 +71,4 @@ async def _probe(gateway: Gateway | None, caller: Caller) -> None:
     """Make one small call. A model that refuses it or is slow is still there, so neither counts as an outage."""
     if gateway:
         with suppress(RefusedRequestError, TooSlowError):
-            await gateway.call(PROBE, caller)
+            await gateway.send(gateway.prepare_probe(caller), caller)

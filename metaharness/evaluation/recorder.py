@@ -19,7 +19,7 @@ from metaharness.models.base import ContextLengthError, HttpResponse, RefusedReq
 from metaharness.models.caller import Caller
 from metaharness.models.embeddings import EmbeddingRequest, Embeddings, embed
 from metaharness.models.gateway import CallRecord
-from metaharness.models.proxy import HttpRequest, ModelProxy, refusal_response
+from metaharness.models.proxy import HttpRequest, ModelProxy, guard, refusal_response
 from metaharness.models.routing import HarnessModels, UnlistedEmbeddingModelError
 from metaharness.sandboxes.channel import Channel, Job, JobDiedError
 from metaharness.sandboxes.messages import Artifacts, Call, Done, Failure, Log, decode_files
@@ -199,7 +199,9 @@ class Recorder:
         with self._within_limits(), self._waiting_for_model(lambda: arguments) as about_model:
             route = self._models.for_chat(name)
             about_model.update(route.trace_fields)
-            record = await route.gateway.call(_parse_request(arguments), self._caller)
+            request = _parse_request(arguments)
+            guard.check_extra_body(request.extra_body, route.gateway.config.allow, route.section)
+            record = await route.gateway.call(request, self._caller)
             self._record_call(record, record.event() | about_model)
         return record.reply.model_dump(include={"text", "tool_calls", "stop_reason"})
 

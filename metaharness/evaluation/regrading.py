@@ -132,4 +132,4 @@ def _events_before_grading(trace: Trace) -> Trace:
 
 def _marked_as_reused(trace: Trace) -> Trace:
     """Return the trace with each model reply marked as one that was paid for earlier."""
-    return [event | {"reused": True} if "reply" in event else event for event in trace]
+    return [event | {"reused": True} if "reply" in event or "vectors" in event else event for event in trace]

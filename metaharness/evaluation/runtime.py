@@ -9,6 +9,7 @@ import psutil
 
 from metaharness.core.config import Config
 from metaharness.core.events import Listener, Notice
+from metaharness.evaluation.unlisted import UnlistedNotices
 from metaharness.guest import descriptors
 from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway
@@ -80,11 +81,13 @@ class Runtime:
     judge: Gateway | None = None
     further_models: Mapping[str, Gateway] = field(default_factory=dict)
     slots: EpisodeSlots = field(default_factory=EpisodeSlots)
+    unlisted: UnlistedNotices = field(default_factory=UnlistedNotices)
 
     @property
     def models(self) -> HarnessModels:
         """The models that a harness can call. [model] keeps its name even if `gateway` leads to a stand-in for it."""
-        return HarnessModels(self.gateway, self.further_models, self.config.model.name if self.config.model else "")
+        aliases = {model.name: section for section, model in self.config.harness_models.items()}
+        return HarnessModels(self.gateway, self.further_models, aliases)
 
     @property
     def parallel_episodes(self) -> int:

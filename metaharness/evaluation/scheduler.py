@@ -4,13 +4,15 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from functools import cached_property
 
 from metaharness.archive.result_writer import ResultWriter, save_result
 from metaharness.archive.store import Archive
 from metaharness.archive.traces import store_playback
+from metaharness.archive.unlisted import unlisted_models
 from metaharness.core.errors import BudgetExhaustedError
 from metaharness.core.events import Activity
-from metaharness.core.records import SEALED, Candidate, Result, Split
+from metaharness.core.records import SEALED, Candidate, Result, Split, UnlistedModel
 from metaharness.evaluation.audit.access import attempts_in_trace
 from metaharness.evaluation.concurrency import Pacer, task_group
 from metaharness.evaluation.data import Run, TaskData
@@ -19,6 +21,7 @@ from metaharness.evaluation.outcome import SETUP, RunOutcome
 from metaharness.evaluation.regrading import StoredAnswers
 from metaharness.evaluation.runner import HarnessRunner
 from metaharness.evaluation.runtime import Runtime
+from metaharness.evaluation.unlisted import unlisted_in
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +77,7 @@ class RunScheduler:
             if outcome.playback:
                 result = store_playback(self._archive.layout, result, outcome.playback)
             save_result(self._archive, result, outcome.events)
+            self._announce_unlisted(result)
 
         await runner.prepare("train", save)
 
@@ -167,6 +171,7 @@ class RunScheduler:
             cost=outcome.cost,
             seconds=outcome.seconds,
             findings=findings,
+            unlisted=unlisted_in(outcome.trace),
             troubles=outcome.troubles(self._archive.scale, self._runtime.config.harness_models),
         )
 
@@ -178,9 +183,23 @@ class RunScheduler:
         else:
             self._scores[key] = result.score
             self._score_sum += result.score
+        self._announce_unlisted(result)
         self._report_progress()
         if self._on_result:
             self._on_result()
+
+    def _announce_unlisted(self, result: Result) -> None:
+        runtime = self._runtime
+        for unlisted in result.unlisted:
+            if result.split in SEALED and unlisted not in self._unlisted_on_search:
+                runtime.unlisted.announce_sealed(runtime.emit)
+            else:
+                runtime.unlisted.announce(unlisted, runtime.config, runtime.emit)
+
+    @cached_property
+    def _unlisted_on_search(self) -> list[UnlistedModel]:
+        """The names that a sealed run may be reported with, because they are known without it."""
+        return unlisted_models(self._archive, self._candidate, ("train", "search"))
 
     def _report_progress(self) -> None:
         label = f"{self._candidate.id} {self._candidate.name}"

@@ -21,7 +21,7 @@ from pydantic import ValidationError
 
 from metaharness.core import registry
 from metaharness.core.config import ModelConfig, SandboxConfig, TaskConfig, plain_message
-from metaharness.core.errors import UserError
+from metaharness.core.errors import UserError, suggest
 from metaharness.core.files.trees import BUNDLE, read_tree
 from metaharness.core.harness.needs import declared_needs
 from metaharness.core.records import Json, storable
@@ -45,16 +45,23 @@ _SECONDS_IN_PLACE_OF_EPISODES_OWN = 900.0
 
 
 def load(
-    folder: str | PathLike[str], *, model: Mapping[str, Any] | None = None, dataset: str | None = None
+    folder: str | PathLike[str],
+    *,
+    model: Mapping[str, Any] | None = None,
+    models: Mapping[str, Mapping[str, Any]] | None = None,
+    dataset: str | None = None,
 ) -> "LoadedHarness":
     """Start the harness that `metaharness export` wrote to `folder`. It runs with your rights, in no sandbox.
 
-    The harness calls the model that it was searched with. To change that, give `model` any of the keys of [model].
+    The harness calls the models that it was searched with. To change [model], give `model` any of its keys. `models`
+    does the same for the tables under [models], by their names.
     If the harness was searched on several datasets, `dataset` says whose labels, examples and memory it gets.
     """
     if not isinstance(model or {}, Mapping):
         raise UserError("`model` is not a dict", f'Write model={{"name": {model!r}}}.')
-    return LoadedHarness(Path(folder).resolve(), model or {}, dataset)
+    if not isinstance(models or {}, Mapping) or not all(isinstance(keys, Mapping) for keys in (models or {}).values()):
+        raise UserError("`models` is not a dict of dicts", 'Write it as models={"router": {"base_url": ...}}.')
+    return LoadedHarness(Path(folder).resolve(), model or {}, dataset, models)
 
 
 class LoadedHarness:
@@ -63,13 +70,19 @@ class LoadedHarness:
     Call `close` when you have finished with it, or use it in a `with` statement.
     """
 
-    def __init__(self, folder: Path, model: Mapping[str, Any], dataset: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        model: Mapping[str, Any],
+        dataset: str | None = None,
+        models: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> None:
         self._process = _HarnessProcess(folder, dataset)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         try:
-            self._wait_for(self._process.open(model))
+            self._wait_for(self._process.open(model, models or {}))
         except BaseException:
             self.close()
             raise
@@ -133,11 +146,19 @@ class _HarnessProcess:
         self._runs: set[asyncio.Task[Json]] = set()
         self._starting = asyncio.Lock()
 
-    async def open(self, model_changes: Mapping[str, Any]) -> None:
-        if config := _model_config(self._setup.model, model_changes):
-            main = await self._connect(config)
-            further = {f"models.{name}": await self._connect(other) for name, other in self._setup.models.items()}
-            self._models = HarnessModels(main, further, main_alias=self._setup.model.get("name", ""))
+    async def open(self, model_changes: Mapping[str, Any], further_changes: Mapping[str, Mapping[str, Any]]) -> None:
+        setup = self._setup
+        if unknown := sorted(further_changes.keys() - setup.models.keys()):
+            raise UserError(f"the harness has no [models.{unknown[0]}]", suggest(unknown[0], setup.models))
+        main_config = _model_config(setup.model, model_changes)
+        main = await self._connect(main_config) if main_config else None
+        further = {}
+        aliases = {setup.model["name"]: "model"} if setup.model else {}
+        for table, searched_with in setup.models.items():
+            if config := _model_config(searched_with, further_changes.get(table, {}), argument="models"):
+                further[f"models.{table}"] = await self._connect(config)
+                aliases[searched_with["name"]] = f"models.{table}"
+        self._models = HarnessModels(main, further, aliases)
         await self._live_channel()
 
     async def _connect(self, config: ModelConfig) -> Gateway:
@@ -240,7 +261,7 @@ class _Setup:
     labels: list[str]
     command: list[str]
     model: dict[str, Json]  # The keys of [model]. It is empty if the harness had no model.
-    models: dict[str, ModelConfig]  # The tables under [models], by name.
+    models: dict[str, dict[str, Json]]  # The tables under [models], by name.
     limits: SandboxConfig
     timeout: float
 
@@ -264,7 +285,7 @@ def _read_setup(folder: Path, dataset: str | None) -> _Setup:
             labels=_labels_of(setup, dataset, folder),
             command=setup["command"],
             model=setup["model"] or {},
-            models={name: ModelConfig.model_validate(keys) for name, keys in setup.get("models", {}).items()},
+            models=setup.get("models", {}),
             limits=limits,
             timeout=_SECONDS_IN_PLACE_OF_EPISODES_OWN if had_episode_timeouts else limits.timeout,
         )
@@ -284,7 +305,9 @@ def _labels_of(setup: dict[str, Json], dataset: str | None, folder: Path) -> lis
     return list(setup["datasets"][dataset])
 
 
-def _model_config(searched_with: dict[str, Json], changes: Mapping[str, Any]) -> ModelConfig | None:
+def _model_config(
+    searched_with: dict[str, Json], changes: Mapping[str, Any], argument: str = "model"
+) -> ModelConfig | None:
     """Apply the user's changes to the settings of the search. A change to None removes that key."""
     changes_provider = "provider" in changes and changes["provider"] != searched_with.get("provider")
     # The server and the key of one provider must not be used for another.
@@ -296,8 +319,8 @@ def _model_config(searched_with: dict[str, Json], changes: Mapping[str, Any]) ->
         return ModelConfig.model_validate(settings)
     except ValidationError as error:
         first = error.errors()[0]
-        problem = " ".join(["`model`:", *map(str, first["loc"]), plain_message(first["msg"])])
-        raise UserError(problem, "`model` takes the keys of [model].") from None
+        problem = " ".join([f"`{argument}`:", *map(str, first["loc"]), plain_message(first["msg"])])
+        raise UserError(problem, f"`{argument}` takes the keys of [model].") from None
 
 
 def _read_json_lines(path: Path) -> list[Json]:

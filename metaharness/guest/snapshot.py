@@ -15,6 +15,7 @@ import sys
 import types
 import zlib
 from enum import Enum
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -24,6 +25,7 @@ from .link import RefusedError
 # Values from these modules, such as locks, pools and open files, hold nothing learned. Importing the harness makes
 # them again.
 _STATELESS_MODULES = ("_thread", "threading", "concurrent.", "_io", "typing", "__future__")
+_SDK_CLIENTS = ("openai.OpenAI", "openai.AsyncOpenAI", "anthropic.Anthropic", "anthropic.AsyncAnthropic")
 _CODE_TYPES = (type, types.ModuleType, types.BuiltinFunctionType)
 
 
@@ -61,10 +63,15 @@ class _Pickler(pickle.Pickler):
         return "ctx" if isinstance(value, Context) else None
 
     def reducer_override(self, value: Any) -> Any:
-        """Save a lambda or a local function as its code.
+        """Save a lambda or a local function as its code, and an SDK's client as its settings.
 
-        pickle finds a function by its name, which fails for the common `defaultdict(lambda: 0)`.
+        pickle finds a function by its name, which fails for the common `defaultdict(lambda: 0)`. A client holds locks
+        and connections. A new one finds the gateway by itself.
         """
+        kind = type(value)
+        if f"{kind.__module__}.{kind.__name__}" in _SDK_CLIENTS:
+            settings = {"timeout": value.timeout, "max_retries": value.max_retries}
+            return partial(kind, default_headers=dict(value._custom_headers), **settings), ()
         if isinstance(value, types.FunctionType) and "<" in value.__qualname__:
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             return _function, (marshal.dumps(value.__code__), value.__module__, value.__defaults__, cells)

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Protocol, runtime_checkable
 
 from metaharness.archive.traces import content_hash
-from metaharness.core.config.embedding_models import names_embedding_model, serves_embeddings
+from metaharness.core.config.embedding_models import serves_embeddings
 from metaharness.core.records import Json, digest
 from metaharness.models.base import (
     ForwardedReply,
@@ -104,10 +104,8 @@ async def embed(gateway: Gateway, texts: Sequence[str], caller: Caller) -> Embed
 
 async def send_embeddings(gateway: Gateway, body: Body, caller: Caller) -> Embeddings:
     """Send a request that is in the API's own form. The `extra_body` of the model's table gives its defaults."""
-    if names_embedding_model(gateway.config.name):
-        probe_with_embeddings(gateway)
     record = await gateway.send(_prepare(gateway, body), caller)
-    probe_with_embeddings(gateway)
+    probe_with_embeddings(gateway)  # Whatever its name, this model is now known to embed.
     return Embeddings(record)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from metaharness.core.config.embedding_models import is_embedding_model
 from metaharness.core.records import Json
 from metaharness.models.base import RefusedRequestError
+from metaharness.models.embeddings import probe_with_embeddings
 from metaharness.models.gateway import Gateway
 
 MAIN_SECTION = "model"
@@ -51,13 +52,18 @@ class UnlistedEmbeddingModelError(RefusedRequestError):
 class HarnessModels:
     """`main` leads to [model], and `further` to the tables under [models], by section: "models.NAME".
 
-    `main_alias` is another name for `main`. Where another model stands in for [model], the harness still asks for the
-    name that the project file has.
+    `aliases` gives the section for a name. Where another model stands in for a table's own, as in a control, the
+    harness still asks for the name that the project file has.
     """
 
     main: Gateway | None = None
     further: Mapping[str, Gateway] = field(default_factory=dict)
-    main_alias: str = ""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for section, gateway in self.by_section.items():
+            if is_embedding_model(section, gateway.config):
+                probe_with_embeddings(gateway)
 
     @property
     def by_section(self) -> dict[str, Gateway]:
@@ -65,18 +71,11 @@ class HarnessModels:
 
     def find(self, name: str) -> Route | None:
         """Return the listed model that has this `name`, or else the one whose table has it."""
-        tables = [*self.further.items()]
-        if self.main:
-            tables.append((MAIN_SECTION, self.main))
-        for section, gateway in tables:
-            if name == gateway.config.name:
-                return Route(gateway, section, name)
-        if self.main and name == self.main_alias:
-            return Route(self.main, MAIN_SECTION, name)
-        for section, gateway in tables:
-            if name == section.removeprefix("models."):
-                return Route(gateway, section, name)
-        return None
+        gateways = self.by_section
+        by_table = {section.removeprefix("models."): section for section in gateways}
+        by_name = {gateway.config.name: section for section, gateway in gateways.items()}
+        section = self.aliases.get(name) or by_name.get(name) or by_table.get(name)
+        return Route(gateways[section], section, name) if section in gateways else None
 
     def for_chat(self, name: str) -> Route:
         """Return the model that answers a chat request. A name that is not listed goes to [model]."""

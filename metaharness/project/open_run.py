@@ -53,8 +53,9 @@ def run(
     # A seed need not be in the archive yet. Any other candidate must be, and is looked up before anything is opened.
     archived = None if candidate_name in ("seed", *seed_names) else files.find(candidate_name)
     folder = RunFolder.named(files.layout, run_name or (archived.name if archived else candidate_name))
-    if limits.spending.usd is not None and files.config.model:
-        check_priced(files.config.model, "model")
+    if limits.spending.usd is not None:
+        for section, model in files.config.harness_models.items():
+            check_priced(model, section)
     # The run's world lives in a folder on this machine, so it never goes to a cluster.
     local_search = files.config.search.model_copy(update={"executor": "local"})
     files.config = files.config.model_copy(update={"search": local_search})
@@ -136,7 +137,7 @@ def _apply_limits(runtime: Runtime, limits: RunLimits) -> list[str]:
     has_project_limit = any(
         limit is not None for limit in (budget.limits.usd, budget.limits.tokens, budget.limits.time)
     )
-    costs_money = runtime.gateway is not None and not runtime.gateway.prices.free
+    costs_money = any(not gateway.prices.free for gateway in runtime.models.by_section.values())
     if not has_own_limit and has_project_limit:
         runtime.emit(Notice("This run may use all of the project's budget, and keeps none back for held-out."))
     elif not has_own_limit and costs_money:

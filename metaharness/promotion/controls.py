@@ -121,8 +121,12 @@ async def _sample_seed(evaluator: Evaluator, gateway: Gateway, seed: Candidate, 
     """Run the seed `count` times on each held-out episode, at the controls' temperature. Return its runs by episode."""
     runtime = evaluator.runtime
     temperature = runtime.config.controls.temperature
-    sampling_gateway = Gateway(gateway.config, gateway.model, runtime.budget, runtime.emit, temperature)
-    sampler = replace(evaluator, runtime=replace(runtime, gateway=sampling_gateway))
+
+    def sampling(original: Gateway) -> Gateway:
+        return Gateway(original.config, original.model, runtime.budget, runtime.emit, temperature)
+
+    further = {section: sampling(other) for section, other in runtime.further_models.items()}
+    sampler = replace(evaluator, runtime=replace(runtime, gateway=sampling(gateway), further_models=further))
     sampler = sampler.in_side_study(f"voting at {temperature}", count)
 
     for dataset in evaluator.data.datasets:  # the seed keeps what it has learned

@@ -19,6 +19,9 @@ Audience = Literal["scores", "proposer", "user", "unsealed"]
 Row = dict[str, Json]
 Rows = list[Row]
 
+# These fields of a result are not copied into `episodes` as they are.
+_NOT_COLUMNS = {"tree", "metrics", "cost", "findings", "troubles", "unlisted", "trace", "playback", "seal"}
+
 
 def visible_results(archive: Archive, audience: Audience) -> list[ResultKey]:
     """Return the groups of results that an audience may see.
@@ -48,7 +51,7 @@ def run_tables(results: list[Result], audience: Audience) -> dict[str, Rows]:
 
 
 def _episode_row(result: Result, with_details: bool) -> Row:
-    row = result.model_dump(exclude={"tree", "metrics", "cost", "findings", "troubles", "trace", "playback", "seal"})
+    row = result.model_dump(exclude=_NOT_COLUMNS)
     row.update(result.cost.model_dump())
     row["answer"] = as_text(result.answer) if with_details and result.answer is not None else None
     row["error"] = result.error if with_details else None

@@ -17,6 +17,7 @@ from metaharness.core.records.evaluation import (
     Trace,
     Trouble,
     TroubleKind,
+    UnlistedModel,
     Unreadable,
 )
 from metaharness.core.records.promotion import Activation, Basis, Control, Look, Rule, Unsealing, Verdict, VerdictCause
@@ -76,6 +77,7 @@ __all__ = [
     "Trace",
     "Trouble",
     "TroubleKind",
+    "UnlistedModel",
     "Unreadable",
     "Unsealing",
     "Verdict",

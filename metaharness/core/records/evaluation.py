@@ -90,6 +90,13 @@ class Trouble(Record):
     detail: str = Field(default="", exclude_if=is_empty)  # A number of tokens, parameters' names, or a refusal's words.
 
 
+class UnlistedModel(Record):
+    """A model that a harness asked for, and that the project file does not list. The name is the harness's own text."""
+
+    name: str
+    embeds: bool = False  # An embeddings call is refused. Any other goes to [model].
+
+
 class Result(Record):
     """The outcome of one candidate on one trial of one episode."""
 
@@ -111,6 +118,7 @@ class Result(Record):
     findings: list[Finding] = []
     # From format 5. None means that they were not looked for.
     troubles: list[Trouble] | None = Field(default=None, exclude_if=lambda troubles: troubles is None)
+    unlisted: list[UnlistedModel] = Field(default=[], exclude_if=is_empty)  # From format 5.
     trace: str = ""  # From format 3: a hash of its trace's file.
     playback: str = ""  # From format 4: a hash of its playback, if it has one.
     seal: str = ""  # From format 3: a link of the hash chain. It has nothing to do with the held-out seal.

@@ -3,12 +3,13 @@
 Whatever the provider runs, fetches or stores is outside the sandbox, the trace and the cost reservation.
 """
 
+import copy
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from metaharness.core.records import Json
 from metaharness.models.base import RefusedRequestError
-from metaharness.models.dialects.base import Body
+from metaharness.models.dialects.base import MALFORMED, Body
 
 # The audit finds these words in stored traces, so they must not change.
 RUNS_AT_PROVIDER = " runs at the provider"
@@ -115,6 +116,21 @@ def check_request(body: Body, allowed: Collection[str], known_ids: Mapping[str, 
         if part.get("type") in _MEDIA_TYPES:
             hidden_tokens += _MEDIA_TOKENS
     return hidden_tokens
+
+
+def check_extra_body(extra_body: Body, allowed: Collection[str], section: str) -> None:
+    """Raise RefusedRequestError if a harness's `extra_body` has anything that a program's request may not have."""
+    try:
+        check_request(extra_body, allowed, {}, section)
+    except MALFORMED:
+        raise RefusedRequestError("`extra_body` is not usable") from None
+    pinned = pin_model(copy.deepcopy(extra_body), "")
+    for key, value in extra_body.items():
+        if key not in pinned or pinned[key] != value:
+            problem = (
+                f"`{key}` in `extra_body` could change the model, its price or the reply's length, and is refused."
+            )
+            raise RefusedRequestError(problem, f"Only the `extra_body` under [{section}] may set it.")
 
 
 def pin_model(body: Body, model: str) -> Body:

@@ -11,12 +11,14 @@ from itertools import count
 from pathlib import Path
 
 from metaharness.archive.storage.results import Results
+from metaharness.core.config import ModelConfig
 from metaharness.core.errors import BudgetExhaustedError, HarnessError, InfrastructureError, UserError
 from metaharness.core.files.writing import make_folder
 from metaharness.core.harness.seeds import record_output
 from metaharness.core.interrupts import run_to_end
 from metaharness.core.records import Candidate
 from metaharness.evaluation.evaluator import Evaluator
+from metaharness.evaluation.runtime import Runtime
 from metaharness.evaluation.splitting import record_splits
 from metaharness.models.gateway import Gateway
 from metaharness.models.prices import check_priced
@@ -126,19 +128,26 @@ class _Comparison:
                 return await self._decide(for_baseline, for_change)
 
     async def _evaluator_for(self, version: Version, evaluator: Evaluator, stack: AsyncExitStack) -> Evaluator:
-        """Return an evaluator with the version's own command and model. All models draw on the one budget."""
+        """Return an evaluator with the version's own command and models. All models draw on the one budget."""
         runtime = evaluator.runtime
-        if version.model is None:
-            gateway = None
-        elif version.model == runtime.config.model:
-            gateway = runtime.gateway
-        else:
-            if runtime.budget.limits.usd is not None:
-                check_priced(version.model, "[controls.models]")
-            model = await connect_model(self._files, version.model, stack)
-            gateway = Gateway(version.model, model, runtime.budget, runtime.emit)
-        config = runtime.config.model_copy(update={"harness": version.harness, "model": version.model})
-        return replace(evaluator, runtime=replace(runtime, config=config, gateway=gateway)).in_own_study()
+        gateway = await self._gateway_to(version.model, runtime, stack) if version.model else None
+        further = {}
+        for table, model in version.models.items():
+            further[f"models.{table}"] = await self._gateway_to(model, runtime, stack)
+        own = {"harness": version.harness, "model": version.replaced_model or version.model, "models": version.models}
+        runtime = replace(
+            runtime, config=runtime.config.model_copy(update=own), gateway=gateway, further_models=further
+        )
+        return replace(evaluator, runtime=runtime).in_own_study()
+
+    async def _gateway_to(self, config: ModelConfig, runtime: Runtime, stack: AsyncExitStack) -> Gateway:
+        """Return the session's gateway to a model, or else open one."""
+        for gateway in runtime.models.by_section.values():
+            if gateway.config == config:
+                return gateway
+        if runtime.budget.limits.usd is not None:
+            check_priced(config, "[controls.models]")
+        return Gateway(config, await connect_model(self._files, config, stack), runtime.budget, runtime.emit)
 
     async def _decide(self, for_baseline: Evaluator, for_change: Evaluator) -> CheckDecision:
         """Run the change first, so that nothing is spent on the baseline if the change does not load."""

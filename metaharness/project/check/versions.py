@@ -7,6 +7,7 @@ from pathlib import Path
 from metaharness.archive.lookup import find_candidate
 from metaharness.core import janitor
 from metaharness.core.config import FILE_NAME, Config, HarnessConfig, ModelConfig
+from metaharness.core.config.embedding_models import is_embedding_model
 from metaharness.core.config.file import load_config
 from metaharness.core.errors import UserError
 from metaharness.core.files.globs import ignored_by_git, repository_of
@@ -26,9 +27,9 @@ _FILE_SELECTION_KEYS = {"path", "exclude", "editable"}
 # These keys of [model] do not affect a reply.
 _BOOKKEEPING_KEYS = {"price", "retries", "timeout"}
 # These keys of [model] say where an API key is sent, and what else is run.
-_CONNECTION_KEYS = {"base_url", "api_key_env", "options", "allow"}
+_CONNECTION_KEYS = {"base_url", "api_key_env", "options", "allow", "extra_headers"}
 # A change to one of these sections is either compared, or has no effect on a check.
-_HANDLED_SECTIONS = {"harness", "model", "proposer", "controls", "budget"}
+_HANDLED_SECTIONS = {"harness", "model", "models", "proposer", "controls", "budget"}
 _COMMIT_THE_HARNESS = "Name a ref at which the harness is committed."
 
 
@@ -37,25 +38,29 @@ class Version:
     """A harness's files, and the settings that they run with.
 
     `notes` tell the user how it was read. `has_other_settings` is set for a git ref that differs from the working
-    tree in something that both sides of a check must share, such as the data or the sandbox.
+    tree in something that both sides of a check must share, such as the data or the sandbox. `models` has the tables
+    under [models]. If `model` is a stand-in, `replaced_model` is the one that the harness still asks for by name.
     """
 
     side: CheckSide
     tree: Tree
     harness: HarnessConfig
     model: ModelConfig | None
+    models: dict[str, ModelConfig]
     notes: list[str] = field(default_factory=list)
     has_other_settings: bool = False
+    replaced_model: ModelConfig | None = None
 
     def runs_like(self, other: "Version") -> bool:
-        """Say whether the two have the same files, the same command and the same model."""
+        """Say whether the two have the same files, the same command and the same models."""
         our_settings = self.harness.model_dump(exclude=_FILE_SELECTION_KEYS)
         their_settings = other.harness.model_dump(exclude=_FILE_SELECTION_KEYS)
-        return self.tree == other.tree and our_settings == their_settings and self.model == other.model
+        has_same_models = self.model == other.model and self.models == other.models
+        return self.tree == other.tree and our_settings == their_settings and has_same_models
 
 
 def _version(files: ProjectFiles, side: CheckSide, tree: Tree) -> Version:
-    return Version(side, tree, files.config.harness, files.config.model)
+    return Version(side, tree, files.config.harness, files.config.model, files.config.models)
 
 
 def _refuse_several_seeds(harness: HarnessConfig, place: str) -> None:
@@ -77,9 +82,10 @@ def of_candidate(files: ProjectFiles, candidate: Candidate) -> Version:
 
 
 def on_model(config: Config, version: Version, name: str) -> Version:
-    """Put a version on a model of [[controls.models]], or else on another model of the project's own provider."""
-    for known in (config.model, *config.controls.models):
-        if known and known.name == name:
+    """Replace [model] with a model that the project file has, or else with another of the same provider."""
+    version = replace(version, replaced_model=version.model)
+    for known in (*config.harness_models.values(), *config.controls.models):
+        if known.name == name:
             return replace(version, model=known)
     if config.model is None:
         raise UserError("--model needs a provider", "Add a [model] section, or one under [[controls.models]].")
@@ -145,7 +151,7 @@ def _at_commit(files: ProjectFiles, task: Task, repository: Path, side: CheckSid
 class _RefReader:
     """Reads a git ref's harness by the rules that read the working tree's, which is `current`.
 
-    The ref's [model] and [harness] go with its files. Everything else is the working tree's.
+    The ref's [model], [models] and [harness] go with its files. Everything else is the working tree's.
     """
 
     files: ProjectFiles
@@ -169,13 +175,14 @@ class _RefReader:
         harness = config.harness.model_copy(update={"allow": ours.harness.allow, "placement": ours.harness.placement})
         if harness.command != ours.harness.command:
             self.notes.append("`command` under [harness] has changed. Each version has its own.")
-        model = self._model(config.model)
+        model = self._model(config.model, ours.model, "model")
+        models = self._further_models(config)
         uncompared = self._uncompared(config)
         if uncompared:
             self.notes.append(
                 f"Not compared: the changes to {show_names(uncompared)}. The working tree's apply to both versions."
             )
-        return Version(self.side, tree, harness, model, self.notes, has_other_settings=bool(uncompared))
+        return Version(self.side, tree, harness, model, models, self.notes, has_other_settings=bool(uncompared))
 
     def _config(self) -> Config:
         """Return the ref's settings, or the working tree's if the ref has no valid project file."""
@@ -235,8 +242,26 @@ class _RefReader:
             if any(is_ignored(top / path) for path in (Path(name), *Path(name).parents[:-1]))
         ]
 
-    def _model(self, theirs: ModelConfig | None) -> ModelConfig | None:
-        """Return the model that the ref's harness runs on."""
+    def _further_models(self, config: Config) -> dict[str, ModelConfig]:
+        """Return the ref's tables under [models], and those of the working tree that the ref has no match for.
+
+        The ref's harness may well have asked for a model before anyone listed it.
+        """
+        ours = self.files.config.models
+        models = {}
+        for table, theirs in config.models.items():
+            if model := self._model(theirs, ours.get(table), f"models.{table}"):
+                models[table] = model
+        names = {model.name for model in (*models.values(), config.model) if model}
+        has_embeddings = any(is_embedding_model(table, model) for table, model in models.items())
+        for table, model in ours.items():
+            is_second_embedder = has_embeddings and is_embedding_model(table, model)
+            if table not in models and model.name not in names and not is_second_embedder:
+                models[table] = model
+        return models
+
+    def _model(self, theirs: ModelConfig | None, ours: ModelConfig | None, section: str) -> ModelConfig | None:
+        """Return the model that the ref's harness gets for one table."""
         config = self.files.config
         if theirs is None:
             return None
@@ -244,16 +269,16 @@ class _RefReader:
             if _replies_alike(known, theirs):  # The working tree's price for the same model is the current one.
                 theirs = known
                 break
-        if theirs == config.model:
+        if theirs == ours:
             return theirs
         if not _is_trusted(theirs, config):
             self.notes.append(
-                f"Not compared: the change to [model]. The model of {self.side.name} has a server, a key or tools "
+                f"Not compared: the change to [{section}]. The model of {self.side.name} has a server, a key or tools "
                 "that the working tree does not name, so both versions have the working tree's model. "
                 "To compare the two models, add that one under [[controls.models]]."
             )
-            return config.model
-        self.notes.append("[model] has changed. Each version has its own.")
+            return ours
+        self.notes.append(f"[{section}] has changed. Each version has its own.")
         return theirs
 
     def _uncompared(self, config: Config) -> list[str]:

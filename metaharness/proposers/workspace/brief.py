@@ -13,14 +13,14 @@ from metaharness.archive.lineage import is_superseded, rebase_of
 from metaharness.archive.ranking import rank_score
 from metaharness.archive.store import Archive
 from metaharness.core.amounts import show_dollars, show_score, show_seconds
-from metaharness.core.config import Config, ModelConfig
+from metaharness.core.config import Config
 from metaharness.core.files.trees import Tree
 from metaharness.core.harness.needs import describe_needs
 from metaharness.core.records import Candidate, CandidateStatus
 from metaharness.core.resources import template
 from metaharness.evaluation.data import TaskData
 from metaharness.models.budget import LIMITS, Budget
-from metaharness.models.dialects import DIALECTS
+from metaharness.proposers.workspace.models import describe_models, offered_parameters
 
 # The brief must not grow with the archive.
 _BEST_LISTED = 8
@@ -56,6 +56,7 @@ def write_brief(
     candidates = archive.in_study()
     ranked = _best_first(archive)
     listed = {candidate.id for candidate in (*ranked[:_BEST_LISTED], *candidates[-_LATEST_LISTED:], *archive.seeds)}
+    models = describe_models(config, archive)
     return template("BRIEF.md").render(
         config=config,
         task=data.task,
@@ -69,7 +70,8 @@ def write_brief(
         notes=sorted(notes)[:_NOTES_LISTED],
         imports=archive.imports if may_see_traces else [],
         allowed_needs=describe_needs(config.harness.allow),
-        model_url_variable=_model_url_variable(config.model),
+        models=models,
+        offered=offered_parameters(models),
         iteration=iteration,
         by_hand=iteration is None,
         wanted=wanted,
@@ -116,13 +118,6 @@ def _status_reason(status: CandidateStatus, may_see_traces: bool) -> str:
     if len(lines) > 1:  # Of a traceback, the last line says the most.
         return f"{short_reason}: {lines[-1]}"
     return status.reason
-
-
-def _model_url_variable(model: ModelConfig | None) -> str | None:
-    """Return the variable in which a command harness finds the model's address."""
-    if model is None:
-        return None
-    return DIALECTS[model.served_dialects[0]].base_url_variable
 
 
 def _budget_left(budget: Budget, archive: Archive) -> list[str]:

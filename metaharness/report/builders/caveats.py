@@ -6,8 +6,10 @@ from metaharness.archive.findings import findings_of, memorisation_of
 from metaharness.archive.heldout import read_unsealings
 from metaharness.archive.lineage import lineage_of, rebase_of
 from metaharness.archive.promotions import promoted_candidate, proof_of
+from metaharness.archive.ranking import best_candidate
 from metaharness.archive.store import Archive
-from metaharness.core.records import Candidate, Look, Study
+from metaharness.archive.unlisted import unlisted_models
+from metaharness.core.records import SEALED, Candidate, Look, Study, UnlistedModel
 from metaharness.core.text import show_names
 from metaharness.promotion.error_budget import allowance_of
 from metaharness.report.types import name_and_id
@@ -16,6 +18,7 @@ from metaharness.tasks.splits import near_duplicate_notes
 
 _MAX_FINDINGS = 6  # that are named for one finalist
 _MAX_MEMORISERS = 10  # candidates that are named for memorising
+_MAX_UNLISTED = 5  # models that are named for not being listed
 
 
 def list_caveats(archive: Archive, looks: Sequence[Look]) -> list[str]:
@@ -25,6 +28,7 @@ def list_caveats(archive: Archive, looks: Sequence[Look]) -> list[str]:
     if archive.scale.direction == "min":
         caveats.append("Lower scores are better.")
     caveats += _about_study(archive.study)
+    caveats += _about_unlisted_models(archive, finalists)
     for finalist in finalists:
         caveats += _about_finalist(archive, finalist)
     caveats += _about_seeds(archive)
@@ -58,6 +62,31 @@ def _about_study(study: Study) -> Iterator[str]:
         if "files" in unconfined:
             caveat += " A harness or a proposer could have read the held-out data."
         yield caveat
+
+
+def _about_unlisted_models(archive: Archive, finalists: Sequence[Candidate]) -> Iterator[str]:
+    """Warn if a harness that the report compares was not given a model that it asked for."""
+    compared = {each.id: each for each in (*archive.seeds, best_candidate(archive), *finalists) if each}
+    askers: dict[UnlistedModel, list[str]] = {}
+    sealed_askers = []
+    for candidate in compared.values():
+        shown = unlisted_models(archive, candidate, ("train", "search"))
+        for unlisted in shown:
+            askers.setdefault(unlisted, []).append(name_and_id(candidate))
+        if set(unlisted_models(archive, candidate, SEALED)) - set(shown):
+            sealed_askers.append(name_and_id(candidate))
+
+    for unlisted, names in list(askers.items())[:_MAX_UNLISTED]:
+        outcome = "its embeddings calls were refused" if unlisted.embeds else f"{archive.study.model} answered instead"
+        yield (
+            f"{' and '.join(names)} asked for the model `{unlisted.name}`, which is not listed, so {outcome}. "
+            "With that model the scores may differ. To measure them, list it under [models]."
+        )
+    if sealed_askers:
+        yield (
+            f"On held-out or selection episodes, {' and '.join(sealed_askers)} asked for a model that is not listed. "
+            "The name is not shown, because it could quote an episode."
+        )
 
 
 def _about_finalist(archive: Archive, finalist: Candidate) -> Iterator[str]:

@@ -10,6 +10,7 @@ from metaharness.archive.storage.repository import BranchFault
 from metaharness.archive.storage.results import chain_hash
 from metaharness.archive.store import Archive
 from metaharness.archive.traces import content_hash, read_playback, read_trace, trace_path
+from metaharness.archive.vectors import read_stored_vectors
 from metaharness.core.errors import UserError
 from metaharness.core.files.trees import read_file, walk
 from metaharness.core.records import Candidate, Result, as_text
@@ -37,12 +38,13 @@ def check_hash_chains(archive: Archive) -> Iterator[Fault]:
 
 def check_traces(archive: Archive, counts: CheckCounts) -> Iterator[Fault]:
     """Check the trace and the playback of every result."""
+    intact_vectors: set[str] = set()
     for results in archive.all_results.values():
         for result in results.values():
             counts.results += 1
             if not result.seal:
                 counts.results_without_hashes += 1
-            if problem := _trace_problem(archive, result):
+            if problem := _trace_problem(archive, result, intact_vectors):
                 yield run_fault(FaultKind.BAD_TRACE, result, problem)
             if result.playback:
                 try:
@@ -51,20 +53,28 @@ def check_traces(archive: Archive, counts: CheckCounts) -> Iterator[Fault]:
                     yield run_fault(FaultKind.BAD_PLAYBACK, result, "its playback is missing or was changed")
 
 
-def _trace_problem(archive: Archive, result: Result) -> str | None:
+def _trace_problem(archive: Archive, result: Result, intact_vectors: set[str]) -> str | None:
     path = trace_path(archive.layout, result)
     if not path.is_file():
         return "its trace is missing"
     if result.trace and result.trace != content_hash(path.read_bytes()):
         return "its trace was changed"
     try:
-        last_of_kind = {event["kind"]: event for event in read_trace(path)}
+        trace = read_trace(path)
+        last_of_kind = {event["kind"]: event for event in trace}
+        vectors = {event["vectors"] for event in trace if event["kind"] == "embedding" and result.split == "search"}
     except (ValueError, LookupError, TypeError):
         return "its trace is damaged"
     score = last_of_kind.get("grade", {}).get("score")
     answer = last_of_kind.get("answer", {}).get("answer")
     if score != result.score or answer != result.answer:
         return "its score or its answer is not the one in its trace"
+    for response_hash in vectors - intact_vectors:
+        try:
+            read_stored_vectors(archive.layout, response_hash)
+        except UserError:
+            return "the vectors that its trace refers to are missing or were changed"
+        intact_vectors.add(response_hash)
     return None
 
 

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from metaharness.archive.layout import Layout
 from metaharness.archive.store import Archive
+from metaharness.archive.vectors import read_stored_vectors
 from metaharness.core.config import BudgetConfig, Config
 from metaharness.core.errors import HarnessError, UserError
 from metaharness.core.events import Activity, Listener
@@ -19,8 +21,10 @@ from metaharness.evaluation.data import TaskData
 from metaharness.evaluation.evaluator import Evaluator
 from metaharness.evaluation.runner import HarnessRunner
 from metaharness.evaluation.runtime import Runtime
-from metaharness.models.base import ConversationState, RefusedRequestError, Reply, Request
+from metaharness.models.base import ConversationState, ForwardedReply, HttpResponse, RefusedRequestError, Reply, Request
 from metaharness.models.budget import Budget
+from metaharness.models.dialects.embeddings import EMBEDDINGS
+from metaharness.models.embeddings import EmbeddingRequest
 from metaharness.models.gateway import Gateway
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Task
@@ -33,6 +37,8 @@ _Event = dict[str, Json]
 # The fields that must be the same in a replay. Prints and logs are not compared, because they may hold times.
 _REQUEST_FIELDS = ("system", "messages", "tools", "max_tokens")
 _SAMPLING_FIELDS = ("temperature", "top_p", "stop", "stop_sequences", "n", "tool_choice", "response_format", "text")
+_SETTING_FIELDS = ("reasoning_effort", "reasoning_tokens", "response_schema", "extra_body")
+_CALL_KINDS = ("model", "embedding")
 _FIELDS_BY_KIND = {
     "action": ("name", "arguments", "result", "error"),
     "answer": ("answer", "artifacts"),
@@ -83,8 +89,12 @@ async def replay_candidate(
     view = archive.as_of(candidate)
     runs = _replayable_runs(view, data, candidate, episode)
     await task.prepare(sandbox, emit)
-    gateway = Gateway(config.model, _RecordedModel(), None) if config.model else None
-    runtime = Runtime(config, sandbox, Budget(BudgetConfig(), archive), emit, gateway)
+    gateways = {
+        section: Gateway(model, _RecordedModel(model.name, archive.layout), None)
+        for section, model in config.harness_models.items()
+    }
+    main = gateways.pop("model", None)
+    runtime = Runtime(config, sandbox, Budget(BudgetConfig(), archive), emit, main, further_models=gateways)
     evaluator = Evaluator(data, runtime, view)
     has_judge = config.task.grader_model is not None
     slots = asyncio.Semaphore(config.search.concurrency)
@@ -122,7 +132,7 @@ def _replayable_runs(archive: Archive, data: TaskData, candidate: Candidate, pre
 async def _replay_run(
     runner: HarnessRunner, item: Item, result: Result, recorded: Trace, has_judge: bool
 ) -> Difference | None:
-    calls = _RecordedCalls(unused=[event for event in recorded if event["kind"] == "model"])
+    calls = _RecordedCalls(unused=[event for event in recorded if event["kind"] in _CALL_KINDS])
     _current_calls.set(calls)
     outcome = await runner.run(item, result.trial)
     replayed = outcome.events
@@ -156,20 +166,31 @@ class _RecordedCalls:
     def take(self, call: _Event) -> _Event | None:
         """Remove and return the recorded event that answers a call.
 
-        A harness's threads may call in any order, so a reply is found by its request. A refused call has no request
-        to compare, so it is replayed when it is the next in order.
+        A harness's threads may call in any order, so a reply is found by its request. If several models were sent that
+        request, each gets its own reply. A refused call has no request to compare, so it is replayed when it is the
+        next in order.
         """
         wanted = _compared_part(call)
-        for index, event in enumerate(self.unused):
-            if "reply" in event and _compared_part(event) == wanted:
-                return self.unused.pop(index)
+        matches = [event for event in self.unused if "error" not in event and _compared_part(event) == wanted]
+        from_same_model = [event for event in matches if event.get("model") == call["model"]]
+        if from_same_model:
+            return self._remove(from_same_model[0])
+        # A harness that falls back on a second model sends it the request that the first has refused.
+        if self.unused and "error" in self.unused[0] and self.unused[0].get("model") == call["model"]:
+            return self.unused.pop(0)
+        if matches:  # The model has been renamed since.
+            return self._remove(matches[0])
         if self.unused and "error" in self.unused[0]:
             return self.unused.pop(0)
         self.unrecorded.append(call)
         return None
 
+    def _remove(self, event: _Event) -> _Event:
+        self.unused.remove(event)
+        return event
 
-# Runs share one model, and each has its own asyncio task. This tells the model which run is calling.
+
+# Runs share the models, and each has its own asyncio task. This tells a model which run is calling.
 _current_calls: ContextVar[_RecordedCalls] = ContextVar("recorded_calls")
 
 
@@ -179,17 +200,30 @@ class _RecordedModel:
     identity = "recording"
     slots = 1024
 
+    def __init__(self, name: str, layout: Layout) -> None:
+        self._name = name
+        self._layout = layout
+
     def input_bound(self, request: Request, conversation: ConversationState) -> int:
         return 0
 
     async def complete(self, request: Request, conversation: ConversationState) -> Reply:
+        event = self._recorded("model", request)
+        return Reply.model_validate(event["reply"] | {"usage": event["usage"]})
+
+    async def embed(self, request: EmbeddingRequest) -> ForwardedReply:
+        response = read_stored_vectors(self._layout, self._recorded("embedding", request)["vectors"])
+        body = json.loads(response)
+        return ForwardedReply(body, EMBEDDINGS.read_reply(body), HttpResponse(body=response))
+
+    def _recorded(self, kind: str, request: Request) -> _Event:
         calls = _current_calls.get(_RecordedCalls(unused=[]))  # There is no current run while the harness is built.
-        event = calls.take({"kind": "model", "request": request.model_dump(exclude_defaults=True)})
+        event = calls.take({"kind": kind, "model": self._name, "request": request.model_dump(exclude_defaults=True)})
         if event is None:
             raise HarnessError("it made a call that was not recorded")
         if "error" in event:
             raise RefusedRequestError(event["error"])
-        return Reply.model_validate(event["reply"] | {"usage": event["usage"]})
+        return event
 
     async def close(self) -> None:
         """There is nothing to close."""
@@ -203,6 +237,8 @@ def _compared_part(event: _Event) -> _Event | None:
     kind = event["kind"]
     if kind == "model" and event.get("error") != ABANDONED:
         part = {"refused": True} if "error" in event else _compared_request(event["request"])
+    elif kind == "embedding":
+        part = event["request"]
     elif kind == "error":
         last_line = event["message"].rpartition("\n")[2]
         part = {"message": last_line}
@@ -218,7 +254,7 @@ def _compared_request(request: dict[str, Json]) -> dict[str, Json]:
     # A request that a program sent over HTTP, in a provider's dialect, has its sampling settings under `options`.
     options = request.get("options", {}) if "dialect" in request else request
     part = {name: request.get(name) for name in _REQUEST_FIELDS}
-    part.update({name: options.get(name) for name in _SAMPLING_FIELDS})
+    part.update({name: options.get(name) for name in (*_SAMPLING_FIELDS, *_SETTING_FIELDS)})
     return part
 
 
