@@ -84,7 +84,7 @@ class Layout:
         return self.root / "sealed/unsealings"
 
     def vectors(self, content_hash: str) -> Path:
-        """Return the file of an embeddings response that a search run was given."""
+        """Return the file of an embeddings response that a search run, or the building of a harness, was given."""
         return self.root / "vectors" / f"{content_hash}.json.zst"
 
     def imported(self, name: str) -> Path:

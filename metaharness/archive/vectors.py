@@ -1,4 +1,4 @@
-"""The embeddings responses that search runs were given. A trace has only a response's hash, and a replay needs it all.
+"""The embeddings responses that search runs and set-up were given. A trace has only a hash, and a replay needs more.
 
 Each response is stored once, however many runs and candidates were given it.
 """

@@ -128,7 +128,10 @@ class EpisodePlayer:
             buffer_streams=True,
             ignore_cache=self._ignore_cache or self.stopped_using_cache(None, 0),
         )
-        return Recorder(self._limits, self._runtime.models, caller)
+        recorder = Recorder(self._limits, self._runtime.models, caller)
+        if role == "train":  # a replay may have to start the harness as this did
+            recorder.store_vectors = partial(store_vectors, self._archive.layout)
+        return recorder
 
     def _episode_recorder(self, role: Role, step: str, item: Item, trial: int, attempt: Attempt | None) -> Recorder:
         # A stream that breaks costs the whole run, whereas a buffered one can be retried unseen. Only the first try at
@@ -145,7 +148,7 @@ class EpisodePlayer:
             ignore_cache=self._ignore_cache or self.stopped_using_cache(item, trial),
         )
         recorder = Recorder(self._limits, self._runtime.models, caller, attempt)
-        if role == "search":  # only these runs are ever replayed
+        if role == "search":  # no other run is ever replayed
             recorder.store_vectors = partial(store_vectors, self._archive.layout)
         return recorder
 

@@ -12,7 +12,7 @@ from metaharness.core.records import Json, Trace, UnlistedModel
 from metaharness.models.routing import lines_to_add, shown_name
 
 _MAX_NAMES = 5  # for one run, and for one command's notices
-_CONNECTION_KEYS = {"provider", "base_url", "api_key_env"}
+_CONNECTION_KEYS = {"provider", "base_url", "api_key_env", "region", "project"}
 
 
 def unlisted_in(trace: Trace) -> list[UnlistedModel]:

@@ -122,7 +122,7 @@ def _body_for(texts: Sequence[str]) -> Body:
 def _prepare(gateway: Gateway, body: Body) -> PreparedRequest:
     config = gateway.config
     request = EmbeddingRequest.of(body)
-    body = config.extra_body | body | {"model": config.name}
+    body = body | {"model": config.name}
     model = gateway.model
     if isinstance(model, VectorSource):
         post = partial(model.embed, request)

@@ -23,4 +23,4 @@ def is_embedding_model(section: str, model: ModelConfig) -> bool:
 
 def serves_embeddings(model: ModelConfig) -> bool:
     """Say whether the provider's server may have /v1/embeddings, which belongs to the same API as Chat Completions."""
-    return "chat" in model.native_dialects
+    return bool(model.native_dialects) and "chat" in model.served_dialects

@@ -96,6 +96,8 @@ def _locate(details: ErrorDetails) -> tuple[type[Section], list[str]]:
     keys = []
     for key in location:
         keys.append(key)
+        if len(keys) == 2 and keys[0] == "models":  # This is the user's own name for a table, and not a key.
+            continue
         inner = _subsection(section, key)
         if inner is None or len(keys) == len(location):
             break
@@ -109,7 +111,7 @@ def _fix_for_unknown_key(key: str, section: type[Section]) -> str:
     tables_with_key = []
     for name in Config.model_fields:
         table = _subsection(Config, name)
-        if table and key in table.all_keys():
+        if table and key in table.all_keys() and name != "models":
             tables_with_key.append(f"[{name}]")
     if tables_with_key:
         return f"It belongs under {' or '.join(tables_with_key)}."

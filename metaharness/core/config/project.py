@@ -2,15 +2,16 @@
 
 from typing import Self
 
-from pydantic import Field, SerializeAsAny, model_validator
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
-from metaharness.core.config.embedding_models import is_embedding_model, serves_embeddings
+from metaharness.core.config.embedding_models import is_embedding_model, names_embedding_model, serves_embeddings
 from metaharness.core.config.model import ModelConfig, default_key_variables
 from metaharness.core.config.proposer import ProposerConfig
 from metaharness.core.config.sandbox import SandboxConfig
 from metaharness.core.config.section import Section
 from metaharness.core.config.tables import BudgetConfig, ControlsConfig, HarnessConfig, PromotionConfig, SearchConfig
 from metaharness.core.config.task import TaskConfig
+from metaharness.core.names import Json
 from metaharness.core.records.base import is_empty
 
 
@@ -27,6 +28,13 @@ class Config(Section):
     promotion: PromotionConfig = PromotionConfig()
     controls: ControlsConfig = ControlsConfig()
     budget: BudgetConfig = BudgetConfig()
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _read_further_models(cls, tables: Json) -> Json:
+        if not isinstance(tables, dict) or not all(isinstance(keys, dict | ModelConfig) for keys in tables.values()):
+            raise ValueError("each further model has a table of its own, such as [models.router]")
+        return {table: _with_output_price(table, keys) for table, keys in tables.items()}
 
     @model_validator(mode="after")
     def _check_tables_agree(self) -> Self:
@@ -81,3 +89,11 @@ class Config(Section):
         if "isolation" in self.sandbox.model_fields_set:
             return self.sandbox.isolation == "fresh"
         return self.task.isolates_episodes
+
+
+def _with_output_price(table: str, keys: Json) -> Json:
+    """An embedding model writes no tokens, so its `price` needs no `output`."""
+    has_price = isinstance(keys, dict) and isinstance(keys.get("price"), dict)
+    if has_price and names_embedding_model(f"{table} {keys.get('name')}"):
+        return keys | {"price": {"output": 0, **keys["price"]}}
+    return keys

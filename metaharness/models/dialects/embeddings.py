@@ -19,6 +19,7 @@ class EmbeddingsDialect(Dialect):
     title = "OpenAI Embeddings"
     path = "/embeddings"
     base_url_variable = "OPENAI_BASE_URL"
+    limit_key = ""  # A reply has no tokens to limit.
     content_keys = ("input",)
 
     def read_reply(self, body: Body) -> Reply:

@@ -27,7 +27,7 @@ _FILE_SELECTION_KEYS = {"path", "exclude", "editable"}
 # These keys of [model] do not affect a reply.
 _BOOKKEEPING_KEYS = {"price", "retries", "timeout"}
 # These keys of [model] say where an API key is sent, and what else is run.
-_CONNECTION_KEYS = {"base_url", "api_key_env", "options", "allow", "extra_headers"}
+_CONNECTION_KEYS = {"base_url", "api_key_env", "options", "allow", "extra_headers", "region", "project", "deployment"}
 # A change to one of these sections is either compared, or has no effect on a check.
 _HANDLED_SECTIONS = {"harness", "model", "models", "proposer", "controls", "budget"}
 _COMMIT_THE_HARNESS = "Name a ref at which the harness is committed."

@@ -60,7 +60,7 @@ def offered_parameters(models: list[BriefedModel]) -> set[str]:
     offered: set[str] = set()
     for model in models:
         if not model.embeds:
-            settings = GenerationSettings.model_fields if model.config.native_dialects else ()
+            settings = GenerationSettings.model_fields if model.config.takes_generation_settings else ()
             offered |= {"temperature", "stop", *settings} - set(model.refused)
     return offered if models else {"temperature", "stop"}
 

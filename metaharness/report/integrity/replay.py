@@ -19,6 +19,7 @@ from metaharness.core.records.evaluation import ABANDONED
 from metaharness.evaluation.concurrency import task_group
 from metaharness.evaluation.data import TaskData
 from metaharness.evaluation.evaluator import Evaluator
+from metaharness.evaluation.outcome import SETUP
 from metaharness.evaluation.runner import HarnessRunner
 from metaharness.evaluation.runtime import Runtime
 from metaharness.models.base import ConversationState, ForwardedReply, HttpResponse, RefusedRequestError, Reply, Request
@@ -99,10 +100,11 @@ async def replay_candidate(
     has_judge = config.task.grader_model is not None
     slots = asyncio.Semaphore(config.search.concurrency)
     outcomes: list[Difference | None] = []
+    set_up_calls = _set_up_calls(view, candidate)
 
     async def replay_one(runner: HarnessRunner, item: Item, result: Result) -> None:
         async with slots:
-            outcomes.append(await _replay_run(runner, item, result, view.trace(result), has_judge))
+            outcomes.append(await _replay_run(runner, item, result, view.trace(result), set_up_calls, has_judge))
             emit(Activity(f"replaying {candidate.name}", len(outcomes), len(runs)))
 
     async with evaluator.runner(candidate, "search") as runner, task_group() as group:
@@ -129,10 +131,19 @@ def _replayable_runs(archive: Archive, data: TaskData, candidate: Candidate, pre
     return runs
 
 
+def _set_up_calls(archive: Archive, candidate: Candidate) -> Trace:
+    """Return the calls that built the harness. Those that it makes on import are made again at every start."""
+    calls = []
+    for result in archive.results(candidate, "train").values():
+        if result.group_id == SETUP:
+            calls += [event for event in archive.trace(result) if event["kind"] in _CALL_KINDS]
+    return calls
+
+
 async def _replay_run(
-    runner: HarnessRunner, item: Item, result: Result, recorded: Trace, has_judge: bool
+    runner: HarnessRunner, item: Item, result: Result, recorded: Trace, set_up_calls: Trace, has_judge: bool
 ) -> Difference | None:
-    calls = _RecordedCalls(unused=[event for event in recorded if event["kind"] in _CALL_KINDS])
+    calls = _RecordedCalls(unused=[event for event in recorded if event["kind"] in _CALL_KINDS], set_up=set_up_calls)
     _current_calls.set(calls)
     outcome = await runner.run(item, result.trial)
     replayed = outcome.events
@@ -158,9 +169,13 @@ def _up_to_answer(trace: Trace) -> Trace:
 
 @dataclass
 class _RecordedCalls:
-    """The model events of one run that are still to be replayed, and the calls made now that match none of them."""
+    """The model events of one run that are still to be replayed, and the calls made now that match none of them.
+
+    A run may have to start the harness first. The calls in `set_up` answer that, as often as they are needed.
+    """
 
     unused: Trace
+    set_up: Trace = field(default_factory=list)
     unrecorded: Trace = field(default_factory=list)
 
     def take(self, call: _Event) -> _Event | None:
@@ -175,6 +190,9 @@ class _RecordedCalls:
         from_same_model = [event for event in matches if event.get("model") == call["model"]]
         if from_same_model:
             return self._remove(from_same_model[0])
+        for event in self.set_up:
+            if "error" not in event and _compared_part(event) == wanted:
+                return event
         # A harness that falls back on a second model sends it the request that the first has refused.
         if self.unused and "error" in self.unused[0] and self.unused[0].get("model") == call["model"]:
             return self.unused.pop(0)
@@ -217,7 +235,7 @@ class _RecordedModel:
         return ForwardedReply(body, EMBEDDINGS.read_reply(body), HttpResponse(body=response))
 
     def _recorded(self, kind: str, request: Request) -> _Event:
-        calls = _current_calls.get(_RecordedCalls(unused=[]))  # There is no current run while the harness is built.
+        calls = _current_calls.get(_RecordedCalls(unused=[]))  # The harness may be built outside any run.
         event = calls.take({"kind": kind, "model": self._name, "request": request.model_dump(exclude_defaults=True)})
         if event is None:
             raise HarnessError("it made a call that was not recorded")
