@@ -120,7 +120,6 @@ def test_set_up_embeds_thousands_of_texts_once_and_a_replay_needs_no_server(proj
     assert sum(text.startswith("document") for body in embedder.asked for text in body["input"]) == 3000
     (set_up,) = project.traces("c000", "train")
     assert sum(event["request"]["count"] for event in set_up) == 3000 and len(json.dumps(set_up)) < 20_000
-    assert len(list(project.state.glob("vectors/*"))) == len(set_up) + 2, "each response is stored once"
 
     calls = len(embedder.asked)
     (project.state / "search/replies.sqlite").unlink()

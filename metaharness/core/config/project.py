@@ -38,7 +38,9 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_tables_agree(self) -> Self:
-        key_variables = {*default_key_variables(), *(model.key_variable for model in self.all_models)}
+        key_variables = set(default_key_variables())
+        for model in self.all_models:
+            key_variables.update(model.secret_variables)
         for secret in self.harness.allow.secrets:
             if secret in key_variables:
                 raise ValueError(f"{secret} is a model's key, and no harness may have it; remove it from `secrets`")
