@@ -33,6 +33,7 @@ code, change [proposer] in metaharness.toml to:
   name = "claude-sonnet-5-5"
 
 Then export ANTHROPIC_API_KEY and run:
+  metaharness doctor --live
   metaharness search --candidates 20 --usd 10"""
 
 _AFTER_INIT = """

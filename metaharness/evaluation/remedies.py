@@ -28,7 +28,7 @@ _WORDING: dict[TroubleKind, tuple[str, str]] = {
         "Raise `max_tokens` under [{table}]. If the model thinks, you can also lower `reasoning_effort` there.",
     ),
     "cut_off_by_server": (
-        "had a reply that the server cut off after {detail} tokens, before `max_tokens` was reached",
+        "had a reply that the server cut off after {detail} tokens",
         f"The model's context was probably full. {_LARGER_CONTEXT}",
     ),
     "empty_reply": (
@@ -52,8 +52,8 @@ _WORDING: dict[TroubleKind, tuple[str, str]] = {
         f"{_LARGER_CONTEXT} In Ollama, create a model with a larger `num_ctx`.",
     ),
     "left_out": (
-        "had a call sent without {detail}, which [{table}] refuses",
-        "The calls were answered all the same. Remove what is refused from the harness's call.",
+        "had a call sent without {detail}, which [{table}] cannot take",
+        "The calls were answered all the same, and the harness can leave that out.",
     ),
     "no_answer": ("gave no answer", "See in the trace what the model said, and what the harness made of it."),
     "not_a_label": (

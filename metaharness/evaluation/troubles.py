@@ -94,10 +94,13 @@ def _cut_off(call: _Event, table: str, model: ModelConfig | None) -> Trouble:
     has_thought = bool(reply.get("reasoning") or usage.get("reasoning_tokens")) or not _has_content(reply)
     is_from_program = "dialect" in request
 
-    if written < asked - _COUNTING_SLACK_TOKENS:
+    if model and written >= model.max_tokens - _COUNTING_SLACK_TOKENS:
+        return Trouble(kind="cut_off_by_table", table=table, detail=f"{max(written, model.max_tokens):,}")
+    ended_early = written < asked - _COUNTING_SLACK_TOKENS
+    # The gateway adds room to think up to the table's limit, so only the server can have ended the thinking before it.
+    ended_in_added_room = written > asked + _COUNTING_SLACK_TOKENS and not _has_content(reply)
+    if ended_early or ended_in_added_room:
         return Trouble(kind="cut_off_by_server", table=table, detail=f"{written:,}")
-    if model and max(asked, written) >= model.max_tokens:  # With room to think, a reply is longer than was asked.
-        return Trouble(kind="cut_off_by_table", table=table, detail=f"{model.max_tokens:,}")
     kind: TroubleKind = "cut_off_thinking" if is_from_program and has_thought else "cut_off"
     return Trouble(kind=kind, table=table, detail=f"{asked:,}")
 

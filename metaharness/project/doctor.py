@@ -22,6 +22,7 @@ from metaharness.core.interrupts import run_to_end
 from metaharness.core.records import Candidate
 from metaharness.evaluation.audit.seal import refuse_broken_seal, refuse_leaky_files
 from metaharness.evaluation.data import TaskData
+from metaharness.evaluation.runtime import NEEDS_ISOLATION
 from metaharness.models.budget import Amounts, Budget
 from metaharness.models.prices import check_priced
 from metaharness.project import live_checks
@@ -83,6 +84,7 @@ def diagnose(files: ProjectFiles, *, live: bool = False) -> DoctorResult:
     if config.task.grader_model:
         findings.check("judge", partial(_check_model, files, config.task.grader_model, "task.judge"))
     findings.check("proposer", lambda: run_to_end(_check_proposer(files, task, has_seeds=has_seeds)))
+    last_charge_id = live_checks.last_charge_id(archive) if live else 0
     if live:
         _add_live_checks(findings, files, task)
         archive = files.archive()
@@ -91,7 +93,9 @@ def diagnose(files: ProjectFiles, *, live: bool = False) -> DoctorResult:
     findings.check("budget", lambda: _check_budget(config, data, archive, Budget(files.limits(), archive)))
     smallest_gain, explanation = detectable_gain(config, data, archive)
     findings.checks["detectable gain"] = explanation
-    if not live:
+    if live:
+        findings.checks["cost"] = live_checks.describe_cost(archive, last_charge_id)
+    else:
         findings.checks["next"] = (
             "No model was called and no harness was run. To try them: `metaharness doctor --live`."
         )
@@ -104,7 +108,6 @@ def _add_live_checks(findings: _Findings, files: ProjectFiles, task: Task) -> No
     """Call each model whose settings are in order. If all that an episode needs works, run each seed once."""
     config = files.config
     refuse_second_writer(files.layout)
-    last_charge_id = live_checks.last_charge_id(files.archive())
 
     for table, model in config.harness_models.items():
         if config.is_embedding_model(table):
@@ -131,7 +134,6 @@ def _add_live_checks(findings: _Findings, files: ProjectFiles, task: Task) -> No
             findings.extend(name, partial(live_checks.check_seed, files, task, seed))
     else:
         findings.checks["episode"] = "The seed was not run, because of the problems above."
-    findings.checks["cost"] = live_checks.describe_cost(files.archive(), last_charge_id)
 
 
 def _describe_episodes(data: TaskData) -> str:
@@ -169,7 +171,11 @@ def _check_seal(files: ProjectFiles, data: TaskData, archive: Archive) -> str:
 
 async def _check_sandbox(files: ProjectFiles, task: Task) -> str:
     sandbox = await open_project_sandbox(files, task)
-    return f"The {sandbox.name} sandbox starts. It confines: {', '.join(sandbox.enforces)}."
+    finding = f"The {sandbox.name} sandbox starts. It confines: {', '.join(sandbox.enforces)}."
+    proposer = files.config.proposer
+    if sandbox.is_fallback and proposer.writes_code:
+        finding += f"\nA search will not run the {proposer.kind} proposer's code there. {NEEDS_ISOLATION}"
+    return finding
 
 
 async def _check_cluster(files: ProjectFiles, task: Task) -> str:

@@ -48,6 +48,7 @@ def refused(why):
         ([call("", "length", written=4000)], 0, ["cut_off_by_table model"]),
         ([call("The", "length", asked=100, written=100, model="small")], 0, ["cut_off_by_table models.router"]),
         ([call("The", "length", asked=2000, written=300)], 0, ["cut_off_by_server model"]),
+        ([call("", "length", written=3000)], 0, ["cut_off_by_server model"]),
         ([call(" \n")], 0, ["empty_reply model"]),
         ([call("", "tool_calls", tool_calls=[{}])], 0, []),
         ([call("", "refusal")], 0, ["model_refused model"]),
