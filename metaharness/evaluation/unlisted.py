@@ -3,13 +3,15 @@
 A name is a harness's own text. One from a sealed run could quote an episode, so it is never shown.
 """
 
+import json
+import re
 from pathlib import Path
 
 from metaharness.core.config import Config
-from metaharness.core.config.embedding_models import serves_embeddings
+from metaharness.core.config.embedding_models import names_embedding_model, serves_embeddings
 from metaharness.core.events import Listener, Notice
 from metaharness.core.records import Json, Trace, UnlistedModel
-from metaharness.models.routing import lines_to_add, shown_name
+from metaharness.models.routing import shown_name
 
 _MAX_NAMES = 5  # for one run, and for one command's notices
 _CONNECTION_KEYS = {"provider", "base_url", "api_key_env", "region", "project"}
@@ -40,7 +42,7 @@ class UnlistedNotices:
             problem = f"A harness asked for embeddings from {unlisted.name}, which is not listed, and was refused."
         else:
             problem = f"A harness asked for the model {unlisted.name}, which is not listed, so [model] answered."
-        lines = lines_to_add(unlisted.name, embeds=unlisted.embeds, connection=_likely_connection(unlisted, config))
+        lines = _lines_to_add(unlisted, config)
         emit(Notice(f"{problem} To score it with the model that it asks for, add this to metaharness.toml:\n{lines}"))
 
     def announce_sealed(self, emit: Listener) -> None:
@@ -48,6 +50,16 @@ class UnlistedNotices:
             self._has_announced_sealed = True
             problem = "On a held-out or selection episode, a harness asked for a model that is not listed."
             emit(Notice(f"{problem} The name is not shown, because it could quote that episode."))
+
+
+def _lines_to_add(unlisted: UnlistedModel, config: Config) -> str:
+    """Return the table that would list a model, indented."""
+    table = re.sub(r"\W+", "-", unlisted.name).strip("-") or "other"
+    if unlisted.embeds and not names_embedding_model(unlisted.name):
+        table += "-embeddings"
+    keys = {"provider": "openai", "name": unlisted.name, **_likely_connection(unlisted, config)}
+    lines = [f"[models.{table}]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
+    return "\n".join(f"  {line}" for line in lines)
 
 
 def _likely_connection(unlisted: UnlistedModel, config: Config) -> dict[str, Json]:

@@ -21,16 +21,18 @@ from typing import Any
 
 from .context import Context
 from .link import RefusedError
+from .wire import MAX_PAYLOAD
 
 # Values from these modules, such as locks, pools and open files, hold nothing learned. Importing the harness makes
 # them again.
 _STATELESS_MODULES = ("_thread", "threading", "concurrent.", "_io", "typing", "__future__")
 _SDK_CLIENTS = ("openai.OpenAI", "openai.AsyncOpenAI", "anthropic.Anthropic", "anthropic.AsyncAnthropic")
+_MAX_BYTES = MAX_PAYLOAD * 3 // 4 - 1024  # In base64, it must fit in one message.
 _CODE_TYPES = (type, types.ModuleType, types.BuiltinFunctionType)
 
 
 def save(harness: Any, context: Context) -> str:
-    """Return a snapshot. Raise `RefusedError` if the harness holds something that cannot be pickled."""
+    """Return a snapshot. Raise `RefusedError` if the harness holds too much, or what cannot be pickled."""
     # The corpus is left out, because each build is given it anew.
     context_attributes = {name: value for name, value in vars(context).items() if name != "corpus"}
     buffer = io.BytesIO()
@@ -41,7 +43,13 @@ def save(harness: Any, context: Context) -> str:
             f"what the harness learned cannot be saved: {error}. "
             "Keep plain data on the harness, or define __getstate__ and __setstate__."
         ) from None
-    return base64.b64encode(zlib.compress(buffer.getvalue())).decode()
+    compressed = zlib.compress(buffer.getvalue())
+    if len(compressed) > _MAX_BYTES:
+        raise RefusedError(
+            f"what the harness holds after set-up compresses to {len(compressed) / 1e6:.0f} MB, and at most "
+            f"{_MAX_BYTES / 1e6:.0f} MB can be saved. Keep less, such as fewer or shorter vectors."
+        )
+    return base64.b64encode(compressed).decode()
 
 
 def load(saved: str, context: Context) -> Any:

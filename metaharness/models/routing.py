@@ -1,6 +1,5 @@
 """The models that a harness can call, and which of them answers a call that names one."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -44,7 +43,7 @@ class UnlistedEmbeddingModelError(RefusedRequestError):
 
     def __init__(self, name: str) -> None:
         problem = f"the embedding model {shown_name(name)} is not listed in metaharness.toml."
-        super().__init__(problem, f"To list it, add:\n{lines_to_add(name, embeds=True)}")
+        super().__init__(problem, _how_to_list(shown_name(name)))
         self.asked_for = name[:_MAX_NAME_LENGTH]
 
 
@@ -98,9 +97,9 @@ class HarnessModels:
         embedders = [other for other in routes if _embeds(other)]
         names = " or ".join(other.gateway.config.name for other in embedders)
         if not embedders:
-            fix = f"To list one, add:\n{lines_to_add('text-embedding-3-small', embeds=True)}"
+            fix = _how_to_list("text-embedding-3-small")
             if self.further:
-                fix += '\nIf one of the tables under [models] is one, ask for it by name, or put "embed" in its name.'
+                fix += ' If one is listed already, ask for it by name, or put "embed" in the name of its table.'
             raise RefusedRequestError("metaharness.toml lists no embedding model.", fix)
         if name not in _PLACEHOLDERS:
             raise RefusedRequestError(f"{shown_name(name)} is not an embedding model.", f"Ask for {names}.")
@@ -118,12 +117,7 @@ def shown_name(name: str) -> str:
     return _NOT_IN_A_NAME.sub("?", name[:_MAX_NAME_LENGTH])
 
 
-def lines_to_add(name: str, *, embeds: bool, connection: Mapping[str, Json] | None = None) -> str:
-    """Return the table that would list a model, indented. `connection` has its keys apart from `name`."""
-    name = shown_name(name)
-    table = re.sub(r"[^\w]+", "-", name.rpartition("/")[2]).strip("-") or "other"
-    if embeds and "embed" not in table:
-        table += "-embeddings"
-    keys = {"provider": "openai", "name": name, **(connection or {})}
-    lines = [f"[models.{table}]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
-    return "\n".join(f"  {line}" for line in lines)
+def _how_to_list(embedding_model: str) -> str:
+    """This is one line, because a failure's last line is what a list of candidates shows of it."""
+    keys = f'provider = "openai" and name = "{embedding_model}"'
+    return f"Add an embedding model to metaharness.toml: a table such as [models.embeddings], with {keys}."

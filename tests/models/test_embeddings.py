@@ -172,3 +172,10 @@ def test_a_reply_without_one_vector_for_each_text_is_an_outage(embedder, call, d
 def test_vectors_are_put_in_the_order_of_the_texts(embedder, call):
     embedder.intercept = lambda body: (200, {"data": [{"index": n, "embedding": [n]} for n in (1, 0)]})
     assert call(["a", "b"]) == [[0], [1]]
+
+
+@pytest.mark.slow
+def test_a_harness_that_holds_too_much_is_told_so(project, chat):
+    init = "ctx.model('hi'); self.index = random.randbytes(52_000_000)"
+    project.write("harness/harness.py", harness("return 'red'", top="import random", init=init))
+    assert "at most 50 MB" in project.run("search", "--candidates", 0, status=2).stderr
