@@ -188,7 +188,14 @@ def test_gemini_is_paid_for_thinking_that_it_does_not_count_as_completion(run, b
     assert server.bill > 0.06
 
 
+def test_geminis_address_may_end_in_a_slash_as_its_documentation_writes_it(run):
+    with Gemini(say_green) as server:
+        (reply,) = run(server, asking(question()), base_url=f"{server.url}/")
+    assert reply.text == "green"
+
+
 def test_gemini_does_not_bill_more_than_the_dollar_limit(run):
+    """Clarifai/clarifai-python#978."""
     requests = [question(f"Item {number}?") for number in range(20)]
     with Gemini(say_green, thinking=5000) as server, pytest.raises(BudgetExhaustedError):
         run(server, asking(*requests), proposer=True, limits={"usd": 0.5})
@@ -225,6 +232,7 @@ def test_openrouter_gets_its_reasoning_details_back(run):
 
 
 def test_anthropic_gets_its_signed_thinking_back(run):
+    """anomalyco/opencode#48637."""
     with Anthropic(look_up_twice) as server:
         reply = run(server, using_tools(), proposer=True)
     assert reply.text == "WORD 0 and WORD 1"
