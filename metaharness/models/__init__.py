@@ -4,7 +4,12 @@
     gateway.py      the one path of every call: reserve its cost, retry it, price it, cache its reply
     budget.py       what has been spent, and whether the next call or episode fits
     caller.py       one user of the gateway, such as an episode, and its cached replies
-    prices.py, retries.py, throttle.py      the gateway's parts
+    routing.py      which of the project's models a call names
+    embeddings.py   embeddings calls, through the gateway
+    adaptation.py   gives a model room to think, and leaves out the parameters that it refuses
+    conversation.py     what goes back to a model between tool turns
+    prices.py, input_bounds.py, retries.py, throttle.py, cut_prompts.py, sanitising.py      the gateway's other parts
+    prompt_cache.py     where to ask a provider to cache a prompt
     proxy/          serves the HTTP requests of unmodified programs, through the gateway
     dialects/       the providers' HTTP formats, which the proxy and the providers read and write
     providers/      one module or folder for each built-in provider
@@ -27,6 +32,9 @@ BUILT_IN = {
     "anthropic": "metaharness.models.providers.anthropic:AnthropicProvider",
     "openai": "metaharness.models.providers.openai:OpenAIProvider",
     "local": "metaharness.models.providers.local:LocalProvider",
+    "azure": "metaharness.models.providers.azure:AzureProvider",
+    "bedrock": "metaharness.models.providers.bedrock:BedrockProvider",
+    "vertex": "metaharness.models.providers.vertex:VertexProvider",
 }
 PLUGIN = "metaharness.models.plugin_adapter:PluginProvider"
 

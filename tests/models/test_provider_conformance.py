@@ -1,6 +1,7 @@
 """The contract of `ProviderKind`, tested on every registered provider and on a plug-in.
 
-A provider that is an `HttpProvider` is pointed at the scripted server. Any other needs a branch in `settings` below.
+A provider that is an `HttpProvider` is pointed at the scripted server, and a cloud's at a `Cloud` in front of that,
+once for each of its APIs. Any other needs a branch in `settings` below.
 """
 
 import asyncio
@@ -10,6 +11,8 @@ import sys
 import time
 
 import pytest
+from conftest import slow
+from support.clouds import ROUTES, clouds
 from support.entry_point import install_entry_point
 from support.providers import HELLO, LOCAL_MODEL, PRICE, charges_in, open_local_model, run_with_gateway, say_hello
 from support.proxy import RefusingProxy
@@ -34,6 +37,7 @@ from metaharness.models.base import (
 )
 from metaharness.models.caller import Caller
 from metaharness.models.dialects import DIALECTS
+from metaharness.models.providers.cloud import CloudProvider
 from metaharness.models.providers.http import HttpProvider
 
 PLUGIN = """
@@ -52,14 +56,28 @@ PLUGIN = """
             return Reply(text="hi", tool_calls=calls, input_tokens=5, output_tokens=1)
 """
 KINDS = {name: registry.find("model", name) for name in BUILT_IN}
-HTTP_PROVIDERS = [name for name, kind in KINDS.items() if issubclass(kind, HttpProvider)]
+CLOUDS = [name for name, kind in KINDS.items() if issubclass(kind, CloudProvider)]
+DIRECT_PROVIDERS = [name for name, kind in KINDS.items() if issubclass(kind, HttpProvider) and name not in CLOUDS]
+HTTP_PROVIDERS = [*DIRECT_PROVIDERS, *ROUTES]
+OTHER_PROVIDERS = [name for name, kind in KINDS.items() if not issubclass(kind, HttpProvider)]
 
-every_provider = pytest.mark.parametrize(
-    "provider",
-    [pytest.param(name, marks=pytest.mark.slow) if kind.runs_locally else name for name, kind in KINDS.items()]
-    + ["plugged"],
-)
-every_http_provider = pytest.mark.parametrize("provider", HTTP_PROVIDERS)
+# The clouds share most of their code, so the quick tests take one route through each SDK.
+_HTTP_CASES = [
+    name if name in (*DIRECT_PROVIDERS, "azure", "bedrock-claude") else slow(name) for name in HTTP_PROVIDERS
+]
+_OTHER_CASES = [slow(name) if KINDS[name].runs_locally else name for name in OTHER_PROVIDERS]
+every_provider = pytest.mark.parametrize("provider", [*_HTTP_CASES, *_OTHER_CASES, "plugged"])
+every_http_provider = pytest.mark.parametrize("provider", _HTTP_CASES)
+
+
+@pytest.fixture
+def serve(serve, provider, tmp_path, monkeypatch):
+    """For a cloud, the scripted server is behind that cloud's front."""
+    if provider not in ROUTES:
+        yield serve
+        return
+    with clouds(tmp_path, monkeypatch) as in_front_of:
+        yield lambda *arguments, **options: in_front_of(serve(*arguments, **options))
 
 
 def well_behaved(asked):
@@ -86,6 +104,11 @@ def ask(text, **more):
     return Request(messages=[Message(role="user", content=text)], max_tokens=4, **more)
 
 
+def limit_of(asked):
+    (limit,) = (value for key, value in asked.body.items() if key.startswith("max_"))
+    return limit
+
+
 # Every provider
 
 
@@ -95,15 +118,18 @@ def test_a_built_in_provider_declares_itself(provider):
     kind = KINDS[provider]
     assert issubclass(kind, ProviderKind) and not kind.__abstractmethods__ and not kind.is_plugin
     assert set(kind.native_dialects) <= set(DIALECTS)
+    assert provider not in CLOUDS or provider in [table["provider"] for table in ROUTES.values()]
     assert kind.default_key_variable in [None, *default_key_variables()]
     with pytest.raises(ValueError, match="`options`"):
         ModelConfig.parse(provider=provider, name="m", options={"size": 1})
 
 
 def test_no_providers_module_imports_a_slow_library():
+    libraries = ["aiohttp", "anthropic", "azure.identity", "boto3", "google.auth", "httpx2", "openai"]
+    libraries += ["ctranslate2", "genai_prices", "numpy"]
     program = (
         "import sys; from metaharness.core.config import ModelConfig; ModelConfig.all_keys(); "
-        "print(*{'aiohttp', 'anthropic', 'openai', 'boto3', 'ctranslate2', 'numpy', 'genai_prices'} & set(sys.modules))"
+        f"print(*set({libraries}) & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.split() == []
 
@@ -193,10 +219,12 @@ def test_a_tool_conversation(tmp_path, serve, provider):
     first, second = run_with_gateway(tmp_path, server.settings(provider), talk)
     assert (first.stop_reason, first.tool_calls[0].arguments, second.text) == ("tool_calls", {"a": 1}, "It is 2")
     before, after = server.asked
-    assert (after.key, after.body["model"], after.body["max_tokens"]) == (KEY, "scripted", 16_000)
+    assert (after.key, limit_of(after)) == (KEY, 16_000)
+    assert after.body["model"].endswith(server.settings(provider)["name"])
     assert after.turns[0] == ("system", "Be brief.")
     assert "temperature" not in before.body and after.body["temperature"] == 0
-    assert "'hm'" in str(after.body["messages"]), "the model's reasoning must go back with its tool call"
+    if "messages" in after.body:  # The scripted server does not think in the Responses API.
+        assert "'hm'" in str(after.body["messages"]), "the model's reasoning must go back with its tool call"
     assert sum(charge.cost.input_tokens for charge in charges_in(tmp_path)) == server.input_tokens
 
 
@@ -206,7 +234,7 @@ def test_a_long_reply_may_be_asked_for_without_streaming(tmp_path, serve, provid
     request = HELLO.model_copy(update={"max_tokens": 64_000})
     settings = server.settings(provider, max_tokens=64_000)
     run_with_gateway(tmp_path, settings, lambda gateway: gateway.call(request, Caller("search")))
-    assert server.asked[0].body["max_tokens"] == 64_000
+    assert limit_of(server.asked[0]) == 64_000
 
 
 @every_http_provider
@@ -235,7 +263,7 @@ def test_passing_faults_are_retried_and_cost_nothing(tmp_path, serve, provider):
     ("failure", "error_type", "fact"),
     [
         (Fail(401, f"bad key {KEY}"), RejectedError, "TEST_KEY"),
-        (Fail(404), RejectedError, "`base_url`"),
+        (Fail(404), RejectedError, "`name`"),
         (Fail(429, error={"code": "insufficient_quota"}), RejectedError, "funds"),
         (Fail(400, "Your credit balance is too low"), RejectedError, "funds"),
         (Fail(400, "prompt is too long"), ContextLengthError, "prompt is too long"),  # The provider's own words.
@@ -264,7 +292,7 @@ def test_a_lost_reply_counts_as_spent_and_a_refused_connection_does_not(tmp_path
     assert refused.settled and refused.cost.usd == 0
 
 
-@every_http_provider
+@pytest.mark.parametrize("provider", DIRECT_PROVIDERS)
 def test_keys_and_servers_come_only_from_where_the_project_says(tmp_path, serve, provider, monkeypatch):
     async def identity(gateway):
         return gateway.model.identity
@@ -290,9 +318,10 @@ def test_the_addresses_that_are_in_users_study_ids_stay():
 @every_http_provider
 def test_a_proxy_is_not_told_the_key_of_an_https_server(tmp_path, provider, monkeypatch):
     def call_as_a_program_does(gateway):
-        return gateway.model.forward(DIALECTS[gateway.config.native_dialects[0]], {}, {}, StreamSink(None))
+        return gateway.model.forward(DIALECTS[gateway.config.served_dialects[0]], {}, {}, StreamSink(None))
 
-    settings = {"provider": provider, "name": "m", "base_url": "https://127.0.0.1:1/v1", "api_key_env": "TEST_KEY"}
+    table = ROUTES.get(provider, {"provider": provider, "name": "m"})
+    settings = table | {"base_url": "https://127.0.0.1:1/v1", "api_key_env": "TEST_KEY"}
     with RefusingProxy() as proxy:
         monkeypatch.setenv("HTTPS_PROXY", proxy.address)
         for work in (say_hello, call_as_a_program_does):
