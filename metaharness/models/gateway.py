@@ -202,7 +202,6 @@ class Gateway:
                 self.input_bounds.note(request, billed.response.reply)
                 waited = caller.count_wait(time.monotonic() + skipped_seconds, billed.seconds)
                 return CallRecord(self.config.name, request, key, billed, waited, retries)
-        self.input_bounds.note(request, cached.response.reply)
         await asyncio.sleep(min(_CACHED_REPLY_DELAY, cached.seconds))
         waited = caller.count_wait(asked_at + cached.seconds, cached.seconds)
         return CallRecord(self.config.name, request, key, cached, waited, reused=True)
