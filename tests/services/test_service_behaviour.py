@@ -275,24 +275,24 @@ def test_groq_is_asked_again_after_a_broken_tool_call(run):
 
 
 @pytest.mark.parametrize(
-    ("service", "keys", "refused"),
+    ("service", "keys", "left_out"),
     [
-        (OpenAI, {}, {"temperature"}),
-        (OpenAI, {"api": "responses"}, {"temperature"}),
+        (OpenAI, {}, {"temperature", "stop"}),
+        (OpenAI, {"api": "responses"}, {"temperature", "stop"}),
         (OpenAI, {"reasoning_effort": "none"}, {"stop"}),
-        (Anthropic, {}, {"temperature"}),
-        (Gemini, {}, set()),
+        (Anthropic, {}, {"temperature", "stop"}),
+        (Gemini, {}, {"stop"}),
     ],
 )
-def test_a_refused_parameter_is_left_out_and_named(service, keys, refused, run, booked):
+def test_a_refused_parameter_is_left_out_and_named(service, keys, left_out, run, booked):
     """johny-b/llmcomp#69, OpenHands/software-agent-sdk#1837, The-PR-Agent/pr-agent#2456, and OpenAI's SDK on `stop`.
 
-    While a model thinks, the gateway applies `stop` itself, so the service has no chance to refuse it.
+    While a model thinks, the gateway applies `stop` itself, so that is left out for every service.
     """
     requests = [question(text, temperature=0, stop=["\n"]) for text in ("Grass?", "A lime?")]
     with service(lambda asked: "green\nIt has chlorophyll.") as server:
         replies = run(server, asking(*requests), **keys)
-    assert [(reply.text, set(reply.left_out)) for reply in replies] == [("green", refused)] * 2
+    assert [(reply.text, set(reply.left_out)) for reply in replies] == [("green", left_out)] * 2
     assert booked() == pytest.approx(server.bill)
 
 
