@@ -42,7 +42,7 @@ def scratch() -> "tempfile.TemporaryDirectory[str]":
 
 
 def label() -> dict[str, str]:
-    """Return the Docker label that marks a container for removal when this process ends."""
+    """Return the Docker label that marks a container or a volume for removal when this process ends."""
     folder = _run_folder()
     if not (folder / _DOCKER_HOST_FILE).exists():
         (folder / _DOCKER_HOST_FILE).write_text(_docker_host())
@@ -149,7 +149,7 @@ def _clear(folder: Path, sweeps: int) -> None:
 
 
 def _remove_containers(folder: Path, sweeps: int) -> bool:
-    """Remove a run's containers. Return False if their Docker engine cannot be reached from here."""
+    """Remove a run's containers and volumes. Return False if their Docker engine cannot be reached from here."""
     if not (folder / _DOCKER_HOST_FILE).exists():
         return True
     if (folder / _DOCKER_HOST_FILE).read_text() != _docker_host():
@@ -157,13 +157,17 @@ def _remove_containers(folder: Path, sweeps: int) -> bool:
     import docker
     from docker.errors import APIError, DockerException
 
+    of_this_run = {"label": f"{_CONTAINER_LABEL}={folder.name}"}
     try:
         api = docker.from_env(timeout=20).api
         for sweep in range(sweeps):
             time.sleep(sweep)
-            for container in api.containers(all=True, filters={"label": f"{_CONTAINER_LABEL}={folder.name}"}):
+            for container in api.containers(all=True, filters=of_this_run):
                 with suppress(APIError):  # The container may be removing itself.
                     api.remove_container(container["Id"], force=True, v=True)
+            for volume in api.volumes(filters=of_this_run)["Volumes"] or []:
+                with suppress(APIError):  # Its container may still be there.
+                    api.remove_volume(volume["Name"])
     except (DockerException, OSError):
         return False
     return True

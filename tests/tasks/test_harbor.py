@@ -64,7 +64,7 @@ def assert_caveats_are_reported(project, count):
 @pytest.mark.slow
 def test_each_episode_has_a_fresh_world_and_its_tests_come_afterwards(worlds):
     lurk = "(while :; do echo 1 > /logs/verifier/reward.txt; cp /tests/* /app; sleep 0.05; done) &>/dev/null &"
-    project = worlds(test="sleep 0.5; echo 0.5 > /logs/verifier/reward.txt; sleep 0.5; ls; grep mine /etc/hosts")
+    project = worlds(test="sleep 0.5; echo 0.5 > /logs/verifier/reward.txt; sleep 0.5; ls; grep -w mine /etc/hosts")
     for trace in evaluate(
         project, acting("ls /app /tests /solution; pwd", "echo done > out; echo ::1 mine >> /etc/hosts", lurk)
     ):

@@ -1,9 +1,12 @@
 """The "docker" kind, and everything else that talks to the Docker engine.
 
     sandbox.py            runs a guest in a container
-    images.py             finds, pulls, builds and copies images
+    images.py             finds, pulls and copies images
+    builds.py             builds an image, with the builder that its Dockerfile needs
+    buildkit.py           recognises BuildKit's syntax, and runs `docker build`
+    podman.py             recognises Podman, which serves the same API with other defaults
     attachment.py         a container's standard streams
-    engine.py             what the other modules share: errors, labels and raw connections
+    engine.py             what the other modules share: errors, labels, tars and raw connections
     world.py              a task's own container, which a harness may change
     container.py          `metaharness.Container`, the public form of a world
     episode_resources.py  ties each `Container` to the episode that made it

@@ -15,6 +15,7 @@ import docker
 from metaharness.core import amounts
 from metaharness.core.errors import UnavailableError
 from metaharness.core.files.writing import write_atomically
+from metaharness.sandboxes.docker import podman
 from metaharness.sandboxes.docker.engine import ENGINE_ERRORS, UNREACHABLE
 from metaharness.sandboxes.docker.episode_resources import CURRENT_EPISODE
 from metaharness.sandboxes.docker.images import STANDARD_IMAGE, find_or_pull
@@ -82,6 +83,8 @@ class Container:
             try:
                 client = docker.from_env()
                 cleanup.callback(client.close)
+                if keep and podman.is_podman(client.api):
+                    raise ValueError("`keep` needs Docker, because Podman drops the owners of the files that it copies")
                 fix = "Name an image that this engine has."
                 image_id = find_or_pull(client, image or STANDARD_IMAGE, lambda event: None, fix)
             except ENGINE_ERRORS as error:

@@ -1,16 +1,23 @@
 """Small things that every user of the Docker SDK here needs."""
 
+import io
 import os
 import socket
+import tarfile
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any
 
+import docker
 from docker.errors import DockerException
 
 from metaharness.core import janitor
+from metaharness.core.files.trees import Tree
 
 ENGINE_ERRORS = (DockerException, OSError)  # The SDK's connection errors are OSErrors.
 UNREACHABLE = "the Docker engine cannot be reached"
+# Podman's forced removal first sends a container its stop signal, and then waits ten seconds for it to end.
+STOP_SIGNAL = "SIGKILL"
 
 # What the SDK returns for `attach_socket` and `exec_start`. Its type depends on how the engine is reached.
 Connection = Any
@@ -24,6 +31,37 @@ def container_labels() -> dict[str, str]:
 def explain(error: Exception) -> str:
     """Return the engine's own explanation of an error, if it gave one."""
     return str(getattr(error, "explanation", None) or error)
+
+
+def as_tar(tree: Tree) -> bytes:
+    """Pack files for the engine. Root owns them and all may read them, so the sandbox's user can never write them."""
+    folders: set[str] = set()
+    for name in tree:
+        folders.update(str(parent) for parent in PurePosixPath(name).parents[:-1])
+
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for folder in sorted(folders):
+            entry = tarfile.TarInfo(folder)
+            entry.type = tarfile.DIRTYPE
+            entry.mode = 0o755
+            archive.addfile(entry)
+        for name, file in tree.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(file.data)
+            entry.mode = 0o755 if file.executable else 0o644
+            archive.addfile(entry, io.BytesIO(file.data))
+    return buffer.getvalue()
+
+
+def unpack(api: docker.APIClient, container: str, path: str, archive: bytes) -> None:
+    """Unpack a tar in a container, with the owners that the tar states.
+
+    The SDK's `put_archive` cannot pass `copyUIDGID`, and Podman's default gives the files to the container's user.
+    """
+    sdk: Any = api
+    url = sdk._url("/containers/{0}/archive", container)
+    sdk._raise_for_status(sdk._put(url, params={"path": path, "copyUIDGID": "false"}, data=archive))
 
 
 def raw_socket(connection: Connection) -> Any:

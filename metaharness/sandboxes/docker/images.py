@@ -1,15 +1,13 @@
-"""Finds, pulls, builds and copies Docker images."""
+"""Finds, pulls and copies Docker images, and works out the image of the sandbox."""
 
-import io
 import json
 import logging
-import tarfile
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from pathlib import Path
+from typing import IO
 
 import docker
-from docker.errors import APIError, BuildError, ImageNotFound
+from docker.errors import APIError, ImageNotFound
 
 from metaharness.core.errors import InfrastructureError, UserError
 from metaharness.core.events import Activity, Listener
@@ -17,6 +15,7 @@ from metaharness.core.files.trees import File, Tree
 from metaharness.core.interrupts import call_with_timeout
 from metaharness.core.records import digest
 from metaharness.sandboxes.docker import DockerKind
+from metaharness.sandboxes.docker.builds import Build, build_image
 from metaharness.sandboxes.shared.packages import SETUP_SECONDS, local_wheel, packages_cache_key, setup_timeout_error
 
 logger = logging.getLogger(__name__)
@@ -43,7 +42,7 @@ def resolve_image(client: docker.DockerClient, config: DockerKind, project: Path
     except ImageNotFound:
         emit(Activity("installing the harness's packages"))
         context = _packages_context(base, config.packages, project)
-        return _build_from_tree(client, "`packages` under [sandbox]", context, tag)
+        return build_image(client, Build("`packages` under [sandbox]", context, tag))
 
 
 def find_or_pull(client: docker.DockerClient, name: str, emit: Listener, fix: str) -> str:
@@ -63,26 +62,6 @@ def find_or_pull(client: docker.DockerClient, name: str, emit: Listener, fix: st
     return str(image.id)
 
 
-def build(client: docker.DockerClient, subject: str, **options: Any) -> str:
-    """Build an image with the SDK's `options` and return its id. If that fails, the user must correct `subject`."""
-    logger.info("Building the image %s", options.get("tag"))
-    try:
-        image, _ = call_with_timeout(SETUP_SECONDS, lambda: client.images.build(rm=True, forcerm=True, **options))
-    except TimeoutError:
-        raise setup_timeout_error("the build of the image") from None
-    except BuildError as error:
-        log = "".join(line.get("stream", "") for line in error.build_log)
-        problem = f"the image does not build: {error.msg}\n{log[-1000:].strip()}"
-        raise UserError(problem, f"Correct {subject}.") from None
-    except APIError as error:
-        raise UserError(f"the image does not build: {error.explanation}", f"Correct {subject}.") from None
-    return str(image.id)
-
-
-def _build_from_tree(client: docker.DockerClient, subject: str, context: Tree, tag: str) -> str:
-    return build(client, subject, fileobj=io.BytesIO(as_tar(context)), custom_context=True, tag=tag)
-
-
 def _build_dockerfile(client: docker.DockerClient, dockerfile: Path, project: Path) -> str:
     if not dockerfile.is_file():
         raise UserError("no such file", "Correct `dockerfile` under [sandbox].", where=dockerfile)
@@ -90,8 +69,8 @@ def _build_dockerfile(client: docker.DockerClient, dockerfile: Path, project: Pa
     if project.resolve().is_relative_to(dockerfile.parent):
         # With the project as the build context, `COPY . .` would put the held-out data in the image.
         subject = f"{dockerfile} (to COPY files, move it with them into a folder of its own)"
-        return _build_from_tree(client, subject, {"Dockerfile": File(dockerfile.read_bytes())}, tag)
-    return build(client, str(dockerfile), path=str(dockerfile.parent), dockerfile=dockerfile.name, tag=tag)
+        return build_image(client, Build(subject, {"Dockerfile": File(dockerfile.read_bytes())}, tag))
+    return build_image(client, Build(str(dockerfile), dockerfile.parent, tag, dockerfile.name))
 
 
 def _packages_context(base: str, packages: list[str], project: Path) -> Tree:
@@ -111,27 +90,6 @@ def _packages_context(base: str, packages: list[str], project: Path) -> Tree:
         lines.append("COPY wheels /wheels")
     lines.append(f"RUN {json.dumps(install)}")
     return wheels | {"Dockerfile": File("\n".join(lines).encode())}
-
-
-def as_tar(tree: Tree) -> bytes:
-    """Pack files for the engine. Root owns them and all may read them, so the sandbox's user can never write them."""
-    folders: set[str] = set()
-    for name in tree:
-        folders.update(str(parent) for parent in PurePosixPath(name).parents[:-1])
-
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for folder in sorted(folders):
-            entry = tarfile.TarInfo(folder)
-            entry.type = tarfile.DIRTYPE
-            entry.mode = 0o755
-            archive.addfile(entry)
-        for name, file in tree.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(file.data)
-            entry.mode = 0o755 if file.executable else 0o644
-            archive.addfile(entry, io.BytesIO(file.data))
-    return buffer.getvalue()
 
 
 def has_image(image: str) -> bool:

@@ -16,17 +16,20 @@ from metaharness.core.errors import InfrastructureError, UnavailableError
 from metaharness.core.interrupts import in_thread, uninterrupted
 from metaharness.sandboxes.base import GUARANTEES, OpenContext, Sandbox, Streams
 from metaharness.sandboxes.channel import JobDiedError
-from metaharness.sandboxes.docker import DockerKind
+from metaharness.sandboxes.docker import DockerKind, podman
 from metaharness.sandboxes.docker.attachment import Attachment
 from metaharness.sandboxes.docker.engine import (
     ENGINE_ERRORS,
+    STOP_SIGNAL,
     UNREACHABLE,
     Connection,
+    as_tar,
     container_labels,
     explain,
     hang_up,
+    unpack,
 )
-from metaharness.sandboxes.docker.images import as_tar, resolve_image
+from metaharness.sandboxes.docker.images import resolve_image
 from metaharness.sandboxes.launch import ROOT, Launch, confinement_argument, root_files
 
 logger = logging.getLogger(__name__)
@@ -57,6 +60,7 @@ class DockerSandbox(Sandbox):
         try:
             self._client = docker.from_env(max_pool_size=64)
             engine_info = self._client.info()
+            self._is_podman = podman.is_podman(self._client.api)
             self.identity = resolve_image(self._client, config, context.project, context.emit)
             image_variables = self._client.images.get(self.identity).attrs["Config"].get("Env") or []
         except ENGINE_ERRORS as error:
@@ -136,7 +140,7 @@ class DockerSandbox(Sandbox):
         try:
             container = self._create(launch)
             # The files are copied into a volume, not mounted, so that the engine need not share our file system.
-            api.put_archive(container, ROOT, as_tar(root_files(launch)))
+            unpack(api, container, ROOT, as_tar(root_files(launch)))
             connection = api.attach_socket(container, params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
             api.start(container)
         except ENGINE_ERRORS as error:
@@ -161,6 +165,7 @@ class DockerSandbox(Sandbox):
             user=f"{_NOBODY}:{_NOBODY}",
             working_dir="/",
             stdin_open=True,
+            stop_signal=STOP_SIGNAL,
             healthcheck={"test": ["NONE"]},
             labels=container_labels(),
             host_config=self._host_config(launch),
@@ -169,9 +174,8 @@ class DockerSandbox(Sandbox):
         return str(created["Id"])
 
     def _host_config(self, launch: Launch) -> HostConfig:
-        # Access is granted by owner and not by mode, because runc gives a tmpfs the mode of the folder that it covers.
-        tmpfs_options = f"rw,exec,nosuid,nodev,uid={_NOBODY},gid={_NOBODY},size={launch.disk}"
-        mounts = [Mount(ROOT, None, type="volume")]
+        # Podman may give a new volume to the container's user. Unlike Docker, it can fill one that is read-only.
+        mounts = [Mount(ROOT, None, type="volume", read_only=self._is_podman)]
         for inside, outside in launch.mounts.items():
             mounts.append(Mount(inside, str(outside), type="bind", read_only=True))
         return self._client.api.create_host_config(
@@ -183,13 +187,22 @@ class DockerSandbox(Sandbox):
             memswap_limit=launch.memory,
             pids_limit=launch.processes,
             shm_size=launch.disk,
-            tmpfs=dict.fromkeys(launch.scratch, tmpfs_options),
+            tmpfs=self._tmpfs(launch),
             mounts=mounts,
             log_config=LogConfig(type="none"),
             init=False,
             # If the host is killed, the supervisor sees its input close and exits. The engine then cleans up.
             auto_remove=True,
         )
+
+    def _tmpfs(self, launch: Launch) -> dict[str, str]:
+        """Return the mount options of each folder that is kept in memory."""
+        # Access is granted by owner and not by mode, because runc gives a tmpfs the mode of the folder that it covers.
+        options = f"rw,exec,nosuid,nodev,size={launch.disk}"
+        if self._is_podman:
+            # Podman refuses `uid`. Its `U` stands for the container's user, and `notmpcopyup` for an empty start.
+            return podman.NO_EXTRA_SCRATCH | dict.fromkeys(launch.scratch, f"{options},U,notmpcopyup")
+        return dict.fromkeys(launch.scratch, f"{options},uid={_NOBODY},gid={_NOBODY}")
 
     async def _remove_despite_cancellation(self, container: str) -> None:
         await uninterrupted(in_thread(lambda: self._remove(container)))

@@ -26,13 +26,16 @@ from metaharness.core.errors import UnavailableError
 from metaharness.core.interrupts import in_thread, uninterrupted
 from metaharness.guest.program import CapturedOutput
 from metaharness.sandboxes.channel import JobDiedError
+from metaharness.sandboxes.docker import podman
 from metaharness.sandboxes.docker.engine import (
     ENGINE_ERRORS,
+    STOP_SIGNAL,
     Connection,
     container_labels,
     explain,
     hang_up,
     raw_socket,
+    unpack,
 )
 
 logger = logging.getLogger(__name__)
@@ -55,8 +58,9 @@ _MAX_READ_BYTES = 1024**2
 # The limit on one operation. The SDK sets none on reading a stream or on waiting for a container.
 _ENGINE_SECONDS = 600
 _CPU_PERIOD_MICROSECONDS = 100_000
-# The engine's own list, and a folder that root could fill under version 1 of control groups.
-_READ_ONLY_PATHS = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", "/sys/fs/cgroup"]
+_CONTROL_GROUPS = "/sys/fs/cgroup"  # Root could fill this folder under version 1 of control groups.
+# The engine's own list, with that folder added.
+_READ_ONLY_PATHS = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", _CONTROL_GROUPS]
 _CHANGE_KINDS = {0: "modified", 1: "added", 2: "deleted"}
 
 
@@ -81,6 +85,8 @@ class WorldSpec:
     workdir: str | None = None
     variables: dict[str, str] = field(default_factory=dict)
     network: bool = False
+    # It starts without a network, and `enable_network` will be called.
+    network_later: bool = False
     disk: Disk | None = None
 
 
@@ -111,6 +117,7 @@ class WorldContainer:
         self._api: Any = client.api
         self._spec = spec
         self._stdin: Connection | None = None
+        self._named_volume: str | None = None
         self._starting: asyncio.Future[None] | None = None
         self._has_entry_point = False
         self._harness_start_time = ""
@@ -130,12 +137,15 @@ class WorldContainer:
             environment=self._spec.variables,
             working_dir=self._spec.workdir,
             stdin_open=True,
+            stop_signal=STOP_SIGNAL,
             healthcheck={"test": ["NONE"]},
             labels=container_labels(),
             host_config=self._host_config(),
             use_config_proxy=False,
         )
         self.container = created["Id"]
+        if self._starts_unplugged:
+            self._api.disconnect_container_from_network(self.container, "bridge")
         config = self._api.inspect_container(self.container)["Config"]
         self._has_entry_point = bool(config.get("Entrypoint"))
         self.search_path = _search_path(config["Env"] or [])
@@ -143,13 +153,18 @@ class WorldContainer:
         self._api.start(self.container)
         logger.debug("Started world %.12s", self.container)
         for path, archive in archives:
-            self._api.put_archive(self.container, path or config["WorkingDir"] or "/", archive)
+            unpack(self._api, self.container, path or config["WorkingDir"] or "/", archive)
+
+    @property
+    def _starts_unplugged(self) -> bool:
+        """Podman cannot connect a container that was made with no network. So it is made with one, which is removed."""
+        return self._spec.network_later and podman.is_podman(self._api)
 
     def _host_config(self) -> HostConfig:
         spec = self._spec
         disk_options = self._disk_options(spec.disk) if spec.disk else {}
         host_config: HostConfig = self._api.create_host_config(
-            network_mode="bridge" if spec.network else "none",
+            network_mode="bridge" if spec.network or self._starts_unplugged else "none",
             cap_drop=["NET_RAW", "MKNOD"],
             mem_limit=spec.memory,
             memswap_limit=spec.memory,
@@ -167,16 +182,26 @@ class WorldContainer:
         """Return the SDK's arguments that make `disk` the only place where even root can write."""
         # The disk is a volume, because the engine cannot copy from or to a plain tmpfs.
         mount_options = f"size={disk.size},nr_inodes={disk.entries},mode=755,noatime,nosuid,nodev"
-        driver = DriverConfig("local", {"type": "tmpfs", "device": "tmpfs", "o": mount_options})
+        volume_options = {"type": "tmpfs", "device": "tmpfs", "o": f"{mount_options},uid=0,gid=0"}
         # Root could write to the usual /dev, and to the volumes that the image declares.
         image_volumes = self._api.inspect_image(self._spec.image)["Config"].get("Volumes") or {}
-        read_only_volumes = {path: "ro" for path in image_volumes if path != disk.path}
+        tmpfs = {"/dev": "ro,dev,mode=755"} | {path: "ro" for path in image_volumes if path != disk.path}
+        security_options = ["no-new-privileges"]
+        if podman.is_podman(self._api):
+            # Podman accepts the options of an anonymous volume, and `ReadonlyPaths`, and then ignores them.
+            self._named_volume = self._api.create_volume(driver_opts=volume_options, labels=janitor.label())["Name"]
+            mount = Mount(disk.path, self._named_volume, type="volume")
+            tmpfs |= podman.NO_EXTRA_SCRATCH
+            security_options.append(f"mask={_CONTROL_GROUPS}")
+        else:
+            driver = DriverConfig("local", volume_options)
+            mount = Mount(disk.path, None, type="volume", no_copy=True, driver_config=driver)
         return {
             "read_only": True,
-            "mounts": [Mount(disk.path, None, type="volume", no_copy=True, driver_config=driver)],
-            "tmpfs": {"/dev": "ro,dev,mode=755"} | read_only_volumes,
+            "mounts": [mount],
+            "tmpfs": tmpfs,
             "ipc_mode": "none",
-            "security_opt": ["no-new-privileges"],
+            "security_opt": security_options,
             "ulimits": [Ulimit(name="core", soft=0, hard=0)],
         }
 
@@ -200,6 +225,9 @@ class WorldContainer:
             with suppress(*ENGINE_ERRORS):
                 self._api.remove_container(self.container, force=True, v=True)
                 logger.debug("Removed world %.12s", self.container)
+        if self._named_volume:
+            with suppress(*ENGINE_ERRORS):
+                self._api.remove_volume(self._named_volume)
         hang_up(self._stdin)
         self._stdin = None
 
@@ -230,9 +258,12 @@ class WorldContainer:
     def _sweep(self) -> None:
         """Kill the harness's processes from a second container, which runs sweep.sh."""
         script = Path(__file__).with_name("sweep.sh").read_text()
-        host_config = self._api.create_host_config(
-            network_mode="none", pid_mode=f"container:{self.container}", read_only=True
-        )
+        pid_mode = f"container:{self.container}"
+        if podman.is_podman(self._api):
+            # Podman starts no container that depends on a paused one, so the namespace is named by its path.
+            pid = self._api.inspect_container(self.container)["State"]["Pid"]
+            pid_mode = f"ns:/proc/{pid}/ns/pid"
+        host_config = self._api.create_host_config(network_mode="none", pid_mode=pid_mode, read_only=True)
         sweeper = self._api.create_container(
             self._spec.image,
             [script, "sh", self._harness_start_time],
@@ -252,10 +283,11 @@ class WorldContainer:
             self._api.remove_container(sweeper, force=True, v=True)
 
     async def enable_network(self) -> None:
-        """Connect a world that started without a network to the engine's default one."""
+        """Connect a world whose spec has `network_later` to the engine's default network."""
 
         def switch_network() -> None:
-            self._api.disconnect_container_from_network(self.container, "none")
+            if not self._starts_unplugged:
+                self._api.disconnect_container_from_network(self.container, "none")
             self._api.connect_container_to_network(self.container, "bridge")
 
         with _engine_errors(harness_may_be_cause=False):
@@ -265,7 +297,7 @@ class WorldContainer:
 
     async def put(self, archive: bytes, path: str = "/") -> None:
         """Unpack a tar at `path`."""
-        await _call_engine(lambda: self._api.put_archive(self.container, path, archive))
+        await _call_engine(lambda: unpack(self._api, self.container, path, archive))
 
     async def get(self, path: str, limit: int) -> bytes | None:
         """Return a folder's contents as a tar, or None if the tar is larger than `limit` bytes."""

@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError
 from metaharness.core.errors import HarnessError, UnavailableError
 from metaharness.core.files.trees import Tree
 from metaharness.core.records import Finding, Json, Record, Scale, storable
-from metaharness.sandboxes.docker.images import as_tar
+from metaharness.sandboxes.docker.engine import as_tar
 from metaharness.sandboxes.docker.world import CommandResult, WorldContainer, WorldSpec, shell
 from metaharness.sandboxes.launch import ROOT
 from metaharness.tasks.base import Attempt, Changes, Grade, GradingError, RefusedActionError, TaskUnavailableError
@@ -39,13 +39,12 @@ class _NoRewardError(Exception):
 
 @dataclass(frozen=True)
 class RunPlan:
-    """How to run one folder. `connect_for_tests` gives the tests a network that the harness did not have."""
+    """How to run one folder. If the world has `network_later`, only the tests get a network."""
 
     folder: HarborFolder
     world: WorldSpec
     timeout: float
     scale: Scale
-    connect_for_tests: bool
 
 
 class HarborAttempt(Attempt):
@@ -167,7 +166,7 @@ class HarborAttempt(Attempt):
         emptied = ["logs/verifier", "tests"] if replace_existing else ["logs/verifier"]
         await self._world.put(_empty_folders_tar(emptied))
         await self._world.put(await asyncio.to_thread(self._plan.folder.as_tar, "tests", "tests"))
-        if self._plan.connect_for_tests:
+        if self._plan.world.network_later:
             await self._world.enable_network()
 
     async def _read_rewards(self) -> dict[str, float]:

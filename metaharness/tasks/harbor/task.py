@@ -16,6 +16,7 @@ from metaharness.core.interrupts import in_thread
 from metaharness.core.records import Episode, digest
 from metaharness.sandboxes.base import Sandbox
 from metaharness.sandboxes.docker import images
+from metaharness.sandboxes.docker.builds import Build, build_image
 from metaharness.sandboxes.docker.world import WorldSpec
 from metaharness.tasks.base import Attempt, AttemptContext, Case, Task, TaskContext, versioned_identity
 from metaharness.tasks.common.folders import episode_folders
@@ -141,14 +142,14 @@ class HarborTask(Task):
             except InfrastructureError:
                 if folder.dockerfile is None:
                     raise
-        return images.build(
-            self._client,
+        build = Build(
             str(folder.dockerfile),
-            path=str(folder.path / "environment"),
-            tag=f"{_IMAGE_REPOSITORY}:{tag}",
-            buildargs=build_arguments,
-            timeout=environment.build_timeout_sec + 60,  # This limits silence. Our own timeout comes first.
+            folder.path / "environment",
+            f"{_IMAGE_REPOSITORY}:{tag}",
+            image_arguments=build_arguments,
+            silence_seconds=environment.build_timeout_sec + 60,  # Our own timeout comes first.
         )
+        return build_image(self._client, build)
 
     def _plan_run(self, name: str, limits: SandboxConfig) -> RunPlan:
         """Combine a folder's task.toml with the project's limits and its network policy."""
@@ -170,8 +171,9 @@ class HarborTask(Task):
             workdir=environment.workdir,
             variables=resolve_variables(environment.env),
             network=world_is_online,
+            network_later=tests_are_online and not world_is_online,
         )
-        return RunPlan(folder, world, timeout, self.scale, connect_for_tests=tests_are_online and not world_is_online)
+        return RunPlan(folder, world, timeout, self.scale)
 
 
 def _caveats(config: HarborKind) -> tuple[str, ...]:

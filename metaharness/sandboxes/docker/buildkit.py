@@ -1,0 +1,79 @@
+"""Builds a Dockerfile with BuildKit. That takes the `docker` command, because the SDK has only the classic builder."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from metaharness.core import janitor
+from metaharness.sandboxes.shared.packages import SETUP_SECONDS, setup_timeout_error
+
+HOW_TO_INSTALL = "Install the `docker` command and its buildx plug-in (docker-buildx-plugin, or docker-buildx)."
+
+_COMMENT = re.compile(r"^[ \t]*#.*\n", re.MULTILINE)
+_CONTINUATION = re.compile(r"\\[ \t]*\n")
+_REFUSED_BY_CLASSIC_BUILDER = re.compile(
+    r"""^[ \t]*(?:ONBUILD[ \t]+)?(?:
+        RUN[ \t]+--                                                                # any flag, such as --mount
+      | (?:COPY|ADD)[ \t]+(?:--\S+[ \t]+)*--(?!from=|chown=)                       # a newer flag, such as --chmod
+      | (?:RUN|COPY|ADD)[ \t].*<<-?["']?(?P<end>[\w-]+).*\n(?:.*\n)*?\t*(?P=end)$  # a heredoc
+    )""",
+    re.MULTILINE | re.IGNORECASE | re.VERBOSE,
+)
+# The classic builder ignores a `syntax` line, and leaves arguments such as TARGETARCH empty.
+_IGNORED_BY_CLASSIC_BUILDER = re.compile(r"(?im:^#\s*syntax\s*=)|\b(?:BUILD|TARGET)(?:PLATFORM|OS|ARCH|VARIANT)\b")
+
+
+def is_required_by(dockerfile: str) -> bool:
+    """Say whether a Dockerfile's text has something that the classic builder cannot build."""
+    instructions = _CONTINUATION.sub("", _COMMENT.sub("", dockerfile))
+    return bool(_REFUSED_BY_CLASSIC_BUILDER.search(instructions))
+
+
+def is_expected_by(dockerfile: str) -> bool:
+    """Say whether a Dockerfile's text was written for BuildKit, though the classic builder may manage it."""
+    return bool(_IGNORED_BY_CLASSIC_BUILDER.search(dockerfile))
+
+
+def is_installed() -> bool:
+    """Say whether the `docker` command can use BuildKit. From version 23 on, it needs a plug-in for that."""
+    if not shutil.which("docker"):
+        return False
+    return subprocess.run(["docker", "build", "--help"], env=_environment(), capture_output=True).returncode == 0
+
+
+def build(dockerfile: Path, tag: str, arguments: Mapping[str, str]) -> None:
+    """Build a Dockerfile with its folder as the context. Raises CalledProcessError, whose `output` is the log.
+
+    The build is granted no secrets, no SSH agent and no entitlements, so it sees no more than a classic build does.
+    """
+    command = ["docker", "build", "--progress", "plain", "--tag", tag, "--file", str(dockerfile)]
+    for name, value in arguments.items():
+        command += ["--build-arg", f"{name}={value}"]
+    command.append(str(dockerfile.parent))
+    process = subprocess.Popen(
+        command,
+        env=_environment(),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        start_new_session=True,  # Ctrl-C is for us. It would otherwise look like a Dockerfile that does not build.
+    )
+    with process, janitor.watching(process.pid):
+        try:
+            log, _ = process.communicate(timeout=SETUP_SECONDS)
+        except subprocess.TimeoutExpired:
+            janitor.kill_family(process.pid)
+            raise setup_timeout_error("the build of the image") from None
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command, log)
+
+
+def _environment() -> dict[str, str]:
+    # An attestation records the time, which would give each build a new image id and so start a new study.
+    variables = os.environ | {"DOCKER_BUILDKIT": "1", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
+    variables.pop("BUILDX_BUILDER", None)  # Only the engine's own builder sees its images, and adds the result to them.
+    return variables
