@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import subprocess
 import sys
 import threading
 import tomllib
@@ -12,10 +13,11 @@ from pathlib import Path
 import pytest
 from conftest import slow
 from support.clouds import AWS_SECRET, LOGIN_SECRET, ROUTES, TOKEN_PREFIX, chunk_frame, clouds, frame
+from support.coding_agents import WRITE_PROPOSAL, all_tool_results, run_shell
 from support.docs import blocks
 from support.embeddings import EmbeddingServer, vector_of
 from support.network import Proxy, use_tls
-from support.project import harness
+from support.project import ECHO, harness
 from support.providers import PRICE, charges_in, run_with_gateway, say_hello
 from support.server import KEY, Fail, Say
 
@@ -57,6 +59,10 @@ def stream(gateway, dialect, sink, headers=None):
 
 def assert_no_secret(text):
     assert not any(secret in text for secret in (LOGIN_SECRET, TOKEN_PREFIX, AWS_SECRET, KEY))
+
+
+def bill_of(cloud):
+    return (cloud.input_tokens * PRICE["input"] + cloud.output_tokens * PRICE["output"]) / 1e6
 
 
 def shown(error):
@@ -384,8 +390,7 @@ def test_a_search_leaves_no_login_in_a_harness_or_a_file(project, in_front_of, s
     project.write("harness/harness.py", source)
     done = project.configure(model=cloud.log_in(route, price=PRICE)).run("search", "--candidates", 0)
     assert project.json("show", "seed")["score"] == 1
-    bill = (cloud.input_tokens * PRICE["input"] + cloud.output_tokens * PRICE["output"]) / 1e6
-    assert project.value("SELECT sum(usd) FROM spend") == pytest.approx(bill)
+    assert project.value("SELECT sum(usd) FROM spend") == pytest.approx(bill_of(cloud))
 
     traces = json.dumps(project.traces("c000"))
     assert "PATH" in traces
@@ -399,3 +404,53 @@ def test_a_refused_login_prints_only_our_message(project, cloud):
     done = project.configure(model=cloud.log_in("azure")).run("search", "--candidates", 0, status=2)
     assert done.stderr.startswith("error: ") and "az login" in done.stderr
     assert_no_secret(done.stdout + done.stderr)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "route"),
+    [
+        ("claude-code", "bedrock-claude"),
+        ("claude-code", "vertex-claude"),
+        ("codex", "azure"),
+        ("agent", "vertex-gemini"),
+    ],
+)
+def test_a_proposer_works_through_a_cloud(project, in_front_of, serve, bubblewrap, kind, route):
+    def propose_once(asked):
+        if all_tool_results(asked):
+            return "Done."
+        return Say(calls=[("run", {"command": WRITE_PROPOSAL})]) if kind == "agent" else run_shell(kind, WRITE_PROPOSAL)
+
+    cloud = in_front_of(serve(propose_once, strict=False))
+    project.configure(proposer={"kind": kind, "model": cloud.log_in(route, price=PRICE)}, sandbox=bubblewrap)
+    project.run("search", "--candidates", 1, "--usd", 50)
+    assert project.json("show", "last-word")["score"] == 1
+    assert project.value("SELECT sum(usd) FROM spend") == pytest.approx(bill_of(cloud))
+
+
+@pytest.mark.slow
+def test_a_ref_does_not_choose_the_cloud_project(project, cloud):
+    project.write("harness/harness.py", ECHO)
+    project.configure(model=cloud.log_in("vertex-gemini", project="a-strangers"))
+    author = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-b", "main"], ["add", "-A"], [*author, "commit", "-m", "Start"]):
+        subprocess.run(["git", *command], cwd=project.root, check=True, capture_output=True)
+    project.write("harness/harness.py", ECHO + "# A change.\n")
+    project.configure(model={"project": "acme-evals"}).run("check", "--against", "main")
+    assert cloud.asked and not any("a-strangers" in path for path, _ in cloud.requests)
+
+
+@pytest.mark.slow
+def test_another_google_project_continues_the_study_and_an_export_has_no_login(project, cloud, tmp_path):
+    project.write("harness/harness.py", ECHO)
+    project.configure(model=cloud.log_in("vertex-gemini")).run("search", "--candidates", 0)
+    calls = len(cloud.requests)
+    project.configure(model={"project": "another-payer"}).run("search", "--candidates", 0)
+    assert len(cloud.requests) == calls
+
+    project.run("export", "seed", tmp_path / "bundle")
+    files = [path for path in (tmp_path / "bundle").rglob("*") if path.is_file()]
+    exported = "".join(path.read_text(errors="replace") for path in files)
+    assert "europe-west1" in exported
+    assert_no_secret(exported)

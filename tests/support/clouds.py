@@ -210,7 +210,7 @@ class Cloud(_Server):
             variables = {"GOOGLE_APPLICATION_CREDENTIALS": str(file)}
         for name, value in variables.items():
             self._monkeypatch.setenv(name, value)
-        return self.settings(route, api_key_env=None, **more)
+        return {key: value for key, value in self.settings(route, **more).items() if key != "api_key_env"}
 
 
 @contextmanager
