@@ -60,7 +60,7 @@ def spend_on(project, name):
     return project.rows(f"SELECT sum(input_tokens), sum(usd) FROM spend WHERE model = '{name}'")[0]
 
 
-@pytest.mark.parametrize("knows_base64", [True, False])
+@pytest.mark.parametrize("knows_base64", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_text_gives_a_vector_and_a_list_gives_a_list(project, chat, embedder, knows_base64):
     embedder.knows_base64 = knows_base64
     body = "embed = self.ctx.embed", "return [embed('a b'), embed(['c', 'd d'], model='vectors'), embed([])]"
@@ -112,6 +112,7 @@ def test_embeddings_never_go_to_a_model_that_was_not_asked_for(project, chat):
     assert [caveat for caveat in project.report()["caveats"] if NAME in caveat and "refused" in caveat]
 
 
+@pytest.mark.slow
 def test_set_up_embeds_thousands_of_texts_once_and_a_replay_needs_no_server(project, chat, embedder):
     init = "self.index = ctx.embed(f'document {n}' for n in range(3000))"
     body = "return [len(self.index), self.index[2999], self.ctx.embed(episode.input) == self.ctx.embed(episode.input)]"
