@@ -8,7 +8,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -50,6 +50,11 @@ class Amounts:
         """Return the amounts that a call uses. An unknown price counts as 0."""
         return cls(usd=cost.usd or 0, tokens=cost.tokens)
 
+    @classmethod
+    def largest(cls, amounts: Sequence["Amounts"]) -> "Amounts":
+        """Return the largest amount under each limit on its own."""
+        return cls(**{limit: max((getattr(amount, limit) for amount in amounts), default=0) for limit in LIMITS})
+
     def __add__(self, other: "Amounts") -> "Amounts":
         return Amounts(
             self.usd + other.usd, self.tokens + other.tokens, self.episodes + other.episodes, self.time + other.time
@@ -68,6 +73,10 @@ class Budget:
     Attributes:
         heldout_reserve: Set aside for the held-out stage. Only the sealed roles may spend it.
         evaluation_reserve: Set aside to evaluate proposals. A proposer and its smoke runs may not spend it.
+        overdraft: How far a proposer's worst case may reach into the evaluation reserve, because the call will very
+            likely cost that much less.
+        proposers_at_work: How many iterations are running, and so share what a proposer may spend.
+        largest_proposer_prompt: The most input tokens that a proposer's call has reserved so far.
         headroom: The largest reservation of a search or judge call so far. The last call of a stage needs room for
             its worst case, however little it then costs.
         unpriced: Whether some call had no known price, so that the total in dollars is too low.
@@ -77,6 +86,9 @@ class Budget:
         self.limits = limits
         self.heldout_reserve = Amounts()
         self.evaluation_reserve = Amounts()
+        self.overdraft = Amounts()
+        self.proposers_at_work = 0
+        self.largest_proposer_prompt = 0
         self.headroom = Amounts()
         self.unpriced = False
         self._journal = archive.spend
@@ -123,7 +135,17 @@ class Budget:
     @property
     def settled(self) -> Amounts:
         """All that is spent, without the calls in flight."""
-        return self.spent - sum(self._in_flight.values(), Amounts())
+        return self.spent - self.in_flight
+
+    @property
+    def in_flight(self) -> Amounts:
+        """What the calls in flight have reserved."""
+        return sum(self._in_flight.values(), Amounts())
+
+    @property
+    def usable_overdraft(self) -> Amounts:
+        """The part of the overdraft that the evaluation reserve covers. The held-out reserve is never at risk."""
+        return Amounts(usd=min(self.overdraft.usd, self.evaluation_reserve.usd))
 
     @property
     def mean_judge_cost(self) -> Amounts:
@@ -144,9 +166,10 @@ class Budget:
 
     def short_of(self, need: Amounts, role: Role) -> str | None:
         """Return the name of the first limit that `need` would break, or None if it fits."""
+        overdraft = self.usable_overdraft if role == "proposer" else Amounts()
         for limit in LIMITS:
             amount = getattr(need, limit)
-            if amount and amount > self.left(limit, role):
+            if amount and amount > self.left(limit, role) + getattr(overdraft, limit):
                 return limit
         return None
 
@@ -196,7 +219,7 @@ class Budget:
         if not self._in_flight:
             return False
         if is_untried and need.usd:
-            at_risk = sum(self._in_flight.values(), need).usd
+            at_risk = self.in_flight.usd + need.usd
             if at_risk > _UNTRIED_SHARE * self.left("usd", role):
                 return True
         return self.short_of(need, role) is not None
@@ -229,6 +252,16 @@ class Budget:
         finally:
             _current_bill.reset(token)
 
+    @contextmanager
+    def proposing(self) -> Iterator[None]:
+        """Count the block as an iteration of a proposer. Any overdraft ends with it."""
+        self.proposers_at_work += 1
+        try:
+            yield
+        finally:
+            self.proposers_at_work -= 1
+            self.overdraft = Amounts()
+
     def _write_settlement(self, reservation: Charge, cost: Cost) -> None:
         # This reaches the disk with the next reservation or tick. Until then a power cut leaves the worst case.
         self._journal.write(reservation.model_copy(update={"cost": cost, "settled": True}))
@@ -245,6 +278,8 @@ class Budget:
             self._judge_calls += 1
 
     def _widen_headroom(self, reservation: Charge) -> None:
+        if reservation.role == "proposer":
+            self.largest_proposer_prompt = max(self.largest_proposer_prompt, reservation.cost.input_tokens)
         if reservation.role in ("search", "judge"):
             size = Amounts.of(reservation.cost)
             self.headroom = Amounts(usd=max(self.headroom.usd, size.usd), tokens=max(self.headroom.tokens, size.tokens))

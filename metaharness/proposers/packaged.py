@@ -45,7 +45,7 @@ class PackagedAgentKind(ProposerKind):
 
     @model_validator(mode="after")
     def _check_dialect(self) -> Self:
-        if self.model and self.dialect not in self.model.native_dialects:
+        if self.model and self.dialect not in self.model.served_dialects:
             providers = providers_speaking(self.dialect)
             raise ValueError(f"the {self.kind} proposer needs a [proposer.model] section with {providers}")
         return self

@@ -1,7 +1,10 @@
 """Estimates what the rest of a search will cost, and reserves the budget that its held-out stage will need."""
 
+import math
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
+from statistics import fmean
 
 from metaharness.archive.candidates import count_proposed
 from metaharness.archive.lookup import find_candidate
@@ -16,7 +19,12 @@ from metaharness.models.budget import LIMITS, Amounts, Budget
 from metaharness.promotion.heldout import incumbent
 from metaharness.search.finalists import FinalistChooser
 
-_SAFETY_FACTOR = 1.25  # sealed episodes may cost more than the search episodes did
+# Sealed episodes may cost more than the search episodes did. Dollars and tokens get a margin by how much their runs
+# vary: the smallest factor, plus this many standard errors. Time and transfer datasets get the fixed factor.
+_SAFETY_FACTOR = 1.25
+_SMALLEST_SAFETY_FACTOR = 1.05
+_STANDARD_ERRORS = 2
+_RECENT_CANDIDATES = 5  # a proposal may cost as much as any of these did
 _CLOSING_SECONDS = 1  # to remove a sandbox and reach a verdict
 # The reserve is updated only when a candidate's runs have grown by this factor. After every run would be quadratic.
 _GROWTH_BETWEEN_UPDATES = 1.05
@@ -53,9 +61,28 @@ class CostEstimator:
             usd=each.usd * runs, tokens=each.tokens * runs, episodes=runs, time=each.time * runs + overhead_seconds
         )
 
-    def of_missing_runs(self, candidate: Candidate, split: Split, safety_factor: float = 1) -> Amounts:
+    def of_missing_runs(self, candidate: Candidate, split: Split) -> Amounts:
         """Return the cost of the candidate's runs on a split that have no score yet."""
-        return self.of_runs(candidate, len(missing_runs(self._archive, self._data, candidate, split)), safety_factor)
+        return self.of_runs(candidate, len(missing_runs(self._archive, self._data, candidate, split)))
+
+    def of_sealed_runs(self, like: Candidate, runs: int) -> Amounts:
+        """Return what to reserve for running a candidate like this one `runs` times on episodes that it has not met."""
+        with_fixed_margin = self.of_runs(like, runs, _SAFETY_FACTOR)
+        results = self._archive.results(like, "search").values()
+        tokens = [result.cost.tokens for result in results if result.score is not None]
+        if not runs or len(tokens) < SMOKE_EPISODES or self._budget.mean_judge_cost.tokens:
+            return with_fixed_margin
+        dollars = [result.cost.usd or 0 for result in results if result.score is not None]
+        expected = self.of_runs(like, runs)
+        return replace(
+            with_fixed_margin,
+            usd=expected.usd * _safety_factor(dollars, runs),
+            tokens=expected.tokens * _safety_factor(tokens, runs),
+        )
+
+    def of_missing_sealed_runs(self, candidate: Candidate, split: Split) -> Amounts:
+        """Return what to reserve for the candidate's runs on a sealed split that have no score yet."""
+        return self.of_sealed_runs(candidate, len(missing_runs(self._archive, self._data, candidate, split)))
 
     def of_transfer(self, like: Candidate) -> Amounts:
         """Return the cost of training a candidate like this one on the transfer datasets, and running it on them."""
@@ -134,15 +161,13 @@ class Forecast:
         self._runs_at_last_update = 0
         self.candidate_cost = costs.of_runs(self._best, len(data.runs("search")))
 
-        self._incumbent_cost = costs.of_missing_runs(incumbent(archive), "heldout", _SAFETY_FACTOR)
-        self._finalist_costs = [
-            costs.of_missing_runs(finalist, "heldout", _SAFETY_FACTOR) for finalist in chooser.finalists()
-        ]
+        self._incumbent_cost = costs.of_missing_sealed_runs(incumbent(archive), "heldout")
+        self._finalist_costs = [costs.of_missing_sealed_runs(finalist, "heldout") for finalist in chooser.finalists()]
         self._shortlist_costs = []
         if data.runs("selection"):
             holder, *challengers = chooser.shortlist()
-            self._incumbent_cost += costs.of_missing_runs(holder, "selection", _SAFETY_FACTOR)
-            self._shortlist_costs = [costs.of_missing_runs(other, "selection", _SAFETY_FACTOR) for other in challengers]
+            self._incumbent_cost += costs.of_missing_sealed_runs(holder, "selection")
+            self._shortlist_costs = [costs.of_missing_sealed_runs(other, "selection") for other in challengers]
 
     def update_reserve(self, newcomer: Candidate | None) -> None:
         """Set the budget's held-out reserve. Once `newcomer` has a few runs, their costs replace the assumed ones."""
@@ -154,13 +179,36 @@ class Forecast:
         like = newcomer if newcomer and runs_done >= SMOKE_EPISODES else self._best
 
         costs = self._costs
-        on_heldout = costs.of_runs(like, len(self._data.runs("heldout")), _SAFETY_FACTOR)
-        on_selection = costs.of_runs(like, len(self._data.runs("selection")), _SAFETY_FACTOR)
+        on_heldout = costs.of_sealed_runs(like, len(self._data.runs("heldout")))
+        on_selection = costs.of_sealed_runs(like, len(self._data.runs("selection")))
         reserve = self._incumbent_cost + self._budget.headroom
-        reserve += _sum_of_largest([*self._finalist_costs, on_heldout], self._config.finalists)
+        reserve += self._cost_of_finalists(on_heldout)
         reserve += _sum_of_largest([*self._shortlist_costs, on_selection], self._config.shortlist)
         reserve += costs.of_transfer(like) + costs.of_transfer(find_candidate(self._archive, "seed"))
         self._budget.heldout_reserve = reserve
+
+    def _cost_of_finalists(self, newcomer_cost: Amounts) -> Amounts:
+        """Return what to reserve for the finalists, of which the newcomer may become one.
+
+        It usually takes another's place. So dollars and tokens are not kept for one finalist more, and if the budget
+        ends before the reserve can grow, the last finalist is left out.
+        """
+        finalists = self._finalist_costs
+        with_one_more = _sum_of_largest([*finalists, newcomer_cost], self._config.finalists)
+        in_place_of_last = Amounts.largest([sum(finalists, Amounts()), sum(finalists[:-1], newcomer_cost)])
+        return replace(with_one_more, usd=in_place_of_last.usd, tokens=in_place_of_last.tokens)
+
+    @cached_property
+    def proposal_margin(self) -> Amounts:
+        """The further dollars and tokens that it takes to score and test one of the more expensive proposals."""
+        costs = self._costs
+        best = costs.of_one_run(self._best)
+        recent = self._archive.in_study("evaluated", "raced_out")[-_RECENT_CANDIDATES:]
+        highest = Amounts.largest([best * _SAFETY_FACTOR, *map(costs.of_one_run, recent)])
+        excess = highest - best
+        runs = len(self._data.runs("search")) + len(self._data.runs("selection")) + len(self._data.runs("heldout"))
+        # One very expensive candidate must not hold back much of the budget.
+        return Amounts(usd=min(excess.usd, best.usd), tokens=min(excess.tokens, best.tokens)) * runs
 
     def affordable_candidates(self) -> tuple[float, str]:
         """Return how many more candidates can be scored beside the reserve, and the limit that decides it."""
@@ -172,6 +220,16 @@ class Forecast:
 
     def _count_search_runs(self, candidate: Candidate) -> int:
         return len(self._archive.all_results.get((self._archive.study.id, candidate.tree, "search"), ()))
+
+
+def _safety_factor(costs: Sequence[float], runs: int) -> float:
+    """Return by what factor the mean cost of `runs` further runs may exceed the mean of these costs."""
+    mean = fmean(costs)
+    if not mean:
+        return _SMALLEST_SAFETY_FACTOR
+    variance = sum((cost - mean) ** 2 for cost in costs) / (len(costs) - 1)
+    standard_error = math.sqrt(variance * (1 / len(costs) + 1 / runs))
+    return _SMALLEST_SAFETY_FACTOR + _STANDARD_ERRORS * standard_error / mean
 
 
 def _sum_of_largest(costs: list[Amounts], count: int) -> Amounts:

@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections import Counter
 from dataclasses import dataclass
+from statistics import median
 
 from metaharness.archive.notes import merge_notes, read_notes, record_iteration
 from metaharness.archive.store import Archive
@@ -12,6 +13,7 @@ from metaharness.core.events import Activity
 from metaharness.core.records import Cost, Draft, Iteration
 from metaharness.evaluation.data import TaskData
 from metaharness.evaluation.runtime import Runtime
+from metaharness.models.budget import Amounts
 from metaharness.models.gateway import Gateway
 from metaharness.proposers.base import Proposer, ProposerResult, Workspace
 from metaharness.proposers.workspace import WorkspaceBuilder
@@ -19,6 +21,11 @@ from metaharness.proposers.workspace.summaries import write_summaries
 from metaharness.search.intake import Intake
 
 logger = logging.getLogger(__name__)
+
+_RECENT_ITERATIONS = 5  # The next iteration is expected to cost what so many before it did.
+_HURRIED_SHARE = 0.25  # A proposer that is hurried gets at least this share of what it usually spends,
+_FEWEST_INPUT_TOKENS = 12_000  # and enough to read the brief and a few files,
+_FEWEST_OUTPUT_TOKENS = 4000  # and to write one proposal.
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,38 @@ class ProposerIterations:
         free = (number for number in itertools.count(1) if number not in taken)
         return list(itertools.islice(free, count))
 
+    @property
+    def is_paid(self) -> bool:
+        """Whether the proposer calls a model."""
+        return self._gateway is not None
+
+    def usual_cost(self) -> Amounts | None:
+        """Return the median cost of this proposer's latest iterations, or None if it has had none."""
+        costs = self._recent_costs()
+        if not costs:
+            return None
+        return Amounts(usd=median(cost.usd for cost in costs), tokens=median(cost.tokens for cost in costs))
+
+    def cost_to_finish(self) -> Amounts:
+        """Return what must be left for the proposer, if the next iteration is to end with a proposal."""
+        (number,) = self.free_numbers(1)
+        was_begun = self._archive.layout.transcript(number).exists()  # Its replies so far are paid for.
+        if self._gateway is None or was_begun:
+            return Amounts()
+        prices = self._gateway.prices
+        if self._config.can_be_hurried:
+            shortest = Amounts.of(prices.worst(_FEWEST_INPUT_TOKENS, _FEWEST_OUTPUT_TOKENS))
+            return Amounts.largest([shortest, (self.usual_cost() or Amounts()) * _HURRIED_SHARE])
+        most_expensive = Amounts.largest(self._recent_costs())
+        if not most_expensive.tokens:
+            return Amounts()
+        last_reservation = prices.worst(self._budget.largest_proposer_prompt, _FEWEST_OUTPUT_TOKENS)
+        return most_expensive + Amounts.of(last_reservation)
+
+    def _recent_costs(self) -> list[Amounts]:
+        iterations = [iteration for iteration in self._archive.iterations if iteration.proposer == self._config.kind]
+        return [Amounts.of(iteration.cost) for iteration in iterations[-_RECENT_ITERATIONS:] if iteration.cost]
+
     async def write_summaries(self) -> Cost:
         """Summarise the new candidates' traces, if the proposer reads summaries. Return what that cost."""
         with self._budget.billing() as costs:
@@ -111,7 +150,7 @@ class ProposerIterations:
         return report
 
     async def _propose(self, workspace: Workspace) -> tuple[ProposerResult | None, Cost]:
-        with self._budget.billing() as costs:
+        with self._budget.billing() as costs, self._budget.proposing():
             result = await self._proposer.propose(workspace)
         return result, sum(costs, Cost())
 

@@ -9,16 +9,14 @@ from metaharness.core.errors import BudgetExhaustedError, UserError
 from metaharness.core.events import Listener, Notice
 from metaharness.core.records import Candidate, Cost
 from metaharness.evaluation.concurrency import task_group
-from metaharness.models.budget import Budget
+from metaharness.models.budget import Amounts, Budget
 from metaharness.search.forecast import BudgetPlanner, Forecast
 from metaharness.search.intake import Intake
 from metaharness.search.iterations import ProposerIterations, WaitingDraft, waiting_drafts
 from metaharness.search.scoring import SearchScorer
-from metaharness.search.stopping import Stop, StopConditions
+from metaharness.search.stopping import Lacking, Stop, StopConditions
 
 logger = logging.getLogger(__name__)
-
-_MOST_PROPOSALS_PER_ROUND = 1000  # stands in for a budget that has no limit
 
 
 class SearchLoop:
@@ -113,6 +111,7 @@ class _ProposerRounds:
         self._task: asyncio.Task[None] | None = None
         self._latest_numbers: list[int] | None = None  # the iterations of the latest round
         self._started_early = False
+        self._wanted = 1  # the proposals that the round under way was asked for
 
     @property
     def is_running(self) -> bool:
@@ -124,8 +123,9 @@ class _ProposerRounds:
 
     def start_if_needed(self, group: asyncio.TaskGroup, drafts: list[WaitingDraft], forecast: Forecast) -> None:
         """Start a round in `group` if one is due. `drafts` are those that have not been admitted yet."""
-        # A proposal that cannot be scored is of no use, so the proposer may not spend what the scoring will need.
-        self._budget.evaluation_reserve = forecast.candidate_cost * (len(drafts) + 1)
+        if not self.is_running:
+            self._wanted = 1
+        self._reserve_for_evaluation(forecast, len(drafts))
         if self.stop or self.is_running:
             return
 
@@ -140,8 +140,35 @@ class _ProposerRounds:
         else:
             self._conditions.wasted_spending.raise_if_holds()
         self._started_early = bool(drafts)
-        wanted = max(1, int(min(room, _MOST_PROPOSALS_PER_ROUND)))
-        self._task = group.create_task(self._run_round(wanted))
+        if limit := self._budget.short_of(self._iterations.cost_to_finish(), "proposer"):
+            self._out_of_budget(self._conditions.stop_at_limit(limit, lacking=Lacking.ITERATION))
+            return
+
+        self._wanted = self._count_wanted(forecast, room)
+        self._reserve_for_evaluation(forecast, len(drafts))
+        self._task = group.create_task(self._run_round(self._wanted))
+
+    def _reserve_for_evaluation(self, forecast: Forecast, waiting: int) -> None:
+        """A proposal that cannot be scored is of no use, so the proposer may not spend what the scoring will need."""
+        further = forecast.candidate_cost * (self._wanted - 1)
+        # Time and episodes are kept for only one proposal, because we do not know how much of them a proposer takes.
+        reserve = forecast.candidate_cost * (waiting + 1) + Amounts(usd=further.usd, tokens=further.tokens)
+        self._budget.evaluation_reserve = reserve + forecast.proposal_margin
+
+    def _count_wanted(self, forecast: Forecast, room: float) -> int:
+        """Return how many proposals to ask for: at most `room`, and as many as can be both written and scored."""
+        per_iteration = self._config.proposals
+        most = int(min(room, per_iteration * self._config.parallel))
+        # With no iteration to go by, the proposer is taken to spend as much as the scoring of its proposals.
+        iteration_cost = self._iterations.usual_cost()
+        if iteration_cost is None:
+            iteration_cost = forecast.candidate_cost * per_iteration if self._iterations.is_paid else Amounts()
+        iteration_cost = Amounts.largest([iteration_cost, self._iterations.cost_to_finish()])
+        for wanted in range(most, 1, -1):
+            need = iteration_cost * min(wanted, self._config.parallel) + forecast.candidate_cost * (wanted - 1)
+            if not self._budget.short_of(Amounts(usd=need.usd, tokens=need.tokens), "proposer"):
+                return wanted
+        return 1
 
     def _may_start_early(self, next_draft: WaitingDraft, room: float) -> bool:
         if not self._may_overlap or room < 1 or self._conditions.wasted_spending.holds:
@@ -171,7 +198,7 @@ class _ProposerRounds:
             self.stop = self._conditions.stop_for_finished_proposer()
             return
         if isinstance(report.failure, BudgetExhaustedError):
-            self._out_of_budget(self._conditions.stop_at_limit(report.failure.limit, in_proposer=True))
+            self._out_of_budget(self._conditions.stop_at_limit(report.failure.limit, lacking=Lacking.PROPOSER_CALL))
             return
         if isinstance(report.failure, UserError):
             raise report.failure

@@ -31,6 +31,14 @@ class StopReason(StrEnum):
     NOTHING_SPENT = "nothing_spent"
 
 
+class Lacking(StrEnum):
+    """What a limit had no room for, in the words of the message."""
+
+    STEP = "the next step"
+    ITERATION = "another iteration and the scoring of its proposal"
+    PROPOSER_CALL = "the proposer's next call at its worst case"
+
+
 @dataclass(frozen=True)
 class Stop:
     """The end of a search. `message` is for the user. `limit` is the key under [budget] that was reached, if any."""
@@ -223,14 +231,14 @@ class StopConditions:
     def stop_for_finished_proposer(self) -> Stop:
         return Stop(StopReason.PROPOSER_FINISHED, f"Stopped because {self._config.proposer.finished_reason}.")
 
-    def stop_at_limit(self, limit: str, *, in_proposer: bool = False) -> Stop:
-        """Return the stop for a limit of the budget. Set `in_proposer` if it was a proposer's call that did not fit."""
+    def stop_at_limit(self, limit: str, *, lacking: Lacking = Lacking.STEP) -> Stop:
+        """Return the stop for a limit of the budget."""
         proposed = count_proposed(self._archive)
-        return limit_stop(limit, self._budget.limits, self._config.budget, proposed, in_proposer=in_proposer)
+        return limit_stop(limit, self._budget.limits, self._config.budget, proposed, lacking=lacking)
 
 
 def limit_stop(
-    limit: str, limits: BudgetConfig, configured: BudgetConfig, proposed: int, *, in_proposer: bool = False
+    limit: str, limits: BudgetConfig, configured: BudgetConfig, proposed: int, *, lacking: Lacking = Lacking.STEP
 ) -> Stop:
     """Return the stop for `limit`, with a command that goes on from here.
 
@@ -246,7 +254,6 @@ def limit_stop(
         noun = "candidate" if amount == 1 else "candidates"
         return Stop(StopReason.LIMIT, f"Stopped at the limit of {amount:,} {noun}. To go on: {command}.", limit)
 
-    lacking = "the proposer's next call at its worst case" if in_proposer else "the next step"
     message = f"Stopped because the {limit} budget of {_show_amount(limit, amount)} has no room for {lacking}."
     if amount:
         message += f" To go on: {_search_command(limits.model_copy(update={limit: 2 * amount}), configured)}."

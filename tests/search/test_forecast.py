@@ -12,7 +12,7 @@ from metaharness.search.forecast import BudgetPlanner, CostEstimator, check_epis
 
 pytestmark = pytest.mark.unit
 
-SAFETY_FACTOR = 1.25
+SAFETY_FACTOR = 1.05  # for runs that all cost the same
 
 
 @pytest.fixture
@@ -75,6 +75,26 @@ def test_a_newcomers_own_cost_counts_once_it_has_five_runs(study, runs, tokens):
     assert reserve(study, newcomer).tokens == (100 + tokens) * 40 * SAFETY_FACTOR
 
 
+def test_the_next_candidate_is_taken_to_replace_a_finalist_unless_episodes_are_the_limit(study):
+    study.add("best", score=1, tokens=300)
+    reserved = reserve(study)
+    assert (reserved.episodes, reserved.tokens) == (3 * 40, (100 + 300) * 40 * SAFETY_FACTOR)
+
+
+def test_runs_that_vary_in_cost_get_a_wider_margin(study):
+    candidate = study.add("uneven", score=1, tokens=10)
+    study.give_results(candidate, "search", [1] * 5, tokens=370)
+    costs = estimator(study, study.budget())
+    assert costs.of_runs(candidate, 40).tokens == 4000
+    assert 1.5 * 4000 < costs.of_sealed_runs(candidate, 40).tokens < 2 * 4000
+
+
+@pytest.mark.parametrize(("tokens", "margin"), [(50, 25), (160, 60), (5000, 100)])
+def test_a_proposal_may_cost_as_much_as_a_recent_one_up_to_twice_the_best(study, tokens, margin):
+    study.add("worse", score=0, tokens=tokens)
+    assert forecast(study, study.budget()).proposal_margin.tokens == margin * (20 + 40)
+
+
 def test_the_reserve_covers_the_selection_split(project):
     study = ScriptedStudy(project.configure(task={"sizes": {"search": 20, "selection": 10, "heldout": 40}}))
     assert reserve(study).episodes == 2 * (10 + 40)
@@ -82,7 +102,7 @@ def test_the_reserve_covers_the_selection_split(project):
 
 def test_the_tightest_limit_says_how_many_candidates_fit(study):
     assert forecast(study, study.budget(episodes=160, tokens="1M")).affordable_candidates() == (3, "episodes")
-    assert forecast(study, study.budget(episodes=160, tokens=12_000)).affordable_candidates() == (1, "tokens")
+    assert forecast(study, study.budget(episodes=160, tokens=12_400)).affordable_candidates() == (2, "tokens")
 
 
 def test_an_expensive_finalist_does_not_keep_a_cheap_one_from_its_test(study):

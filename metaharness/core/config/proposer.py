@@ -35,6 +35,9 @@ class ProposerConfig(KindSection):
     can_run_in_parallel: ClassVar[bool] = True
     """Whether an iteration may start before the earlier ones have their scores, as `parallel` and `overlap` ask."""
 
+    can_be_hurried: ClassVar[bool] = False
+    """Whether the proposer is warned as its budget runs out, and so can finish for less than it usually spends."""
+
     writes_code: ClassVar[bool] = True
     """Whether proposals can hold code that the user did not write. Such code is never run without a sandbox."""
 

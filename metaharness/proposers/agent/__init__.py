@@ -12,6 +12,7 @@ class AgentKind(ProposerKind):
     """The settings and capabilities of kind = "agent"."""
 
     needs_model: ClassVar[bool] = True
+    can_be_hurried: ClassVar[bool] = True
     is_confined: ClassVar[bool] = True
 
     @model_validator(mode="after")

@@ -1,0 +1,58 @@
+"""A search with the agent uses its budget, and keeps to it, by the bill of a server that charges real prices."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import pytest
+from support.billing import BillingServer, ScriptedAgent, answer_by_skill, harness_source
+from support.project import tickets
+
+
+@dataclass(frozen=True)
+class SetUp:
+    proposer: tuple  # The provider and the model.
+    model: tuple
+    prompt_tokens: int  # What the seed sends in an episode.
+    reading_turns: tuple  # The fewest and the most of an iteration.
+    settings: dict = field(default_factory=dict)  # Under [proposer].
+
+
+# The first two proposers' models cost more above a certain length of prompt.
+SET_UPS = {
+    "sonnet": SetUp(("anthropic", "claude-sonnet-4-5"), ("anthropic", "claude-haiku-4-5"), 900, (5, 20)),
+    "gpt": SetUp(("openai", "gpt-5.4"), ("openai", "gpt-5.4-mini"), 500, (8, 35), {"context": 250_000, "proposals": 1}),
+    "opus": SetUp(("anthropic", "claude-opus-5-5"), ("openai", "gpt-5-mini"), 2000, (4, 16), {"proposals": 2}),
+}
+
+
+def search_and_count(project, sandbox, set_up, usd, seed=0):
+    """Run a search, and return the dollars that were billed and those of iterations that gave no scored candidate."""
+    agent = BillingServer(*set_up.proposer, ScriptedAgent(seed, set_up.reading_turns, set_up.prompt_tokens))
+    model = BillingServer(*set_up.model, answer_by_skill)
+    project.write_rows("tickets.csv", tickets(170))
+    project.write("harness/harness.py", harness_source(set_up.prompt_tokens, 0.35))
+    project.configure(
+        task={"sizes": {"search": 50, "heldout": 100}},
+        model=model.table(),
+        proposer={"kind": "agent", "model": agent.table(), **set_up.settings},
+        sandbox=sandbox,
+    )
+    with ExitStack() as stack:
+        for server in (agent, model):
+            stack.enter_context(server)
+            stack.callback(server.shutdown)
+        project.run("search", "--usd", usd, timeout=900)
+    scored = project.rows("SELECT iteration FROM candidates WHERE status IN ('evaluated', 'raced_out')")
+    wasted = sum(cost for iteration, cost in agent.bill.items() if (iteration,) not in scored)
+    return sum(agent.bill.values()) + sum(model.bill.values()), wasted
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SET_UPS)
+def test_five_dollars_are_used_and_not_passed(project, bubblewrap, name):
+    billed, wasted = search_and_count(project, bubblewrap, SET_UPS[name], usd=5)
+    print(f"\n{name}: ${5 - billed:.2f} unspent, ${wasted:.2f} wasted")
+    assert billed <= 5
+    assert billed - wasted >= 4.5
+    assert project.value("SELECT sum(usd) FROM spend") == pytest.approx(billed)
+    assert project.value("SELECT count(*) FROM promotions WHERE winner") == 1
