@@ -199,7 +199,9 @@ class Gateway:
                 billed, retries = await self._retrier.run(
                     lambda: self._attempt(prepare(), caller, key), caller, request.max_tokens
                 )
-                self.input_bounds.note(request, billed.response.reply)
+                is_own = self._is_served and not isinstance(request, ProxiedRequest)
+                bound_by_size = self.model.input_bound(request, caller.conversation) if is_own else 0
+                self.input_bounds.note(request, billed.response.reply, bound_by_size)
                 waited = caller.count_wait(time.monotonic() + skipped_seconds, billed.seconds)
                 return CallRecord(self.config.name, request, key, billed, waited, retries)
         await asyncio.sleep(min(_CACHED_REPLY_DELAY, cached.seconds))

@@ -79,7 +79,7 @@ class Prices:
         import genai_prices
 
         counts = genai_prices.Usage(**usage.model_dump(exclude={"reasoning_tokens", "usd"}))
-        name = self._config.name
+        name = self._config.price_table_name
         url = self._config.server_url
         lookups: list[Json] = []
         if url and f".{urlsplit(url).hostname}".endswith(".openrouter.ai"):  # It has regional hosts too.

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 import pytest
 from support.billing import BillingServer, ScriptedAgent, answer_by_skill, harness_source
-from support.project import tickets
+from support.outcomes import has_line_with, promoted_name
+from support.project import PERFECT, proposing, tickets
+from support.server import Say
 
 
 @dataclass(frozen=True)
@@ -56,3 +58,46 @@ def test_five_dollars_are_used_and_not_passed(project, bubblewrap, name):
     assert billed - wasted >= 4.5
     assert project.value("SELECT sum(usd) FROM spend") == pytest.approx(billed)
     assert project.value("SELECT count(*) FROM promotions WHERE winner") == 1
+
+
+PRICE = {"input": 10, "output": 10}
+
+
+def test_the_agent_is_not_started_on_a_budget_that_it_could_only_waste(project, serve):
+    server = serve(lambda asked: "I have nothing to propose.")
+    project.configure(proposer={"kind": "agent", "model": server.settings(price=PRICE)})
+    assert has_line_with(project.run("search", "--usd", 0.14).stderr, "another iteration", "--usd 0.28")
+    assert server.asked == []
+
+
+def test_an_agent_that_reads_more_than_is_left_still_hands_in_a_proposal(project, serve):
+    def script(asked):
+        if asked.step == 0:
+            return Say(calls=[("run", {"command": f"seq {n}00000 {n}02000"}) for n in range(1, 7)])
+        if asked.step == 1:
+            return Say(calls=[("write", {"path": "proposals/p/harness.py", "content": PERFECT})])
+        return "Done."
+
+    server = serve(script)
+    project.configure(proposer={"kind": "agent", "model": server.settings(price=PRICE)})
+    project.run("search", "--usd", 0.5, "--candidates", 1)
+    first, *_, last = server.asked[1].results
+    assert "102000" in first and "602000" not in last and "budget" in last
+    assert server.asked[2].turns[: len(server.asked[1].turns)] == server.asked[1].turns
+    assert promoted_name(project) == "p"
+
+
+@pytest.mark.slow
+def test_a_program_is_not_started_with_less_than_its_iterations_have_cost(project, serve):
+    server = serve(lambda asked: "word " * 800)
+    program = f"""
+        from urllib.request import Request, urlopen
+        for turn in range(10):
+            body = json.dumps({{"messages": [{{"role": "user", "content": str(turn)}}], "max_tokens": 1500}})
+            urlopen(Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body.encode())).read()
+        propose("p", {PERFECT!r} + f"# {{len(seen)}}")
+    """
+    project.configure(proposer=proposing(program) | {"model": server.settings(price=PRICE)})
+    assert "another iteration" in project.run("search", "--usd", 0.28).stderr  # Each iteration costs $0.10.
+    assert len(server.asked) == 20
+    assert project.rows("SELECT failure FROM iterations") == [("",), ("",)]

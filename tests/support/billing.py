@@ -48,7 +48,7 @@ class BillingServer(ModelServer):
     def table(self):
         return self.settings(self.provider, name=self.name)
 
-    def answer(self, dialect, body, key):
+    def answer(self, dialect, body, key, headers=()):
         with self._lock:
             asked = Asked(body, key, dialect.turns(body))
             say, thinking_tokens = self.script(asked)
