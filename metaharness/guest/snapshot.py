@@ -76,7 +76,7 @@ class _Pickler(pickle.Pickler):
         pickle finds a function by its name, which fails for the common `defaultdict(lambda: 0)`. A client holds locks
         and connections. A new one finds the gateway by itself.
         """
-        kind = type(value)
+        kind: Any = type(value)
         if f"{kind.__module__}.{kind.__name__}" in _SDK_CLIENTS:
             settings = {"timeout": value.timeout, "max_retries": value.max_retries}
             return partial(kind, default_headers=dict(value._custom_headers), **settings), ()
