@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from metaharness.archive.store import Archive
-from metaharness.core.records import Candidate, Cost, Scale, Trouble, TroubleKind, Unreadable
+from metaharness.core.records import Candidate, Cost, Result, Scale, Trouble, TroubleKind, Unreadable
 from metaharness.evaluation.troubles import troubles_of
 
 # A change on the server alone starts no new study, so the stored replies and scores would stay in use.
@@ -53,7 +53,7 @@ _WORDING: dict[TroubleKind, tuple[str, str]] = {
     ),
     "left_out": (
         "had a call sent without {detail}, which [{table}] cannot take",
-        "The calls were answered all the same, and the harness can leave that out.",
+        "The calls were answered anyway. metaharness applies `stop` itself, and the others have no effect.",
     ),
     "no_answer": ("gave no answer", "See in the trace what the model said, and what the harness made of it."),
     "not_a_label": (
@@ -115,10 +115,10 @@ def count_troubles(archive: Archive, candidate: Candidate) -> list[TroubleCount]
     scored = [result for result in archive.results(candidate, "search").values() if result.score is not None]
     scored.sort(key=lambda result: (result.trial, result.episode))
     counts: Counter[tuple[str, str]] = Counter()
-    examples = {}
+    examples: dict[tuple[str, str], tuple[Trouble, Result]] = {}
     for result in scored:
         for trouble in troubles_of(archive, result):
-            key = (trouble.kind, trouble.table)
+            key: tuple[str, str] = (trouble.kind, trouble.table)
             counts[key] += 1
             examples.setdefault(key, (trouble, result))
 

@@ -29,7 +29,7 @@ def refuse_spoiled_seed(archive: Archive, proposer_kind: str) -> None:
     commonest = max(troubles, key=lambda trouble: kind_counts[trouble.kind])
     problem = (
         f"the search stopped before paying the proposer, because {len(spoiled):,} of the seed's {total:,} episodes "
-        f"did not get a fair try. Most often, an episode {describe(commonest)}."
+        f"were cut off, refused, unreadable or ended by a limit. Most often, an episode {describe(commonest)}."
     )
     fix = (
         f"{remedy(commonest)} Then run the same command again. `metaharness show seed` has the details.\n"

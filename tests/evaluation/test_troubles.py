@@ -1,8 +1,10 @@
 """A low score explains itself: its causes are counted, each with its setting, and no proposer is paid to fight them."""
 
+import asyncio
 import json
 
 import pytest
+from aiohttp.test_utils import TestClient, TestServer
 from support.outcomes import api, has_line_with
 from support.project import ECHO, PERFECT, harness
 from support.server import KEY, Fail, Say
@@ -13,6 +15,7 @@ from metaharness.core.config import ModelConfig
 from metaharness.core.records import Cost, Scale, Trouble
 from metaharness.evaluation.remedies import spoiling
 from metaharness.evaluation.troubles import find_troubles, troubles_of
+from metaharness.viewer.server import Viewer
 
 MODELS = {
     "model": ModelConfig.parse(provider="openai", name="large", max_tokens=4000),
@@ -94,6 +97,11 @@ def by_colour(**lines):
     return harness(*branches, "return episode.input.split()[-1]", top="import os, time")
 
 
+async def viewer_page(project, path):
+    async with TestClient(TestServer(Viewer(project.root, project.root / "scratch").application())) as client:
+        return await (await client.get(path)).text()
+
+
 def test_each_cause_is_counted_wherever_the_score_is_shown(project, serve):
     replies = {
         "red": Say("red, because it says so", cut_off=True),
@@ -107,8 +115,9 @@ def test_each_cause_is_counted_wherever_the_score_is_shown(project, serve):
 
     outputs = [project.run("search", "--candidates", 0).stderr, project.run("show", "seed").stdout]
     outputs.append(project.run("report").stdout)
-    for name in ("report.md", "report.html"):
-        outputs.append((project.root / name).read_text() if api(project).report(project.root / name) else "")
+    api(project).report(project.root / "report.md")
+    outputs.append((project.root / "report.md").read_text())
+    outputs += [asyncio.run(viewer_page(project, path)) for path in ("/", "/candidates/seed")]
     for output in outputs:
         assert has_line_with(output.replace("\\", ""), 5, 20, 8, "max_tokens")
 

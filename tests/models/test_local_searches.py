@@ -46,7 +46,7 @@ def test_replay_of_a_models_three_iterations_on_diagnosis(model, tmp_path, serve
         proposer={"kind": "agent", "proposals": 2, "model": proposer_model.settings("anthropic")},
         sandbox=bubblewrap,
         search={"finalists": 1},
-    ).run("search", "--candidates", 6, timeout=600)
+    ).run("search", "--candidates", 6, "--force", timeout=600)  # So small a model seldom names a label at first.
 
     results = [result for asked in proposer_model.asked for result in asked.results]
     assert next(replies, None) is None

@@ -1,6 +1,7 @@
 """`doctor --live` tries each model and the seed, pays for that from the budget, and says what went wrong."""
 
 import pytest
+from support.embeddings import EmbeddingServer
 from support.outcomes import api
 from support.project import ECHO, harness
 from support.server import KEY, Fail, Say
@@ -31,12 +32,10 @@ def test_a_plain_doctor_calls_nothing_and_points_to_live(project, serve):
     assert not server.asked and not project.state.exists()
 
 
+@pytest.mark.slow
 def test_each_model_is_called_and_the_bill_is_the_servers(project, serve):
     server = serve(obliging)
-    with_models(project, server).configure(
-        models={"router": server.settings(name="router", price=PRICE)},
-        task={"kind": "qa", "grader": "exact"},
-    )
+    with_models(project, server).configure(models={"router": server.settings(name="router", price=PRICE)})
     result = project.json("doctor", "--live")
     assert result["failures"] == []
     assert [asked.body["model"] for asked in server.asked] == ["scripted", "router", "writer", "writer", "scripted"]
@@ -80,6 +79,21 @@ def test_a_proposers_model_that_cannot_use_tools(project, serve, script, status,
     result = api(with_models(project, serve(obliging), serve(script))).doctor(live=True)
     assert (result.failures, result.exit_status) == (["proposer.model"], status)
     assert words in result.checks["proposer.model"]
+
+
+@pytest.mark.parametrize(("name", "is_asked_to_chat"), [("text-embedding-3-small", False), ("vectors", True)])
+def test_an_embedding_model_is_asked_for_a_vector(project, serve, name, is_asked_to_chat):
+    project.configure(model=serve(obliging).settings())
+    with EmbeddingServer() as server:
+        result = api(project.configure(models={"index": server.settings(name=name)})).doctor(live=True)
+    assert result.failures == [] and "vectors of" in result.checks["models.index"]
+    assert (len(server.asked), bool(server.chats)) == (1, is_asked_to_chat)
+
+
+def test_the_judge_is_tried_before_the_seed_runs(project, serve):
+    judge = serve(lambda asked: Fail(404, "no such model"))
+    result = api(project.configure(task={"kind": "qa", "grader": "judge", "judge": judge.settings()})).doctor(live=True)
+    assert result.failures == ["judge"] and "no such model" in result.checks["judge"]
 
 
 def test_the_budget_limits_the_checks(project, serve):

@@ -56,7 +56,9 @@ def set_models(project_file: Path, options: ModelOptions, emit: Listener) -> Non
         _replace_block(blocks, "[model]", _block("The model that the harness calls.", "model", model))
     if proposer_model or options.proposer is not None:
         proposer = {"kind": "agent" if options.proposer is None else options.proposer}
-        _replace_block(blocks, "[proposer]", _block("The proposer writes new versions of the harness.", "proposer", proposer))
+        _replace_block(
+            blocks, "[proposer]", _block("The proposer writes new versions of the harness.", "proposer", proposer)
+        )
     if proposer_model:
         block = _block("The model that the proposer calls.", "proposer.model", proposer_model)
         _replace_block(blocks, "# [proposer.model]", block)
