@@ -23,7 +23,7 @@ from metaharness.models.base import (
 
 _MAX_ERROR_CHARACTERS = 600
 
-_RETRYABLE_STATUSES = (408, 409, 425, 429)  # So is every status from 500 up.
+_RETRYABLE_STATUSES = (408, 409, 425, 429)  # So is every status from 500 up, except 501.
 _OVERLOADED_STATUSES = (429, 503, 529)
 _GATEWAY_TIMEOUT_STATUSES = (504, 524)  # A proxy gave up, and the model behind it may have gone on.
 
@@ -31,6 +31,7 @@ _GATEWAY_TIMEOUT_STATUSES = (504, 524)  # A proxy gave up, and the model behind 
 _OUT_OF_FUNDS = ("insufficient_quota", "billing_error", "credit balance", "usage limits", "insufficient balance")
 _WRONG_KEY = ("invalid_api_key", "api key not valid", "incorrect api key", "pass a valid api key")
 _WRONG_MODEL = ("model_not_found", "invalid model", "not a valid model")
+_OTHER_JOB = ("does not logits computation",)  # llama.cpp says this of a chat with an embedding model.
 _NO_WORKSPACE = ("anthropic-workspace-id",)
 _BAD_TOOL_CALL = ("tool_use_failed",)  # The model wrote a call that the server cannot parse.
 _TOO_LONG = (
@@ -47,6 +48,7 @@ _TOO_LONG = (
     "reduce the length of the messages",
     "request_too_large",
     "too large for",
+    "too large to process",
 )
 _LIMIT_TOO_LOW = ("output limit was reached", "integer below minimum", "must be greater than `thinking")
 _LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxoutputtokens")
@@ -79,6 +81,8 @@ def error_for_status(config: ModelConfig, status: int, body: str, headers: Mappi
         return RejectedError(problem, fix)
     if status in (401, 403) or (status == 400 and _mentions(body, _WRONG_KEY)):
         return RejectedError(problem, config.login_fix)
+    if status == 501 or (status == 500 and _mentions(body, _OTHER_JOB)):
+        return RejectedError(problem, config.name_fix)
     if status == 400 and _mentions(body, _BAD_TOOL_CALL):
         return TransientError(problem, retry_after=0)
 
