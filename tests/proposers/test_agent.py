@@ -61,7 +61,7 @@ def test_a_whole_search(project, serve, dialect, sandbox):
     proposer_model = serve(detective)
     project.write("harness/harness.py", ECHO)
     use_agent(project, proposer_model, dialect, guidance="Prefer short prompts.")
-    done = project.configure(sandbox=sandbox, model=model.settings(dialect)).run("search", "--candidates", 4)
+    done = project.configure(sandbox=sandbox, model=model.settings(dialect)).run("search", "--candidates", 4, "--force")
 
     assert "cue" in done.stdout and project.json("show", "promoted")["id"] == "c001"
     assert project.value("SELECT delta FROM promotions WHERE winner") == 1
