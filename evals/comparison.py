@@ -138,7 +138,7 @@ class Comparison:
         _note(f"\nThe search with {evidence}, seed {seed}")
         changes: Settings = {"proposer": {"evidence": evidence}, "search": {"seed": seed}}
         project = self._copies.open(f"{evidence}-{seed}", changes, start_from=start)
-        project.search(heldout=False)
+        project.search(heldout=False, force=True)  # Weak baselines are a part of the comparison.
 
         candidates = project.candidates()
         proposals = candidates[candidates["iteration"].notna()]

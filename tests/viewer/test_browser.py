@@ -17,6 +17,7 @@ from metaharness.core.config import Config
 EVIL = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 SECTIONS = [
     "Held-out differences",
+    "What may have lowered the search score of c000 seed",
     "Score against cost",
     "Best score against spend",
     "Lineage",
@@ -80,7 +81,7 @@ def test_the_viewer_follows_a_search_and_the_report_stands_alone(project, serve,
         with browsing(chromium, origin) as page:
             page.goto(origin)
             assert "metaharness search" in checked_text(page) and page.locator(".verdict").count() == 0
-            with project.start("search", "--candidates", 2) as search:
+            with project.start("search", "--candidates", 2, "--force") as search:
                 page.locator("#state", has_text="search").wait_for(timeout=90_000)
                 search_was_shown.set()
                 page.locator(".verdict.good", has_text="c001").wait_for(timeout=90_000)
