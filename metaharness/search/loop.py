@@ -18,6 +18,8 @@ from metaharness.search.stopping import Lacking, Stop, StopConditions
 
 logger = logging.getLogger(__name__)
 
+_ROUNDS_TO_START_EARLY = 2  # a round starts early only if the budget has room for so many
+
 
 class SearchLoop:
     """Runs the search once the seeds have their scores. Its state is in the archive, so running it again resumes it."""
@@ -172,6 +174,10 @@ class _ProposerRounds:
 
     def _may_start_early(self, next_draft: WaitingDraft, room: float) -> bool:
         if not self._may_overlap or room < 1 or self._conditions.wasted_spending.holds:
+            return False
+        # Any waiting draft may become a finalist and enlarge the held-out reserve. So the last rounds wait their turn.
+        usual_round = (self._iterations.usual_cost() or Amounts()) * self._config.parallel
+        if self._budget.short_of(usual_round * _ROUNDS_TO_START_EARLY, "proposer"):
             return False
         return self._latest_numbers is None or next_draft.iteration in self._latest_numbers
 
