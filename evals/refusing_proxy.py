@@ -2,8 +2,8 @@
 
     python -m evals.refusing_proxy [--runs 100] [--sandbox bubblewrap]
 
-A proxy on loopback answers 403 to every CONNECT, and the model has `retries = 0`, so the search gives up while its
-sandboxes are still starting. This prints the figure under "A refusing proxy" in docs/reference/results.md.
+A proxy on loopback answers 403 to every CONNECT, so the search stops while its sandboxes are still starting.
+This prints the figure under "A refusing proxy" in docs/reference/results.md.
 
 It needs Linux, where the script can adopt the search's orphans and so see every process that is left.
 """
@@ -24,7 +24,7 @@ from pathlib import Path
 import psutil
 
 HUNG_SECONDS = 40  # twice the search's own time limit
-OUTAGE_MESSAGE = "episodes cannot be run"
+REFUSAL_MESSAGE = "refuses to connect"
 _PR_SET_CHILD_SUBREAPER = 36  # from <linux/prctl.h>
 
 SEED = """
@@ -87,8 +87,8 @@ def run_search(proxy_url: str, sandbox: str) -> list[str]:
             faults.append("hung")
         else:
             output = log_path.read_text()
-            if OUTAGE_MESSAGE not in output or "Traceback" in output:
-                faults.append(f"did not end with the outage's message: {output}")
+            if REFUSAL_MESSAGE not in output or "Traceback" in output:
+                faults.append(f"did not end with the proxy's refusal: {output}")
         return faults + [f"left {name}" for name in _kill_leftovers()]
 
 

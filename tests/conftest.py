@@ -97,6 +97,17 @@ def image(pytestconfig):
             unavailable(f"no Docker engine: {error}")
 
 
+@pytest.fixture
+def not_podman(image):
+    """For a test of what only Docker itself does. DOCKER_HOST may name Podman."""
+    import docker
+
+    from metaharness.sandboxes.docker.podman import is_podman
+
+    if is_podman(docker.from_env().api):
+        pytest.skip("this does not apply to Podman")
+
+
 @pytest.fixture(scope="session")
 def bubblewrap():
     from metaharness.core.config import SandboxConfig

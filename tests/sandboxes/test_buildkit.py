@@ -110,7 +110,7 @@ def test_a_build_reaches_neither_the_data_nor_the_hosts_network(project, image, 
 @pytest.mark.slow
 def test_a_dockerfile_that_needs_buildkits_arguments_gets_them(project, image, with_buildkit):
     identity = build(project, f'FROM {image}\nARG TARGETOS\nRUN test -n "$TARGETOS"\nLABEL system=$TARGETOS')
-    assert docker.from_env().images.get(identity).labels == {"system": "linux"}
+    assert docker.from_env().images.get(identity).labels["system"] == "linux"
 
 
 def test_what_the_classic_builder_builds_keeps_its_image(project, image, with_buildkit):
@@ -119,7 +119,7 @@ def test_what_the_classic_builder_builds_keeps_its_image(project, image, with_bu
     assert build(project, dockerfile) == classic.id
 
 
-def test_a_machine_without_buildkit_is_told_what_to_install(project, image, monkeypatch):
+def test_a_machine_without_buildkit_is_told_what_to_install(project, image, not_podman, monkeypatch):
     monkeypatch.setenv("PATH", str(project.root))
     with pytest.raises(InfrastructureError) as raised:
         build(project, f"FROM {image}\nRUN <<EOF\necho a\nEOF\n")

@@ -42,7 +42,7 @@ def test_the_disk_is_conserved(image):
         check()
 
 
-def test_only_the_disk_can_be_written_and_it_is_kept(image, tmp_path):
+def test_only_the_disk_can_be_written_and_it_is_kept(image, not_podman, tmp_path):
     keep = tmp_path / "disk.tar"
     with closing(Container(image, root=True, disk="8KB", keep=keep)) as container:
         assert container.run(f"echo law > /world/law; {LIST_WRITABLE_PLACES}")["stdout"].split() == [
@@ -103,7 +103,7 @@ def manuals_project(tmp_path, image):
 
 
 @pytest.mark.slow
-def test_no_container_or_volume_outlives_a_kill_and_the_files_do(manuals_project):
+def test_no_container_or_volume_outlives_a_kill_and_the_files_do(manuals_project, not_podman):
     appending = harness("while True: episode.world.call('shell', command='echo x >> a')")
     manuals_project.write("harness/harness.py", appending)
     client = docker.from_env()

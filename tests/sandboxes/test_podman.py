@@ -7,6 +7,8 @@ runs all of this folder on Podman.
 
 import os
 import shutil
+import subprocess
+import sys
 from contextlib import closing
 from unittest.mock import patch
 
@@ -109,6 +111,16 @@ def test_a_container_has_one_disk_of_its_stated_size(image, tmp_path):
     assert eventually(lambda: not docker.from_env().volumes.list())
     with pytest.raises(ValueError, match="`keep`"):
         Container(image, keep=tmp_path / "disk.tar")
+
+
+def test_the_disk_of_a_killed_process_is_removed(image):
+    code = f"import metaharness; container = metaharness.Container({image!r}); print(flush=True); input()"
+    volumes = docker.from_env().volumes
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        assert volumes.list()
+        process.kill()
+    assert eventually(lambda: not volumes.list(), 60)
 
 
 def test_a_world_is_offline_and_swept_before_its_tests_get_a_network(tmp_path, image):

@@ -10,6 +10,7 @@ import sys
 import threading
 from contextlib import suppress
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import docker
 import psutil
@@ -21,7 +22,8 @@ from support.processes import cancel_until_done, stay_in
 from support.project import eventually, harness
 
 from metaharness.core.errors import InfrastructureError, UnavailableError
-from metaharness.sandboxes.docker import images, world
+from metaharness.core.files.trees import File
+from metaharness.sandboxes.docker import builds, images, world
 from metaharness.sandboxes.docker.world import WorldContainer, WorldSpec
 from metaharness.sandboxes.shared import host_python
 from metaharness.sandboxes.shared.child_process import spawn
@@ -137,15 +139,16 @@ def test_an_engine_that_goes_silent_is_given_up(monkeypatch, never_returns):
         raise ImageNotFound(name)
 
     monkeypatch.setattr(images, "SETUP_SECONDS", 0.05)
+    monkeypatch.setattr(builds, "SETUP_SECONDS", 0.05)
     monkeypatch.setattr(world, "_ENGINE_SECONDS", 0.05)
     client = SimpleNamespace(
         images=SimpleNamespace(get=get_absent_image, pull=never_returns, build=never_returns),
-        api=SimpleNamespace(get_archive=never_returns),
+        api=Mock(get_archive=never_returns, version=dict),
     )
     with pytest.raises(InfrastructureError, match="pull"):
         images.find_or_pull(client, "image", print, "")
     with pytest.raises(InfrastructureError, match="build"):
-        images.build(client, "image")
+        builds.build_image(client, builds.Build("image", {"Dockerfile": File(b"FROM image")}, "tag"))
     with pytest.raises(UnavailableError):
         asyncio.run(WorldContainer(client, WorldSpec("image", memory=1, processes=1)).read("/file"))
 

@@ -22,19 +22,31 @@ _REFUSED_BY_CLASSIC_BUILDER = re.compile(
     )""",
     re.MULTILINE | re.IGNORECASE | re.VERBOSE,
 )
+_OTHER_NETWORK = re.compile(
+    r"^[ \t]*(?:ONBUILD[ \t]+)?RUN[ \t]+(?:--\S+[ \t]+)*--network=(?!(?:none|default)\s)", re.MULTILINE | re.IGNORECASE
+)
 # The classic builder ignores a `syntax` line, and leaves arguments such as TARGETARCH empty.
 _IGNORED_BY_CLASSIC_BUILDER = re.compile(r"(?im:^#\s*syntax\s*=)|\b(?:BUILD|TARGET)(?:PLATFORM|OS|ARCH|VARIANT)\b")
 
 
 def is_required_by(dockerfile: str) -> bool:
     """Say whether a Dockerfile's text has something that the classic builder cannot build."""
-    instructions = _CONTINUATION.sub("", _COMMENT.sub("", dockerfile))
-    return bool(_REFUSED_BY_CLASSIC_BUILDER.search(instructions))
+    return bool(_REFUSED_BY_CLASSIC_BUILDER.search(_instructions(dockerfile)))
+
+
+def leaves_its_network(dockerfile: str) -> bool:
+    """Say whether a step of a Dockerfile asks for a network other than the build's own, such as the host's."""
+    return bool(_OTHER_NETWORK.search(_instructions(dockerfile)))
 
 
 def is_expected_by(dockerfile: str) -> bool:
     """Say whether a Dockerfile's text was written for BuildKit, though the classic builder may manage it."""
     return bool(_IGNORED_BY_CLASSIC_BUILDER.search(dockerfile))
+
+
+def _instructions(dockerfile: str) -> str:
+    """Return a Dockerfile's text with no comments, and with its continued lines joined."""
+    return _CONTINUATION.sub("", _COMMENT.sub("", dockerfile))
 
 
 def is_installed() -> bool:

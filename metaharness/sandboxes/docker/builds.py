@@ -52,9 +52,12 @@ def build_image(client: docker.DockerClient, build: Build) -> str:
     and that id is part of the study.
     """
     logger.info("Building the image %s", build.tag)
+    dockerfile = build.read_dockerfile()
+    if buildkit.leaves_its_network(dockerfile):  # BuildKit would refuse this too, but Podman would allow it.
+        problem = "a build may not use the host's network"
+        raise UserError(problem, f"Remove `--network` from {build.subject}.")
     if podman.is_podman(client.api):  # Its one builder reads BuildKit's syntax.
         return _build_through_api(client, build)
-    dockerfile = build.read_dockerfile()
     if buildkit.is_required_by(dockerfile):
         return _build_with_buildkit(client, build)
     try:
