@@ -30,8 +30,7 @@ def base_image():
         with tempfile.NamedTemporaryFile(suffix=".tar") as file:
             with tarfile.open(file.name, "w", dereference=True) as tar:
                 _fill(tar, python)
-            repository, version = tag.split(":")
-            client.api.import_image_from_file(file.name, repository, version, changes=["ENV PATH=/usr/bin:/bin"])
+            client.api.import_image_from_file(file.name, tag, changes=["ENV PATH=/usr/bin:/bin"])
     return tag
 
 
@@ -60,6 +59,13 @@ def _fill(tar, python):
     scratch.type = tarfile.DIRTYPE
     scratch.mode = 0o1777
     tar.addfile(scratch)
+    # Podman keeps this tar as the layer, and Docker would then give the folders that it leaves out to root alone.
+    names = set(tar.getnames())
+    for name in sorted({str(parent) for name in names for parent in Path(name).parents[:-1]} - names):
+        folder = tarfile.TarInfo(name)
+        folder.type = tarfile.DIRTYPE
+        folder.mode = 0o755
+        tar.addfile(folder)
 
 
 if __name__ == "__main__":
