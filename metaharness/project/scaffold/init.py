@@ -31,6 +31,9 @@ _USUAL_TARGET_COLUMNS = ("target", "label", "answer", "category", "class", "inte
 _EXTRA_BASELINES_FILE = "baselines.txt"  # In an example, it names the baselines that are copied beside the seed.
 _MAX_NUMERIC_LABELS = 100
 _MAX_LINES_LISTED = 10
+_LOCAL_ANSWER_TOKENS = 64
+_BYTES_PER_TOKEN = 3
+_SPARE_TOKENS = 8
 _TRY_DATA = "Try: metaharness init DIR --data tickets.csv"
 
 
@@ -143,7 +146,8 @@ def _from_data(
         raise UserError("is not a workbook, so it has no sheets", "Leave out --sheet.", where=data)
     table.merge_spellings(table.columns)
     input_column, target_column = _choose_columns(table, options.input, options.target)
-    kind = infer_task_kind([row.get(target_column) for _, row in table.rows])
+    targets = [row.get(target_column) for _, row in table.rows]
+    kind = infer_task_kind(targets)
     keys = {"kind": kind, "input": input_column, "target": target_column}
     if options.sheet is not None and table.sheet is not None:
         keys["sheet"] = table.sheet
@@ -155,7 +159,12 @@ def _from_data(
         _warn_of_odd_labels(table, target_column, emit)
 
     with staged_folder(folder) as scratch:
-        values = {**keys, "data": _copy_data(data, folder, scratch), "path": _copy_seeds(seeds, scratch)}
+        values: dict[str, Json] = {
+            **keys,
+            "data": _copy_data(data, folder, scratch),
+            "path": _copy_seeds(seeds, scratch),
+        }
+        values["max_tokens"] = _local_reply_limit(targets, has_labels=config.has_labels)
         as_toml = {key: toml_value(value, key) for key, value in values.items()}
         (scratch / FILE_NAME).write_text(template("project.toml").render(as_toml), encoding="utf-8")
         set_models(scratch / FILE_NAME, models, emit)
@@ -167,6 +176,14 @@ def _from_data(
         sheet=keys.get("sheet"),
         sizes={split: len(items) for split, items in splits.items.items()},
     )
+
+
+def _local_reply_limit(targets: list[Json], *, has_labels: bool) -> int:
+    """Return `max_tokens` for the local model: enough for the longest label, or for a short answer."""
+    if not has_labels:
+        return _LOCAL_ANSWER_TOKENS
+    longest = max(len(as_text(target).encode()) for target in targets)
+    return longest // _BYTES_PER_TOKEN + _SPARE_TOKENS
 
 
 def _copy_data(data: Path, folder: Path, scratch: Path) -> str:
