@@ -9,6 +9,7 @@ from statistics import fmean
 from metaharness.archive.candidates import count_proposed
 from metaharness.archive.lookup import find_candidate
 from metaharness.archive.store import Archive
+from metaharness.archive.totals import compute_totals
 from metaharness.core.config import BudgetConfig, Config, SearchConfig
 from metaharness.core.errors import UserError
 from metaharness.core.records import Candidate, Split
@@ -17,14 +18,14 @@ from metaharness.evaluation.evaluator import missing_runs
 from metaharness.evaluation.training import SMOKE_EPISODES
 from metaharness.models.budget import LIMITS, Amounts, Budget
 from metaharness.promotion.heldout import incumbent
-from metaharness.search.finalists import FinalistChooser
+from metaharness.search.finalists import FinalistChooser, is_ahead
 
 # Sealed episodes may cost more than the search episodes did. Dollars and tokens get a margin by how much their runs
 # vary: the smallest factor, plus this many standard errors. Time and transfer datasets get the fixed factor.
 _SAFETY_FACTOR = 1.25
 _SMALLEST_SAFETY_FACTOR = 1.05
 _STANDARD_ERRORS = 2
-_RECENT_CANDIDATES = 5  # a proposal may cost as much as any of these did
+_RECENT_CANDIDATES = 10  # a proposal may cost as much as any of these did
 _CLOSING_SECONDS = 1  # to remove a sandbox and reach a verdict
 # The reserve is updated only when a candidate's runs have grown by this factor. After every run would be quadratic.
 _GROWTH_BETWEEN_UPDATES = 1.05
@@ -170,13 +171,19 @@ class Forecast:
             self._shortlist_costs = [costs.of_missing_sealed_runs(other, "selection") for other in challengers]
 
     def update_reserve(self, newcomer: Candidate | None) -> None:
-        """Set the budget's held-out reserve. Once `newcomer` has a few runs, their costs replace the assumed ones."""
+        """Set the budget's held-out reserve.
+
+        Once `newcomer` has a few runs, their costs replace the assumed ones, unless it is behind the best candidate. An
+        expensive candidate that will not be tested must not be left unscored for want of money to test it.
+        """
         runs_done = self._count_search_runs(newcomer) if newcomer else 0
         was_measured = self._runs_at_last_update >= SMOKE_EPISODES
         if was_measured and 0 < runs_done < self._runs_at_last_update * _GROWTH_BETWEEN_UPDATES:
             return
         self._runs_at_last_update = runs_done
-        like = newcomer if newcomer and runs_done >= SMOKE_EPISODES else self._best
+        like = self._best
+        if newcomer and runs_done >= SMOKE_EPISODES and not self._is_behind_best(newcomer):
+            like = newcomer
 
         costs = self._costs
         on_heldout = costs.of_sealed_runs(like, len(self._data.runs("heldout")))
@@ -186,6 +193,13 @@ class Forecast:
         reserve += _sum_of_largest([*self._shortlist_costs, on_selection], self._config.shortlist)
         reserve += costs.of_transfer(like) + costs.of_transfer(find_candidate(self._archive, "seed"))
         self._budget.heldout_reserve = reserve
+
+    def _is_behind_best(self, newcomer: Candidate) -> bool:
+        """Return whether the best candidate is ahead on the search runs that the newcomer has had."""
+        scale = self._archive.scale
+        ours = self._archive.results(newcomer, "search")
+        theirs = [result for run, result in self._archive.results(self._best, "search").items() if run in ours]
+        return is_ahead(scale, compute_totals(theirs, scale), compute_totals(list(ours.values()), scale))
 
     def _cost_of_finalists(self, newcomer_cost: Amounts) -> Amounts:
         """Return what to reserve for the finalists, of which the newcomer may become one.

@@ -204,7 +204,12 @@ class _ProposerRounds:
             self.stop = self._conditions.stop_for_finished_proposer()
             return
         if isinstance(report.failure, BudgetExhaustedError):
-            self._out_of_budget(self._conditions.stop_at_limit(report.failure.limit, lacking=Lacking.PROPOSER_CALL))
+            limit = report.failure.limit
+            # Scoring its proposals may free a part of the reserves, and then `cost_to_finish` decides whether to go on.
+            if report.proposals and limit in ("usd", "tokens"):
+                self._conditions.observe_iteration(report)
+            else:
+                self._out_of_budget(self._conditions.stop_at_limit(limit, lacking=Lacking.PROPOSER_CALL))
             return
         if isinstance(report.failure, UserError):
             raise report.failure

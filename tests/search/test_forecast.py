@@ -95,6 +95,11 @@ def test_a_proposal_may_cost_as_much_as_a_recent_one_up_to_twice_the_best(study,
     assert forecast(study, study.budget()).proposal_margin.tokens == margin * (20 + 40)
 
 
+def test_nothing_more_is_kept_for_an_expensive_newcomer_that_is_behind(study):
+    newcomer = study.add("expensive", score=[0] * 10, tokens=900, status="pending")
+    assert reserve(study, newcomer) == reserve(study)
+
+
 def test_the_reserve_covers_the_selection_split(project):
     study = ScriptedStudy(project.configure(task={"sizes": {"search": 20, "selection": 10, "heldout": 40}}))
     assert reserve(study).episodes == 2 * (10 + 40)

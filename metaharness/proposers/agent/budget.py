@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from itertools import pairwise
 
 from metaharness.models.base import Message, Request
 from metaharness.models.budget import LIMITS, Amounts
@@ -12,6 +13,7 @@ _WARNING_TURNS = 5  # The agent is warned when it has about this many turns left
 _SPARE_TURNS = 2  # It is warned when the budget has this many turns left, beyond those for writing its proposals.
 _RECENT_TURNS = 4  # A turn is expected to cost the mean of so many before it.
 _PROPOSAL_TOKENS = 3000  # What writing one proposal takes.
+_RESERVED_PER_NEW_TOKEN = 4  # New text is reserved at a token for each byte.
 _KEPT_CHARACTERS = 600  # Of a tool's result that the budget cannot pay for.
 _SHORTENED = "\n[The rest is left out, because the budget is nearly used up. Write your proposals now.]"
 
@@ -29,18 +31,23 @@ class AgentBudget:
         self._gateway = session.resources.gateway
         self._budget = session.resources.budget
         self._recent_turns: deque[Amounts] = deque(maxlen=_RECENT_TURNS)
+        self._recent_prompts: deque[int] = deque(maxlen=_RECENT_TURNS + 1)  # Their input tokens.
         self._shortened: set[str] = set()  # The results that stay short, so that the prompt cache stays valid.
 
     async def fit(self, request: Request) -> Request:
         """Return the next turn's request in a form that the budget can pay for, if there is one."""
-        results = [message.content for message in request.messages if message.role == "tool"]
-        while results and not self._has_room_for_a_proposal(self._with_short_results(request)):
-            self._shortened.add(results.pop())  # The latest goes first, because those before it are cached.
+        last_reply = max((n for n, message in enumerate(request.messages) if message.role == "assistant"), default=0)
+        self._shorten_until_it_fits(request, request.messages[last_reply:])
+        if not self._has_room_for_a_proposal(request) and not await self._session.proposal_names():
+            # Changing what the provider has cached makes this call cost its worst case, so it is the last resort.
+            self._budget.overdraft = Amounts()
+            self._shorten_until_it_fits(request, request.messages)
         return self._gateway.fit_to_budget(self._with_short_results(request), self._session.caller)
 
     def warning(self, turn: int, last_call: CallRecord) -> str | None:
         """Return a warning for the agent if its turns or the budget are about to run out."""
         self._recent_turns.append(Amounts.of(last_call.cost) + Amounts(time=last_call.seconds))
+        self._recent_prompts.append(last_call.cost.input_tokens)
         # Each call reserves for a miss of the prompt cache, which is rare. That part need not fit in the agent's share.
         uncached = self._worst(last_call.cost.input_tokens, 0)
         self._budget.overdraft = Amounts(usd=max(0, uncached.usd - (last_call.cost.usd or 0)))
@@ -59,9 +66,11 @@ class AgentBudget:
         """Return how many more turns like the latest ones the agent can take before it must write its proposals."""
         budget = self._budget
         one_turn = sum(self._recent_turns, Amounts()) * (1 / len(self._recent_turns))
-        # The agent writes a proposal in one turn. That turn reserves its whole context, though it pays for less.
         writing = (self._worst(0, _PROPOSAL_TOKENS) + one_turn * 0.5) * self._session.workspace.wanted
-        reserved = self._worst(last_call.cost.input_tokens, 0) - budget.usable_overdraft
+        # A turn reserves for its whole context, which has grown by results that the provider has yet to count.
+        growth = max([0, *(after - before for before, after in pairwise(self._recent_prompts))])
+        context = last_call.cost.input_tokens + growth * _RESERVED_PER_NEW_TOKEN
+        reserved = self._worst(context, 0) - budget.usable_overdraft
         needed = writing + reserved + Amounts(time=one_turn.time * (_WARNING_TURNS - _SPARE_TURNS))
         turns = [math.inf]
         for limit in LIMITS:
@@ -71,8 +80,15 @@ class AgentBudget:
                 turns.append((share - getattr(needed, limit)) / amount)
         return min(turns)
 
+    def _shorten_until_it_fits(self, request: Request, messages: list[Message]) -> None:
+        for message in reversed(messages):
+            if message.role == "tool":
+                if self._has_room_for_a_proposal(request):
+                    return
+                self._shortened.add(message.content)
+
     def _has_room_for_a_proposal(self, request: Request) -> bool:
-        input_tokens = self._gateway.input_bound(request, self._session.caller)
+        input_tokens = self._gateway.input_bound(self._with_short_results(request), self._session.caller)
         need = self._worst(input_tokens, min(request.max_tokens, _PROPOSAL_TOKENS))
         return not self._budget.short_of(need - self._budget.in_flight, "proposer")
 
