@@ -94,6 +94,7 @@ def test_an_example_changes_only_in_its_models(init, tmp_path, example):
         ({"model": "openai/a", "base_url": "localhost"}, "`base_url`"),
         ({"model": "openai/a", "api_key_env": "sk-dummy-0123456789abcdefghijklmn"}, "`api_key_env`"),
         ({"base_url": URL}, "--model"),
+        ({"model": "bedrock/a"}, "edit metaharness.toml"),
         ({"proposer": "agent"}, "--proposer-model"),
         ({"proposer": "agnet"}, "`agent`"),
         ({"proposer": "tuner", "proposer_model": "openai/a"}, "--proposer agent"),

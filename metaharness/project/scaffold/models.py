@@ -147,7 +147,8 @@ def _load(project_file: Path) -> Config:
         return load_config(project_file)
     except UserError as error:
         problem = re.sub(rf"^{re.escape(str(project_file))}(:\d+)?: ", "", error.problem)
-        raise UserError(f"these flags do not make a valid project: {problem}", error.fix) from None
+        fix = f"Correct them. For a setting that has no flag, leave them out, and then edit {project_file.name}."
+        raise UserError(f"these flags do not make a valid project: {problem}", fix) from None
 
 
 def _say_what_is_missing(config: Config, emit: Listener) -> None:
