@@ -9,6 +9,7 @@ from typing import Any
 
 import docker
 from docker.errors import APIError, BuildError
+from docker.utils import version_lt
 
 from metaharness.core import janitor
 from metaharness.core.errors import InfrastructureError, UserError
@@ -104,7 +105,7 @@ def _build_with_buildkit(client: docker.DockerClient, build: Build) -> str:
             buildkit.build(folder / build.dockerfile, build.tag, arguments)
         except subprocess.CalledProcessError as error:
             fix = f"Correct {build.subject}."
-            if docker.utils.version_lt(client.api.api_version, _FIRST_API_WITH_HEREDOCS):
+            if version_lt(client.api.api_version, _FIRST_API_WITH_HEREDOCS):
                 fix += " Before Docker 23, heredocs and `--link` need `# syntax=docker/dockerfile:1` as the first line."
             raise UserError(f"the image does not build:\n{_end_of(error.output)}", fix) from None
     return str(client.images.get(build.tag).id)
