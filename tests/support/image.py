@@ -61,7 +61,8 @@ def _fill(tar, python):
     tar.addfile(scratch)
     # Podman keeps this tar as the layer, and Docker would then give the folders that it leaves out to root alone.
     names = set(tar.getnames())
-    for name in sorted({str(parent) for name in names for parent in Path(name).parents[:-1]} - names):
+    parents = {str(parent) for name in names for parent in Path(name).parents[:-1]}
+    for name in sorted(parents - names):
         folder = tarfile.TarInfo(name)
         folder.type = tarfile.DIRTYPE
         folder.mode = 0o755
