@@ -36,6 +36,8 @@ from support.server import ModelServer, Say
 MAY_GROW = ("accepts", "spelled", "passed by", "takes values such as", "takes keys", "has fields", "is a")
 # These properties are demands on the user. They may go or be eased, and may not be added to what was released.
 DEMANDS = ("required", "at least", "at most")
+# Only kinds that came after the release require these keys, so no released project file lacks one.
+REQUIRED_BY_NEW_KINDS = ("region", "project")
 PROTOCOL_METHODS = ("__bytes__", "__call__", "__enter__", "__exit__", "__iter__", "__len__")
 # `Project` does not import these at run time, because they are slow to load.
 IMPORTED_ONLY_FOR_TYPING = {"pd": pd, "Episode": metaharness.Episode, "reports": reports}
@@ -150,7 +152,8 @@ def config_entries(subject, model):
         yield place, "accepts", accepted
         default = field.get_default(call_default_factory=True)
         if field.is_required():
-            yield place, "required", True
+            if key not in REQUIRED_BY_NEW_KINDS:
+                yield place, "required", True
         elif not isinstance(default, BaseModel):
             yield place, "default", default
         if {"int", "float"} & set(accepted):
