@@ -21,9 +21,9 @@ from metaharness.evaluation.harness import SandboxedHarness
 from metaharness.evaluation.recorder import Recorder
 from metaharness.evaluation.runtime import Runtime
 from metaharness.evaluation.unlisted import unlisted_in
-from metaharness.models.base import TooSlowError
 from metaharness.models.caller import Caller
-from metaharness.models.gateway import CallRecord
+from metaharness.models.calls import CallRecord
+from metaharness.models.errors import TooSlowError
 from metaharness.sandboxes.channel import Channel
 from metaharness.tasks.base import Attempt, AttemptContext
 from metaharness.tasks.splits import Item

@@ -9,8 +9,8 @@ from metaharness.core.keys import project_keys, redact
 from metaharness.core.records import SEALED, Split
 from metaharness.evaluation.outcome import RunOutcome
 from metaharness.evaluation.runtime import Runtime
-from metaharness.models.base import RefusedRequestError, RejectedError, TooSlowError
 from metaharness.models.caller import Caller
+from metaharness.models.errors import RefusedRequestError, RejectedError, TooSlowError
 from metaharness.models.gateway import Gateway
 from metaharness.sandboxes.channel import start_guest
 from metaharness.tasks.base import TaskUnavailableError

@@ -15,10 +15,11 @@ from metaharness.core.records.evaluation import ABANDONED
 from metaharness.evaluation.clock import Clock, TimedOutError
 from metaharness.evaluation.concurrency import task_group
 from metaharness.guest import descriptors
-from metaharness.models.base import ContextLengthError, HttpResponse, RefusedRequestError, Request, TooSlowError
+from metaharness.models.base import HttpResponse, Request
 from metaharness.models.caller import Caller
+from metaharness.models.calls import CallRecord
 from metaharness.models.embeddings import EmbeddingRequest, Embeddings, embed
-from metaharness.models.gateway import CallRecord
+from metaharness.models.errors import ContextLengthError, RefusedRequestError, TooSlowError
 from metaharness.models.proxy import HttpRequest, ModelProxy, guard, refusal_response
 from metaharness.models.routing import HarnessModels, UnlistedEmbeddingModelError
 from metaharness.sandboxes.channel import Channel, Job, JobDiedError

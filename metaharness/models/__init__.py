@@ -1,7 +1,9 @@
 """Everything between a caller and a language model.
 
-    base.py         the provider seam: its contract, and the requests, replies and errors that cross it
+    base.py         the provider seam: its contract, and the requests and replies that cross it
+    errors.py       how an attempt at a call can fail
     gateway.py      the one path of every call: reserve its cost, retry it, price it, cache its reply
+    calls.py        a call before it is sent, and after it has finished
     budget.py       what has been spent, and whether the next call or episode fits
     caller.py       one user of the gateway, such as an episode, and its cached replies
     routing.py      which of the project's models a call names

@@ -13,13 +13,12 @@ from collections import deque
 from metaharness.core.config import ModelConfig
 from metaharness.core.config.generation import GenerationSettings
 from metaharness.core.records import Json, as_text
-from metaharness.models.base import (
+from metaharness.models.base import Reply, Request
+from metaharness.models.errors import (
     ContextLengthError,
     LimitTooHighError,
     LimitTooLowError,
     RefusedRequestError,
-    Reply,
-    Request,
     SendAgainError,
     UnsupportedParameterError,
 )

@@ -1,4 +1,4 @@
-"""The provider seam: what a provider must do, and the requests, replies and errors that all providers share.
+"""The provider seam: what a provider must do, and the requests and replies that all providers share.
 
 `ProviderKind` states the contract. The field names of the records here are stored in traces and in the reply cache.
 """
@@ -16,7 +16,6 @@ from pydantic import ConfigDict, Field, HttpUrl, ValidationError, model_validato
 from metaharness.core.config import ModelConfig
 from metaharness.core.config.generation import GenerationSettings
 from metaharness.core.config.model import DialectName
-from metaharness.core.errors import HarnessError, InfrastructureError, MetaharnessError, UnavailableError
 from metaharness.core.events import Listener
 from metaharness.core.keys import without_login
 from metaharness.core.records import Json, Record
@@ -52,7 +51,7 @@ class ProviderKind(ModelConfig):
 
     Errors
         `open` raises `UserError` if the settings cannot work, as when the key is missing, and `InfrastructureError` if
-        something else fails. Either stops the command before anything is spent. A call raises one of these:
+        something else fails. Either stops the command before anything is spent. A call raises, from `errors`:
 
         - `RefusedRequestError`: the request is at fault. The harness is told, nothing is paid, and the episode goes on.
           Raise its subclass `ContextLengthError` if the prompt is too long, so that the agent shortens its own.
@@ -319,99 +318,3 @@ class ForwardedReply:
     body: "Body"
     reply: Reply
     unsent: HttpResponse
-
-
-# Errors
-
-
-class RefusedRequestError(HarnessError):
-    """The request itself is at fault, as when the prompt is too long.
-
-    `http_response` is the provider's own response, if there was one. A refusal is `doubtful` if it names no fault of
-    the request, so the provider may be refusing every request. A refusal is free, unless it counts its `usage`.
-    """
-
-    usage: Usage | None = None
-    http_response: HttpResponse | None = None
-    doubtful = False
-
-
-class ContextLengthError(RefusedRequestError):
-    """The request does not fit in the model's context."""
-
-
-class LimitTooLowError(RefusedRequestError):
-    """The provider wants a higher `max_tokens`, as when thinking has used it all."""
-
-
-class LimitTooHighError(RefusedRequestError):
-    """The model cannot write as much as `max_tokens` asks for."""
-
-
-class UnsupportedParameterError(RefusedRequestError):
-    """The model does not take one of the request's parameters. Its name is among the `words` of the refusal."""
-
-    def __init__(self, problem: str, words: set[str]) -> None:
-        super().__init__(problem)
-        self.words = words
-
-
-class TooSlowError(HarnessError):
-    """The provider works, but this request takes longer than the caller's time limit."""
-
-    def __init__(self) -> None:
-        super().__init__("the model needs longer for this request than the time limit allows")
-
-
-class RejectedError(InfrastructureError):
-    """The provider does not accept the key, the account or the model's name."""
-
-
-class FailedAttemptError(UnavailableError):
-    """An attempt gave no usable reply, and may have to be paid for.
-
-    If the provider counted its `usage`, that is paid. Otherwise `billed` means that the provider may have done the
-    work, so the attempt is paid for at its worst case.
-    """
-
-    def __init__(self, problem: str, *, billed: bool = False, usage: Usage | None = None) -> None:
-        super().__init__(problem)
-        self.billed = billed
-        self.usage = usage
-
-
-class SendAgainError(FailedAttemptError):
-    """The request must be sent again at once, in another form. Nothing is wrong with the provider."""
-
-    def __init__(self, usage: Usage | None = None, *, billed: bool = False) -> None:
-        super().__init__("the request must be sent in another form", billed=billed, usage=usage)
-
-
-class TransientError(FailedAttemptError):
-    """A fault that is worth another attempt.
-
-    `retry_after` is the wait that the provider asked for, in seconds. `overloaded` means that it wants fewer calls.
-    """
-
-    def __init__(
-        self, problem: str, *, billed: bool = False, retry_after: float | None = None, overloaded: bool = False
-    ) -> None:
-        super().__init__(problem, billed=billed)
-        self.retry_after = retry_after
-        self.overloaded = overloaded
-
-
-class NoReplyError(TransientError):
-    """No reply came within the caller's time limit. It may be a stall, or a long reply that is not streamed."""
-
-
-class BrokenStreamError(TransientError):
-    """A part of the reply has reached the caller, so only the caller can try again."""
-
-    def __init__(self, problem: str) -> None:
-        super().__init__(problem, billed=True)
-
-
-def without_provider_text(error: MetaharnessError) -> str:
-    """Return our summary of a provider's error. The provider's own text, which follows it, may quote the request."""
-    return error.problem.partition(": ")[0]

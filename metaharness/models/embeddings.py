@@ -12,20 +12,13 @@ from typing import Protocol, runtime_checkable
 from metaharness.archive.traces import content_hash
 from metaharness.core.config.embedding_models import serves_embeddings
 from metaharness.core.records import Json, digest
-from metaharness.models.base import (
-    ForwardedReply,
-    ForwardingModel,
-    HttpResponse,
-    Message,
-    RefusedRequestError,
-    Request,
-    StreamSink,
-    TransientError,
-)
+from metaharness.models.base import ForwardedReply, ForwardingModel, HttpResponse, Message, Request, StreamSink
 from metaharness.models.caller import Caller, ProviderResponse
+from metaharness.models.calls import CallRecord, PreparedRequest
 from metaharness.models.dialects.base import MALFORMED, Body
 from metaharness.models.dialects.embeddings import EMBEDDINGS, read_inputs, read_vectors
-from metaharness.models.gateway import CallRecord, Gateway, PreparedRequest
+from metaharness.models.errors import RefusedRequestError, TransientError
+from metaharness.models.gateway import Gateway
 
 # A trace shows only the start of a large request, because a program may embed all of its documents in every episode.
 _TRACED_INPUTS = 8

@@ -9,7 +9,6 @@ import math
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 
 from metaharness.core.config import ModelConfig
@@ -18,31 +17,25 @@ from metaharness.core.events import Listener
 from metaharness.core.keys import model_keys
 from metaharness.core.records import SEALED, Cost, Json, Role
 from metaharness.models.adaptation import Adaptation, ModelHabits
-from metaharness.models.base import (
+from metaharness.models.base import Message, Model, ProxiedRequest, QueueingModel, Reply, Request, StreamSink
+from metaharness.models.budget import Amounts, Budget
+from metaharness.models.caller import BilledResponse, Caller, ProviderResponse
+from metaharness.models.calls import CallRecord, PreparedRequest
+from metaharness.models.cut_prompts import cut_prompt_notice, was_cut
+from metaharness.models.errors import (
     BrokenStreamError,
     FailedAttemptError,
-    Message,
-    Model,
     NoReplyError,
-    ProxiedRequest,
-    QueueingModel,
     RefusedRequestError,
     RejectedError,
-    Reply,
-    Request,
-    StreamSink,
     TooSlowError,
     TransientError,
     without_provider_text,
 )
-from metaharness.models.budget import Amounts, Budget
-from metaharness.models.caller import BilledResponse, Caller, ProviderResponse
-from metaharness.models.cut_prompts import cut_prompt_notice, was_cut
 from metaharness.models.input_bounds import InputBounds
 from metaharness.models.prices import Prices
 from metaharness.models.providers.http import HttpModel
 from metaharness.models.retries import Retrier
-from metaharness.models.sanitising import TRACE_NESTING as TRACE_NESTING
 from metaharness.models.sanitising import sanitised
 
 # A request that any working model answers.
@@ -51,68 +44,6 @@ PROBE = Request(messages=[Message(role="user", content="Reply with OK.")], max_t
 _PROBE_SECONDS = 60
 _CACHED_REPLY_DELAY = 0.02  # A cached reply is held back for this many seconds, to see which calls run beside it.
 _MIN_USEFUL_REPLY_TOKENS = 2000  # A proposer's reply with less room could not hold a harness.
-
-
-@dataclass(frozen=True)
-class PreparedRequest:
-    """A call that is ready to send.
-
-    `attempt` sends it once. Two calls with the same `cache_identity` are the same call. `sink` gets a streamed reply.
-    """
-
-    request: Request
-    attempt: Callable[[], Awaitable[ProviderResponse]]
-    worst_cost: Cost
-    cache_identity: Json
-    sink: StreamSink | None = None
-
-
-@dataclass(frozen=True)
-class CallRecord:
-    """A finished call.
-
-    `key` is its cache key. `waited` is the part of `seconds` that no other call of the same caller overlapped.
-    A `reused` reply came from the cache, and was paid for earlier.
-    """
-
-    model: str
-    request: Request
-    key: str
-    billed: BilledResponse
-    waited: float
-    retries: int = 0
-    reused: bool = False
-
-    @property
-    def reply(self) -> Reply:
-        return self.billed.response.reply
-
-    @property
-    def cost(self) -> Cost:
-        return self.billed.cost
-
-    @property
-    def seconds(self) -> float:
-        """How long the successful attempt took, without queueing or back-off."""
-        return self.billed.seconds
-
-    def event(self) -> dict[str, Json]:
-        """Return the call as an event of a trace."""
-        usage = self.reply.usage
-        event: dict[str, Json] = {
-            "kind": "model",
-            "request": self.request.model_dump(exclude_defaults=True),
-            "reply": self.reply.model_dump(exclude_defaults=True, exclude={"usage", "opaque"}),
-            "usage": usage.model_dump(exclude_defaults=True) if usage else None,
-            "usd": self.cost.usd,
-            "seconds": round(self.seconds, 3),
-            "model": self.model,
-        }
-        if self.retries:
-            event["retries"] = self.retries
-        if self.reused:
-            event["reused"] = True
-        return event
 
 
 class Gateway:

@@ -17,7 +17,7 @@ from metaharness.core.errors import InfrastructureError
 from metaharness.core.events import Listener, Notice
 from metaharness.core.keys import model_keys, redact
 from metaharness.core.plugin_loader import Context, Plugin, load_plugin
-from metaharness.models import base
+from metaharness.models import base, errors
 
 
 @dataclass(frozen=True)
@@ -109,12 +109,12 @@ class _PluginModel:
         try:
             reply = await self._plugin.instance.complete(public_request)
         except RefusedError as error:
-            raise base.RefusedRequestError(redact(f"the model refused the request: {error}", self._keys)) from None
+            raise errors.RefusedRequestError(redact(f"the model refused the request: {error}", self._keys)) from None
         except (ConnectionError, TimeoutError) as error:
             may_have_arrived = not isinstance(error, ConnectionRefusedError)
-            raise base.TransientError(self._describe(error), billed=may_have_arrived) from None
+            raise errors.TransientError(self._describe(error), billed=may_have_arrived) from None
         except Exception as error:  # noqa: BLE001 - a third party's fault must not become a harness's score
-            raise base.RejectedError(self._describe(error), "Check its options and its key.") from None
+            raise errors.RejectedError(self._describe(error), "Check its options and its key.") from None
         return self._read_reply(reply)
 
     async def close(self) -> None:

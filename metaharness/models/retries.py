@@ -17,7 +17,8 @@ from metaharness.core.amounts import show_seconds
 from metaharness.core.config import ModelConfig
 from metaharness.core.errors import InfrastructureError, MetaharnessError, UnavailableError
 from metaharness.core.events import Listener, Notice
-from metaharness.models.base import (
+from metaharness.models.caller import Caller
+from metaharness.models.errors import (
     BrokenStreamError,
     NoReplyError,
     RefusedRequestError,
@@ -27,7 +28,6 @@ from metaharness.models.base import (
     TransientError,
     without_provider_text,
 )
-from metaharness.models.caller import Caller
 from metaharness.models.throttle import Throttle
 
 logger = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from metaharness.core.config.embedding_models import is_embedding_model
 from metaharness.core.records import Json
-from metaharness.models.base import RefusedRequestError
 from metaharness.models.embeddings import probe_with_embeddings
+from metaharness.models.errors import RefusedRequestError
 from metaharness.models.gateway import Gateway
 
 MAIN_SECTION = "model"

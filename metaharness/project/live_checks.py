@@ -19,10 +19,11 @@ from metaharness.evaluation.evaluator import Evaluator
 from metaharness.evaluation.outcome import RunOutcome
 from metaharness.evaluation.remedies import describe, remedy, spoiling
 from metaharness.evaluation.runner import HarnessRunner
-from metaharness.models.base import Message, NoReplyError, RefusedRequestError, RejectedError, Reply, Request, Tool
+from metaharness.models.base import Message, Reply, Request, Tool
 from metaharness.models.budget import Budget
 from metaharness.models.caller import Caller
 from metaharness.models.embeddings import embed
+from metaharness.models.errors import NoReplyError, RefusedRequestError, RejectedError
 from metaharness.models.gateway import PROBE, Gateway
 from metaharness.project.files import ProjectFiles
 from metaharness.project.session import connect_model, open_session

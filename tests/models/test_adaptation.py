@@ -5,8 +5,9 @@ from support.providers import charges_in, run_with_gateway
 from support.server import Fail, Say
 
 from metaharness.archive.storage.reply_cache import ReplyCache
-from metaharness.models.base import ContextLengthError, Message, RefusedRequestError, RejectedError, Request, Tool
+from metaharness.models.base import Message, Request, Tool
 from metaharness.models.caller import Caller
+from metaharness.models.errors import ContextLengthError, RefusedRequestError, RejectedError
 
 pytestmark = pytest.mark.unit
 

@@ -23,10 +23,11 @@ from support.server import KEY, Fail, Say
 
 from metaharness.core.config import Config, ModelConfig
 from metaharness.core.errors import UnavailableError, UserError
-from metaharness.models.base import BrokenStreamError, RejectedError, StreamSink, TransientError
+from metaharness.models.base import StreamSink
 from metaharness.models.caller import Caller
 from metaharness.models.dialects import DIALECTS
 from metaharness.models.embeddings import embed
+from metaharness.models.errors import BrokenStreamError, RejectedError, TransientError
 from metaharness.models.prices import Prices
 
 every_route = pytest.mark.parametrize("route", ROUTES)

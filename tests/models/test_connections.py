@@ -11,7 +11,7 @@ from support.providers import PRICE, charges_in, run_with_gateway, say_hello
 from support.server import KEY
 
 from metaharness.core.errors import UnavailableError, UserError
-from metaharness.models.base import RejectedError
+from metaharness.models.errors import RejectedError
 
 PASSWORD = "dummy-proxy-password"
 

@@ -5,9 +5,10 @@ import json
 
 import pytest
 
-from metaharness.models.base import RefusedRequestError, Reply, ToolCall, Usage
+from metaharness.models.base import Reply, ToolCall, Usage
 from metaharness.models.dialects import DIALECTS, MESSAGES
 from metaharness.models.dialects.sse import read_events, write_events
+from metaharness.models.errors import RefusedRequestError
 from metaharness.models.proxy import guard
 
 pytestmark = pytest.mark.unit

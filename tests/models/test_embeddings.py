@@ -12,9 +12,9 @@ from support.project import harness
 from metaharness.core.config import ModelConfig
 from metaharness.core.errors import UnavailableError
 from metaharness.models import open_model
-from metaharness.models.base import RefusedRequestError, RejectedError
 from metaharness.models.caller import Caller
 from metaharness.models.embeddings import embed
+from metaharness.models.errors import RefusedRequestError, RejectedError
 from metaharness.models.gateway import Gateway
 from metaharness.models.routing import HarnessModels
 

@@ -9,9 +9,10 @@ from support.server import Fail
 
 from metaharness.core.config import ModelConfig
 from metaharness.core.errors import UserError
-from metaharness.models.base import Message, RejectedError, Request, StreamSink, Tool
+from metaharness.models.base import Message, Request, StreamSink, Tool
 from metaharness.models.caller import Caller
 from metaharness.models.dialects import CHAT, MESSAGES
+from metaharness.models.errors import RejectedError
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"], "additionalProperties": False}
 NAMED_SCHEMA = {"name": "reply", "schema": SCHEMA, "strict": True}

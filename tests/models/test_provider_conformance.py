@@ -23,20 +23,10 @@ from metaharness.core.config import ModelConfig
 from metaharness.core.config.model import default_key_variables
 from metaharness.core.errors import MetaharnessError, UnavailableError, UserError
 from metaharness.models import BUILT_IN
-from metaharness.models.base import (
-    ContextLengthError,
-    ConversationState,
-    ForwardingModel,
-    Message,
-    ProviderKind,
-    RefusedRequestError,
-    RejectedError,
-    Request,
-    StreamSink,
-    Tool,
-)
+from metaharness.models.base import ConversationState, ForwardingModel, Message, ProviderKind, Request, StreamSink, Tool
 from metaharness.models.caller import Caller
 from metaharness.models.dialects import DIALECTS
+from metaharness.models.errors import ContextLengthError, RefusedRequestError, RejectedError
 from metaharness.models.providers.cloud import CloudProvider
 from metaharness.models.providers.http import HttpProvider
 

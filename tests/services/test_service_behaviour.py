@@ -15,8 +15,9 @@ from support.services.openrouter import error_in_body, error_in_choice
 
 from metaharness.core.errors import BudgetExhaustedError, UnavailableError
 from metaharness.core.events import Notice
-from metaharness.models.base import ContextLengthError, Message, RefusedRequestError, RejectedError, Request, Tool
+from metaharness.models.base import Message, Request, Tool
 from metaharness.models.caller import Caller
+from metaharness.models.errors import ContextLengthError, RefusedRequestError, RejectedError
 
 pytestmark = pytest.mark.unit
 

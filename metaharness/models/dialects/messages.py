@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 
 from metaharness.core.config.generation import GenerationSettings
-from metaharness.models.base import FinishReason, Message, RefusedRequestError, Reply, ToolCall, Usage
+from metaharness.models.base import FinishReason, Message, Reply, ToolCall, Usage
 from metaharness.models.dialects.base import (
     MALFORMED,
     OWN_REPLY_ID,
@@ -17,6 +17,7 @@ from metaharness.models.dialects.base import (
     tool_call,
     usage_or_zero,
 )
+from metaharness.models.errors import RefusedRequestError
 
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _MIN_THINKING_BUDGET = 1024  # Anthropic's floor for thinking.budget_tokens.

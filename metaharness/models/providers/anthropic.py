@@ -8,8 +8,9 @@ from typing import ClassVar
 from metaharness.core.config.model import DialectName
 from metaharness.core.events import Listener
 from metaharness.core.resources import without_variables
-from metaharness.models.base import ConversationState, Model, Reply, Request, UnsupportedParameterError
+from metaharness.models.base import ConversationState, Model, Reply, Request
 from metaharness.models.dialects import MESSAGES
+from metaharness.models.errors import UnsupportedParameterError
 from metaharness.models.providers.http import HttpModel, HttpProvider
 from metaharness.models.providers.requests import messages_request
 

@@ -19,7 +19,7 @@ import aiohttp
 from yarl import URL
 
 from metaharness.core.errors import UserError
-from metaharness.models.base import RejectedError, TransientError
+from metaharness.models.errors import RejectedError, TransientError
 from metaharness.models.providers.transport import CONNECTIONS, Response
 
 _CONNECT_SECONDS = 10

@@ -10,9 +10,9 @@ from email.utils import parsedate_to_datetime
 from metaharness.core.config import ModelConfig
 from metaharness.core.errors import MetaharnessError
 from metaharness.core.records import Json, as_text
-from metaharness.models.base import (
+from metaharness.models.base import HttpResponse
+from metaharness.models.errors import (
     ContextLengthError,
-    HttpResponse,
     LimitTooHighError,
     LimitTooLowError,
     RefusedRequestError,

@@ -12,21 +12,19 @@ from metaharness.core.errors import MetaharnessError, UserError
 from metaharness.core.keys import model_keys, redact
 from metaharness.core.records import Json
 from metaharness.models.base import (
-    BrokenStreamError,
     ConversationState,
     ForwardedReply,
     HttpResponse,
-    RefusedRequestError,
     Reply,
     Request,
     ServerProvider,
     StreamSink,
-    TransientError,
     input_bound_for_size,
 )
 from metaharness.models.dialects import RESPONSES
 from metaharness.models.dialects.base import MALFORMED, Body, Dialect, StreamStage
 from metaharness.models.dialects.sse import DONE, EVENT_STREAM, read_events
+from metaharness.models.errors import BrokenStreamError, RefusedRequestError, TransientError
 from metaharness.models.prompt_cache import Breakpoints, PromptCache
 from metaharness.models.providers.failures import error_for_status, status_of
 from metaharness.models.providers.transport import CONNECTIONS, Transport

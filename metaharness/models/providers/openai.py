@@ -10,20 +10,11 @@ from metaharness.core.config.model import DialectName
 from metaharness.core.events import Listener
 from metaharness.core.records import Json
 from metaharness.core.records.base import is_empty
-from metaharness.models.base import (
-    ConversationState,
-    ForwardedReply,
-    Model,
-    RefusedRequestError,
-    RejectedError,
-    Reply,
-    Request,
-    StreamSink,
-    UnsupportedParameterError,
-)
+from metaharness.models.base import ConversationState, ForwardedReply, Model, Reply, Request, StreamSink
 from metaharness.models.conversation import EarlierTurn
 from metaharness.models.dialects import CHAT, RESPONSES
 from metaharness.models.dialects.base import Body, Dialect
+from metaharness.models.errors import RefusedRequestError, RejectedError, UnsupportedParameterError
 from metaharness.models.providers.http import HttpModel, HttpProvider
 from metaharness.models.providers.requests import chat_request, responses_request
 from metaharness.models.providers.transport import Transport

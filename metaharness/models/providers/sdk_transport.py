@@ -12,7 +12,7 @@ import httpx2
 from yarl import URL
 
 from metaharness.core.errors import MetaharnessError
-from metaharness.models.base import RejectedError, TransientError
+from metaharness.models.errors import RejectedError, TransientError
 from metaharness.models.providers.connections import Connections
 from metaharness.models.providers.transport import Response
 

@@ -18,19 +18,21 @@ from metaharness.models.base import (
     ForwardingModel,
     HttpResponse,
     ProxiedRequest,
-    RefusedRequestError,
     StreamSink,
     input_bound_for_size,
 )
 from metaharness.models.caller import Caller, ProviderResponse
+from metaharness.models.calls import CallRecord, PreparedRequest
 from metaharness.models.dialects import DIALECTS
 from metaharness.models.dialects.base import MALFORMED, Body, Dialect, read_tools
 from metaharness.models.dialects.embeddings import EMBEDDINGS
 from metaharness.models.dialects.sse import EVENT_STREAM, write_events
 from metaharness.models.embeddings import EmbeddingRequest, Embeddings, send_embeddings
-from metaharness.models.gateway import TRACE_NESTING, CallRecord, Gateway, PreparedRequest
+from metaharness.models.errors import RefusedRequestError
+from metaharness.models.gateway import Gateway
 from metaharness.models.proxy import guard
 from metaharness.models.routing import Route
+from metaharness.models.sanitising import TRACE_NESTING
 from metaharness.sandboxes.messages import bounded_json
 
 _LIMIT_KEYS = ("max_output_tokens", "max_completion_tokens", "max_tokens")

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from metaharness.core.records import Json
-from metaharness.models.base import RefusedRequestError
 from metaharness.models.dialects.base import MALFORMED, Body
+from metaharness.models.errors import RefusedRequestError
 
 # The audit finds these words in stored traces, so they must not change.
 RUNS_AT_PROVIDER = " runs at the provider"

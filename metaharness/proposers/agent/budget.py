@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from metaharness.models.base import Message, Request
 from metaharness.models.budget import LIMITS, Amounts
-from metaharness.models.gateway import CallRecord
+from metaharness.models.calls import CallRecord
 from metaharness.proposers.session import ProposerSession
 
 _WARNING_TURNS = 5  # The agent is warned when it has about this many turns left, or that much time.

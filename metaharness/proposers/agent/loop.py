@@ -3,8 +3,9 @@
 from metaharness.core.errors import HarnessError
 from metaharness.core.events import Activity
 from metaharness.core.resources import template
-from metaharness.models.base import ContextLengthError, Request
-from metaharness.models.gateway import CallRecord
+from metaharness.models.base import Request
+from metaharness.models.calls import CallRecord
+from metaharness.models.errors import ContextLengthError
 from metaharness.models.transcript import Transcript
 from metaharness.proposers.agent.budget import AgentBudget
 from metaharness.proposers.agent.conversation import Conversation

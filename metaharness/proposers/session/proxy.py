@@ -2,8 +2,9 @@
 
 from metaharness.core.errors import HarnessError
 from metaharness.core.events import Activity
-from metaharness.models.base import BrokenStreamError, HttpResponse, RefusedRequestError
-from metaharness.models.gateway import CallRecord
+from metaharness.models.base import HttpResponse
+from metaharness.models.calls import CallRecord
+from metaharness.models.errors import BrokenStreamError, RefusedRequestError
 from metaharness.models.proxy import HttpRequest, ModelProxy, refusal_response
 from metaharness.models.transcript import Transcript
 from metaharness.proposers.session import ProposerSession

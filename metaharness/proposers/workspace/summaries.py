@@ -13,8 +13,9 @@ from metaharness.core.events import Activity, Listener
 from metaharness.core.files.writing import write_atomically
 from metaharness.core.records import Candidate, as_text
 from metaharness.core.resources import template
-from metaharness.models.base import Message, RefusedRequestError, Request
+from metaharness.models.base import Message, Request
 from metaharness.models.caller import Caller
+from metaharness.models.errors import RefusedRequestError
 from metaharness.models.gateway import Gateway
 
 logger = logging.getLogger(__name__)

@@ -22,10 +22,11 @@ from metaharness.evaluation.evaluator import Evaluator
 from metaharness.evaluation.outcome import SETUP
 from metaharness.evaluation.runner import HarnessRunner
 from metaharness.evaluation.runtime import Runtime
-from metaharness.models.base import ConversationState, ForwardedReply, HttpResponse, RefusedRequestError, Reply, Request
+from metaharness.models.base import ConversationState, ForwardedReply, HttpResponse, Reply, Request
 from metaharness.models.budget import Budget
 from metaharness.models.dialects.embeddings import EMBEDDINGS
 from metaharness.models.embeddings import EmbeddingRequest
+from metaharness.models.errors import RefusedRequestError
 from metaharness.models.gateway import Gateway
 from metaharness.sandboxes.base import Sandbox
 from metaharness.tasks.base import Task

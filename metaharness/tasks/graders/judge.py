@@ -11,7 +11,8 @@ from metaharness.core.config import ModelConfig
 from metaharness.core.errors import HarnessError
 from metaharness.core.records import Episode, Json, as_text, digest
 from metaharness.core.resources import template
-from metaharness.models.base import Message, RefusedRequestError, Reply, Request
+from metaharness.models.base import Message, Reply, Request
+from metaharness.models.errors import RefusedRequestError
 from metaharness.tasks.base import Grade, GraderModel, GradingError, TaskUnavailableError
 from metaharness.tasks.graders.base import Grader, accepted_targets, answer_text
 

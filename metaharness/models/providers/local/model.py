@@ -14,7 +14,8 @@ from tokenizers import Tokenizer
 from metaharness.core.errors import UserError
 from metaharness.core.events import Listener
 from metaharness.core.records import Json
-from metaharness.models.base import ContextLengthError, ConversationState, RefusedRequestError, Reply, Request, Usage
+from metaharness.models.base import ConversationState, Reply, Request, Usage
+from metaharness.models.errors import ContextLengthError, RefusedRequestError
 from metaharness.models.providers.local.batching import Batcher, QueuedCall
 from metaharness.models.providers.local.weights import convert, fetch
 
