@@ -20,7 +20,12 @@ _EMPHASISED = re.compile(r"\*\*(.+?)\*\*|`(.+?)`|[\"“](.+?)[\"”]")
 _DECORATION = "*`\"'“”\u2018\u2019.,!?:;()[]{}<>。 "
 _BULLET = re.compile(r"^(?:[-#>]+|\d+[.)]) ")
 _END_OF_CLAUSE = re.compile(r"[.,;:]\s|\s[-(\u2013\u2014]|\sbecause\b")
-_DENIAL = re.compile(r"(?:\b(?:not|neither|nor|than|instead of)|n['\u2019]t)(?: be| about)?(?: an?| the)? [*`\"'“]*$")
+# A label does not count after a negation or a doubt in the same clause, or after the prefix "non".
+_DENIAL = re.compile(
+    r"(?:\b(?:not|cannot|never|neither|nor|than|instead of|whether|unsure)\b|n['\u2019]t\b)"
+    r"(?:(?!\b(?:but|so)\b|\s[-\u2013\u2014])[^.,;:!?\n])*$|\bnon ?$"
+)
+_PLEASANTRY = re.compile(r"(?:sure|certainly|of course|okay|absolutely)[!.,]", re.IGNORECASE)
 _LETTER = r"[^\W\u3040-\u9fff]"  # Chinese and Japanese have no spaces around words.
 _EVERYDAY_WORDS = ("a", "i", "no", "none", "other")  # As labels, these count only at the end of a clause.
 
@@ -43,6 +48,7 @@ def read_label(reply: Any, labels: Sequence[str]) -> str:
     readings = [_spelt_as(lines, labels)]
     if reply.stop_reason != "length":  # The sentences of an unfinished reply may only be weighing labels up.
         readings += [_mentioned(value, labels) for value in stated]
+        readings.append(_spelt_as(re.split(r"[.!]\s", text)[:1], labels))
         mentioned = _mentioned(text, labels)
         emphasised = ["".join(groups) for groups in _EMPHASISED.findall(text)]
         readings += [_spelt_as(emphasised, labels) & mentioned, mentioned]
@@ -61,7 +67,8 @@ def read_answer(reply: Any, *, reasons_first: bool = False) -> str:
         return text
     else:
         lines = [line.strip() for line in text.splitlines() if line.strip()]
-        lines = [line for line in lines if not line.endswith(":")] or lines  # Such a line only introduces the answer.
+        # Other lines only introduce the answer.
+        lines = [line for line in lines if not line.endswith(":") and not _PLEASANTRY.fullmatch(line)] or lines
         answer = lines[-1 if reasons_first else 0]
     wrapped = _WRAPPED.fullmatch(answer)
     return wrapped["inside"] if wrapped else answer.strip("* ") or answer

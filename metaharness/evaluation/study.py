@@ -9,6 +9,7 @@ from metaharness.archive.store import Archive
 from metaharness.core.config import Config
 from metaharness.core.records import Json, Study, digest
 from metaharness.evaluation.data import TaskData
+from metaharness.evaluation.outdated import was_scored_without_room
 from metaharness.evaluation.runtime import Runtime
 from metaharness.models.gateway import Gateway
 from metaharness.tasks.base import Task
@@ -21,6 +22,9 @@ _ALLOWANCES = ("network", "secrets", "state")
 def define_study(data: TaskData, runtime: Runtime, archive: Archive) -> Study:
     """Return the study that this data and runtime belong to, with what the archive already knows about it."""
     parts = _parts(data, runtime)
+    model = runtime.config.model
+    if model and model.takes_generation_settings and was_scored_without_room(archive, parts["model"]):
+        parts["model's room to think"] = digest(True)
     study = Study(
         id=digest(parts),
         parts=parts,

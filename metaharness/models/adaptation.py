@@ -8,11 +8,11 @@ program will make them without us once it is shipped.
 """
 
 import re
-from collections import deque
+from collections import defaultdict, deque
 
 from metaharness.core.config import ModelConfig
 from metaharness.core.config.generation import GenerationSettings
-from metaharness.core.records import Json, as_text
+from metaharness.core.records import Json, as_text, digest
 from metaharness.models.base import Reply, Request
 from metaharness.models.errors import (
     ContextLengthError,
@@ -44,20 +44,22 @@ _WORDS_BY_PARAMETER = {
 }
 _EXTRA = "extra_body."
 
+_Thinking = tuple[str | None, int | None]  # A call's own `reasoning_effort` and `reasoning_tokens`.
+
 # A server without a reasoning parser leaves the thinking in the text. A chat template may supply the opening tag.
 _OPENED_THINKING = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)", re.DOTALL)
 _UNOPENED_THINKING = re.compile(r"((?:(?!<think>).)*?)\n</think>\n", re.DOTALL)
 
 
 class ModelHabits:
-    """What the calls so far have shown of one model."""
+    """What the calls so far have shown of one model. It only saves attempts, and must never change a call's answer."""
 
     def __init__(self) -> None:
-        self.thinking_lengths: deque[int] = deque(maxlen=_REMEMBERED_REPLIES)
+        self.thinking_lengths: dict[_Thinking, deque[int]] = defaultdict(lambda: deque(maxlen=_REMEMBERED_REPLIES))
         """The output tokens of the latest replies in which the model thought."""
 
-        self.refused: dict[Json, set[str]] = {}
-        """The parameters that the model refuses, by the settings beside which it does."""
+        self.refused: set[str] = set()
+        """A hash for each parameter that the model has refused, with its value and the settings beside it."""
 
 
 class Adaptation:
@@ -67,16 +69,16 @@ class Adaptation:
         self._asked = asked
         self._config = config
         self._habits = habits
-        self._context = (asked.reasoning_effort, asked.reasoning_tokens, asked.tool_choice)
+        self._thinking_lengths = habits.thinking_lengths[asked.reasoning_effort, asked.reasoning_tokens]
+        self._has_thought: bool | None = None  # None until a reply to this call has told.
         self._left_out: set[str] = set()
         self._floor = asked.max_tokens
-        self.ceiling = config.max_tokens
-        if "max_tokens" not in config.model_fields_set:
-            self.ceiling = _MAX_THINKING_LIMIT
+        has_own_limit = config.max_tokens != ModelConfig.model_fields["max_tokens"].default
+        self.ceiling = config.max_tokens if has_own_limit else _MAX_THINKING_LIMIT
 
     def next_request(self) -> Request:
         """Return the request to send now, with the table's settings where it gives none of its own."""
-        self._left_out |= self._habits.refused.get(self._context, set())
+        self._left_out |= {name for name in self._own_parameters() if self._use_of(name) in self._habits.refused}
         asked = self._asked
         own = {name: value for name, value in asked.generation_settings.items() if name not in self._left_out}
         own_extras = {key: value for key, value in asked.extra_body.items() if _EXTRA + key not in self._left_out}
@@ -120,11 +122,15 @@ class Adaptation:
 
     def after_reply(self, sent: Request, reply: Reply) -> Reply:
         """Return the reply for the caller. Raise SendAgainError if thinking has crowded out the answer."""
-        self._habits.refused.setdefault(self._context, set()).update(self._left_out)
+        self._habits.refused.update(self._use_of(name) for name in self._left_out)
         reply = _with_thinking_apart(reply)
         has_thought = _shows_thinking(reply)
         if has_thought:
-            self._habits.thinking_lengths.append(reply.usage.output_tokens if reply.usage else 0)
+            self._has_thought = True
+            self._thinking_lengths.append(reply.usage.output_tokens if reply.usage else 0)
+        elif self._has_misused_room(sent, reply):
+            self._has_thought = False
+            raise SendAgainError(reply.usage, billed=True)
         if has_thought and sent.stop and not reply.text and not reply.tool_calls and self._will_think(sent):
             raise SendAgainError(reply.usage, billed=True)
         if self._needs_more_room(sent, reply):
@@ -133,7 +139,7 @@ class Adaptation:
 
         if has_thought:
             reply = reply.model_copy(update={"text": reply.text.lstrip("\n")})
-        left_out = self._left_out & self._own_parameters().keys()
+        left_out = set(self._left_out)
         if self._asked.stop and not sent.stop:
             left_out.add("stop")
             reply = _ended_at_stop(reply, self._asked.stop)
@@ -142,7 +148,16 @@ class Adaptation:
     def _will_think(self, request: Request) -> bool:
         if request.reasoning_effort == "none":
             return False
-        return bool(request.reasoning_effort or request.reasoning_tokens or self._habits.thinking_lengths)
+        if request.reasoning_effort or request.reasoning_tokens:
+            return True
+        return bool(self._thinking_lengths) if self._has_thought is None else self._has_thought
+
+    def _has_misused_room(self, sent: Request, reply: Reply) -> bool:
+        """Say whether a reply without thinking is longer than was asked for, only because other calls have thought."""
+        if sent.max_tokens <= self._floor or sent.reasoning_effort or sent.reasoning_tokens:
+            return False
+        output_tokens = reply.usage.output_tokens if reply.usage else _answer_tokens(reply)
+        return self._has_thought is None and output_tokens > self._floor
 
     def _limit(self, request: Request, *, thinks: bool) -> int:
         """Return the limit on thinking and answer together. The budget is reserved from it, so it is kept near need."""
@@ -150,7 +165,7 @@ class Adaptation:
         if thinks and request.reasoning_tokens:
             limit = max(limit, self._asked.max_tokens + request.reasoning_tokens)
         elif thinks:
-            limit = max(limit, _FIRST_THINKING_LIMIT, 2 * max(self._habits.thinking_lengths, default=0))
+            limit = max(limit, _FIRST_THINKING_LIMIT, 2 * max(self._thinking_lengths, default=0))
         return max(self._asked.max_tokens, min(limit, self.ceiling))
 
     def _needs_more_room(self, sent: Request, reply: Reply) -> bool:
@@ -173,8 +188,20 @@ class Adaptation:
                 parameters[name] = words
         return parameters
 
+    def _use_of(self, parameter: str) -> str:
+        """Identify a parameter as this call uses it. A model may refuse one value and take another."""
+        asked = self._asked
+        value: Json = None  # A model takes `temperature` and `stop`, or it does not.
+        if parameter.startswith(_EXTRA):
+            value = asked.extra_body[parameter.removeprefix(_EXTRA)]
+        elif parameter == "response_schema":
+            value = asked.response_schema
+        return digest(parameter, value, asked.reasoning_effort, asked.reasoning_tokens, asked.tool_choice)
+
     def _parameter_named_by(self, refusal: UnsupportedParameterError) -> str | None:
         for name, words in self._own_parameters().items():
+            if name == "response_schema" and "model" not in refusal.words:
+                continue  # The fault is in this schema, and the harness should hear of it.
             if name not in self._left_out and words & refusal.words:
                 return name
         return None

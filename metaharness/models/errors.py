@@ -20,6 +20,10 @@ class ContextLengthError(RefusedRequestError):
     """The request does not fit in the model's context."""
 
 
+class NoSuchApiError(RefusedRequestError):
+    """The server does not have the API in which the request is written."""
+
+
 class LimitTooLowError(RefusedRequestError):
     """The provider wants a higher `max_tokens`, as when thinking has used it all."""
 
@@ -51,8 +55,10 @@ class FailedAttemptError(UnavailableError):
     """An attempt gave no usable reply, and may have to be paid for.
 
     If the provider counted its `usage`, that is paid. Otherwise `billed` means that the provider may have done the
-    work, so the attempt is paid for at its worst case.
+    work, so the attempt is paid for at its worst case. If `output_bound` is known, that has no more output.
     """
+
+    output_bound: int | None = None
 
     def __init__(self, problem: str, *, billed: bool = False, usage: Usage | None = None) -> None:
         super().__init__(problem)

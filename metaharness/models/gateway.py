@@ -247,6 +247,9 @@ class Gateway:
         except MetaharnessError as error:
             if isinstance(error, FailedAttemptError | RefusedRequestError) and error.usage:
                 cost = self.prices.cost(error.usage)
+            elif isinstance(error, FailedAttemptError) and error.billed and error.output_bound is not None:
+                worst = prepared.worst_cost
+                cost = self.prices.worst(worst.input_tokens, min(worst.output_tokens, error.output_bound))
             elif not _may_have_been_billed(error):
                 cost = Cost()
             if caller.role in SEALED and isinstance(error, RejectedError):

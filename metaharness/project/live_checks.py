@@ -31,6 +31,7 @@ from metaharness.report.renderers.text import one_line
 from metaharness.tasks.base import Task
 
 _CALL_SECONDS = 45
+_MAX_THINKING_TOKENS = 8192  # This keeps the check cheap with a model that thinks without end.
 _MAX_TRAIN_EPISODES = 1
 _QUOTED_CHARACTERS = 80
 _TOOL = Tool(
@@ -136,10 +137,14 @@ async def _open_gateway(files: ProjectFiles, config: ModelConfig) -> AsyncIterat
         stack.callback(budget.tick, force=True)
         files.emit(Activity(f"calling {config.name}"))
         try:
-            yield Gateway(config.model_copy(update={"retries": 0}), model, budget)
+            yield Gateway(config.model_copy(update={"retries": 0, "max_tokens": _max_tokens(config)}), model, budget)
         except UnavailableError as error:
             fix = "Check the server and its address. If this is a passing fault, a search would retry it."
             raise UnavailableError(error.problem, error.fix or fix) from None
+
+
+def _max_tokens(config: ModelConfig) -> int:
+    return min(config.max_tokens, _MAX_THINKING_TOKENS + (config.reasoning_tokens or 0))
 
 
 def _new_caller() -> Caller:
@@ -160,6 +165,9 @@ async def _ask(gateway: Gateway, request: Request, caller: Caller) -> Reply:
 def _require_content(reply: Reply, config: ModelConfig, table: str) -> None:
     if reply.text.strip() or reply.tool_calls:
         return
+    if reply.stop_reason == "length" and _max_tokens(config) < config.max_tokens:
+        problem = f"{config.name} thought for up to {_max_tokens(config):,} tokens about a simple question"
+        raise UserError(f"{problem}, and did not answer", f"Set a lower `reasoning_effort` under [{table}].")
     if reply.stop_reason == "length":
         problem = f"{config.name} was cut off before it had answered"
         raise UserError(problem, remedy(Trouble(kind="cut_off_by_table", table=table)))

@@ -130,6 +130,9 @@ class Optimizer:
         try:
             await self._score_baselines(seeds)
         except BudgetExhaustedError as error:
+            for seed in self._archive.seeds:
+                if self._archive.status(seed) in UNFINISHED:  # A trouble may be what used up the budget.
+                    self._seeds.explain_score(seed)
             return conditions.stop_at_limit(error.limit)
         would_pay = proposer_gateway and not proposer_gateway.prices.free and conditions.candidate_limit.remaining > 0
         if would_pay and not force:

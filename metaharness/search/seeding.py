@@ -62,13 +62,24 @@ class SeedEvaluator:
             self._emit(Notice(f"Of the {count} seeds, {best.name} is the best on search, so `seed` now refers to it."))
         check_objectives(archive.totals(best), self._config.search.objectives)
 
-        if has_scored_any and (troubles := count_troubles(archive, best)):
-            lines = [f"- {counted.problem} {counted.fix}" for counted in troubles]
-            self._emit(Notice("\n".join(["What may have lowered the seed's score:", *lines])))
+        if has_scored_any:
+            self.explain_score(best)
         results = list(archive.results(best, "search").values())
         for warning in (self._unreached_model_warning(results), self._grader_warning(results)):
             if warning:
                 self._emit(Notice(warning))
+
+    def explain_score(self, seed: Candidate) -> None:
+        """Tell the user of the troubles in a seed's search runs so far, if it has had any."""
+        troubles = count_troubles(self._archive, seed)
+        if not troubles:
+            return
+        is_perfect = self._archive.totals(seed).score == self._archive.scale.best
+        heading = (
+            "Worth knowing about the seed's episodes:" if is_perfect else "What may have lowered the seed's score:"
+        )
+        lines = [f"- {counted.problem} {counted.fix}" for counted in troubles]
+        self._emit(Notice("\n".join([heading, *lines])))
 
     def _add_one(self, seed: Seed) -> Candidate:
         archive = self._archive

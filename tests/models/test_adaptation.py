@@ -69,7 +69,8 @@ def test_a_stated_max_tokens_bounds_the_thinking_and_raising_it_asks_again(tmp_p
 
 def test_thinking_without_end_is_given_up(tmp_path, serve):
     server = serve(thinking_for(70_000))
-    (record,) = run_with_gateway(tmp_path, server.settings(), asking(question()))
+    stating_the_default = server.settings(max_tokens=16_000)  # It is in the same study, so it must act the same.
+    (record,) = run_with_gateway(tmp_path, stating_the_default, asking(question()))
     assert (record.reply.text, record.reply.stop_reason) == ("", "length")
     assert limits_of(server) == [16, 2048, 8192, 32_768, 64_000]
 
@@ -78,6 +79,20 @@ def test_a_long_answer_is_no_reason_for_more_room(tmp_path, serve):
     server = serve(thinking_for(100, answer="green " * 5000))
     (record,) = run_with_gateway(tmp_path, server.settings(reasoning_effort="low"), asking(question()))
     assert record.reply.stop_reason == "length" and limits_of(server) == [2048]
+
+
+def test_thinking_in_one_call_does_not_lengthen_the_answer_of_another(tmp_path, serve):
+    def script(asked):
+        if asked.prompt == "Think.":
+            return Say("green", thinking="hm")
+        text = "Let me see. " * 20 + "green"
+        room = asked.body["max_tokens"] * 4
+        return Say(text[:room], cut_off=len(text) > room)
+
+    (alone,) = run_with_gateway(tmp_path, serve(script).settings(), asking(question()))
+    for other in (question("Think."), question("Think.", reasoning_effort="high")):
+        _, after_other = run_with_gateway(tmp_path, serve(script).settings(), asking(other, question()))
+        assert after_other.reply == alone.reply and alone.reply.stop_reason == "length"
 
 
 def test_a_model_that_does_not_think_keeps_the_calls_limit_and_stop(tmp_path, serve):
@@ -135,6 +150,25 @@ def test_each_refused_parameter_of_a_call_is_left_out_and_found_once(tmp_path, s
         assert record.reply.left_out == ["extra_body.top_p", "reasoning_effort", "tool_choice"]
     assert len(server.asked) == 5
     assert (server.asked[-1].body["seed"], server.asked[-1].body["temperature"]) == (1, 0)
+
+
+def test_one_refused_value_does_not_cost_another_call_its_parameter(tmp_path, serve):
+    def script(asked):
+        if "oneOf" in str(asked.body):
+            return Fail(400, "response_format: 'oneOf' is not supported")
+        return Fail(400, "Unsupported value: 'seed'") if asked.body.get("seed") == -1 else "{}"
+
+    server = serve(script)
+
+    async def work(gateway):
+        with pytest.raises(RefusedRequestError, match="oneOf"):
+            await asking(question(response_schema={"oneOf": []}))(gateway)
+        sound = question(response_schema={"type": "object"}, extra_body={"seed": 1})
+        return await asking(question(extra_body={"seed": -1}), sound)(gateway)
+
+    refused, sound = run_with_gateway(tmp_path, server.settings(), work)
+    assert (refused.reply.left_out, sound.reply.left_out) == (["extra_body.seed"], [])
+    assert {"response_format", "seed"} <= server.asked[-1].body.keys()
 
 
 def test_a_refused_setting_of_the_table_stops_the_command_in_the_providers_words(tmp_path, serve):

@@ -231,7 +231,7 @@ def test_the_brief_stops_offering_a_parameter_that_the_model_refuses(project, se
     server = serve(lambda asked: refusal if "temperature" in asked.body else Say("red"))
     run_seed(project.configure(model=server.settings()), "return self.ctx.model(episode.input, temperature=0).text")
     brief = brief_of(project)
-    assert "It refuses `temperature`" in brief and "temperature=None" not in brief and "stop=None" in brief
+    assert "It cannot take `temperature`" in brief and "temperature=None" not in brief and "stop=None" in brief
     assert "response_schema" in brief and "ctx.embed" not in brief
 
 

@@ -107,3 +107,7 @@ def test_a_mistake_is_explained_and_leaves_no_project(init, tmp_path, options, n
     assert raised.value.exit_status == 2
     assert named in str(raised.value) and "sk-dummy" not in str(raised.value)
     assert not (tmp_path / "new").exists()
+
+
+def test_a_proposer_on_a_server_of_ones_own_gets_a_context_that_fits(init):
+    assert init(model="ollama/small", proposer="agent")["proposer"]["context"] == 32_768

@@ -24,7 +24,7 @@ from metaharness.models.base import (
 from metaharness.models.dialects import RESPONSES
 from metaharness.models.dialects.base import MALFORMED, Body, Dialect, StreamStage
 from metaharness.models.dialects.sse import DONE, EVENT_STREAM, read_events
-from metaharness.models.errors import BrokenStreamError, RefusedRequestError, TransientError
+from metaharness.models.errors import BrokenStreamError, NoSuchApiError, RefusedRequestError, TransientError
 from metaharness.models.prompt_cache import Breakpoints, PromptCache
 from metaharness.models.providers.failures import error_for_status, status_of
 from metaharness.models.providers.transport import CONNECTIONS, Transport
@@ -152,7 +152,7 @@ class HttpModel(ABC):
             except MALFORMED:
                 raise self._unreadable_reply_error() from None
         except TransientError as error:
-            if sink.started:
+            if sink.started and not isinstance(error, BrokenStreamError):
                 raise BrokenStreamError(error.problem) from None
             raise
 
@@ -173,7 +173,7 @@ class HttpModel(ABC):
             return ForwardedReply(reply_body, dialect.read_reply(reply_body), HttpResponse(body=text))
         # Many compatible servers lack the Responses API. That is no sign of a wrong model name.
         if dialect is RESPONSES and response.status in _NO_SUCH_ROUTE_STATUSES and not self._config.is_official:
-            raise RefusedRequestError(f"{self._label} does not serve {dialect.title}.", "Use Chat Completions.")
+            raise NoSuchApiError(f"{self._label} does not serve {dialect.title}.", "Use Chat Completions.")
         raise self._status_error(response.status, text, response.headers)
 
     async def _read_stream(self, dialect: Dialect, chunks: AsyncIterator[bytes], sink: StreamSink) -> ForwardedReply:
@@ -191,7 +191,7 @@ class HttpModel(ABC):
             if sink.wants(event):
                 held_back += self._without_key(text)
             if stage == "error":
-                raise self._stream_error(dialect, event, held_back, sink, is_first_event=len(events) == 1)
+                raise self._stream_error(dialect, events, held_back, sink)
             if stage == "end":
                 has_ended = True
             if stage == "content" and not has_ended:
@@ -210,18 +210,19 @@ class HttpModel(ABC):
             error.usage = dialect.usage_in(body)
         return error
 
-    def _stream_error(
-        self, dialect: Dialect, event: Body, held_back: str, sink: StreamSink, *, is_first_event: bool
-    ) -> MetaharnessError:
-        """Return the error for an error event in a stream."""
+    def _stream_error(self, dialect: Dialect, events: list[Body], held_back: str, sink: StreamSink) -> MetaharnessError:
+        """Return the error for a stream whose last event is one. The model stopped there, so its output is bounded."""
+        *earlier_events, event = events
         body = event.get("response") or event
         error = self._error_inside_success(dialect, body, dialect.error_in(body) or event)
         if sink.started:
-            return BrokenStreamError(error.problem)
+            error = BrokenStreamError(error.problem)
         if isinstance(error, RefusedRequestError):
             error.http_response = HttpResponse(body=held_back, type=EVENT_STREAM)
         elif isinstance(error, TransientError):
-            error.billed = not is_first_event
+            error.billed = bool(earlier_events)
+            error.usage = dialect.usage_in(body)
+            error.output_bound = sum(_size_of_deltas(earlier) for earlier in earlier_events)
         return error
 
     def _status_error(self, status: int, body: str, headers: Mapping[str, str]) -> MetaharnessError:
@@ -241,6 +242,12 @@ def _join_headers(programs: Mapping[str, str], tables: Mapping[str, str]) -> dic
         if name.endswith("-beta"):
             joined[name] = f"{programs[name]},{tables[name]}"
     return joined
+
+
+def _size_of_deltas(event: Body) -> int:
+    """Return the bytes of what a stream's event adds to the reply, which are at least as many as its tokens."""
+    deltas = [part["delta"] for part in [event, *(event.get("choices") or [])] if part.get("delta")]
+    return len(json.dumps(deltas))
 
 
 def _read_event(dialect: Dialect, data: str) -> tuple[Body, StreamStage]:

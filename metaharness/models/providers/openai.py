@@ -14,7 +14,7 @@ from metaharness.models.base import ConversationState, ForwardedReply, Model, Re
 from metaharness.models.conversation import EarlierTurn
 from metaharness.models.dialects import CHAT, RESPONSES
 from metaharness.models.dialects.base import Body, Dialect
-from metaharness.models.errors import RefusedRequestError, RejectedError, UnsupportedParameterError
+from metaharness.models.errors import NoSuchApiError, RefusedRequestError, RejectedError, UnsupportedParameterError
 from metaharness.models.providers.http import HttpModel, HttpProvider
 from metaharness.models.providers.requests import chat_request, responses_request
 from metaharness.models.providers.transport import Transport
@@ -76,7 +76,11 @@ class OpenAIModel(HttpModel):
     async def _complete_with_responses(self, request: Request, earlier_turns: list[EarlierTurn]) -> Reply:
         if request.stop:
             raise UnsupportedParameterError(f"{RESPONSES.title} has no stop sequences", {"stop"})
-        return await self._ask(RESPONSES, responses_request(request, earlier_turns))
+        try:
+            return await self._ask(RESPONSES, responses_request(request, earlier_turns))
+        except NoSuchApiError as error:  # The table chose this API, so the harness is not at fault.
+            fix = 'Set api = "chat" in the model\'s table, or check its `name` and `base_url`.'
+            raise RejectedError(error.problem, fix) from None
 
     async def _send(self, dialect: Dialect, body: Body, headers: Mapping[str, str], sink: StreamSink) -> ForwardedReply:
         """If the server refuses the older key for the limit, use the newer one from then on."""

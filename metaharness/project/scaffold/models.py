@@ -26,6 +26,12 @@ _SERVICES: dict[str, _Table] = {
     "openrouter": {"base_url": "https://openrouter.ai/api/v1", "api_key_env": "OPENROUTER_API_KEY"},
     "vllm": {"base_url": "http://127.0.0.1:8000/v1", "price": _FREE},
 }
+# A server of one's own has a smaller context than the proposer's default. These settings give it the one that we write.
+_OWN_SERVERS_CONTEXT = 32_768
+_CONTEXT_SETTINGS = {
+    "ollama": f"OLLAMA_CONTEXT_LENGTH={_OWN_SERVERS_CONTEXT}",
+    "vllm": f"--max-model-len {_OWN_SERVERS_CONTEXT}",
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,12 @@ def set_models(project_file: Path, options: ModelOptions, emit: Listener) -> Non
     if model:
         _replace_block(blocks, "[model]", _block("The model that the harness calls.", "model", model))
     if proposer_model or options.proposer is not None:
-        proposer = {"kind": "agent" if options.proposer is None else options.proposer}
+        proposer: _Table = {"kind": "agent" if options.proposer is None else options.proposer}
+        service = (options.proposer_model or options.model or "").partition("/")[0]
+        if proposer_model and service in _CONTEXT_SETTINGS:
+            proposer["context"] = _OWN_SERVERS_CONTEXT
+            setting = _CONTEXT_SETTINGS[service]
+            emit(Notice(f"Start the server with {setting}, or set `context` under [proposer] to the server's context."))
         _replace_block(
             blocks, "[proposer]", _block("The proposer writes new versions of the harness.", "proposer", proposer)
         )

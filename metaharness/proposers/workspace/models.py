@@ -38,7 +38,9 @@ class BriefedModel:
             notes.append(f"Its reasoning effort is {effort} unless a call sets another.")
         if self.refused:
             names = " and ".join(f"`{name}`" for name in self.refused)
-            notes.append(f"It refuses {names}, which `ctx.model` therefore does not send.")
+            notes.append(f"It cannot take {names}, which `ctx.model` therefore does not send.")
+        if "stop" in self.refused:
+            notes.append("`ctx.model` cuts the finished reply at `stop` instead, which saves no tokens.")
         return notes
 
 
