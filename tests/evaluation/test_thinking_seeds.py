@@ -30,6 +30,6 @@ def test_scores_from_before_there_was_room_to_think_are_set_aside_once(project, 
 
 def test_a_budget_that_ends_during_the_seed_shows_its_troubles(project, serve):
     project.configure(model=serve(thinking_without_end).settings(max_tokens=8)).write("harness/harness.py", ECHO)
-    done = project.run("search", "--candidates", 0, "--tokens", 500)
+    done = project.run("search", "--candidates", 0, "--tokens", 280)
     assert project.json("show", "seed")["status"] == "pending"
     assert "had a reply cut off" in " ".join(done.stderr.split())
