@@ -34,7 +34,7 @@ class Race:
     """One candidate against the frontier. Nothing sealed has a say, because a proposer reads how the race ends."""
 
     def __init__(self, archive: Archive, data: TaskData, config: Config, candidate: Candidate) -> None:
-        runs = data.runs("search")
+        self.runs = runs = data.runs("search")
         self._archive = archive
         self._candidate = candidate
         self._order = [(item.id, trial) for item, trial in runs]
