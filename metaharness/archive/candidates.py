@@ -52,6 +52,7 @@ def add_candidate(
         iteration=iteration,
         folder=folder,
         base=base,
+        fixes=draft.fixes,
     )
     cause: StatusCause | None = "not_admitted" if status == "invalid" else None
     first_status = CandidateStatus(

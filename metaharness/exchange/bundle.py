@@ -27,7 +27,7 @@ from metaharness.report.types import FullReport
 logger = logging.getLogger(__name__)
 
 BUNDLE_FORMAT = 1
-_CANDIDATE_FIELDS = {"id", "name", "commit_sha", "origin", "parents", "hypothesis", "iteration", "at"}
+_CANDIDATE_FIELDS = {"id", "name", "commit_sha", "origin", "parents", "hypothesis", "fixes", "iteration", "at"}
 _OMITTED_STUDY_FIELDS = {"type", "search_episodes", "selection_episodes", "heldout_runs", "caveats"}
 _SEARCH_FIELDS = ("score", "episodes", "failed", "unavailable", "tokens", "usd", "seconds", "metrics", "combine")
 

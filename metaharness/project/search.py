@@ -23,7 +23,8 @@ from metaharness.project.files import ProjectFiles
 from metaharness.project.inspection import outcome
 from metaharness.project.results import Outcome
 from metaharness.project.session import open_session
-from metaharness.proposers.base import MANIFEST, Proposal, read_proposal
+from metaharness.proposers.base import Proposal, read_proposal
+from metaharness.proposers.manifest import MANIFEST
 from metaharness.proposers.parents import inherits_class
 from metaharness.proposers.setup import ProposerSetup
 from metaharness.proposers.workspace import WorkspaceBuilder

@@ -4,6 +4,7 @@
     setup.py        checks the project's proposer, opens its model, and starts it
     workspace/      what every proposer reads: the brief, the search side of the archive, and its own notes
     session/        a workspace inside a sandbox, where untrusted proposers work
+    manifest.py     reads proposal.toml
     parents.py      finds a proposal's parents, and gives it the fixed part of a large repository
     filenames.py    the file names that a proposal may not use
     transcript.py   the file that records an iteration

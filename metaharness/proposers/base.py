@@ -13,8 +13,8 @@ from metaharness.core.config import HarnessConfig, ProposerConfig, SandboxConfig
 from metaharness.core.errors import MetaharnessError
 from metaharness.core.events import Listener
 from metaharness.core.files.trees import LargeTree, Tree, is_always_excluded, own_files
-from metaharness.core.harness.parsing import parse_toml
 from metaharness.core.records import Json
+from metaharness.proposers.manifest import MANIFEST, Manifest, read_manifest
 
 if TYPE_CHECKING:  # This module is imported whenever a project file is loaded, and these are slow to import.
     from metaharness.archive.store import Archive
@@ -24,10 +24,7 @@ if TYPE_CHECKING:  # This module is imported whenever a project file is loaded, 
     from metaharness.sandboxes.base import Sandbox
     from metaharness.tasks.splits import Item
 
-MANIFEST = "proposal.toml"
 MAX_PROPOSALS = 100  # From one iteration.
-MAX_PARENTS = 20
-_MAX_HYPOTHESIS_CHARACTERS = 4000
 
 
 class ProposerKind(ProposerConfig):
@@ -153,7 +150,8 @@ class Workspace:
 class Proposal:
     """A whole harness, or the editable part of a large one, which the search completes from its first parent.
 
-    `problem` says why it is invalid, if that is plain without running it.
+    `problem` says why it is invalid, if that is plain without running it. `fixes` names the episodes that it is
+    predicted to fix.
     """
 
     name: str
@@ -161,6 +159,7 @@ class Proposal:
     parents: list[str] = field(default_factory=list)
     hypothesis: str = ""
     problem: str = ""
+    fixes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -186,16 +185,12 @@ def read_proposal(name: str, files: Tree, problem: str = "", *, needs_class: boo
     if isinstance(files, LargeTree):
         tree = LargeTree(files.fixed, tree)
     problem = problem or _missing_files(tree, needs_class)
+    manifest_file = own_files(files).get(MANIFEST)
     try:
-        parents, hypothesis = _read_manifest(own_files(files))
+        manifest = read_manifest(manifest_file.data) if manifest_file else Manifest()
     except ValueError as error:
         return Proposal(name, tree, problem=problem or str(error))
-    return Proposal(name, tree, parents[:MAX_PARENTS], tidy_hypothesis(hypothesis), problem)
-
-
-def tidy_hypothesis(text: str) -> str:
-    """Return a hypothesis in a form that can be stored and put in a commit message."""
-    return text.replace("\0", "").strip()[:_MAX_HYPOTHESIS_CHARACTERS]
+    return Proposal(name, tree, manifest.parents, manifest.hypothesis, problem, manifest.fixes)
 
 
 def _belongs_to_harness(path: str) -> bool:
@@ -208,20 +203,3 @@ def _missing_files(tree: Tree, needs_class: bool) -> str:
     if not tree:
         return "has no files, so it is not a complete harness folder"
     return ""
-
-
-def _read_manifest(files: Tree) -> tuple[list[str], str]:
-    """Return the parents and the hypothesis. Raises ValueError, with a message for the proposer."""
-    if MANIFEST not in files:
-        return [], ""
-    try:
-        manifest = parse_toml(files[MANIFEST].data)
-    except ValueError as error:
-        raise ValueError(f"{MANIFEST} is not valid TOML: {str(error)[:300]}") from None
-    parents = manifest.get("parents", manifest.get("parent", []))
-    hypothesis = manifest.get("hypothesis", "")
-    if isinstance(parents, str):
-        parents = [parents]
-    if not isinstance(parents, list) or not all(isinstance(text, str) for text in (*parents, hypothesis)):
-        raise ValueError(f'{MANIFEST} takes parents = ["id"] and hypothesis = "text"')
-    return parents, hypothesis

@@ -27,6 +27,7 @@ from metaharness.models.base import Request
 from metaharness.models.caller import Caller
 from metaharness.proposers import base
 from metaharness.proposers.filenames import drop_unportable_files
+from metaharness.proposers.manifest import MAX_PARENTS, tidy_hypothesis, tidy_prediction
 from metaharness.proposers.parents import inherits_class
 from metaharness.proposers.transcript import TranscriptFile
 from metaharness.sandboxes.messages import SentFile, decode_files
@@ -55,12 +56,14 @@ class Proposal:
     """A new harness. `files` has all of it, by relative path. `parents` are ids or names, and default to the seed.
 
     Of a large repository, `files` has only the editable part, as the candidates' folders in the archive do.
+    `fixes` has the ids of the search episodes on which it is predicted to beat its first parent.
     """
 
     name: str
     files: Mapping[str, str | bytes]
     parents: Sequence[str] = ()
     hypothesis: str = ""
+    fixes: Sequence[str] = ()
 
 
 class Proposer(Protocol):
@@ -174,11 +177,12 @@ class _PluginProposer:
             parents = [proposal.parents]
         else:
             parents = [str(parent) for parent in proposal.parents or ()]
-        hypothesis = base.tidy_hypothesis(storable(str(proposal.hypothesis)))
+        hypothesis = tidy_hypothesis(storable(str(proposal.hypothesis)))
         return replace(
             checked,
-            parents=parents[: base.MAX_PARENTS] or checked.parents,
+            parents=parents[:MAX_PARENTS] or checked.parents,
             hypothesis=hypothesis or checked.hypothesis,
+            fixes=tidy_prediction(proposal.fixes) or checked.fixes,
         )
 
     def _read_notes(self, notes: object) -> Tree:

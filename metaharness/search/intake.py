@@ -59,6 +59,7 @@ class Intake:
             parents=parents,
             hypothesis=proposal.hypothesis,
             problem=proposal.problem,
+            fixes=proposal.fixes,
         )
 
     def admit(self, draft: Draft, iteration: int | None = None, *, seed_folder: str = "") -> Candidate:

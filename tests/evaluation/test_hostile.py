@@ -19,7 +19,8 @@ from metaharness.core.files.trees import File
 from metaharness.core.harness.needs import NEEDS_FILE, declared_needs
 from metaharness.evaluation.data import TaskData
 from metaharness.project.files import ProjectFiles
-from metaharness.proposers.base import MANIFEST, read_proposal
+from metaharness.proposers.base import read_proposal
+from metaharness.proposers.manifest import MANIFEST
 from metaharness.proposers.tuner.knobs import find_knobs, set_knobs
 from metaharness.report.builders.diff import diff_candidates
 

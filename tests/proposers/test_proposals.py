@@ -3,8 +3,9 @@
 import pytest
 
 from metaharness.core.files.trees import File
-from metaharness.proposers.base import MANIFEST, read_proposal
+from metaharness.proposers.base import read_proposal
 from metaharness.proposers.filenames import drop_unportable_files
+from metaharness.proposers.manifest import MANIFEST
 
 pytestmark = pytest.mark.unit
 HARNESS = {"harness.py": File(b"")}

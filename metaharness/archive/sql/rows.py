@@ -133,7 +133,7 @@ def _candidates(archive: Archive, with_details: bool) -> Rows:
     rows = []
     for record in archive.statuses.values():
         candidate = archive.candidates[record.candidate]
-        row = candidate.model_dump(exclude={"type", "tree", "at", "folder", "base"})
+        row = candidate.model_dump(exclude={"type", "tree", "at", "folder", "base", "fixes"})
         row["study"] = record.study
         row["status"] = record.status
         row["reason"] = record.reason if with_details else reason_without_details(record)

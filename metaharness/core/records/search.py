@@ -30,6 +30,7 @@ class Draft(Record):
     parents: list[str] = []
     hypothesis: str = ""
     problem: str = ""
+    fixes: list[str] = Field(default=[], exclude_if=is_empty)  # As in `Candidate`.
 
 
 class Candidate(Stamped):
@@ -47,6 +48,8 @@ class Candidate(Stamped):
     folder: str = Field(default="", exclude_if=is_empty)  # Where a seed came from, if it is one of several.
     # If it was made by applying its first parent's changes to a later seed, this is that seed.
     base: str = Field(default="", exclude_if=is_empty)
+    # From format 5: the search episodes that its author predicted it would fix, as the author wrote them.
+    fixes: list[str] = Field(default=[], exclude_if=is_empty)
 
 
 class Rebase(Record):

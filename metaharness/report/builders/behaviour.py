@@ -4,13 +4,13 @@ The trials of an episode, and the episodes of a group, are not independent. Each
 observation. An episode that the task puts in no group is a group of its own.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from math import sqrt
 from statistics import fmean, stdev
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from metaharness.archive.storage.results import Results
+from metaharness.archive.pairs import RunPair, scored_pairs
 from metaharness.archive.store import Archive
 from metaharness.archive.totals import run_weights
 from metaharness.archive.trials import combine_trials, episode_scores
@@ -20,14 +20,6 @@ from metaharness.report.types import BehaviourDiff, ChangedEpisode, MeasureChang
 
 _ALPHA = 0.025  # at each end of a 95% interval
 
-
-class RunPair(NamedTuple):
-    """The results of the candidates a and b on the same episode and trial."""
-
-    a: Result
-    b: Result
-
-
 _Group = Sequence[RunPair]
 
 
@@ -35,16 +27,6 @@ def compare_behaviour(archive: Archive, a: Candidate, b: Candidate) -> Behaviour
     """Compare two candidates of the current study. Return None if they have no scored run in common."""
     pairs = scored_pairs(archive.results(a, "search"), archive.results(b, "search"), archive.scale)
     return compare_pairs(archive, pairs) if pairs else None
-
-
-def scored_pairs(results_a: Results, results_b: Results, scale: Scale) -> list[RunPair]:
-    """Pair the runs that have a score on both sides. For a pass rate, all the trials of their episode must have one."""
-    pairs = [RunPair(result, results_b[run]) for run, result in results_a.items() if run in results_b]
-    pairs = [pair for pair in pairs if pair.a.score is not None and pair.b.score is not None]
-    if scale.pass_rate is None:
-        return pairs
-    trial_counts = Counter(pair.a.episode for pair in pairs)
-    return [pair for pair in pairs if trial_counts[pair.a.episode] == scale.pass_rate.trials]
 
 
 def compare_pairs(archive: Archive, pairs: Sequence[RunPair]) -> BehaviourDiff:

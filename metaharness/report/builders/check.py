@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from metaharness.archive.pairs import scored_pairs
 from metaharness.archive.storage.results import Results
 from metaharness.archive.store import Archive
 from metaharness.archive.totals import compute_totals
 from metaharness.core.records import Result, Rule, Scale, Totals
 from metaharness.promotion.guards import broken_guards
-from metaharness.report.builders.behaviour import compare_pairs, scored_pairs
+from metaharness.report.builders.behaviour import compare_pairs
 from metaharness.report.types import BehaviourDiff, CheckDecision, CheckVerdict
 
 _TIMING_NOISE = 0.1  # seconds per episode by which a busy machine can slow down the same code
