@@ -74,6 +74,8 @@ class CandidateStatus(Record):
     start: float = 0.0  # Wall-clock seconds to build the harness.
     pace: float = 0.0  # Wall-clock seconds divided by the runs made in them, with several running at once.
     misses: list[Miss] = Field(default=[], exclude_if=is_empty)  # From format 5: those of a seed that does not load.
+    # If it was raced out, the episode and trial of each run that counted. It may have run a few more.
+    deciding_runs: list[tuple[str, int]] = Field(default=[], exclude_if=is_empty)
 
 
 class Iteration(Stamped):
