@@ -142,7 +142,7 @@ class Relay:
         write_whole(request_file(self._folder, self._file_number), text.encode(errors="replace"))
 
     def _count(self, prompt: str, reply: str, *, goes_on: bool) -> None:
-        shared_starts = [os.path.commonprefix([prompt, earlier]) for earlier in self._prompts]
+        shared_starts = [os.path.commonprefix([prompt, earlier]) for earlier in self._prompts]  # noqa: RUF071
         cached = max(shared_starts, key=len, default="")
         if goes_on:
             self._prompts.pop()

@@ -17,7 +17,7 @@ from metaharness.core.resources import bundled
 
 PROPERTIES = {"path": {"type": "string"}, "content": {"type": "string"}, "timeout": {"type": "number"}}
 TOOLS = [{"name": "write", "description": "Write a file.", "input_schema": {"properties": PROPERTIES}}]
-CODE = '  print("a\\n", \'é\')\n\n@decorated\n'
+CODE = "  print(\"a\\n\", 'é')\n\n@decorated\n"
 
 
 @pytest.fixture
