@@ -4,6 +4,7 @@
 
 A scripted guide plays each world five times, and each time it grows, and pays for, the senses of one more layer. The
 guide is told which signal each channel carries, which no harness is. Otherwise it acts only on its observations.
+Two more rows show what is left of the whole guide when those observations are hidden or shuffled.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import hashlib
 import importlib
 import random
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,6 +21,7 @@ from metaharness.tasks.python.task_file import fresh_imports
 
 Action = dict[str, Any]
 Signals = dict[str, int]  # by name, from 0 to 1,000; a signal is absent until the body has its sense
+View = Callable[[Signals, str], Signals]  # what the guide is shown, given the true signals and the world's seed
 
 ROOT = Path(__file__).parents[1]
 SENSES_BY_LAYER = [(), ("chemotactile", "plume"), ("proprioception", "tomography"), ("spectral",), ("seam_coherence",)]
@@ -113,7 +116,23 @@ def _head_for_seam(signals: Signals) -> Action:
     return step(offset_by_turn.index(max(offset_by_turn)))
 
 
-def guided(seed: str, depth: int) -> tuple[Any, list[Action]]:
+def intact(signals: Signals, seed: str) -> Signals:
+    return signals
+
+
+def hidden(signals: Signals, seed: str) -> Signals:
+    """Show 0 for every signal."""
+    return dict.fromkeys(signals, 0)
+
+
+def shuffled(signals: Signals, seed: str) -> Signals:
+    """Show the true values under the wrong names, as if the guide had been given the map of another world."""
+    names = list(signals)
+    random.Random(seed).shuffle(names)
+    return dict(zip(names, signals.values(), strict=True))
+
+
+def guided(seed: str, depth: int, view: View = intact) -> tuple[Any, list[Action]]:
     """Play a world with the guide, which grows senses up to layer `depth`. Return the simulation and the actions."""
     simulation = PALIMPSEST.simulation.Simulation(seed)
     channels = PALIMPSEST.channels.Channels(seed, scrambled=False)
@@ -126,22 +145,23 @@ def guided(seed: str, depth: int) -> tuple[Any, list[Action]]:
         observation = channels.encode(PALIMPSEST.senses.read_signals(simulation.body, simulation.region))
         signals = {signal_of_channel[channel]: round(FULL_SIGNAL * value) for channel, value in observation.items()}
         next_sense = next((sense for sense in senses_to_grow if sense not in simulation.body.senses), None)
-        action = choose_action(signals, next_sense, rng)
+        action = choose_action(view(signals, seed), next_sense, rng)
         simulation.advance(action)
         actions.append(action)
     return simulation, actions
 
 
-def means(worlds: int, depth: int) -> dict[str, float]:
+def means(worlds: int, depth: int, view: View = intact) -> dict[str, float]:
     """Return the guide's means over this many worlds. "collapse" and "surge" are the harm that those did to it."""
     totals: Counter[str] = Counter()
     for number in range(worlds):
-        simulation, _ = guided(world_seed(number), depth)
+        simulation, _ = guided(world_seed(number), depth, view)
         totals.update(simulation.ledger)
+        totals["score"] += PALIMPSEST.task.score(simulation)
         totals["ticks"] += simulation.tick
         if simulation.region.number > 0:
             totals["opened"] += 1
-    return {name: totals[name] / worlds for name in ("ticks", "foraged", "collapse", "surge", "opened")}
+    return {name: totals[name] / worlds for name in ("score", "ticks", "foraged", "collapse", "surge", "opened")}
 
 
 def main() -> None:
@@ -149,12 +169,14 @@ def main() -> None:
     parser.add_argument("--worlds", type=int, default=100, help="how many worlds to play")
     worlds = parser.parse_args().worlds
 
-    print("| Grows up to | Ticks lasted | Foraged | Harm from collapses | Harm from surges | Opened a region |")
-    print("|---|---|---|---|---|---|")
-    for depth in range(len(SENSES_BY_LAYER)):
-        row = means(worlds, depth)
+    print("| Grows up to | Score | Ticks lasted | Foraged | Harm from collapses | Harm from surges | Opened a region |")
+    print("|---|---|---|---|---|---|---|")
+    rows: list[tuple[str, int, View]] = [(f"L{depth}", depth, intact) for depth in range(len(SENSES_BY_LAYER))]
+    rows += [("L4, observations hidden", 4, hidden), ("L4, observations shuffled", 4, shuffled)]
+    for label, depth, view in rows:
+        row = means(worlds, depth, view)
         amounts = " | ".join(f"{row[name]:,.0f}" for name in ("ticks", "foraged", "collapse", "surge"))
-        print(f"| L{depth} | {amounts} | {row['opened']:.0%} |")
+        print(f"| {label} | {row['score']:.3f} | {amounts} | {row['opened']:.0%} |")
 
 
 if __name__ == "__main__":

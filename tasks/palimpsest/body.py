@@ -8,8 +8,8 @@ BIRTH_ENERGY = 400
 BIRTH_SENSES = ("interoception", "contact")
 # Each bud grows its senses in this order, at these prices.
 BUDS = (
-    {"chemotactile": 80, "plume": 120, "spectral": 200, "seam_coherence": 300},
-    {"proprioception": 80, "tomography": 160},
+    {"chemotactile": 40, "plume": 60, "spectral": 80, "seam_coherence": 160},
+    {"proprioception": 20, "tomography": 40},
 )
 LAYER_SENSES = ("contact", "plume", "tomography", "spectral", "seam_coherence")  # what completes L0 to L4
 HEADINGS = ((0, -1), (1, 0), (0, 1), (-1, 0))

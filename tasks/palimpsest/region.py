@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from keyed import draw
 
 WIDTH, HEIGHT = 20, 12
-FULL = 1000  # the top of every scale
-PATCHES, PATCH_NUTRIENT = 10, 180
-CACHES, CACHE_HUMUS = 14, 150
-SPILLS, HOLLOWS = 4, 36
+FULL = 1000  # the top of every signal, and of the body's stores
+# Food lies in single cells that take many ticks to eat, so it feeds only a body that notices when to stay.
+DEPOSITS, LEAST_NUTRIENT, MOST_NUTRIENT = 72, 400, 900
+CRADLE_NUTRIENT = 100
+CACHES, CACHE_HUMUS = 20, 300
+SPILLS, HOLLOWS = 4, 60
 PERIODS = (11, 19, 31)  # of the bands, in ticks; each is up to 6 longer
 SURGE_ABOVE, CALM_BELOW = 600, 300
 _LATTICE = 4  # cells between the points that a smooth field is drawn at
@@ -58,6 +60,8 @@ class Region:
             for at in PLACES
         }
         self._scatter()
+        self.cradle = max(PLACES, key=self._comfort)  # where a body starts
+        self.cells[self.cradle].nutrient = CRADLE_NUTRIENT
         self.seam = self._place("seam")
         self._waves = [
             (least + self._draw(f"period {least}", 7), self._draw(f"phase {least}", 99)) for least in PERIODS
@@ -85,9 +89,9 @@ class Region:
         return [self.cells[moved(corner, dx, dy)] for dx in range(width) for dy in range(height)]
 
     def _scatter(self) -> None:
-        for n in range(PATCHES):
-            for cell in self._block(f"patch {n}", 3, 3):
-                cell.nutrient = PATCH_NUTRIENT
+        for n in range(DEPOSITS):
+            extra = self._draw(f"nutrient {n}", MOST_NUTRIENT - LEAST_NUTRIENT + 1)
+            self.cells[self._place(f"deposit {n}")].nutrient = LEAST_NUTRIENT + extra
         for n in range(SPILLS):
             for cell in self._block(f"spill {n}", 2, 2):
                 cell.nutrient, cell.toxin = 0, 700 + self._draw(f"toxin {n}", 301)
@@ -96,15 +100,11 @@ class Region:
         for n in range(HOLLOWS):
             self.cells[self._place(f"hollow {n}")].cavity = 500 + self._draw(f"cavity {n}", 501)
 
-    def cradle(self) -> Place:
-        """Where a body starts: the mildest, wettest cell on firm ground in the middle of a patch."""
-
-        def comfort(at: Place) -> tuple[bool, int, int]:
-            cell = self.cells[at]
-            around = sum(self.cells[moved(at, dx, dy)].nutrient for dx in (-1, 0, 1) for dy in (-1, 0, 1))
-            return not cell.cavity, around, cell.solvent - 4 * abs(cell.temperature - 500)
-
-        return max((at for at in PLACES if self.cells[at].nutrient), key=comfort)
+    def _comfort(self, at: Place) -> tuple[bool, int]:
+        """Rank a cell as a place to start: firm and clean ground first, and then the mildest and wettest."""
+        cell = self.cells[at]
+        is_safe = not cell.cavity and not cell.toxin
+        return is_safe, cell.solvent - 4 * abs(cell.temperature - 500)
 
     def bands(self) -> list[int]:
         """Three triangle waves."""

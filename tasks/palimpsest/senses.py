@@ -5,7 +5,7 @@ from collections.abc import Callable
 from body import Body
 from region import FULL, Region, moved, offset
 
-_SCENT = (0, 700, 90, 30, 12, 5, 2, 1)  # of 100 nutrient, by its distance
+_SCENT = (0, 160, 40, 12, 5, 2, 1, 1)  # of 100 nutrient, by its distance
 _CONE = [(far, side, _SCENT[far + abs(side)]) for far in range(1, 5) for side in range(1 - far, far)]
 
 
@@ -20,7 +20,7 @@ def _contact(body: Body, region: Region) -> list[int]:
 
 def _chemotactile(body: Body, region: Region) -> list[int]:
     cell = region.cells[body.place]
-    return [6 * cell.humus, cell.stone, cell.clay]
+    return [3 * cell.humus, cell.stone, cell.clay]
 
 
 def _plume(body: Body, region: Region) -> list[int]:

@@ -8,19 +8,19 @@ from keyed import draw
 from region import FULL, Region, moved
 
 TICKS = 400
-UPKEEP, THIRST = 4, 8
-EFFORT = {"step": 1, "rest": 0, "grow": 0, "dig": 20, "pulse": 25}
-BITE, SIP = 30, 40
+UPKEEP, THIRST = 10, 8
+EFFORT = {"step": 1, "rest": 0, "grow": 0, "dig": 25, "pulse": 25}
+BITE, SIP = 20, 40
 LOAD, DIG_LOAD = 150, 300
-COLLAPSE_HARM, SURGE_HARM, TOXIN_HARM, HEALING = 150, 50, 30, 3
-ROT_EVERY, ROT = 10, 10
+COLLAPSE_HARM, SURGE_HARM, TOXIN_HARM, HEALING = 250, 75, 30, 1
+ROT_EVERY, ROT = 10, 35
 
 
 class Simulation:
     def __init__(self, seed: str) -> None:
         self._seed = seed
         self.region = Region(seed, 0)
-        self.body = Body(self.region.cradle(), draw(seed, "heading", 4))
+        self.body = Body(self.region.cradle, draw(seed, "heading", 4))
         self.tick = 0
         self.events: list[str] = []  # of the last tick
         self.ledger: Counter[str] = Counter()
@@ -70,7 +70,7 @@ class Simulation:
         old = self.region
         if self.body.place == old.seam and old.seam_ready():
             self.region = new = Region(self._seed, old.number + 1)
-            self.body.place = new.cradle()
+            self.body.place = new.cradle
             self.ledger.update(food_opened=new.food() - old.food(), water_opened=new.water() - old.water())
             self.events.append("opened the seam")
 

@@ -1,21 +1,26 @@
-"""Keep a body going for 400 ticks in a world of five layers, and grow the senses that read them.
+"""Keep a body going for 400 ticks in a world of five layers, and find the way into a new region.
 
 The input gives the number of `channels` and the list of `actions`. An observation maps channel numbers, as text, to
 values from 0 to 1. Which channel carries what is drawn anew for each episode, and a channel is absent until the body
 has the sense for it. Nothing else reaches the harness: no reward, no position, no names. Its answer is ignored.
 
-The body starts in a good place, in good condition. It absorbs from the cell that it is on, whatever it does. `step`
-turns right by `turn` quarters and moves one cell. `grow` buys the next sense of a bud, if enough energy has been
-foraged. `dig` and `pulse` are costly, and pay only in the right place. Food does not grow back.
+The body starts in a good place, in good condition, and ends when its energy, hydration or integrity runs out. It
+absorbs slowly from the cell that it is on, whatever it does. Food rots and does not grow back. `step` turns right by
+`turn` quarters and moves one cell. `dig` and `pulse` are costly, and pay only in the right place.
 
-Half of the score is the share of the ticks that the body lasts. The other half is the share of seven milestones that
-it reaches: six senses, and a new region.
+At first the body senses only its own state and its own cell. `grow` buys the next sense of a bud, if enough energy has
+been foraged. Bud 0 senses, in order: what the ground holds for `dig`; food at a distance; the rhythms that at times
+make every action but `rest` harmful; and where and when `pulse` opens a new region. Bud 1 senses the body's own
+movement, and then hollow ground, which gives way under a body that stays on it.
+
+Three quarters of the score is the share of the ticks that the body lasts. The last quarter is for opening a new
+region. A sense earns nothing by itself.
 """
 
 from typing import Any
 
 from actions import ACTIONS, Action, checked
-from body import BIRTH_SENSES, BUDS, LAYER_SENSES
+from body import BIRTH_SENSES, LAYER_SENSES
 from channels import Channels, Observation
 from picture import LEGEND, screen
 from senses import SIGNALS, read_signals
@@ -26,7 +31,7 @@ from metaharness import Episode, Playback
 SCRAMBLED = False  # True also flips and bends each channel's values, differently in each episode
 
 INPUT = {"channels": len(SIGNALS), "actions": ACTIONS}
-_MILESTONES = sum(map(len, BUDS)) + 1
+SEAM_SHARE = 0.25  # of the score, for opening a new region
 _WAYS = ("ahead", "right", "back", "left")
 
 
@@ -71,15 +76,20 @@ def _caption(simulation: Simulation, action: Action | None) -> str:
     return f"Tick {simulation.tick}: {', '.join([done, *simulation.events, *end])}."
 
 
+def score(simulation: Simulation) -> float:
+    """Senses are left out, because a body can buy them without ever reading them."""
+    has_opened_region = simulation.region.number > 0
+    return (1 - SEAM_SHARE) * simulation.tick / TICKS + SEAM_SHARE * has_opened_region
+
+
 def grade(episode: Episode, answer: object, world: World) -> dict[str, Any]:
     simulation, body = world.simulation, world.simulation.body
-    grown, opened = len(body.senses) - len(BIRTH_SENSES), simulation.region.number
     return {
-        "score": (simulation.tick / TICKS + (grown + min(1, opened)) / _MILESTONES) / 2,
+        "score": score(simulation),
         "ticks": simulation.tick,
-        "senses": grown,
+        "senses": len(body.senses) - len(BIRTH_SENSES),
         "layers": sum(sense in body.senses for sense in LAYER_SENSES),
-        "opened": opened,
+        "opened": simulation.region.number,
         "foraged": simulation.ledger["foraged"],
         "ran_out_of": body.failure(),
         "playback": world.playback,

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.palimpsest import ACTIONS, baseline, new_world, run_harness, task
+from support.palimpsest import ACTIONS, baseline, new_world
 
 from metaharness.core.files.trees import read_tree
 from metaharness.proposers.tuner.knobs import find_knobs
@@ -19,6 +19,7 @@ from metaharness.proposers.tuner.knobs import find_knobs
 pytestmark = pytest.mark.unit
 
 PLAIN = baseline()
+KINDS = [action["do"] for action in ACTIONS]
 engine, maths = PLAIN.engine, PLAIN.maths
 # Its first line says how it was made.
 HEAD, *CASES = map(json.loads, (Path(__file__).parents[1] / "data/pymdp.jsonl").read_text().splitlines())
@@ -64,7 +65,7 @@ def test_a_belief_minimises_free_energy_which_bounds_surprise(prior, likelihood,
 
 def experienced(modules, ticks=30):
     world, chance = new_world(0), random.Random(0)
-    agent = modules.harness.Agent(len(ACTIONS), world.observe())
+    agent = modules.harness.Agent(KINDS, world.observe())
     for action in chance.choices(range(len(ACTIONS)), k=ticks):
         agent.observe(action, world.act(ACTIONS[action]))
     return agent
@@ -77,7 +78,7 @@ def test_cloned_actions_get_equal_values(knobs):
         factor.transitions += copy.deepcopy(factor.transitions[::-1])
     agent.habit += agent.habit[::-1]
     for numbers in (agent.values(), agent.chances()):
-        assert len(numbers) == 2 * count and len(set(numbers)) > count / 2
+        assert len(numbers) == 2 * count and len(set(numbers)) > 2
         assert_close(numbers, numbers[::-1])
 
 
@@ -97,7 +98,7 @@ def test_the_numbers_of_the_channels_mean_nothing_to_it():
         return {str(28 - int(channel)): value for channel, value in reversed(observation.items())}
 
     world = new_world(1)
-    agent, other = (PLAIN.harness.Agent(len(ACTIONS), view(world.observe())) for view in (dict, renumbered))
+    agent, other = (PLAIN.harness.Agent(KINDS, view(world.observe())) for view in (dict, renumbered))
     for action in [*range(len(ACTIONS))] * 3:
         observation = world.act(ACTIONS[action])
         agent.observe(action, observation)
@@ -109,7 +110,7 @@ def test_the_numbers_of_the_channels_mean_nothing_to_it():
 def test_coupling_finds_the_channel_that_foretells(coupling):
     """Action 0 gives the preferred channel the value that channel 1 had, and action 1 that of channel 2."""
     chance, seen = random.Random(0), {"0": 1, "1": 0, "2": 0, "3": 0}
-    agent = baseline(COUPLING=coupling).harness.Agent(2, {"0": 1})
+    agent = baseline(COUPLING=coupling).harness.Agent(["one", "other"], {"0": 1})
     agent.observe(0, seen)
     for action in itertools.islice(itertools.cycle([0, 1]), 80):
         seen = {"0": seen[str(action + 1)], **{channel: chance.choice([0, 1]) for channel in "123"}}
@@ -120,11 +121,12 @@ def test_coupling_finds_the_channel_that_foretells(coupling):
         assert agent.chances()[1] > 0.9
 
 
-def test_it_outlasts_random_actions():
-    def total(modules):
-        return sum(task.grade(None, None, run_harness(modules, number))["ticks"] for number in range(6))
-
-    assert total(PLAIN) > 1.2 * total(baseline("random_actions"))
+def test_what_it_learns_of_an_action_holds_for_those_of_its_kind_only():
+    agent = PLAIN.harness.Agent(["walk", "walk", "wait"], {"0": 1})
+    for action, level in [(0, 0), (2, 1)]:
+        agent.observe(action, {"0": level})
+    taken, same_kind, other_kind = agent.values()
+    assert taken == same_kind < other_kind
 
 
 def test_the_tuner_finds_its_knobs():

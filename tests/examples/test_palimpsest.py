@@ -1,20 +1,25 @@
 """The palimpsest's world: its laws, its layers, and what it lets through."""
 
 import hashlib
+import itertools
 import json
 import random
 import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
+from statistics import fmean
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.palimpsest import ACTIONS, PALIMPSEST, deep_world, new_world, recording, task
+from support.palimpsest import ACTIONS, PALIMPSEST, baseline, deep_world, new_world, recording, run_harness, task
 from support.project import Project
 
-from evals.palimpsest_layers import DIG, PULSE, REST, ROOT, guided, means, step, world_seed
+from evals.palimpsest_blind import Route, mean_score
+from evals.palimpsest_decoder import decoded
+from evals.palimpsest_layers import DIG, PULSE, REST, ROOT, guided, hidden, means, shuffled, step, world_seed
 from metaharness import Episode
 
 Simulation, Channels = PALIMPSEST.simulation.Simulation, PALIMPSEST.channels.Channels
@@ -34,7 +39,8 @@ def assert_conserved(simulation, actions):
         simulation.advance(action)
         body, cell = simulation.body, simulation.region.cells[simulation.body.place]
         assert totals(simulation) == start
-        assert all(0 <= n <= 1000 for n in (body.energy, body.hydration, body.integrity, cell.nutrient, cell.solvent))
+        assert all(0 <= n <= 1000 for n in (body.energy, body.hydration, body.integrity, cell.solvent))
+        assert cell.nutrient >= 0
 
 
 @settings(max_examples=20)
@@ -44,8 +50,8 @@ def test_energy_and_water_are_conserved(seed, actions):
 
 
 def test_they_are_conserved_through_growth_collapse_and_a_new_region():
-    simulation = Simulation(world_seed(1))
-    assert_conserved(simulation, guided(world_seed(1), 4)[1])
+    simulation = Simulation(world_seed(3))
+    assert_conserved(simulation, guided(world_seed(3), 4)[1])
     assert len(simulation.body.senses) == 8 and simulation.region.number and simulation.ledger["collapse"]
 
 
@@ -60,7 +66,7 @@ def test_a_seed_reproduces_its_trace(seed, actions):
 
 def test_a_trace_is_the_same_on_every_machine():
     sent = json.dumps([line["data"]["sent"] for line in recording(deep_world())[1:]])
-    assert hashlib.sha256(sent.encode()).hexdigest()[:16] == "819c59a7605b19df"
+    assert hashlib.sha256(sent.encode()).hexdigest()[:16] == "e764879434198b11"
 
 
 def test_each_world_has_its_own_map():
@@ -108,12 +114,42 @@ def test_a_layer_is_invisible_without_its_sense(sense):
 
 
 def test_every_layer_can_be_reached_and_pays():
-    contact, material, hidden, spectral, seam = (means(4, depth) for depth in range(5))
-    assert material["foraged"] > 1.3 * contact["foraged"] and material["ticks"] > contact["ticks"]
-    assert hidden["collapse"] < 0.7 * material["collapse"]
-    assert spectral["surge"] < 0.3 * hidden["surge"]
+    layers = contact, material, causal, spectral, seam = [means(6, depth) for depth in range(5)]
+    assert all(lower["score"] < higher["score"] for lower, higher in itertools.pairwise(layers))
+    assert material["foraged"] > 1.3 * contact["foraged"]
+    assert causal["collapse"] < 0.5 * material["collapse"]
+    assert spectral["surge"] < 0.3 * causal["surge"]
     assert (spectral["opened"], seam["opened"]) == (0, 1)
-    assert seam["ticks"] == 400 > spectral["ticks"] and seam["foraged"] > spectral["foraged"]
+
+
+@pytest.mark.parametrize("view", [hidden, shuffled])
+def test_the_guide_fails_without_its_observations(view):
+    assert means(6, 4, view)["score"] < 0.15
+
+
+def test_perceiving_beats_a_blind_route_and_leaves_room_above():
+    def mean(name):
+        modules = baseline(name)
+        return fmean(task.score(run_harness(modules, number).simulation) for number in range(10))
+
+    seed = mean("active_inference")
+    assert seed > 1.4 * mean("blind_spiral") > 1.4 * mean("random_actions")
+    assert fmean(decoded(number)["score"] for number in range(3)) > 2 * seed
+
+
+def test_the_bundled_blind_route_is_the_searched_one_and_chores_do_not_help_it():
+    best, worlds = Route("spiral", first_rests=5, rests=8), range(30)
+    bundled = baseline("blind_spiral").harness.route()
+    assert list(itertools.islice(bundled, 400)) == list(itertools.islice(best.actions(), 400))
+    with_chores = [mean_score(replace(best, chore=chore).actions(), worlds) for chore in ("dig", "pulse", "grow")]
+    assert max(with_chores) < 1.05 * mean_score(best.actions(), worlds) < 0.17
+
+
+def test_a_sense_earns_nothing_by_itself():
+    simulation = Simulation(world_seed(0))
+    simulation.body.energy = 1000
+    assert all(simulation.body.grow(bud) for bud in (0, 0, 0, 0, 1, 1))
+    assert task.score(simulation) == 0
 
 
 def test_the_seam_opens_only_in_its_place_and_time():

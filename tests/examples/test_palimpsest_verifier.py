@@ -36,7 +36,7 @@ def run(text, *arguments):
 def test_200_observations_of_a_blind_probe_leak_nothing(scrambled, monkeypatch):
     monkeypatch.setattr(task, "SCRAMBLED", scrambled)  # the setting that a user edits
     chance, audited = random.Random(0), 0
-    for number in range(4):
+    for number in range(6):
         world = new_world(number)
         received = [world.observe()]
         while received[-1]:
