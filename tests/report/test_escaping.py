@@ -107,7 +107,7 @@ def test_written_pages_hold_no_markup(searched, run):
     assert json.loads(data)["frontier"][0]["hypothesis"] == EVIL
     prose = re.sub(r"(?ms)^(`{3,})(diff|sh)\n.*?^\1$", "", report) + readme.partition("New beside")[2]
     assert not re.search(r"(?<!\\)(<[^=]|\[|://)", prose) and "\n# `" not in prose
-    assert {line.count("|") for line in brief.splitlines() if line.startswith("| c0")} == {8}
+    assert {line.count("|") for line in brief.splitlines() if line.startswith("| c0")} == {9}
 
 
 def test_git_and_sql_keep_it_as_data(searched):

@@ -1,10 +1,11 @@
-"""Puts a proposer's workspace together: the brief, the search side of the archive, and the notes.
+"""Puts a proposer's workspace together: the brief, the search side of the archive, the facts and the notes.
 
 Nothing here may depend on held-out results or on a verdict.
 """
 
 import shutil
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from metaharness.archive.lineage import large_seed
@@ -12,13 +13,14 @@ from metaharness.archive.notes import read_notes
 from metaharness.archive.store import Archive
 from metaharness.core import janitor
 from metaharness.core.config import Config
-from metaharness.core.files.trees import write_tree
+from metaharness.core.files.trees import Tree, write_tree
 from metaharness.core.files.writing import staged_folder
 from metaharness.core.records import digest
 from metaharness.evaluation.data import TaskData
 from metaharness.models.budget import Budget
 from metaharness.proposers.base import ProposerKind, Workspace
 from metaharness.proposers.workspace.brief import write_brief
+from metaharness.proposers.workspace.facts import Facts
 from metaharness.proposers.workspace.reduced import publish_reduced_archive
 
 
@@ -41,11 +43,12 @@ class WorkspaceBuilder:
         notes = read_notes(archive)
         scope = self._scope(iteration)
         cache = archive.replies("proposer")
+        folder = self._evidence_folder(archive.layout.reduced(archive.study.id, self.config.proposer.evidence))
+        self._facts.publish(folder)
         brief = cache.get(scope)
         if brief is None:
-            brief = write_brief(self.config, self.data, archive, self.budget, notes, iteration=iteration, wanted=wanted)
+            brief = self._brief(notes, iteration, wanted)
             cache.put(scope, brief)
-        folder = self._evidence_folder(archive.layout.reduced(archive.study.id, self.config.proposer.evidence))
         return Workspace(iteration, brief, folder, notes, wanted, archive.scale.sign, scope)
 
     def write_for_user(self, folder: Path) -> None:
@@ -54,21 +57,30 @@ class WorkspaceBuilder:
         This only reads the archive. If `folder` is a workspace already, its notes and proposals are kept.
         """
         notes = read_notes(self.archive)
-        brief = write_brief(self.config, self.data, self.archive, self.budget, notes, iteration=None, wanted=1)
         with janitor.scratch() as scratch:
             evidence = self._evidence_folder(Path(scratch))
             if (folder / "BRIEF.md").is_file() and (folder / "archive/candidates").is_dir():
                 shutil.rmtree(folder / "archive")
                 (folder / "BRIEF.md").unlink()
             with staged_folder(folder) as staging:
-                (staging / "BRIEF.md").write_text(brief)
                 shutil.copytree(evidence, staging / "archive", ignore=shutil.ignore_patterns(".writing-*"))
+                self._facts.publish(staging / "archive")
+                (staging / "BRIEF.md").write_text(self._brief(notes, iteration=None, wanted=1))
                 if repository := large_seed(self.archive):
                     write_tree(repository, staging / "archive/repository")
                 if not (folder / "notes").is_dir():
                     write_tree(notes, staging / "notes")
                 if not (folder / "proposals").is_dir():
                     write_tree({}, staging / "proposals")
+
+    @cached_property
+    def _facts(self) -> Facts:
+        return Facts(self.archive, may_see_traces=self.config.proposer.evidence == "traces")
+
+    def _brief(self, notes: Tree, iteration: int | None, wanted: int) -> str:
+        return write_brief(
+            self.config, self.data, self.archive, self.budget, notes, self._facts, iteration=iteration, wanted=wanted
+        )
 
     def _evidence_folder(self, reduced_folder: Path) -> Path:
         """Return the folder that a proposer may read. If it may not read traces, that is built in `reduced_folder`."""

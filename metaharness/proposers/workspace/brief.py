@@ -4,10 +4,9 @@ The wording is in templates/BRIEF.md. This module gathers the facts.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from metaharness.archive.candidates import count_proposed
-from metaharness.archive.evidence import reason_without_details
 from metaharness.archive.findings import findings_of
 from metaharness.archive.lineage import is_superseded, large_seed, rebase_of
 from metaharness.archive.ranking import rank_score
@@ -21,12 +20,15 @@ from metaharness.core.resources import template
 from metaharness.evaluation.data import TaskData
 from metaharness.evaluation.limits import limits_in_force
 from metaharness.models.budget import LIMITS, Budget
+from metaharness.proposers.workspace.facts import Facts
+from metaharness.proposers.workspace.facts.candidate import status_reason
+from metaharness.proposers.workspace.facts.wording import describe_runs
 from metaharness.proposers.workspace.models import describe_models, offered_parameters
+from metaharness.proposers.workspace.notes import quote_notes
 
 # The brief must not grow with the archive.
 _BEST_LISTED = 8
 _LATEST_LISTED = 12
-_NOTES_LISTED = 20
 
 _SHOW_AMOUNT: dict[str, Callable[[float], str]] = {
     "usd": show_dollars,
@@ -43,6 +45,7 @@ class _Row:
     id: str
     name: str
     parents: str
+    against_parent: str
     remark: str
     score: str
     tokens: str = ""
@@ -50,14 +53,22 @@ class _Row:
 
 
 def write_brief(
-    config: Config, data: TaskData, archive: Archive, budget: Budget, notes: Tree, *, iteration: int | None, wanted: int
+    config: Config,
+    data: TaskData,
+    archive: Archive,
+    budget: Budget,
+    notes: Tree,
+    facts: Facts,
+    *,
+    iteration: int | None,
+    wanted: int,
 ) -> str:
-    """Return the brief's text. `iteration` is None for a user who works by hand."""
+    """Return the brief's text. `iteration` is None for a user who works by hand. `facts` must be up to date."""
     may_see_traces = config.proposer.evidence == "traces"
     candidates = archive.in_study()
     ranked = _best_first(archive)
     listed = {candidate.id for candidate in (*ranked[:_BEST_LISTED], *candidates[-_LATEST_LISTED:], *archive.seeds)}
-    models = describe_models(config, archive)
+    models = describe_models(config, archive, [candidate for candidate in candidates if candidate.id in listed])
     return template("BRIEF.md").render(
         config=config,
         limits=limits_in_force(config, archive),
@@ -67,10 +78,12 @@ def write_brief(
         labels={name: dataset.labels for name, dataset in data.datasets.items() if dataset.labels},
         train_count=len(data.splits.items["train"]),
         corpus_count=len(data.corpus),
-        rows=[_row(archive, candidate, may_see_traces) for candidate in candidates if candidate.id in listed],
+        rows=[_row(archive, candidate, facts, may_see_traces) for candidate in candidates if candidate.id in listed],
         unlisted_count=len(candidates) - len(listed),
         best=ranked[0].id if ranked else archive.study.seed,
-        notes=sorted(notes)[:_NOTES_LISTED],
+        best_shortfalls=facts.of(ranked[0]).shortfalls if ranked else None,
+        describe_runs=describe_runs,
+        notes=quote_notes(notes),
         imports=archive.imports if may_see_traces else [],
         allowed_needs=describe_needs(config.harness.allow),
         models=models,
@@ -90,17 +103,17 @@ def _best_first(archive: Archive) -> list[Candidate]:
     return sorted(current, key=lambda candidate: -rank_score(archive.scale, archive.totals(candidate)))
 
 
-def _row(archive: Archive, candidate: Candidate, may_see_traces: bool) -> _Row:
+def _row(archive: Archive, candidate: Candidate, facts: Facts, may_see_traces: bool) -> _Row:
     status = archive.status_record(candidate)
     assert status is not None
     remark = _remark(archive, candidate, status, may_see_traces)
     remark = " ".join(remark.replace("|", "/").split())  # It has to fit in one cell of a Markdown table.
     parents = " ".join(candidate.parents)
+    row = _Row(candidate.id, candidate.name, parents, facts.of(candidate).against_parent, remark, status.status)
     if status.status != "evaluated":
-        return _Row(candidate.id, candidate.name, parents, remark, score=status.status)
+        return row
     totals = archive.totals(candidate)
-    score = show_score(totals.floor)
-    return _Row(candidate.id, candidate.name, parents, remark, score, f"{totals.tokens:.0f}", str(totals.failed))
+    return replace(row, score=show_score(totals.floor), tokens=f"{totals.tokens:.0f}", failed=str(totals.failed))
 
 
 def _remark(archive: Archive, candidate: Candidate, status: CandidateStatus, may_see_traces: bool) -> str:
@@ -111,17 +124,9 @@ def _remark(archive: Archive, candidate: Candidate, status: CandidateStatus, may
     rebase = rebase_of(archive, candidate)
     if rebase and is_superseded(archive, candidate):
         return f"built on an earlier seed; build on {rebase.result}, which has its changes on the latest seed"
-    return _status_reason(status, may_see_traces) or candidate.hypothesis
-
-
-def _status_reason(status: CandidateStatus, may_see_traces: bool) -> str:
-    short_reason = reason_without_details(status)
-    if not may_see_traces or status.reason == short_reason:
-        return short_reason
-    lines = status.reason.splitlines()
-    if len(lines) > 1:  # Of a traceback, the last line says the most.
-        return f"{short_reason}: {lines[-1]}"
-    return status.reason
+    if status.status == "raced_out" and candidate.hypothesis:  # The rest of its row says how it did.
+        return candidate.hypothesis
+    return status_reason(status, may_see_traces) or candidate.hypothesis
 
 
 def _budget_left(budget: Budget, archive: Archive) -> list[str]:

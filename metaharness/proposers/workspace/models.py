@@ -1,11 +1,13 @@
 """What the brief says about each model that a harness can call."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from metaharness.archive.store import Archive
 from metaharness.archive.traces import read_stored_trace
 from metaharness.core.config import Config, ModelConfig
 from metaharness.core.config.generation import GenerationSettings
+from metaharness.core.records import Candidate
 from metaharness.models.base import Usage
 from metaharness.models.dialects import DIALECTS
 from metaharness.models.prices import Prices
@@ -44,9 +46,9 @@ class BriefedModel:
         return notes
 
 
-def describe_models(config: Config, archive: Archive) -> list[BriefedModel]:
-    """Describe [model], and then each table under [models]."""
-    refused = _refused_parameters(archive) if config.model else {}
+def describe_models(config: Config, archive: Archive, candidates: Sequence[Candidate]) -> list[BriefedModel]:
+    """Describe [model], and then each table under [models]. What they refuse is learned from `candidates`."""
+    refused = _refused_parameters(archive, candidates) if config.model else {}
     described = []
     for section, model in config.harness_models.items():
         embeds = config.is_embedding_model(section)
@@ -83,10 +85,10 @@ def _price(model: ModelConfig, embeds: bool) -> str:
     return f"{per_million(_SAMPLE_TOKENS, 0)} in, {per_million(0, _SAMPLE_TOKENS)} out"
 
 
-def _refused_parameters(archive: Archive) -> dict[str, set[str]]:
-    """Return the parameters that search runs had to leave out, by the model's name."""
+def _refused_parameters(archive: Archive, candidates: Sequence[Candidate]) -> dict[str, set[str]]:
+    """Return the parameters that these candidates' search runs had to leave out, by the model's name."""
     refused: dict[str, set[str]] = {}
-    for candidate in archive.in_study():
+    for candidate in candidates:
         folder = archive.layout.traces(archive.study.id, candidate.id, "search")
         for path in sorted(folder.glob("*.jsonl"))[:_TRACES_READ]:
             if b'"left_out"' not in path.read_bytes():
