@@ -129,7 +129,7 @@ def feedback(outcome: RunOutcome) -> dict[str, str]:
     """Return an episode's trace in parts, so that many steps do not crowd out the logs, an error or the grade."""
     lines = defaultdict(list)
     for event in outcome.events:
-        kind = event["kind"]
+        kind: str = event["kind"]
         part = {"model": "steps", "action": "steps", "log": "logs", "output": "logs"}.get(kind, kind)
         fields = {key: value for key, value in event.items() if key != "kind"}
         lines[part].append(json.dumps(fields, ensure_ascii=False, separators=(",", ":")))
@@ -168,7 +168,7 @@ class SandboxEvaluator:
 
     def evaluate(self, pairs: list[tuple[str, str]]) -> list[Evaluation]:
         """Evaluate each pair of a candidate and an episode's id."""
-        evaluations = {}
+        evaluations: dict[tuple[str, str], Evaluation] = {}
         for candidate in dict.fromkeys(candidate for candidate, _ in pairs):
             ids = list(dict.fromkeys(episode for owner, episode in pairs if owner == candidate))
             results = run_to_end(self._run(candidate, [self.episodes[episode] for episode in ids]))
