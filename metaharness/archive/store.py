@@ -43,6 +43,7 @@ from metaharness.core.records import (
     Totals,
     Trace,
 )
+from metaharness.core.records.promotion import NoModelComparison
 
 if TYPE_CHECKING:
     from metaharness.archive.storage.repository import Repository
@@ -90,6 +91,7 @@ class Archive:
 
         # These journals are not indexed. Their users read them and append to them directly.
         self.controls: Journal[Control] = journal("sealed/controls.jsonl", Control)
+        self.no_model: Journal[NoModelComparison] = journal("sealed/no_model.jsonl", NoModelComparison)
         self.splits: Journal[Placement] = journal("sealed/splits.jsonl", Placement)
         self.revisions: Journal[Revision] = journal("sealed/rows.jsonl", Revision)
         self.retirements: Journal[Retirement] = journal("sealed/retirements.jsonl", Retirement)

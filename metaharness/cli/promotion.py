@@ -54,8 +54,9 @@ def controls(
 ) -> None:
     """Test a winner at equal cost, and on other models and datasets.
 
-    The first control lets the seed vote among several answers, at the winner's cost. The others are those that you
-    list under [controls].
+    The first control lets the seed vote among several answers, at the winner's cost. In a task with worlds or
+    folders, the model selects the best of the seed's attempts instead. The others are those that you list under
+    [controls].
     """
     from metaharness.report.renderers import terminal
 

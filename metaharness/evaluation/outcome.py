@@ -173,12 +173,7 @@ class RunOutcome:
     @property
     def has_answer(self) -> bool:
         """Whether the harness answered in the run's last try."""
-        for event in reversed(self.trace):
-            if event["kind"] == "answer":
-                return True
-            if event["kind"] == "log" and _SECOND_TRY_FIELD in event["fields"]:
-                break
-        return False
+        return any(event["kind"] == "answer" for event in last_try(self.trace))
 
     @property
     def playback(self) -> bytes:
@@ -201,6 +196,14 @@ class LoadError(HarnessError):
     def __init__(self, problem: str, outcome: RunOutcome) -> None:
         super().__init__(problem)
         self.outcome = outcome
+
+
+def last_try(trace: Trace) -> Trace:
+    """Return a trace without the events of a first try whose sandbox died."""
+    for place in reversed(range(len(trace))):
+        if trace[place]["kind"] == "log" and _SECOND_TRY_FIELD in trace[place]["fields"]:
+            return trace[place + 1 :]
+    return trace
 
 
 def _redacted(report: Observations, secrets: dict[str, str]) -> Observations:

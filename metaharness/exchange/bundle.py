@@ -92,6 +92,7 @@ def _evidence(archive: Archive, candidate: Candidate, report: FullReport) -> dic
     details = describe_candidate(archive, candidate, unseal=False).to_json()
     proof = summarise_proof(archive, candidate)
     reviews = review_against_ancestors(archive, candidate)
+    no_model = report.no_model if report.no_model and report.no_model.candidate == candidate.id else None
     return {
         "status": details["status"],
         "promoted": details["promoted"],
@@ -101,6 +102,7 @@ def _evidence(archive: Archive, candidate: Candidate, report: FullReport) -> dic
         "findings": details["findings"],
         "review": reviews,
         "controls": [control.to_json() for control in report.controls if control.candidate == candidate.id],
+        "no_model": no_model.to_json() if no_model else None,
         "caveats": report.caveats,
     }
 

@@ -16,6 +16,7 @@ from metaharness.models.prices import check_priced
 from metaharness.project.files import ProjectFiles
 from metaharness.project.inspection import heldout_report
 from metaharness.project.session import connect_model, open_session
+from metaharness.promotion.best_of_n import compare_with_best_of_n
 from metaharness.promotion.controls import compare_elsewhere, compare_with_voting
 from metaharness.promotion.heldout import no_heldout_error
 from metaharness.report.types import ControlReport
@@ -53,10 +54,15 @@ async def _run(files: ProjectFiles, archive_before: Archive, winner: Candidate) 
         _refuse_changed_study(archive_before, evaluator, winner)
         on_datasets = {name: _on_dataset(files, evaluator, name) for name in settings.datasets}
 
-        if evaluator.data.task.has_world or evaluator.data.task.has_folders:
-            files.emit(Notice("There is no voting: this task grades what a harness does, and not its answer."))
-        else:
+        task = evaluator.data.task
+        if not (task.has_world or task.has_folders):
             await compare_with_voting(evaluator, winner)
+        elif runtime.gateway:
+            await compare_with_best_of_n(evaluator, winner, runtime.gateway)
+        else:
+            files.emit(
+                Notice("There is no equal-cost control: it needs a [model] to select among attempts.")
+            )
         for config, model in zip(settings.models, models, strict=True):
             gateway = Gateway(config, model, runtime.budget, runtime.emit)
             on_model = replace(evaluator, runtime=replace(runtime, gateway=gateway))

@@ -10,5 +10,6 @@ A *look* is one test on the held-out episodes. It takes these steps:
 
 Afterwards, `activation` lets the user approve a winner or roll it back, and `controls` checks whether the gain
 survives a fairer baseline, another model or other data. Neither can promote a candidate that no look has proven.
+`best_of_n` is the control for worlds and folders, and `no_model` sets plain `classifiers` beside the winner.
 `power` says beforehand how small a gain a look can prove.
 """

@@ -1,7 +1,7 @@
 """Controls for a winner. They show whether its gain is robust, and have no say in any verdict.
 
-One control gives the seed the same cost as the winner, by voting. The others compare the two on another model or
-another dataset.
+One control gives the seed the same cost as the winner, by voting, or in `best_of_n` by selecting. The others compare
+the two on another model or another dataset.
 """
 
 import logging
@@ -14,22 +14,21 @@ from typing import Literal
 from metaharness.archive.lookup import find_candidate
 from metaharness.archive.store import Archive
 from metaharness.archive.totals import compute_totals
-from metaharness.archive.trials import combine_trials
 from metaharness.core.errors import BudgetExhaustedError, HarnessError
 from metaharness.core.events import Notice
 from metaharness.core.files.writing import write_atomically
 from metaharness.core.records import Candidate, Control, Cost, Result, Totals, as_text, digest
+from metaharness.core.records.promotion import ControlKind, Selection
 from metaharness.evaluation.evaluator import Evaluator
 from metaharness.models.budget import Amounts
 from metaharness.models.gateway import Gateway
 from metaharness.promotion.heldout import run_on_heldout
-from metaharness.promotion.pairing import PairedRuns
+from metaharness.promotion.pairing import compare_runs
 from metaharness.tasks.text import normalise
 
 logger = logging.getLogger(__name__)
 
-_MOST_VOTES = 25
-_ALPHA = 0.025  # each interval on its own holds with 95%; no more is needed, as a control promotes nothing
+MOST_SAMPLES = 25
 
 
 async def compare_with_voting(evaluator: Evaluator, winner: Candidate) -> Control:
@@ -38,23 +37,18 @@ async def compare_with_voting(evaluator: Evaluator, winner: Candidate) -> Contro
     scale = evaluator.data.scale
     winner_results = await run_on_heldout(evaluator, winner)
     seed_results = await run_on_heldout(evaluator, seed)
-    seed_totals = compute_totals(seed_results, scale)
-    cost_ratio = _cost_ratio(compute_totals(winner_results, scale), seed_totals)
-    votes = _count_votes(cost_ratio)
+    ratio = cost_ratio(compute_totals(winner_results, scale), compute_totals(seed_results, scale))
+    votes = _count_votes(ratio)
 
     gateway = evaluator.runtime.gateway
     if votes == 1 or gateway is None:
-        if seed_totals.tokens:
-            note = f"{winner.name} costs no more than one run of the seed."
-        else:
-            note = f"{winner.name} has a seed that samples no model."
-        return _record_control(evaluator, "voting", "seed, once", winner_results, seed_results, note)
+        return record_single_run(evaluator, "voting", winner, winner_results, seed_results)
 
     # A pass rate asks whether trials agree, so each trial needs a vote of its own. For a mean, one vote serves all.
     vote_count = evaluator.data.trials if scale.pass_rate else 1
-    samples = await _sample_seed(evaluator, gateway, seed, votes * vote_count)
+    samples = await sample_seed(evaluator, gateway, seed, votes * vote_count)
     notes = []
-    if cost_ratio > votes:
+    if ratio > votes:
         notes.append(f"The seed got only {votes} samples, which cost less than {winner.name}.")
     if not any(_answers_differ(of_one_episode) for of_one_episode in samples.values()):
         notes.append("The seed's samples never differed, so voting could not help it.")
@@ -62,7 +56,7 @@ async def compare_with_voting(evaluator: Evaluator, winner: Candidate) -> Contro
     for result in winner_results:
         first = result.trial % vote_count * votes
         voted.append(_majority_vote(samples[result.episode][first : first + votes]))
-    return _record_control(evaluator, "voting", f"seed, vote of {votes}", winner_results, voted, " ".join(notes))
+    return record_control(evaluator, "voting", f"seed, vote of {votes}", winner_results, voted, " ".join(notes))
 
 
 async def compare_elsewhere(
@@ -75,7 +69,7 @@ async def compare_elsewhere(
     other = other.in_side_study("transfer")
     winner_results = await run_on_heldout(other, winner, prepare=True)
     seed_results = await run_on_heldout(other, find_candidate(evaluator.archive, "seed"), prepare=True)
-    return _record_control(evaluator, kind, name, winner_results, seed_results)
+    return record_control(evaluator, kind, name, winner_results, seed_results)
 
 
 async def compare_on_transfer_datasets(evaluator: Evaluator) -> None:
@@ -107,22 +101,22 @@ def _best_finalist(archive: Archive) -> Candidate | None:
     return archive.candidates[look.winner or largest_gain.candidate]
 
 
-def _cost_ratio(winner: Totals, seed: Totals) -> float:
+def cost_ratio(winner: Totals, seed: Totals) -> float:
     """Return how many runs of the seed one run of the winner pays for: in dollars if both have a price."""
     if winner.usd and seed.usd:
         return winner.usd / seed.usd
     return winner.tokens / seed.tokens if seed.tokens else 0
 
 
-def _count_votes(cost_ratio: float) -> int:
+def _count_votes(ratio: float) -> int:
     """Return the number of samples that covers the ratio. It is odd, so that a vote between two answers cannot tie."""
-    votes = math.ceil(cost_ratio - 1e-9)
+    votes = math.ceil(ratio - 1e-9)
     if votes % 2 == 0:
         votes += 1
-    return min(votes, _MOST_VOTES)
+    return min(votes, MOST_SAMPLES)
 
 
-async def _sample_seed(evaluator: Evaluator, gateway: Gateway, seed: Candidate, count: int) -> dict[str, list[Result]]:
+async def sample_seed(evaluator: Evaluator, gateway: Gateway, seed: Candidate, count: int) -> dict[str, list[Result]]:
     """Run the seed `count` times on each held-out episode, at the controls' temperature. Return its runs by episode."""
     runtime = evaluator.runtime
     temperature = runtime.config.controls.temperature
@@ -168,33 +162,48 @@ def _majority_vote(samples: Sequence[Result]) -> Result:
     return chosen.model_copy(update={"cost": sum((sample.cost for sample in samples), Cost())})
 
 
-def _record_control(
+def record_single_run(
     evaluator: Evaluator,
-    kind: Literal["voting", "model", "dataset"],
+    kind: ControlKind,
+    winner: Candidate,
+    winner_results: Sequence[Result],
+    seed_results: Sequence[Result],
+) -> Control:
+    """Record an equal-cost control in which the seed gets no further samples, and say why."""
+    if any(result.cost.tokens for result in seed_results):
+        note = f"{winner.name} costs no more than one run of the seed."
+    else:
+        note = f"{winner.name} has a seed that samples no model."
+    return record_control(evaluator, kind, "seed, once", winner_results, seed_results, note)
+
+
+def record_control(
+    evaluator: Evaluator,
+    kind: ControlKind,
     setting: str,
     winner_results: Sequence[Result],
     seed_results: Sequence[Result],
     note: str = "",
+    selections: dict[str, Selection] | None = None,
 ) -> Control:
-    from metaharness.promotion import statistics  # NumPy and SciPy are slow to load
-
+    """Compare the winner's runs with the seed's, which are in the same order, and add the result to the archive."""
     study = evaluator.archive.study.id
     scale = evaluator.data.scale
     winner = winner_results[0].candidate
-    paired = PairedRuns.of(combine_trials(winner_results, scale), combine_trials(seed_results, scale))
-    # A later control with the same key replaces this one. A vote does so whatever its number of samples, so its
-    # key has False in place of the setting. Stored keys were made that way.
-    key_setting = False if kind == "voting" else setting
+    # A later control with the same key replaces this one. An equal-cost control does so whatever its number of
+    # samples, so its key has False in place of the setting. Stored keys were made that way.
+    key_setting = False if kind in ("voting", "best_of_n") else setting
     key = digest(study, winner, kind, key_setting, evaluator.data.heldout_digest)
     control = Control(
         study=study,
         key=digest(key, scale.combine) if scale.pass_rate else key,
         kind=kind,
         setting=setting,
-        verdict=statistics.compare(winner, paired.scores, scale.combined, _ALPHA, weights=paired.weights(scale)),
+        verdict=compare_runs(winner_results, seed_results, scale),
         ours=compute_totals(winner_results, scale),
         theirs=compute_totals(seed_results, scale),
         note=note,
+        selections=selections or {},
     )
     evaluator.archive.controls.append(control)
     logger.info("Recorded a %s control for %s", kind, winner)

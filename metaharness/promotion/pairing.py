@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from metaharness.archive.totals import run_weights
-from metaharness.core.records import Result, Scale
+from metaharness.archive.trials import combine_trials
+from metaharness.core.records import Result, Scale, Verdict
+
+_CONTROL_ALPHA = 0.025  # each interval on its own holds with 95%; no more is needed, as a control promotes nothing
 
 
 @dataclass(frozen=True)
@@ -60,3 +63,12 @@ class PairedRuns:
             scored = [(ours, theirs) for ours, theirs in unit if ours.score is not None and theirs.score is not None]
             totals.append((sum(cost_of(ours) for ours, _ in scored), sum(cost_of(theirs) for _, theirs in scored)))
         return totals
+
+
+def compare_runs(ours: Sequence[Result], theirs: Sequence[Result], scale: Scale) -> Verdict:
+    """Compare a candidate's runs with those of a control or a baseline, with a 95% interval."""
+    from metaharness.promotion import statistics  # NumPy and SciPy are slow to load
+
+    paired = PairedRuns.of(combine_trials(ours, scale), combine_trials(theirs, scale))
+    weights = paired.weights(scale)
+    return statistics.compare(ours[0].candidate, paired.scores, scale.combined, _CONTROL_ALPHA, weights=weights)

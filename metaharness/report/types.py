@@ -9,7 +9,7 @@ from enum import StrEnum
 from operator import not_
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from metaharness.core.records import (
     Basis,
@@ -26,6 +26,8 @@ from metaharness.core.records import (
     VerdictCause,
 )
 from metaharness.core.records.scale import MEAN, is_mean
+from metaharness.report.base import ReportModel, ScoreFinding
+from metaharness.report.no_model_types import NoModelReport
 
 Direction = Literal["max", "min"]
 """Whether a higher or a lower score is better."""
@@ -36,9 +38,6 @@ Review = dict[str, list[str]]
 Ruling = Literal["promoted", "proven", "runner-up", "rejected", "inconclusive"]
 """What became of a finalist. A "proven" one waits for approval. A "runner-up" passed the test but did not win."""
 
-ScoreFinding = Literal["better", "worse", "the same", "not shown to differ"]
-"""What the evidence says about one candidate's score against another's."""
-
 SELECTION_WARNING = (
     "A candidate that was picked for its search score tends to look better there than it is. "
     "Only held-out scores are free of that bias."
@@ -48,17 +47,6 @@ SELECTION_WARNING = (
 def name_and_id(candidate: Candidate) -> str:
     """Name a candidate within a sentence, as in "few-shot (c004)"."""
     return f"{candidate.name} ({candidate.id})"
-
-
-class ReportModel(BaseModel):
-    """The base class of the report types."""
-
-    # Most commands use only a few of the types, so each is compiled when it is first used.
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-    def to_json(self) -> dict[str, Json]:
-        """Return the public form of this report, as plain dicts and lists."""
-        return self.model_dump()
 
 
 # Candidates: `list`, `frontier` and `show`.
@@ -369,10 +357,10 @@ class ProofSummary(ReportModel):
 
 
 class ControlReport(ReportModel):
-    """A candidate against the seed on other terms: with the seed voting, on another model or on another dataset."""
+    """A candidate against the seed on other terms: at equal cost, on another model or on another dataset."""
 
-    kind: Literal["voting", "model", "dataset"]
-    setting: str  # the number of votes in words, or the name of the model or the dataset
+    kind: Literal["voting", "best_of_n", "model", "dataset"]
+    setting: str  # the number of votes or attempts in words, or the name of the model or the dataset
     note: str
     candidate: str  # its id
     delta: float  # this and the next four are as in `HeldoutTest`
@@ -416,7 +404,8 @@ class StudySummary(ReportModel):
 class HeldoutReport(ReportModel):
     """Whether the search found a proven gain, and what a sceptic would ask about it. It has no held-out episode."""
 
-    verdict: str  # one or two sentences with no figures
+    verdict: str  # a few sentences with no scores
+    qualification: str = Field(default="", exclude=True)  # the end of `verdict`, if the model adds little or nothing
     summary: str  # the figures behind the verdict
     promoted: str | None  # the promoted candidate's id
     proof: ProofSummary | None  # of the promoted candidate
@@ -425,6 +414,7 @@ class HeldoutReport(ReportModel):
     caveats: list[str]
     troubles: list[TroubleReport]  # of the seed, and of the promoted or else the best candidate
     controls: list[ControlReport]
+    no_model: NoModelReport | None = Field(default=None, exclude_if=not_)  # only for classification
     frontier: list[ListedCandidate]
     spend: list[Spend]
     changes: list[FileChange]  # from the seed to the promoted candidate

@@ -13,6 +13,7 @@ from metaharness.evaluation.evaluator import Evaluator
 from metaharness.models.gateway import Gateway
 from metaharness.promotion.controls import compare_on_transfer_datasets
 from metaharness.promotion.heldout import no_heldout_error
+from metaharness.promotion.no_model import compare_with_no_model
 from metaharness.proposers.base import Proposal, Proposer
 from metaharness.search.finalists import FinalistChooser
 from metaharness.search.forecast import BudgetPlanner, CostEstimator
@@ -165,4 +166,5 @@ class Optimizer:
                 await self._heldout.test_named(named)
             else:
                 await self._heldout.test_frontier()
+        await compare_with_no_model(self._evaluator)
         await compare_on_transfer_datasets(self._evaluator)

@@ -10,9 +10,13 @@ from pydantic import Field
 from metaharness.core.records.base import Record, Stamped, is_empty
 from metaharness.core.records.evaluation import Totals
 from metaharness.core.records.scale import MEAN, PassRate
+from metaharness.core.records.spending import Cost
 
 Basis = Literal["mcnemar", "betting", "approximate"]  # The statistical test behind a verdict.
 VerdictCause = Literal["cheaper", "worse", "guard", "memorised", "unavailable", "too_few_episodes"]
+ControlKind = Literal["voting", "best_of_n", "model", "dataset"]
+# Whether the selector chose, had nothing to choose between, or gave no usable reply.
+SelectionCause = Literal["chosen", "identical", "no_choice"]
 
 
 class Rule(Record):
@@ -98,17 +102,46 @@ class Activation(Stamped):
     reason: str = ""
 
 
+class Selection(Record):
+    """Which of the seed's attempts at an episode counts, in a best-of-N control."""
+
+    attempt: int  # Counted from 1.
+    cause: SelectionCause
+    cost: Cost = Cost()  # Of the selector's calls.
+    reply: str = ""  # The end of the selector's last reply.
+    was_shortened: bool = False  # The selector read only parts of the attempts.
+
+
 class Control(Stamped):
     """A comparison of a candidate with the seed under other conditions than a look's, such as on another model."""
 
     study: str
     key: str  # A hash of the conditions.
-    kind: Literal["voting", "model", "dataset"]
+    kind: ControlKind
     setting: str  # Names the conditions.
     verdict: Verdict
     ours: Totals  # The candidate's totals.
     theirs: Totals  # The seed's totals.
     note: str = ""
+    selections: dict[str, Selection] = Field(default={}, exclude_if=is_empty)  # By "<episode>-<trial>".
+
+
+class NoModelBaseline(Record):
+    """The held-out score of a classifier that calls no model, and each of a look's candidates against it."""
+
+    name: str
+    score: float
+    datasets: dict[str, float] = {}  # The score on each, if there are several.
+    verdicts: list[Verdict]
+
+
+class NoModelComparison(Stamped):
+    """The no-model baselines on the episodes of one look. From format 5."""
+
+    look: int
+    key: str  # A hash of the look's results.
+    baselines: list[NoModelBaseline]
+    notes: list[str] = []  # What the classifiers' limits left out.
 
 
 class Unsealing(Stamped):

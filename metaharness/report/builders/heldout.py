@@ -8,8 +8,10 @@ from metaharness.archive.promotions import promoted_candidate, waiting_candidate
 from metaharness.archive.store import Archive
 from metaharness.core.config import Config
 from metaharness.core.records import Cost, Look
+from metaharness.report.base import CONTROL_FINDINGS
 from metaharness.report.builders.candidates import heldout_test, label_of, list_frontier
 from metaharness.report.builders.caveats import list_caveats
+from metaharness.report.builders.no_model import build_no_model_report, qualify_verdict
 from metaharness.report.builders.shared_code import shared_code_notes
 from metaharness.report.builders.source_diff import changed_files
 from metaharness.report.builders.troubles import study_troubles
@@ -20,16 +22,9 @@ from metaharness.report.types import (
     HeldoutReport,
     LookEntry,
     LookReport,
-    ScoreFinding,
     Spend,
     StudySummary,
 )
-
-_CONTROL_FINDINGS: dict[str, ScoreFinding] = {
-    "promoted": "better",
-    "rejected": "worse",
-    "inconclusive": "not shown to differ",
-}
 
 
 def build_heldout_report(archive: Archive, config: Config) -> HeldoutReport:
@@ -47,8 +42,11 @@ def build_heldout_report(archive: Archive, config: Config) -> HeldoutReport:
     changes = []
     if promoted and archive.seed:
         changes = changed_files(archive.source(archive.seed), archive.source(promoted))
+    no_model = build_no_model_report(archive)
+    qualification = qualify_verdict(archive, no_model)
     return HeldoutReport(
-        verdict=state_verdict(archive),
+        verdict=f"{state_verdict(archive)} {qualification}".strip(),
+        qualification=qualification,
         summary=summarise_outcome(archive, finished_looks),
         promoted=promoted.id if promoted else None,
         proof=summarise_proof(archive, promoted) if promoted else None,
@@ -57,6 +55,7 @@ def build_heldout_report(archive: Archive, config: Config) -> HeldoutReport:
         caveats=caveats,
         troubles=study_troubles(archive),
         controls=controls,
+        no_model=no_model,
         frontier=list_frontier(archive, config.search.objectives),
         spend=_spend(archive),
         changes=changes,
@@ -163,7 +162,7 @@ def _controls(archive: Archive) -> list[ControlReport]:
             tokens=control.ours.tokens,
             seed_score=control.theirs.score,
             seed_tokens=control.theirs.tokens,
-            finding=_CONTROL_FINDINGS[control.verdict.verdict],
+            finding=CONTROL_FINDINGS[control.verdict.verdict],
         )
         for control in latest.values()
     ]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from metaharness.core.amounts import show_change, show_dollars, show_score
 from metaharness.core.records import as_text
 from metaharness.core.records.scale import MEAN, is_mean, score_name
+from metaharness.report.no_model_types import NoModelReport
 from metaharness.report.renderers import wording
 from metaharness.report.renderers.text import counted, last_line, one_line
 from metaharness.report.types import (
@@ -207,7 +208,7 @@ def _heldout_heading(look: LookReport) -> str:
 
 def controls(reports: Sequence[ControlReport]) -> Table:
     def against(control: ControlReport) -> str:
-        setting = control.setting if control.kind == "voting" else f"seed, both on {control.setting}"
+        setting = f"seed, both on {control.setting}" if control.kind in ("model", "dataset") else control.setting
         return setting if is_mean(control.combine) else f"{setting}, by {control.combine}"
 
     rows = [
@@ -224,6 +225,21 @@ def controls(reports: Sequence[ControlReport]) -> Table:
         for control in reports
     ]
     return Table(["candidate", "against", "score", "seed's", "difference", "95% interval", "tokens", "finding"], rows)
+
+
+def no_model(report: NoModelReport) -> Table:
+    rows = [
+        [
+            baseline.name,
+            show_score(baseline.score),
+            show_score(report.score),
+            show_change(baseline.delta),
+            wording.interval(baseline.low, baseline.high),
+            baseline.finding,
+        ]
+        for baseline in report.baselines
+    ]
+    return Table(["baseline", "held-out", report.candidate_label, "difference", "95% interval", "finding"], rows)
 
 
 def spend(report: HeldoutReport) -> Table:

@@ -312,7 +312,7 @@ def print_review(review: Review, against: str) -> None:
 def print_report(report: HeldoutReport, *, brief: bool = False) -> None:
     """Print the held-out report. The `brief` form, for the end of a search, has only the latest look and no spend."""
     if brief:
-        say(report.summary, "bold")
+        say(f"{report.summary} {report.qualification}".strip(), "bold")
     else:
         say(report.verdict, "bold")
         say(report.summary)
@@ -320,6 +320,12 @@ def print_report(report: HeldoutReport, *, brief: bool = False) -> None:
     looks = report.looks[:1] if brief else report.looks
     for look in looks:
         _print_look(look)
+
+    if report.no_model:
+        say("\nWith no model, fitted on the train split:", "bold")
+        print_table(*tables.no_model(report.no_model))
+        for note in report.no_model.notes:
+            say(note)
 
     controls = report.controls
     if brief:
