@@ -1,5 +1,6 @@
 """A task's episodes, divided into splits, and the facts that follow from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -68,6 +69,14 @@ class TaskData:
             for name, splits in self.splits.parts.items()
         }
 
+    def holding_back(self, train_items: Sequence[Item]) -> "TaskData":
+        """Return the data in which these train episodes, and the rest of their groups, count as search episodes.
+
+        A harness then gets them neither as examples, nor to learn from, nor in the corpus.
+        """
+        units = {item.unit for item in train_items}
+        return replace(self, splits=_moved_to_search(self.splits, units))
+
     def dataset_of(self, item: Item) -> str:
         """Return the key in `datasets` of the dataset that an episode belongs to."""
         return item.dataset if self.has_several_datasets else ONLY_DATASET
@@ -122,6 +131,14 @@ class TaskData:
     def seal_check(self) -> SealCheck:
         """The check that no sealed episode is quoted where a proposer can read it."""
         return SealCheck(self.task, self.splits)
+
+
+def _moved_to_search(splits: Splits, units: set[str]) -> Splits:
+    items = splits.items | {"train": [], "search": list(splits.items["search"])}
+    for item in splits.items["train"]:
+        items["search" if item.unit in units else "train"].append(item)
+    parts = {name: _moved_to_search(part, units) for name, part in splits.parts.items()}
+    return replace(splits, items=items, parts=parts)
 
 
 def _check_a_trial_can_pass(combine: str, scale: Scale) -> None:

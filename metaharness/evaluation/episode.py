@@ -15,6 +15,7 @@ from metaharness.core.errors import HarnessError, OutputLimitError, UnavailableE
 from metaharness.core.files.trees import fingerprint
 from metaharness.core.records import SEALED, Json, Role, Trace, as_text, digest
 from metaharness.evaluation.clock import TIMEOUT, Clock
+from metaharness.evaluation.data import TaskData
 from metaharness.evaluation.harness import SandboxedHarness
 from metaharness.evaluation.limits import episode_clock, limits_in_force
 from metaharness.evaluation.outcome import RunOutcome
@@ -27,7 +28,7 @@ from metaharness.models.caller import Caller
 from metaharness.models.gateway import Gateway
 from metaharness.models.task_models import TaskModels
 from metaharness.sandboxes.channel import Channel, JobDiedError
-from metaharness.tasks.base import Attempt, AttemptContext, Changes, Task
+from metaharness.tasks.base import Attempt, AttemptContext, Changes
 from metaharness.tasks.splits import Item
 
 _KEPT_OF_LARGE_ANSWER = 10_000  # characters
@@ -38,6 +39,18 @@ def _run_key(item: Item | None, trial: int) -> _RunKey:
     return (item.id if item else None, trial)
 
 
+@dataclass(frozen=True)
+class SmokeRun:
+    """One smoke run of a proposer's.
+
+    A resumed iteration repeats it with the same `id`, and its episodes are then not counted again. With `cached_only`,
+    an episode ends with no score at its first request that has no cached reply.
+    """
+
+    id: str
+    cached_only: bool = False
+
+
 class EpisodePlayer:
     """Plays episodes with one harness. It also decides which cached replies a run may reuse, and charges the budget.
 
@@ -45,10 +58,20 @@ class EpisodePlayer:
     """
 
     def __init__(
-        self, harness: SandboxedHarness, task: Task, runtime: Runtime, archive: Archive, *, ignore_cache: bool
+        self,
+        harness: SandboxedHarness,
+        data: TaskData,
+        runtime: Runtime,
+        archive: Archive,
+        *,
+        ignore_cache: bool,
+        smoke: SmokeRun | None = None,
     ) -> None:
         self._harness = harness
-        self._task = task
+        self._task = data.task
+        self._train_ids = {item.id for item in data.splits.items["train"]}
+        self._smoke = smoke
+        self._cached_only = smoke is not None and smoke.cached_only
         self._runtime = runtime
         self._limits = limits_in_force(runtime.config, archive)
         self._archive = archive
@@ -164,14 +187,21 @@ class EpisodePlayer:
             return self._runtime.recorded_attempt()
         grader_model = None
         if judge := self._runtime.judge:
-            grader_model = MeteredGraderModel(judge, self._archive.replies(role), role, item.id)
+            grader_model = MeteredGraderModel(judge, self._archive.replies(role), role, item.id, self._cached_only)
         context = AttemptContext(self._runtime.sandbox, grader_model=grader_model, models=task_models)
         return self._task.new_attempt(item.episode, context)
 
     def _task_models(self, item: Item, trial: int, role: Role) -> TaskModels | None:
         """Return a run's task models. Candidates share the replies of one trial of one episode, and trials do not."""
         scope = [self._cache_scope(role, "task", item.id, trial), item.id]
-        caller = Caller(role, self._archive.replies(role), scope, buffer_streams=True, ignore_cache=self._ignore_cache)
+        caller = Caller(
+            role,
+            self._archive.replies(role),
+            scope,
+            buffer_streams=True,
+            ignore_cache=self._ignore_cache,
+            cached_only=self._cached_only,
+        )
         return self._runtime.task_models_for(caller, self._limits.calls)
 
     # Recorders, and the cached replies that they may reuse.
@@ -185,6 +215,7 @@ class EpisodePlayer:
             timeout=self._limits.setup_timeout,
             buffer_streams=True,
             ignore_cache=self._ignore_cache or self.stopped_using_cache(None, 0),
+            cached_only=self._cached_only,
         )
         recorder = self._new_recorder(caller, None, None)
         if role == "train":  # a replay may have to start the harness as this did
@@ -205,6 +236,7 @@ class EpisodePlayer:
             timeout=clock.longest_wait,
             buffer_streams=buffer_streams,
             ignore_cache=self._ignore_cache or self.stopped_using_cache(item, trial),
+            cached_only=self._cached_only,
         )
         recorder = self._new_recorder(caller, attempt, clock)
         if role == "search":  # no other run is ever replayed
@@ -234,7 +266,10 @@ class EpisodePlayer:
         With `cache = false` a reply is reused only by the very run that paid for it, when that run is resumed.
         """
         owner = None if self._runtime.config.search.cache else [self._harness_id, role, episode]
-        shared_role = "search" if role == "smoke" else role  # a smoke run's replies serve the later evaluation too
+        shared_role = role
+        if role == "smoke":  # A smoke run shares its replies with the same step of an evaluation.
+            is_preparing = episode is None or episode in self._train_ids
+            shared_role = "train" if self._smoke and is_preparing else "search"
         return [owner, shared_role, step, trial]
 
     def stop_using_cache(self, item: Item | None, trial: int) -> None:
@@ -271,7 +306,7 @@ class EpisodePlayer:
         return bool(self._archive.replies(role).get(self._charge_marker(item, role)))
 
     def _charge_marker(self, item: Item, role: Role) -> str:
-        return digest("begun", self._harness_id, role, item.id)
+        return digest("begun", self._harness_id, self._smoke.id if self._smoke else role, item.id)
 
 
 def _is_played_again(failure: HarnessError, *, is_last_try: bool) -> bool:
@@ -296,10 +331,11 @@ class MeteredGraderModel:
     replies: ReplyCache
     role: Role
     episode_id: str
+    cached_only: bool = False
 
     async def complete(self, request: Request, *, is_usable: Callable[[Reply], bool]) -> Reply:
         # A caller numbers its repeats of a request. Each call has a new caller, so that a retry has the same cache key.
-        caller = Caller(self.role, self.replies, scope="judge", episode=self.episode_id)
+        caller = Caller(self.role, self.replies, scope="judge", episode=self.episode_id, cached_only=self.cached_only)
         call = await self.gateway.call(request, caller)
         if not is_usable(call.reply):
             self.replies.put(call.key, "")  # An empty entry counts as no entry.

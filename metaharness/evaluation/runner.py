@@ -16,7 +16,7 @@ from metaharness.core.files.writing import write_atomically
 from metaharness.core.keys import redact
 from metaharness.core.records import Role
 from metaharness.evaluation.data import TaskData
-from metaharness.evaluation.episode import EpisodePlayer
+from metaharness.evaluation.episode import EpisodePlayer, SmokeRun
 from metaharness.evaluation.harness import SandboxedHarness, SharedFileError
 from metaharness.evaluation.outcome import RunOutcome
 from metaharness.evaluation.pool import SandboxPool
@@ -41,7 +41,7 @@ class HarnessRunner:
     Two candidates, or two splits, never share a sandbox. Each of the task's datasets has its own sandboxes, its own
     training and its own snapshot. `snapshot_files` says, by dataset, where what the harness has learned is stored.
     With `ignore_cache`, replies that were stored by an earlier run are paid for again. `changed_files` are those in
-    which the harness differs from its parent.
+    which the harness differs from its parent. `smoke` is given for a proposer's smoke run.
     """
 
     def __init__(
@@ -55,6 +55,7 @@ class HarnessRunner:
         snapshot_files: Mapping[str, Path] | None = None,
         ignore_cache: bool = False,
         changed_files: Sequence[str] = (),
+        smoke: SmokeRun | None = None,
     ) -> None:
         self._data = data
         self._runtime = runtime
@@ -62,7 +63,7 @@ class HarnessRunner:
         self._runners: dict[str, _DatasetRunner] = {}
         for name, dataset in data.datasets.items():
             harness = SandboxedHarness(dataset, runtime, source, self._snapshot_files.get(name), changed_files)
-            player = EpisodePlayer(harness, dataset.task, runtime, archive, ignore_cache=ignore_cache)
+            player = EpisodePlayer(harness, dataset, runtime, archive, ignore_cache=ignore_cache, smoke=smoke)
             self._runners[name] = _DatasetRunner(harness, player, runtime, role)
 
     async def __aenter__(self) -> Self:

@@ -103,6 +103,9 @@ class Caller:
     ignore_cache: bool = False
     """Ask the model again even if a reply is cached."""
 
+    cached_only: bool = False
+    """Send nothing. A call that has no cached reply raises `NotCachedError`."""
+
     keyed: bool = True
     """Give calls cache keys. An endless run turns this off, because counting its requests would take ever more room."""
 

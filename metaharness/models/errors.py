@@ -55,6 +55,13 @@ class RejectedError(InfrastructureError):
     """The provider does not accept the key, the account or the model's name."""
 
 
+class NotCachedError(UnavailableError):
+    """A caller that may use only cached replies made a request that has none. Nothing was sent."""
+
+    def __init__(self) -> None:
+        super().__init__("this request has no cached reply, so it was not sent")
+
+
 class FailedAttemptError(UnavailableError):
     """An attempt gave no usable reply, and may have to be paid for.
 

@@ -27,6 +27,7 @@ from metaharness.models.errors import (
     BrokenStreamError,
     FailedAttemptError,
     NoReplyError,
+    NotCachedError,
     RefusedRequestError,
     RejectedError,
     TooSlowError,
@@ -135,6 +136,8 @@ class Gateway:
         async with caller.exclusive(key) as has_waited:
             cached = self._take_cached(key, caller, can_reuse)
             if cached is None:
+                if caller.cached_only:
+                    raise NotCachedError
                 if has_waited:  # The identical call that this one waited for has failed.
                     caller.mark_delayed()
                 billed, retries = await self._retrier.run(
