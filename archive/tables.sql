@@ -44,7 +44,8 @@ CREATE TABLE stored.long_runs (
 );
 
 CREATE TABLE stored.iterations (
-    number INTEGER, proposer TEXT, proposals INTEGER, files_read TEXT[], failure TEXT, study TEXT, evidence TEXT
+    number INTEGER, proposer TEXT, proposals INTEGER, files_read TEXT[], failure TEXT, study TEXT, evidence TEXT,
+    smoke_search_episodes INTEGER, smoke_train_episodes INTEGER
 );
 
 CREATE TABLE stored.findings (

@@ -134,7 +134,8 @@ class TaskData:
 
 
 def _moved_to_search(splits: Splits, units: set[str]) -> Splits:
-    items = splits.items | {"train": [], "search": list(splits.items["search"])}
+    items = {split: list(members) for split, members in splits.items.items()}
+    items["train"] = []
     for item in splits.items["train"]:
         items["search" if item.unit in units else "train"].append(item)
     parts = {name: _moved_to_search(part, units) for name, part in splits.parts.items()}

@@ -24,7 +24,7 @@ The guest is started in one role. A role is a module with a table of OPERATIONS:
     command.py    runs a harness that is a command
     grader.py     runs a task's grading command
     suite.py      runs pytest on a task's tests, with stand-ins (stand_ins.py) for what the candidate has
-    workspace.py  runs a proposer's tools
+    workspace.py  runs a proposer's tools, and gives a program proposer_tool.py as a command
 
 A harness's surroundings
 ------------------------

@@ -10,6 +10,8 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
+import shlex
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -90,16 +92,31 @@ def run(
 ) -> dict[str, Any]:
     """Run a program, and return its "status" too. Up to `keep` bytes of its output are kept, and a page is returned.
 
-    The program can reach the model only if it is given `variables`, even empty ones.
+    The program can reach the model and `proposer-tool` only if it is given `variables`, even empty ones.
     """
     reads = ReadTracker(_TRACKED_FOLDERS)
     output = CapturedOutput(keep)
     with ExitStack() as stack:
         if variables is not None:
             gateway_variables = stack.enter_context(loopback.serving())
-            variables = {**gateway_variables, **variables}
+            tool_folder = _install_proposer_tool(gateway_variables["METAHARNESS_WORLD_URL"])
+            path = os.pathsep.join([os.environ.get("PATH", os.defpath), tool_folder])
+            variables = {**gateway_variables, "PATH": path, **variables}
         status = execute(command, output, variables=variables, timeout=timeout, on_poll=reads.collect_events)
     return {"status": status, "text": fit_to_page(output.text, page), "paths": reads.paths()}
+
+
+def _install_proposer_tool(address: str) -> str:
+    """Write the `proposer-tool` command to a new folder, and return the folder.
+
+    The command needs no variables, because a coding agent's shell may not pass them on.
+    """
+    script = Path(__file__).with_name("proposer_tool.py")
+    start = shlex.join([sys.executable, "-I", "-S", str(script), address])
+    command = Path(tempfile.mkdtemp(prefix="tools-"), "proposer-tool")
+    command.write_text(f'#!/bin/sh\nexec {start} "$@"\n')
+    command.chmod(0o755)
+    return str(command.parent)
 
 
 def fit_to_page(text: str, page: int) -> str:

@@ -16,7 +16,6 @@ from metaharness.core.harness.seeds import Seed, editable_warning
 from metaharness.core.interrupts import run_to_end
 from metaharness.core.keys import refuse_keys
 from metaharness.core.records import Candidate, CandidateStatus
-from metaharness.evaluation.runner import HarnessRunner
 from metaharness.models.budget import Budget
 from metaharness.models.prices import Prices
 from metaharness.project.files import ProjectFiles
@@ -67,16 +66,7 @@ async def _search(
         await setup.open_model(stack)  # This comes first, so that a missing key is reported without delay.
         opening = open_session(files, "search", task, limits, seeds, untrusted_code=files.config.proposer.writes_code)
         session = await stack.enter_async_context(opening)
-        data = session.evaluator.data
-        runtime = session.evaluator.runtime
-        archive = session.evaluator.archive
-        proposer, gateway = setup.start(
-            archive=archive,
-            budget=runtime.budget,
-            sandbox=runtime.sandbox,
-            search_episodes=data.splits.items["search"],
-            smoke_runner=lambda tree: HarnessRunner(data, runtime, archive, tree, "smoke"),
-        )
+        proposer, gateway = setup.start(session.evaluator, stack)
         return await session.optimizer.search(seeds, proposer, gateway, heldout=heldout, force=force)
 
 

@@ -5,6 +5,7 @@
     workspace/      what every proposer reads: the brief, the search side of the archive, and its own notes
     session/        a workspace inside a sandbox, where untrusted proposers work
     manifest.py     reads proposal.toml
+    tools/          smoke runs and SQL, which run on the host for any proposer
     parents.py      finds a proposal's parents, and gives it the fixed part of a large repository
     filenames.py    the file names that a proposal may not use
     transcript.py   the file that records an iteration

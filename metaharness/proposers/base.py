@@ -13,16 +13,17 @@ from metaharness.core.config import HarnessConfig, ProposerConfig, SandboxConfig
 from metaharness.core.errors import MetaharnessError
 from metaharness.core.events import Listener
 from metaharness.core.files.trees import LargeTree, Tree, is_always_excluded, own_files
-from metaharness.core.records import Json
+from metaharness.core.records import Json, SmokeEpisodes
 from metaharness.proposers.manifest import MANIFEST, Manifest, read_manifest
 
 if TYPE_CHECKING:  # This module is imported whenever a project file is loaded, and these are slow to import.
     from metaharness.archive.store import Archive
-    from metaharness.evaluation.runner import HarnessRunner
+    from metaharness.evaluation.data import TaskData
+    from metaharness.evaluation.runtime import Runtime
     from metaharness.models.budget import Budget
     from metaharness.models.gateway import Gateway
+    from metaharness.proposers.tools.sql import SearchDatabase
     from metaharness.sandboxes.base import Sandbox
-    from metaharness.tasks.splits import Item
 
 MAX_PROPOSALS = 100  # From one iteration.
 
@@ -81,6 +82,10 @@ class ProposerKind(ProposerConfig):
     def check_harnesses(self, harnesses: Iterable[Tree], context: "ProposerContext") -> None:
         """Raise UserError if the proposer could make nothing of these: the seeds and the evaluated candidates."""
 
+    def describe_tools(self) -> str:
+        """Return the part of the brief that says how to reach smoke runs and SQL, if the proposer has to be told."""
+        return ""
+
     def settings_with_all_keys(self) -> dict[str, Json]:
         """Return the table with a default for each key that every proposer and model once had.
 
@@ -116,13 +121,21 @@ class ProposerResources:
     """The running parts of a search that a proposer may use. They are for its trusted code on the host."""
 
     archive: "Archive"
-    budget: "Budget"
-    sandbox: "Sandbox"
+    data: "TaskData"
+    """The task's episodes. Only those of train and search may reach the proposer."""
+    runtime: "Runtime"
+    """What smoke runs need."""
+    database: "SearchDatabase"
     gateway: "Gateway | None"
     """The gateway to [proposer.model], if the proposer has a model."""
-    search_episodes: Sequence["Item"]
-    smoke_runner: Callable[[Tree], "HarnessRunner"]
-    """Makes a runner that tries a harness on search episodes, without making it a candidate."""
+
+    @property
+    def budget(self) -> "Budget":
+        return self.runtime.budget
+
+    @property
+    def sandbox(self) -> "Sandbox":
+        return self.runtime.sandbox
 
 
 ProposerFactory = Callable[[ProposerResources], Proposer]
@@ -170,6 +183,7 @@ class ProposerResult:
     notes: Tree | None = None
     """The notes for the next iteration, or None to leave them as they were."""
     files_read: list[str] = field(default_factory=list)
+    smoke_episodes: SmokeEpisodes = field(default_factory=SmokeEpisodes)
     failure: MetaharnessError | None = None
     disturbed: bool = False
     """Whether its sandbox was lost, or much of its time went on waiting. A failure may then not be its own fault."""

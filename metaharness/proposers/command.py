@@ -45,6 +45,11 @@ class CommandKind(ProposerKind):
         files = self.project_files(context.project, context.private)
         return partial(SandboxedProposer, self, context, work=self._run, extra_files=files)
 
+    def describe_tools(self) -> str:
+        from metaharness.proposers.session.tools import describe_command
+
+        return describe_command()
+
     async def _run(self, session: "ProposerSession") -> None:
         from metaharness.proposers.session.program import run_program
 

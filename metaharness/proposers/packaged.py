@@ -72,6 +72,11 @@ class PackagedAgentKind(ProposerKind):
             return None
         raise self._not_installed_error()
 
+    def describe_tools(self) -> str:
+        from metaharness.proposers.session.tools import describe_command
+
+        return describe_command()
+
     async def _run(self, session: "ProposerSession") -> None:
         from metaharness.proposers.session.program import run_program
 

@@ -33,6 +33,11 @@ from metaharness.proposers.transcript import TranscriptFile
 from metaharness.sandboxes.messages import SentFile, decode_files
 
 
+async def _needs_a_search(*_: object, **__: object) -> str:
+    """Stands for a tool in a workspace that a plug-in's own tests have made."""
+    raise ValueError("this workspace does not belong to a search")
+
+
 @dataclass(frozen=True)
 class Workspace:
     """What a plug-in's proposer is given for one iteration.
@@ -40,6 +45,9 @@ class Workspace:
     `archive` is the folder that the brief describes, and must not be changed. What is left in `notes` is kept for the
     next iteration. `await ask(prompt)` returns the text of [proposer.model]'s reply to a string or a list of messages.
     It also takes `system`, `max_tokens`, `temperature` and `stop`.
+
+    `await smoke(proposal)` and `await sql(query)` return the text that our agent's tools of those names do. `smoke`
+    also takes `split`, `count`, `episodes` and `cached`. Both raise ValueError for a request that cannot be met.
     """
 
     iteration: int
@@ -49,6 +57,8 @@ class Workspace:
     direction: Literal["max", "min"]
     notes: dict[str, str]
     ask: Callable[..., Awaitable[str]]
+    smoke: Callable[..., Awaitable[str]] = _needs_a_search
+    sql: Callable[[str], Awaitable[str]] = _needs_a_search
 
 
 @dataclass(frozen=True)
@@ -99,10 +109,13 @@ class _PluginProposer:
         self._needs_class = needs_class
 
     async def propose(self, workspace: base.Workspace) -> base.ProposerResult | None:
+        from metaharness.proposers.tools.for_plugins import PluginTools
+
         archive = self._resources.archive
         transcript = TranscriptFile(archive.layout.transcript(workspace.iteration))
         caller = Caller("proposer", archive.replies("proposer"), workspace.scope)
         notes_before = {name: file.data.decode(errors="replace") for name, file in workspace.notes.items()}
+        tools = PluginTools(self._resources, workspace, transcript, self._read_proposal)
         public_workspace = Workspace(
             iteration=workspace.iteration,
             brief=workspace.brief,
@@ -111,6 +124,8 @@ class _PluginProposer:
             direction="max" if workspace.sign > 0 else "min",
             notes=dict(notes_before),
             ask=partial(self._ask, caller, transcript),
+            smoke=tools.smoke,
+            sql=tools.sql,
         )
         transcript.write({"kind": "input", "input": workspace.brief})
         result = base.ProposerResult()
@@ -126,6 +141,7 @@ class _PluginProposer:
             result.failure = TimedOutError(f"the proposer was stopped after {self._timeout:g}s")
         except MetaharnessError as error:
             result.failure = error
+        result.smoke_episodes = tools.smoke_tester.counts
         if result.failure:
             transcript.write({"kind": "error", "message": str(result.failure)})
         return result

@@ -1,24 +1,22 @@
 """Takes the project's proposer from its settings to a running object, in the steps that a search needs."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from metaharness.archive.store import Archive
+from metaharness.core import janitor
 from metaharness.core.config import Config
 from metaharness.core.errors import UserError
 from metaharness.core.events import Listener, Notice
 from metaharness.core.files.trees import Tree
-from metaharness.evaluation.runner import HarnessRunner
+from metaharness.evaluation.evaluator import Evaluator
 from metaharness.models import open_model
 from metaharness.models.base import Model
-from metaharness.models.budget import Budget
 from metaharness.models.gateway import Gateway
 from metaharness.models.prices import check_priced
 from metaharness.proposers.base import Proposer, ProposerContext, ProposerKind, ProposerResources
-from metaharness.sandboxes.base import Sandbox
-from metaharness.tasks.splits import Item
+from metaharness.proposers.tools.sql import SearchDatabase
 
 logger = logging.getLogger(__name__)
 
@@ -59,20 +57,16 @@ class ProposerSetup:
         else:
             stack.push_async_callback(self._opened_model.close)
 
-    def start(
-        self,
-        *,
-        archive: Archive,
-        budget: Budget,
-        sandbox: Sandbox,
-        search_episodes: Sequence[Item],
-        smoke_runner: Callable[[Tree], HarnessRunner],
-    ) -> tuple[Proposer, Gateway | None]:
-        """Return the proposer, and the gateway to its model if it has one. See `ProposerResources`."""
+    def start(self, evaluator: Evaluator, stack: AsyncExitStack) -> tuple[Proposer, Gateway | None]:
+        """Return the proposer, and the gateway to its model if it has one. They work until `stack` closes."""
+        archive = evaluator.archive
+        runtime = evaluator.runtime
         gateway = None
         if self.model and self._opened_model:
-            gateway = Gateway(self.model, self._opened_model, budget, self._context.emit)
-        resources = ProposerResources(archive, budget, sandbox, gateway, search_episodes, smoke_runner)
+            gateway = Gateway(self.model, self._opened_model, runtime.budget, self._context.emit)
+        scratch = Path(stack.enter_context(janitor.scratch()))
+        database = SearchDatabase(archive.layout.root, self._kind.evidence, scratch)
+        resources = ProposerResources(archive, evaluator.data, runtime, database, gateway)
         logger.info("Starting the %s proposer", self._kind.kind)
         return self._make_proposer(resources), gateway
 

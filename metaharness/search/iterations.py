@@ -179,6 +179,7 @@ class ProposerIterations:
             evidence=self._config.evidence,
             # The budget counts tokens without telling input from output, and only their sum is ever read back.
             cost=Cost(input_tokens=report.cost.tokens, usd=None if self._budget.unpriced else report.cost.usd),
+            smoke_episodes=result.smoke_episodes,
         )
         notes = None
         if result.notes is not None:  # another iteration may have changed the notes in the meantime

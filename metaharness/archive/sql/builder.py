@@ -44,7 +44,7 @@ def build_database(archive: Archive, path: Path, audience: Audience, *, events: 
     """Write what an audience may see into the database at `path`, and mark it with this `journals_version`.
 
     Without `events`, the traces are not loaded. If the file exists already, this release must have built it, for the
-    same audience and with events. It is written in several steps, so nobody else may open it until this returns.
+    same audience and `events`. It is written in several steps, so nobody else may open it until this returns.
     """
     is_new = not path.exists()
     with closing(_Builder(archive, path, path.parent, audience, events and audience != "scores")) as builder:

@@ -203,6 +203,8 @@ def _iterations(archive: Archive) -> Rows:
     for iteration in archive.iterations:
         row = iteration.model_dump(include={"number", "study", "proposer", "files_read", "failure", "evidence"})
         row["proposals"] = len(iteration.drafts)
+        row["smoke_search_episodes"] = iteration.smoke_episodes.search
+        row["smoke_train_episodes"] = iteration.smoke_episodes.train
         rows.append(row)
     return rows
 

@@ -36,7 +36,7 @@ from metaharness.core.records.search import (
     Rebase,
     StatusCause,
 )
-from metaharness.core.records.spending import Charge, Cost, Role, Tick
+from metaharness.core.records.spending import Charge, Cost, Role, SmokeEpisodes, Tick
 
 __all__ = [
     "SEALED",
@@ -72,6 +72,7 @@ __all__ = [
     "Role",
     "Rule",
     "Scale",
+    "SmokeEpisodes",
     "Split",
     "Stamped",
     "StatusCause",

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from metaharness.core.records.base import Record, Stamped, is_empty
 from metaharness.core.records.observations import Miss
-from metaharness.core.records.spending import Cost
+from metaharness.core.records.spending import Cost, SmokeEpisodes
 
 Evidence = Literal["traces", "summaries", "scores"]  # How much a proposer is shown of earlier results.
 Origin = str  # "seed", "submit", or the kind of a proposer.
@@ -90,6 +90,7 @@ class Iteration(Stamped):
     failure: str = ""
     evidence: Evidence = "traces"
     cost: Cost | None = None  # What the proposer spent, with all tokens counted as input.
+    smoke_episodes: SmokeEpisodes = Field(default=SmokeEpisodes(), exclude_if=is_empty)
 
 
 class Import(Stamped):

@@ -29,6 +29,19 @@ class Cost(Record):
         )
 
 
+class SmokeEpisodes(Record):
+    """How many episodes of each split a proposer's smoke runs played."""
+
+    search: int = 0
+    train: int = 0
+
+    def __add__(self, other: "SmokeEpisodes") -> "SmokeEpisodes":
+        return SmokeEpisodes(search=self.search + other.search, train=self.train + other.train)
+
+    def __bool__(self) -> bool:
+        return bool(self.search or self.train)
+
+
 class Charge(Record):
     """The cost of one model call.
 

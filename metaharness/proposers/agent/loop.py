@@ -35,21 +35,21 @@ class _Agent:
         session = self._session
         conversation = self._conversation
         was_reminded = False
-        with Toolbox(session, conversation.page_size) as toolbox:
-            for turn in range(1, self._max_turns + 1):
-                session.context.emit(Activity(f"iteration {session.workspace.iteration}: the agent's turn {turn}"))
-                record = await self._ask_model(turn, toolbox)
-                reply = record.reply
-                if reply.tool_calls:
-                    results = await toolbox.run_calls(reply)
-                    conversation.add(reply, results, self._budget.warning(turn, record), toolbox.files)
-                elif reply.stop_reason == "length":
-                    conversation.add(reply, [], "Your reply was cut off at its length limit. Go on in smaller steps.")
-                elif was_reminded or await session.proposal_names():
-                    return
-                else:
-                    was_reminded = True
-                    conversation.add(reply, [], "proposals/ is empty. Write a proposal there before you finish.")
+        toolbox = Toolbox(session, conversation.page_size)
+        for turn in range(1, self._max_turns + 1):
+            session.context.emit(Activity(f"iteration {session.workspace.iteration}: the agent's turn {turn}"))
+            record = await self._ask_model(turn, toolbox)
+            reply = record.reply
+            if reply.tool_calls:
+                results = await toolbox.run_calls(reply)
+                conversation.add(reply, results, self._budget.warning(turn, record), toolbox.files)
+            elif reply.stop_reason == "length":
+                conversation.add(reply, [], "Your reply was cut off at its length limit. Go on in smaller steps.")
+            elif was_reminded or await session.proposal_names():
+                return
+            else:
+                was_reminded = True
+                conversation.add(reply, [], "proposals/ is empty. Write a proposal there before you finish.")
         raise HarnessError(f"the agent was stopped after its {self._max_turns} turns")
 
     async def _ask_model(self, turn: int, toolbox: Toolbox) -> CallRecord:

@@ -1,20 +1,19 @@
 """The agent's tools. Each is a record, whose docstring and fields are what the agent is told about the tool."""
 
 import inspect
-from pathlib import Path
-from typing import Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from metaharness.core import janitor
-from metaharness.core.errors import BudgetExhaustedError, HarnessError, suggest
+from metaharness.core.errors import HarnessError, suggest
 from metaharness.core.files.media import media_type_of
 from metaharness.core.records import Record
 from metaharness.models.base import Reply, Tool, ToolCall
 from metaharness.models.media import Media
-from metaharness.proposers.agent.smoke import smoke_test
-from metaharness.proposers.agent.sql import query_search_side
 from metaharness.proposers.session import ProposerSession
+from metaharness.proposers.session.tools import HOST_TOOLS, use_host_tool
+from metaharness.proposers.tools.arguments import parse_arguments
+from metaharness.proposers.tools.smoke import Smoke
+from metaharness.proposers.tools.sql import Sql
 
 _REPORTING_SECONDS = 10  # Beyond a command's own timeout, so that the sandbox can report that it timed out.
 
@@ -57,39 +56,13 @@ class Edit(Record):
     new: str
 
 
-class Sql(Record):
-    """Query the archive with DuckDB SQL. The views:
-    candidates(id, name, parents, status, reason, hypothesis, iteration): only status 'evaluated' has run every episode
-    episodes(candidate, split, episode, trial, status, score, answer, error, input_tokens, output_tokens, usd, seconds,
-    task_name)
-    trace_lines(candidate, split, episode, trial, seq, kind, data): the traces' lines, such as data->>'input',
-    data->>'target' or data->>'$.reply.text'. Each message of a conversation is there once, so search text here
-    events: the same, but each data->'$.request' is whole, which is slow for long conversations
-    metrics(candidate, split, episode, trial, name, value)
-    One row for each failed episode of c000:
-    SELECT episode, max(data->>'input'), list(data->>'$.reply.text') FILTER (kind = 'model'), max(data->>'answer'),
-    max(data->>'target') FROM trace_lines WHERE candidate = 'c000' GROUP BY 1 HAVING max(data->>'score')::DOUBLE < 1"""
-
-    query: str
-
-
-class Smoke(Record):
-    """Load proposals/<name> and run it with the real model on a few search episodes. It shows the results and the
-    worst trace, saves every trace, and costs budget. It finds crashes and broken prompts; so few episodes
-    cannot rank ideas."""
-
-    name: str
-    episodes: list[str] = Field(default=[], max_length=8, description="episode ids; by default the first three")
-
-
 _TOOLS: dict[str, type[Record]] = {
     "run": Run,
     "read": Read,
     "grep": Grep,
     "write": Write,
     "edit": Edit,
-    "sql": Sql,
-    "smoke": Smoke,
+    **HOST_TOOLS,
 }
 
 
@@ -108,23 +81,15 @@ def tool_declarations() -> list[Tool]:
 class Toolbox:
     """Runs the agent's tool calls. Results longer than `page_size` characters are cut into pages.
 
-    Use it in a `with` block, whose end removes the database of the `sql` tool. `files` are the pictures and PDFs that
-    the latest calls have read, which go to the model after the results. `refused_types` are the media types that the
-    model turned out not to take.
+    `files` are the pictures and PDFs that the latest calls have read, which go to the model after the results.
+    `refused_types` are the media types that the model turned out not to take.
     """
 
     def __init__(self, session: ProposerSession, page_size: int) -> None:
         self._session = session
         self._page_size = page_size
-        self._scratch = janitor.scratch()
         self.files: list[Media] = []
         self.refused_types: set[str] = set()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._scratch.cleanup()
 
     async def run_calls(self, reply: Reply) -> list[str]:
         """Run a reply's tool calls in order, write each to the transcript, and return their results."""
@@ -145,12 +110,8 @@ class Toolbox:
         if call.name not in _TOOLS:
             return f"Error: there is no tool {call.name!r}. {suggest(call.name, _TOOLS)}"
         try:
-            arguments = _TOOLS[call.name].model_validate(call.arguments)
+            arguments = parse_arguments(_TOOLS[call.name], call.arguments)
             result = await self._run_tool(call.name, arguments)
-        except ValidationError as error:
-            return f"Error: {_describe_bad_arguments(error)}"
-        except BudgetExhaustedError as error:
-            return f"Error: the {error.limit} budget has no room for smoke runs. Finish without them."
         except HarnessError as error:
             if self._session.sandbox_is_lost:
                 raise
@@ -162,13 +123,8 @@ class Toolbox:
         match arguments:
             case Run():
                 return await self._run_command(arguments)
-            case Sql():
-                archive_root = session.resources.archive.layout.root
-                scratch = Path(self._scratch.name)
-                rows = await query_search_side(arguments.query, archive_root, session.config.evidence, scratch)
-                return await self._fit_to_page(rows)
-            case Smoke():
-                return await self._fit_to_page(await smoke_test(session, arguments.name, arguments.episodes))
+            case Sql() | Smoke():
+                return await use_host_tool(session, arguments, self._page_size)
             case Read() | Grep():
                 output = await session.use_tool(name, arguments.model_dump() | {"page": self._page_size})
             case _:
@@ -203,17 +159,3 @@ class Toolbox:
         if output.status != 0:
             return f"{output.text}\n[exit status {output.status}]"
         return output.text
-
-    async def _fit_to_page(self, text: str) -> str:
-        """Have the sandbox cut a long text, and save all of it in a file that the agent can read."""
-        if len(text) <= self._page_size:
-            return text
-        return await self._session.request(str, "fit", {"text": text, "page": self._page_size})
-
-
-def _describe_bad_arguments(error: ValidationError) -> str:
-    faults = []
-    for fault in error.errors():
-        place = ".".join(str(part) for part in fault["loc"]) or "arguments"
-        faults.append(f"{place}: {fault['msg']}")
-    return "; ".join(faults)

@@ -32,6 +32,7 @@ from metaharness.proposers.base import (
 )
 from metaharness.proposers.filenames import drop_unportable_files
 from metaharness.proposers.parents import inherits_class, with_fixed_part
+from metaharness.proposers.tools.smoke import SmokeTester
 from metaharness.proposers.transcript import TranscriptFile
 from metaharness.sandboxes.channel import Channel, Job, start_guest
 from metaharness.sandboxes.messages import FOLDER_LIMITS, Call, Done, Failure, SentFile, decode_files, encode_files
@@ -83,6 +84,7 @@ class ProposerSession:
         self.workspace = workspace
         self.caller = Caller("proposer", archive.replies("proposer"), workspace.scope)
         self.transcript = TranscriptFile(archive.layout.transcript(workspace.iteration))
+        self.smoke_tester = SmokeTester(resources, workspace, self.transcript)
         self._channel = channel
         self._seed = seed_files(archive)
         self._files_read: dict[str, None] = {}  # An ordered set.
@@ -198,6 +200,7 @@ class SandboxedProposer:
             seconds_lost = session.caller.backoff_seconds + channel.stalled_seconds
             result.disturbed = session.sandbox_is_lost or seconds_lost > self.config.timeout / 10
             result.files_read = session.files_read
+            result.smoke_episodes = session.smoke_tester.counts
         logger.info("Iteration %d: collected %d proposals", workspace.iteration, len(result.proposals))
         return result
 

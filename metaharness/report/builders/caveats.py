@@ -12,6 +12,7 @@ from metaharness.archive.unlisted import unlisted_models
 from metaharness.core.records import SEALED, Candidate, Look, Study, UnlistedModel
 from metaharness.core.text import show_names
 from metaharness.promotion.error_budget import allowance_of
+from metaharness.report.builders.smoke_runs import smoke_run_notes
 from metaharness.report.types import name_and_id
 from metaharness.sandboxes.base import GUARANTEES
 from metaharness.tasks.splits import near_duplicate_notes
@@ -32,6 +33,7 @@ def list_caveats(archive: Archive, looks: Sequence[Look]) -> list[str]:
     for finalist in finalists:
         caveats += _about_finalist(archive, finalist)
     caveats += _about_seeds(archive)
+    caveats += smoke_run_notes(archive)
     if promoted := promoted_candidate(archive):
         caveats += _about_rebase(archive, promoted)
         caveats += _about_untested_seed(archive, promoted, looks)

@@ -11,6 +11,7 @@ from metaharness.archive.ranking import rank_score
 from metaharness.archive.store import Archive
 from metaharness.core.records import Candidate, Cost, Iteration, Study
 from metaharness.core.records.scale import MEAN
+from metaharness.report.builders.smoke_runs import smoke_run_notes
 from metaharness.report.types import (
     CurvePoint,
     ScoresAtDollars,
@@ -93,6 +94,8 @@ def compare_searches(archives: Mapping[str, Archive]) -> SearchComparison:
         notes.append(f"These searches differ in their {', '.join(differences)}, so their scores are not comparable.")
     elif searches and (description := next(iter(archives.values())).scale.pass_rate_description):
         notes.append(description)
+    for name, archive in archives.items():
+        notes += [f"{name}: {note}" for note in smoke_run_notes(archive)]
     notes.append(
         "A best search score is partly luck, and another run of the same search would differ. "
         "Only held-out scores are free of selection bias."
