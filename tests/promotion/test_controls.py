@@ -60,6 +60,7 @@ def test_evidence_is_enforced_on_files_sql_and_smoke_runs(project, serve, bubble
     project.write("old.jsonl", json.dumps({"role": "user", "content": "MARKED long ago"}))
     calls = [
         ("run", {"command": "cat BRIEF.md; grep -r MARKED archive/candidates"}),
+        ("run", {"command": "cat archive/episodes.jsonl archive/ledger.md"}),
         ("run", {"command": "grep -r MARKED archive/imported"}),
         *(
             ("sql", {"query": f"FROM {view}"})

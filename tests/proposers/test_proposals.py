@@ -34,6 +34,26 @@ def test_an_invalid_proposal_says_what_is_wrong(files, named):
     assert named in read_proposal("p", files, needs_class=True).problem
 
 
+@pytest.mark.parametrize(
+    ("written", "fixes"),
+    [
+        (b'fixes = ["a1", "b2", "a1"]', ["a1", "b2"]),
+        (b'fixes = "a1, b2"', ["a1", "b2"]),
+        (b"fixes = [123456, {}]", ["123456"]),
+        (b"fixes = [a1,\n  b2]", ["a1", "b2"]),
+        (b'fixes = ["a1', ["a1"]),
+        (b"fixes: a1 \xff", ["a1"]),
+        (b"fixes = " + b"a1 " * 30_000, ["a1"]),
+    ],
+    ids=["list", "text", "other types", "no quotes", "unclosed", "not TOML", "too long"],
+)
+def test_no_prediction_makes_a_proposal_invalid(written, fixes):
+    manifest = File(b'parents = ["c003"]\n' + written + b'\nhypothesis = "Shorter."')
+    proposal = read_proposal("p", HARNESS | {MANIFEST: manifest}, needs_class=True)
+    assert (proposal.problem, proposal.parents, proposal.hypothesis) == ("", ["c003"], "Shorter.")
+    assert proposal.fixes == fixes
+
+
 def test_a_command_harness_needs_files_but_no_class():
     assert not read_proposal("p", tree_of("run.sh"), needs_class=False).problem
     assert read_proposal("p", {}, needs_class=False).problem

@@ -21,6 +21,7 @@ from metaharness.models.budget import Budget
 from metaharness.proposers.base import ProposerKind, Workspace
 from metaharness.proposers.workspace.brief import write_brief
 from metaharness.proposers.workspace.facts import Facts
+from metaharness.proposers.workspace.notes import read_own_notes
 from metaharness.proposers.workspace.reduced import publish_reduced_archive
 
 
@@ -56,7 +57,7 @@ class WorkspaceBuilder:
 
         This only reads the archive. If `folder` is a workspace already, its notes and proposals are kept.
         """
-        notes = read_notes(self.archive)
+        notes = read_own_notes(folder / "notes") if (folder / "notes").is_dir() else read_notes(self.archive)
         with janitor.scratch() as scratch:
             evidence = self._evidence_folder(Path(scratch))
             if (folder / "BRIEF.md").is_file() and (folder / "archive/candidates").is_dir():
@@ -87,7 +88,13 @@ class WorkspaceBuilder:
         evidence = self.config.proposer.evidence
         if evidence == "traces":
             return self.archive.layout.evidence(self.archive.study.id)
-        publish_reduced_archive(self.archive, reduced_folder, self.data.labels, with_summaries=evidence == "summaries")
+        publish_reduced_archive(
+            self.archive,
+            reduced_folder,
+            self.data.labels,
+            self._facts.is_unchanged,
+            with_summaries=evidence == "summaries",
+        )
         return reduced_folder
 
     def _scope(self, iteration: int) -> str:

@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from metaharness.core.files.trees import File, Tree
+from metaharness.core.records import storable
 from metaharness.core.text import escape_controls
 
 _MAX_CHARACTERS = 6000  # Of all the quoted files together.
@@ -35,6 +36,16 @@ def quote_notes(notes: Tree) -> BriefedNotes:
         texts[name] = _cut_in_middle(texts[name], share)
     others = sorted(notes.keys() - texts.keys())
     return BriefedNotes(texts, others[:_MAX_NAMED], len(others[_MAX_NAMED:]))
+
+
+def read_own_notes(folder: Path) -> Tree:
+    """Return the notes in a user's own workspace. A file that would not be quoted is not read."""
+    notes = {}
+    for path in folder.rglob("[!.]*"):
+        if path.is_file():
+            data = path.read_bytes() if path.suffix.lower() in _PROSE_SUFFIXES else b""
+            notes[storable(path.relative_to(folder).as_posix())] = File(data)
+    return notes
 
 
 def _is_prose(name: str, file: File) -> bool:

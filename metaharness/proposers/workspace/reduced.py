@@ -5,7 +5,7 @@ It is built from the records and not by filtering the full folder, so nothing is
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from metaharness.archive.evidence import reason_without_details, scores_of
@@ -16,8 +16,18 @@ from metaharness.core.records import Candidate
 from metaharness.proposers.workspace.summaries import render_summary
 
 
-def publish_reduced_archive(archive: Archive, folder: Path, labels: Sequence[str], *, with_summaries: bool) -> None:
-    """Bring `folder` up to date. A candidate's scores.json is written last, and so marks its folder as complete."""
+def publish_reduced_archive(
+    archive: Archive,
+    folder: Path,
+    labels: Sequence[str],
+    is_unchanged: Callable[[Candidate], bool],
+    *,
+    with_summaries: bool,
+) -> None:
+    """Bring `folder` up to date. A candidate's scores.json is written last, and so marks its folder as complete.
+
+    A complete folder is passed over if `is_unchanged` says that it was published from the same records.
+    """
     make_folder(folder / "candidates")
     full_folder = archive.layout.evidence(archive.study.id)
     for name in ("train.jsonl", "corpus.jsonl"):
@@ -27,6 +37,8 @@ def publish_reduced_archive(archive: Archive, folder: Path, labels: Sequence[str
     for candidate in archive.in_study():
         candidate_folder = folder / "candidates" / candidate.id
         scores_file = candidate_folder / "scores.json"
+        if scores_file.exists() and is_unchanged(candidate):
+            continue
         scores = _reduced_scores(archive, candidate)
         if not scores_file.exists():
             shutil.rmtree(candidate_folder, ignore_errors=True)

@@ -31,6 +31,10 @@ class Facts:
         """Return a candidate's facts, as they were last published."""
         return self._facts[candidate.id]
 
+    def is_unchanged(self, candidate: Candidate) -> bool:
+        """Say whether the records of a candidate and of its parents are as they were when it was last published."""
+        return self._archive.study is self._study and self._bases.get(candidate.id) == self._basis(candidate)
+
     def publish(self, folder: Path) -> None:
         """Bring the files in `folder` up to date. Only those whose contents have changed are written."""
         archive = self._archive
@@ -50,13 +54,12 @@ class Facts:
         )
 
     def _publish_candidate(self, candidate: Candidate, path: Path) -> None:
-        basis = self._basis(candidate)
-        if self._bases.get(candidate.id) == basis and path.exists():
+        if self.is_unchanged(candidate) and path.exists():
             return
         episodes = self._episodes if self._may_see_traces else None
         self._facts[candidate.id], page = describe_candidate(self._archive, candidate, episodes)
         _write_if_changed(path, page.encode())
-        self._bases[candidate.id] = basis
+        self._bases[candidate.id] = self._basis(candidate)
 
     def _basis(self, candidate: Candidate) -> object:
         """Return a value that changes whenever the candidate's facts may, within one study."""
