@@ -1,23 +1,24 @@
 """Measures throughput, latency and start-up time, and prints rows of the benchmarks in docs/reference/results.md.
 
-    python -m evals.speed --image IMAGE [--inspect .venv/peers/bin/inspect] [--only throughput latency help]
+    python -m evals.speed --image IMAGE [--inspect .venv/peers/bin/inspect] [--only throughput latency racing help]
 
 Each figure is a ratio to a reference from the same run, such as Inspect AI on the same episodes. Episodes run in Docker
 against a scripted model on loopback. Times are of whole commands unless a row says otherwise. Use an idle machine.
 """
 
 import argparse
+import json
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 from evals.scripted import Server
 from evals.timing import (
-    COPYING_PROPOSER,
     METAHARNESS,
+    ONE_CALL_HARNESS,
     Command,
     print_ratio,
     repeat_last_word,
@@ -33,7 +34,18 @@ LATENCY_EPISODES = 4000
 LATENCY_SECONDS = 0.5
 CONCURRENCY = 64
 PROPOSAL_EPISODES = 100
+RACING_CONCURRENCY = 16
+# Whether each of an iteration's proposals is as good as the seed. The others get every episode wrong.
+RACING_MIXES = {"none stopped": (True, True, True), "two stopped": (False, True, False), "all stopped": (False,) * 3}
 HELP_REPEATS = 5
+
+WRITE_PROPOSALS = """
+import pathlib, sys
+for number, source in enumerate(sys.argv[1:]):
+    folder = pathlib.Path("proposals", f"p{number}")
+    folder.mkdir()
+    (folder / "harness.py").write_text(source)
+"""
 
 INSPECT_TASK = """
 from inspect_ai import Task, task
@@ -70,7 +82,7 @@ def measure_throughput(sandbox: str, inspect: Path) -> None:
 
 
 def measure_latency(sandbox: str) -> None:
-    """With a slow model, compare episodes a second with the ideal rate, and measure how long racing makes one wait."""
+    """With a slow model, compare episodes a second with the ideal rate."""
     settings = f"{sandbox}\n[search]\nconcurrency = {CONCURRENCY}"
     with Server(repeat_last_word, LATENCY_SECONDS) as server:
         command_seconds = _time_new_project(server, LATENCY_EPISODES, settings, _evaluate_seed)
@@ -80,10 +92,15 @@ def measure_latency(sandbox: str) -> None:
     detail = f"{rate:.0f} episodes a second from first call to last; {command_rate:.0f} over the whole command"
     print_ratio("Share of the ideal rate at 500 ms", rate / ideal_rate, detail, at_least=0.9)
 
-    raced = _time_proposal(sandbox, racing=True)
-    unraced = _time_proposal(sandbox, racing=False)
-    work = f"A proposal's {PROPOSAL_EPISODES} such episodes, raced against not"
-    print_ratio(work, raced / unraced, f"{raced:.1f} s and {unraced:.1f} s")
+
+def measure_racing(sandbox: str) -> None:
+    """With a slow model, compare the time for each episode of three proposals, with racing and without."""
+    unraced_seconds, unraced_runs = _time_proposals(sandbox, (True, True, True), racing=False)
+    for mix, are_good in RACING_MIXES.items():
+        seconds, runs = _time_proposals(sandbox, are_good, racing=True)
+        ratio = (seconds / runs) / (unraced_seconds / unraced_runs)
+        detail = f"{runs} episodes in {seconds:.1f} s, and {unraced_runs} in {unraced_seconds:.1f} s"
+        print_ratio(f"Time for each episode of three proposals, raced against not: {mix}", ratio, detail, at_most=1.3)
 
 
 def measure_start_up(inspect: Path) -> None:
@@ -117,19 +134,24 @@ def _evaluate_with_inspect(inspect: Path, server: Server, root: Path) -> float:
     return time_command(command, root, variables=variables).seconds
 
 
-def _time_proposal(sandbox: str, *, racing: bool) -> float:
-    """Return the seconds from a proposal's first model call to its last.
-
-    The proposal is as good as the seed, so racing never stops it early.
-    """
-    search = f"[search]\nconcurrency = {CONCURRENCY}\nracing = {str(racing).lower()}\ncache = false"
+def _time_proposals(sandbox: str, are_good: Sequence[bool], *, racing: bool) -> tuple[float, int]:
+    """Return the seconds from the first model call of an iteration's proposals to the last, and the episodes run."""
+    sources = []
+    for number, is_good in enumerate(are_good):
+        source = ONE_CALL_HARNESS if is_good else ONE_CALL_HARNESS.replace(".text", ".text[::-1]")
+        sources.append(f"{source}# Proposal {number}.")
+    proposer = f'[proposer]\nkind = "command"\ncommand = {json.dumps(["python3", "-c", WRITE_PROPOSALS, *sources])}'
+    search = f"[search]\nconcurrency = {RACING_CONCURRENCY}\nracing = {str(racing).lower()}\ncache = false"
     with Server(repeat_last_word, LATENCY_SECONDS) as server, tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        write_project(root, server, PROPOSAL_EPISODES, f"{sandbox}\n{search}\n{COPYING_PROPOSER}")
+        write_project(root, server, PROPOSAL_EPISODES, f"{sandbox}\n{search}\n{proposer}")
         _evaluate_seed(root)
         server.reset()
-        time_command(search_command(candidates=1), root)
-    return server.active_seconds
+        timing = time_command(search_command(candidates=len(sources)), root)
+    stopped = sum("raced_out" in line for _, line in timing.lines)
+    if stopped != are_good.count(False):
+        raise RuntimeError(f"{stopped} proposals were stopped, and {are_good.count(False)} should have been")
+    return server.active_seconds, server.calls
 
 
 def _time_help(program: str | Path) -> float:
@@ -142,7 +164,9 @@ def main() -> None:
     parser.add_argument(
         "--inspect", type=Path, default=Path(sys.prefix, "peers/bin/inspect"), help="the path of Inspect AI's command"
     )
-    parser.add_argument("--only", nargs="+", default=["throughput", "latency", "help"], help="the parts to run")
+    parser.add_argument(
+        "--only", nargs="+", default=["throughput", "latency", "racing", "help"], help="the parts to run"
+    )
     options = parser.parse_args()
 
     sandbox = f'[sandbox]\nimage = "{options.image}"'
@@ -151,6 +175,8 @@ def main() -> None:
         measure_throughput(sandbox, inspect)
     if "latency" in options.only:
         measure_latency(sandbox)
+    if "racing" in options.only:
+        measure_racing(sandbox)
     if "help" in options.only:
         measure_start_up(inspect)
 

@@ -9,7 +9,7 @@ Three objects are passed around:
 A *run* is one trial of one episode. This is how a run gets its score, from the top down:
 
 1. `evaluator` finds the runs that have no score yet. On the search split it first checks that the candidate loads and
-   passes a few smoke episodes.
+   passes a few smoke episodes. A candidate that races then runs in `waves`, beside the others of its `batch`.
 2. `scheduler` starts those runs, several at a time. Where `regrading` finds a stored answer that is still valid, the
    answer is only graded again.
 3. `runner` gets the harness ready (`training`), picks a sandbox for each run (`pool`), and repeats a run that failed

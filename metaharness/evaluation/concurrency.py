@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from metaharness.core.errors import BudgetExhaustedError, HarnessError, UnavailableError
@@ -31,6 +31,26 @@ async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
             yield group
     except BaseExceptionGroup as errors:
         raise max(errors.exceptions, key=_severity) from None
+
+
+async def run_together(*jobs: Callable[[], Awaitable[object]]) -> None:
+    """Run the jobs at once. If the budget runs out for one, the others finish what they have begun before it is raised.
+
+    Any other error cancels them all.
+    """
+    budget_errors: list[BudgetExhaustedError] = []
+
+    async def run(job: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await job()
+        except BudgetExhaustedError as error:
+            budget_errors.append(error)
+
+    async with task_group() as group:
+        for job in jobs:
+            group.create_task(run(job))
+    if budget_errors:
+        raise budget_errors[0]
 
 
 class Pacer:

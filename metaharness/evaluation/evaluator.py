@@ -5,18 +5,18 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
 
 from metaharness.archive.evidence import publish_evidence
 from metaharness.archive.store import Archive
 from metaharness.archive.unread import files_to_watch
 from metaharness.core.config.proposer import origin_writes_code
-from metaharness.core.errors import HarnessError, UnavailableError, UserError
+from metaharness.core.errors import BudgetExhaustedError, HarnessError, UnavailableError, UserError
 from metaharness.core.events import Activity
 from metaharness.core.harness.needs import granted_needs
 from metaharness.core.records import Candidate, CandidateState, CandidateStatus, Result, Split, StatusCause, digest
 from metaharness.evaluation.audit.access import private_file_names
 from metaharness.evaluation.audit.auditor import CandidateAuditor
+from metaharness.evaluation.batch import Batch
 from metaharness.evaluation.data import Run, TaskData
 from metaharness.evaluation.obstacles.misses import misses_of_load
 from metaharness.evaluation.runner import HarnessRunner
@@ -24,17 +24,9 @@ from metaharness.evaluation.runtime import NEEDS_ISOLATION, Runtime
 from metaharness.evaluation.scheduler import RunScheduler
 from metaharness.evaluation.study import define_study
 from metaharness.evaluation.training import SMOKE_EPISODES
+from metaharness.evaluation.waves import EarlyStopping, Waves
 
 logger = logging.getLogger(__name__)
-
-
-class EarlyStopping(Protocol):
-    """A rule that can end a candidate's evaluation before all of its search runs are done."""
-
-    checkpoints: list[int]  # the numbers of runs after which the rule is asked
-
-    def reason_to_stop(self, runs_done: int) -> str | None:
-        """Return why the candidate should stop after its first `runs_done` runs, or None if it should go on."""
 
 
 def missing_runs(archive: Archive, data: TaskData, candidate: Candidate, split: Split) -> list[Run]:
@@ -57,22 +49,41 @@ class Evaluator:
     archive: Archive
 
     async def evaluate_on_search(
-        self,
-        candidate: Candidate,
-        early_stopping: EarlyStopping | None = None,
-        on_result: Callable[[], None] | None = None,
+        self, candidate: Candidate, on_result: Callable[[], None] | None = None
     ) -> CandidateStatus:
         """Check a candidate, run it on the search split if it passes, and record its status.
 
         `on_result` is called after each result is saved.
         """
-        self.require_isolation(candidate)
         scheduler = self._scheduler(candidate, "search", on_result)
+        return await self._evaluate_on_search(candidate, scheduler, None)
+
+    async def race_on_search(
+        self, candidate: Candidate, rule: EarlyStopping, batch: Batch, on_result: Callable[[], None] | None = None
+    ) -> CandidateStatus:
+        """Do as `evaluate_on_search` does, but stop at the first checkpoint at which `rule` says so.
+
+        Call this for all the members of `batch` at once, because they wait for each other. If one raises an error
+        that is not about the budget, cancel the others.
+        """
+        try:
+            scheduler = self._scheduler(candidate, "search", on_result, batch)
+            return await self._evaluate_on_search(candidate, scheduler, Waves(candidate, rule, batch, scheduler))
+        except BudgetExhaustedError as error:
+            batch.call_off(error)
+            raise
+
+    async def _evaluate_on_search(
+        self, candidate: Candidate, scheduler: RunScheduler, waves: Waves | None
+    ) -> CandidateStatus:
+        self.require_isolation(candidate)
         scheduler.stored_answers.copy_training()
         try:
             async with self.runner(candidate, "search") as runner:
-                status = await _SearchEvaluation(self, candidate, runner, scheduler).run(early_stopping)
+                status = await _SearchEvaluation(self, candidate, runner, scheduler, waves).run()
                 self.archive.record(status)
+                if waves:
+                    waves.leave()  # the others need not wait while its sandboxes are removed
         finally:
             self.auditor.audit(candidate)
             publish_evidence(self.archive, candidate)
@@ -154,7 +165,11 @@ class Evaluator:
         return self.archive.status(candidate) == "invalid"
 
     def _scheduler(
-        self, candidate: Candidate, split: Split, on_result: Callable[[], None] | None = None
+        self,
+        candidate: Candidate,
+        split: Split,
+        on_result: Callable[[], None] | None = None,
+        batch: Batch | None = None,
     ) -> RunScheduler:
         return RunScheduler(
             self.data,
@@ -164,6 +179,7 @@ class Evaluator:
             split,
             was_invalid=self._was_invalid(candidate),
             on_result=on_result,
+            batch=batch,
         )
 
 
@@ -183,16 +199,22 @@ class _SearchEvaluation:
     """
 
     def __init__(
-        self, evaluator: Evaluator, candidate: Candidate, runner: HarnessRunner, scheduler: RunScheduler
+        self,
+        evaluator: Evaluator,
+        candidate: Candidate,
+        runner: HarnessRunner,
+        scheduler: RunScheduler,
+        waves: Waves | None,
     ) -> None:
         self._archive = evaluator.archive
         self._runtime = evaluator.runtime
-        self._runs = evaluator.data.runs("search")
+        self._runs = waves.runs if waves else evaluator.data.runs("search")
         self._candidate = candidate
         self._runner = runner
         self._scheduler = scheduler
+        self._waves = waves
 
-    async def run(self, early_stopping: EarlyStopping | None) -> CandidateStatus:
+    async def run(self) -> CandidateStatus:
         self._runtime.emit(Activity(f"{self._candidate.id} {self._candidate.name}: loading"))
         if status := self._check_needs():
             return status
@@ -200,7 +222,7 @@ class _SearchEvaluation:
             return status
         if status := await self._check_smoke_episodes():
             return status
-        return await self._run_the_rest(early_stopping)
+        return await self._run_the_rest()
 
     def _check_needs(self) -> CandidateStatus | None:
         """Check that the project allows what the harness declares that it needs."""
@@ -253,19 +275,22 @@ class _SearchEvaluation:
                 return was_at_work or result.score != self._archive.scale.failure
         return False
 
-    async def _run_the_rest(self, early_stopping: EarlyStopping | None) -> CandidateStatus:
+    async def _run_the_rest(self) -> CandidateStatus:
         remaining = self._scheduler.unscored(self._runs)
-        started = time.monotonic()
-        if early_stopping:
-            for count in early_stopping.checkpoints:
-                await self._scheduler.run(self._runner, self._scheduler.pending(self._runs[:count]))
-                if reason := early_stopping.reason_to_stop(count):
-                    return self._status("raced_out", None, reason, self._runner.build_seconds)
-        await self._scheduler.run(self._runner, self._scheduler.unscored(remaining))
+        if self._waves:
+            if stop := await self._waves.run(self._runner):
+                status = self._status("raced_out", None, stop.reason, self._runner.build_seconds)
+                deciding_runs = [(item.id, trial) for item, trial in stop.deciding_runs]
+                return status.model_copy(update={"deciding_runs": deciding_runs})
+            seconds = self._waves.seconds
+        else:
+            started = time.monotonic()
+            await self._scheduler.run(self._runner, remaining)
+            seconds = time.monotonic() - started
 
         seconds_per_run = 0.0
         if len(remaining) * 2 >= len(self._runs):  # a few runs would not show the pace at full concurrency
-            seconds_per_run = (time.monotonic() - started) / len(remaining)
+            seconds_per_run = seconds / len(remaining)
         previous = self._archive.status_record(self._candidate)
         remark = previous.reason if previous and previous.status == "evaluated" else ""
         return self._status("evaluated", None, remark, self._runner.build_seconds, seconds_per_run)

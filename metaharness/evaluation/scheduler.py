@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 
 from metaharness.archive.result_writer import ResultWriter, save_result
@@ -14,6 +15,7 @@ from metaharness.core.errors import BudgetExhaustedError
 from metaharness.core.events import Activity
 from metaharness.core.records import SEALED, Candidate, Result, Split, UnlistedModel
 from metaharness.evaluation.audit.access import attempts_in_trace
+from metaharness.evaluation.batch import Batch
 from metaharness.evaluation.concurrency import Pacer, task_group
 from metaharness.evaluation.data import Run, TaskData
 from metaharness.evaluation.obstacles.misses import misses_of
@@ -31,7 +33,7 @@ class RunScheduler:
     """Schedules the runs of one candidate on one split, and reports their progress.
 
     If the candidate `was_invalid` before, its harness is run even where a stored answer could be graded instead.
-    `on_result` is called after each result is saved.
+    `on_result` is called after each result is saved. In a `batch`, the runs share its slots and its progress line.
     """
 
     def __init__(
@@ -44,6 +46,7 @@ class RunScheduler:
         *,
         was_invalid: bool,
         on_result: Callable[[], None] | None = None,
+        batch: Batch | None = None,
     ) -> None:
         self.was_invalid = was_invalid
         self.keeps_misses = not candidate.parents or candidate in archive.seeds  # it is the user's own harness
@@ -56,6 +59,8 @@ class RunScheduler:
         self._candidate = candidate
         self._split = split
         self._on_result = on_result
+        self._batch = batch
+        self._slots = batch.slots if batch else nullcontext()
         self._pacer = Pacer(runtime.config.search.concurrency)
 
         results = archive.results(candidate, split)
@@ -81,7 +86,8 @@ class RunScheduler:
             save_result(self._archive, result, outcome.events)
             self._announce_unlisted(result)
 
-        await runner.prepare("train", save)
+        async with self._slots:
+            await runner.prepare("train", save)
 
     async def run(self, runner: HarnessRunner, runs: Sequence[Run]) -> None:
         """Run each of `runs`, and save its result.
@@ -130,7 +136,7 @@ class RunScheduler:
 
     async def _run_one(self, runner: HarnessRunner, run: Run) -> tuple[RunOutcome, Result]:
         item, trial = run
-        async with self._pacer.turn():
+        async with self._slots, self._pacer.turn():
             stored = None if self.was_invalid else self.stored_answers.find(item, trial)
             if stored:
                 outcome = await runner.regrade(item, stored)
@@ -215,4 +221,8 @@ class RunScheduler:
             label = f"{split_name} {label}"
         elif self._scores and not self._archive.scale.pass_rate:  # a mean would pass for the pass rate
             mean = self._score_sum / len(self._scores)
-        self._runtime.emit(Activity(label, len(self._scores), self._run_count, mean))
+        activity = Activity(label, len(self._scores), self._run_count, mean)
+        if self._batch:
+            self._batch.show_progress(self._candidate, activity)
+        else:
+            self._runtime.emit(activity)

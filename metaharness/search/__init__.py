@@ -9,8 +9,9 @@
 3. `loop` repeats the following until one of the conditions in `stopping` holds:
    - `forecast` sets aside the budget that the held-out stage will need.
    - `iterations` runs the proposer, which hands in drafts.
+   - `batches` takes a few of an iteration's drafts at a time, as many as the slots and the budget have room for.
    - `intake` turns a draft into a candidate, unless it is malformed or a duplicate.
-   - `scoring` runs the candidate on the search split. `racing` stops it early if it cannot reach the `frontier`.
+   - `scoring` runs the batch on the search split. `racing` stops a candidate early if it cannot reach the `frontier`.
 4. `finalists` chooses the best candidates, and `heldout_stage` hands them to `promotion` for a verdict.
 
 `meter` reports the spending and the time left throughout. Every step reads its state from the archive, so running a

@@ -90,18 +90,21 @@ class CostEstimator:
         """Return what to reserve for the candidate's runs on a sealed split that have no score yet."""
         return self.of_sealed_runs(candidate, len(missing_runs(self._archive, self._data, candidate, split)))
 
+    def of_training(self, like: Candidate) -> Amounts:
+        """Return the cost of a candidate like this one on the train split."""
+        results = self._archive.results(like, "train").values()
+        seconds = sum(result.seconds for result in results)
+        return Amounts.of(self._archive.setup_cost(like)) + Amounts(episodes=len(results), time=seconds)
+
     def of_transfer(self, like: Candidate) -> Amounts:
         """Return the cost of training a candidate like this one on the transfer datasets, and running it on them."""
         datasets = self._data.splits.transfer.values()
         if not datasets:
             return Amounts()
-        train_results = self._archive.results(like, "train").values()
-        train_seconds = sum(result.seconds for result in train_results)
-        training = Amounts.of(self._archive.setup_cost(like)) + Amounts(episodes=len(train_results), time=train_seconds)
         transfer_train_size = sum(len(splits.items["train"]) for splits in datasets)
         relative_size = transfer_train_size / max(1, len(self._data.splits.items["train"]))
         running = self.of_runs(like, _count_transfer_runs(self._data), _SAFETY_FACTOR)
-        return running + training * relative_size * _SAFETY_FACTOR
+        return running + self.of_training(like) * relative_size * _SAFETY_FACTOR
 
     def affordable_finalists(self, finalists: Sequence[Candidate]) -> tuple[list[Candidate], str | None]:
         """Return the finalists that can be tested beside the incumbent, and the limit that rules out any others."""
@@ -132,13 +135,13 @@ class BudgetPlanner:
     ) -> None:
         self._new_forecast = partial(Forecast, archive, data, budget, config, costs, chooser)
 
-    def reserve_for_heldout(self, newcomer: Candidate | None = None) -> "Forecast":
+    def reserve_for_heldout(self, *newcomers: Candidate) -> "Forecast":
         """Make a forecast from the candidates as they stand, and set the budget's held-out reserve by it.
 
-        `newcomer` is the candidate that is about to be scored, if it is known.
+        `newcomers` are the candidates that are about to be scored, if they are known.
         """
         forecast = self._new_forecast()
-        forecast.update_reserve(newcomer)
+        forecast.update_reserve(*newcomers)
         return forecast
 
 
@@ -164,7 +167,7 @@ class Forecast:
         self._config = config
         self._costs = costs
         self._best = find_candidate(archive, "best")
-        self._runs_at_last_update = 0
+        self._runs_at_last_update: list[int] = []
         self.candidate_cost = costs.of_runs(self._best, len(data.runs("search")))
 
         self._incumbent_cost = costs.of_missing_sealed_runs(incumbent(archive), "heldout")
@@ -175,29 +178,49 @@ class Forecast:
             self._incumbent_cost += costs.of_missing_sealed_runs(holder, "selection")
             self._shortlist_costs = [costs.of_missing_sealed_runs(other, "selection") for other in challengers]
 
-    def update_reserve(self, newcomer: Candidate | None) -> None:
-        """Set the budget's held-out reserve.
-
-        Once `newcomer` has a few runs, their costs replace the assumed ones, unless it is behind the best candidate. An
-        expensive candidate that will not be tested must not be left unscored for want of money to test it.
-        """
-        runs_done = self._count_search_runs(newcomer) if newcomer else 0
-        was_measured = self._runs_at_last_update >= SMOKE_EPISODES
-        if was_measured and 0 < runs_done < self._runs_at_last_update * _GROWTH_BETWEEN_UPDATES:
+    def update_reserve(self, *newcomers: Candidate) -> None:
+        """Set the budget's held-out reserve, so that the newcomers, or else the next candidate, can be tested."""
+        runs_done = [self._count_search_runs(newcomer) for newcomer in newcomers]
+        were_measured = min(self._runs_at_last_update, default=0) >= SMOKE_EPISODES
+        if were_measured and 0 < sum(runs_done) < sum(self._runs_at_last_update) * _GROWTH_BETWEEN_UPDATES:
             return
         self._runs_at_last_update = runs_done
-        like = self._best
-        if newcomer and runs_done >= SMOKE_EPISODES and not self._is_behind_best(newcomer):
-            like = newcomer
+        self._budget.heldout_reserve = self._reserve_for(
+            [self._tested_like(each) for each in newcomers] or [self._best]
+        )
 
+    def _tested_like(self, newcomer: Candidate) -> Candidate:
+        """Return the candidate whose costs stand for those of testing the newcomer.
+
+        Once it has a few runs, their costs replace the assumed ones, unless it is behind the best candidate. An
+        expensive candidate that will not be tested must not be left unscored for want of money to test it.
+        """
+        if self._count_search_runs(newcomer) >= SMOKE_EPISODES and not self._is_behind_best(newcomer):
+            return newcomer
+        return self._best
+
+    def _reserve_for(self, likes: Sequence[Candidate]) -> Amounts:
+        """Return the held-out reserve, if one new candidate like each of `likes` may become a finalist."""
         costs = self._costs
-        on_heldout = costs.of_sealed_runs(like, len(self._data.runs("heldout")))
-        on_selection = costs.of_sealed_runs(like, len(self._data.runs("selection")))
+        on_heldout = [costs.of_sealed_runs(like, len(self._data.runs("heldout"))) for like in likes]
+        on_selection = [costs.of_sealed_runs(like, len(self._data.runs("selection"))) for like in likes]
         reserve = self._incumbent_cost + self._budget.headroom
         reserve += self._cost_of_finalists(on_heldout)
-        reserve += _sum_of_largest([*self._shortlist_costs, on_selection], self._config.shortlist)
-        reserve += costs.of_transfer(like) + costs.of_transfer(find_candidate(self._archive, "seed"))
-        self._budget.heldout_reserve = reserve
+        reserve += _sum_of_largest([*self._shortlist_costs, *on_selection], self._config.shortlist)
+        reserve += Amounts.largest([costs.of_transfer(like) for like in likes])
+        return reserve + costs.of_transfer(find_candidate(self._archive, "seed"))
+
+    def has_room_for_batch(self, size: int) -> bool:
+        """Return whether `size` candidates can be trained, scored and tested, if they are among the more expensive."""
+        further_reserve = self._reserve_for([self._best] * size) - self._budget.heldout_reserve
+        each = self.candidate_cost * _SAFETY_FACTOR + self._costs.of_training(self._best)
+        need = each * size + self.proposal_margin
+        return not self._budget.short_of(need + further_reserve + self._budget.headroom, "search")
+
+    def require_room_to_finish(self, newcomers: Sequence[Candidate]) -> None:
+        """Raise BudgetExhaustedError unless all the newcomers can be scored in full, at what their runs have cost."""
+        need = sum((self._costs.of_missing_runs(newcomer, "search") for newcomer in newcomers), Amounts())
+        self._budget.require(need * _SAFETY_FACTOR + self._budget.headroom, "search")
 
     def _is_behind_best(self, newcomer: Candidate) -> bool:
         """Return whether the best candidate is ahead on the search runs that the newcomer has had."""
@@ -206,16 +229,18 @@ class Forecast:
         theirs = [result for run, result in self._archive.results(self._best, "search").items() if run in ours]
         return is_ahead(scale, compute_totals(theirs, scale), compute_totals(list(ours.values()), scale))
 
-    def _cost_of_finalists(self, newcomer_cost: Amounts) -> Amounts:
-        """Return what to reserve for the finalists, of which the newcomer may become one.
+    def _cost_of_finalists(self, newcomer_costs: Sequence[Amounts]) -> Amounts:
+        """Return what to reserve for the finalists, which the newcomers may join.
 
-        It usually takes another's place. So dollars and tokens are not kept for one finalist more, and if the budget
-        ends before the reserve can grow, the last finalist is left out.
+        A lone newcomer usually takes another's place. So dollars and tokens are not kept for one finalist more, and if
+        the budget ends before the reserve can grow, the last finalist is left out.
         """
         finalists = self._finalist_costs
-        with_one_more = _sum_of_largest([*finalists, newcomer_cost], self._config.finalists)
-        in_place_of_last = Amounts.largest([sum(finalists, Amounts()), sum(finalists[:-1], newcomer_cost)])
-        return replace(with_one_more, usd=in_place_of_last.usd, tokens=in_place_of_last.tokens)
+        with_newcomers = _sum_of_largest([*finalists, *newcomer_costs], self._config.finalists)
+        if len(newcomer_costs) > 1:
+            return with_newcomers
+        in_place_of_last = Amounts.largest([sum(finalists, Amounts()), sum(finalists[:-1], newcomer_costs[0])])
+        return replace(with_newcomers, usd=in_place_of_last.usd, tokens=in_place_of_last.tokens)
 
     @cached_property
     def proposal_margin(self) -> Amounts:

@@ -7,9 +7,10 @@ from metaharness.archive.store import Archive
 from metaharness.core.config import Config
 from metaharness.core.errors import BudgetExhaustedError, UserError
 from metaharness.core.events import Listener, Notice
-from metaharness.core.records import Candidate, Cost
+from metaharness.core.records import Cost
 from metaharness.evaluation.concurrency import task_group
 from metaharness.models.budget import Amounts, Budget
+from metaharness.search.batches import BatchScorer
 from metaharness.search.forecast import BudgetPlanner, Forecast
 from metaharness.search.intake import Intake
 from metaharness.search.iterations import ProposerIterations, WaitingDraft, waiting_drafts
@@ -38,18 +39,16 @@ class SearchLoop:
         conditions: StopConditions,
     ) -> None:
         self._archive = archive
-        self._racing = config.search.racing
         self._emit = emit
         self._planner = planner
-        self._intake = intake
-        self._scorer = scorer
+        self._batches = BatchScorer(archive, planner, intake, scorer, conditions, emit)
         self._conditions = conditions
         self._rounds = _ProposerRounds(iterations, conditions, budget, config, emit)
 
     async def run(self) -> Stop:
         """Search until there is a reason to stop, and return it."""
         self._warn_of_small_budget()
-        await self._finish_interrupted_candidates()
+        await self._batches.finish_interrupted()
 
         async with task_group() as group:
             while True:
@@ -60,31 +59,14 @@ class SearchLoop:
                 drafts = waiting_drafts(self._archive)
                 self._rounds.start_if_needed(group, drafts, forecast)
                 if drafts:
-                    candidate = self._intake.admit(drafts[0].draft, drafts[0].iteration)
-                    await self._score(candidate)
+                    batch = self._batches.admit(drafts[0].iteration, forecast)
+                    await self._batches.score(batch)
                 elif self._rounds.is_running:
                     await self._rounds.wait()
                 elif stop := self._rounds.stop:
                     break
         logger.info("The search stopped: %s (limit: %s)", stop.reason, stop.limit)
         return stop
-
-    async def _score(self, candidate: Candidate) -> None:
-        if self._archive.status(candidate) in ("pending", "evaluated"):
-            try:
-                await self._scorer.score_with_reserve(candidate, racing=self._racing)
-            except BudgetExhaustedError as error:  # the search goes on, since a cheaper candidate may still fit
-                name = f"{candidate.id} {candidate.name}"
-                self._emit(Notice(f"{name}: pending, because the {error.limit} budget cannot pay to score it."))
-        self._conditions.observe_candidate(candidate)
-
-    async def _finish_interrupted_candidates(self) -> None:
-        """Score the candidates that an earlier command left pending, or left with unavailable runs."""
-        archive = self._archive
-        for candidate in archive.in_study("pending", "evaluated"):
-            is_unfinished = archive.status(candidate) == "pending" or archive.totals(candidate).unavailable > 0
-            if is_unfinished and candidate not in archive.seeds:
-                await self._score(candidate)
 
     def _warn_of_small_budget(self) -> None:
         affordable, limit = self._planner.reserve_for_heldout().affordable_candidates()

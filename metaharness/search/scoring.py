@@ -1,10 +1,13 @@
-"""Scores a candidate on the search split, within the budget, and announces the result."""
+"""Scores candidates on the search split, within the budget, and announces each result."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
 
 from metaharness.archive.unread import unread_findings
 from metaharness.core.events import Notice
 from metaharness.core.records import Candidate
+from metaharness.evaluation.batch import Batch, batch_size, slots_to_fill
+from metaharness.evaluation.concurrency import run_together
 from metaharness.evaluation.evaluator import Evaluator
 from metaharness.evaluation.limits import describe_kept_defaults
 from metaharness.evaluation.remedies import count_troubles, is_limit
@@ -20,6 +23,7 @@ class SearchScorer:
     def __init__(self, evaluator: Evaluator, planner: BudgetPlanner, meter: ProgressMeter) -> None:
         self._evaluator = evaluator
         self._archive = evaluator.archive
+        self._runtime = evaluator.runtime
         self._planner = planner
         self._meter = meter
         self._has_told_of_defaults = False
@@ -32,27 +36,59 @@ class SearchScorer:
 
     async def score_baseline(self, candidate: Candidate) -> None:
         """Score a seed or an incumbent in full. No reserve is made, as nothing can be tested without these scores."""
-        await self._score(candidate, None, None)
+        async with self._runtime.budget.deadline("search"):
+            await self._evaluator.evaluate_on_search(candidate)
+        self._announce(candidate)
 
-    async def score_with_reserve(self, candidate: Candidate, *, racing: bool = False) -> None:
-        """Score a candidate, while keeping back the budget that it would need as a finalist on held-out."""
+    async def score_with_reserve(self, candidate: Candidate) -> None:
+        """Score a candidate in full, while keeping back the budget that it would need as a finalist on held-out."""
         forecast = self._planner.reserve_for_heldout(candidate)
-        race = None
-        if racing and self._may_race(candidate):
-            race = Race(self._archive, self._evaluator.data, self._evaluator.runtime.config, candidate)
-        await self._score(candidate, race, lambda: forecast.update_reserve(candidate))
+        async with self._runtime.budget.deadline("search"):
+            await self._evaluator.evaluate_on_search(candidate, partial(forecast.update_reserve, candidate))
+        self._announce(candidate)
 
-    def _may_race(self, candidate: Candidate) -> bool:
+    @property
+    def batch_size(self) -> int:
+        """How many of an iteration's proposals are scored together. Without racing, one alone fills the slots."""
+        return batch_size(slots_to_fill(self._runtime)) if self._runtime.config.search.racing else 1
+
+    def may_race(self, candidate: Candidate) -> bool:
         """Only a proposer's new candidate may be stopped early. One that had a score before is run in full."""
         status = self._archive.status_record(candidate)
-        if status is None or candidate.iteration is None:
+        if not self._runtime.config.search.racing or status is None or candidate.iteration is None:
             return False
         return status.status == "pending" and status.cause != "catching_up"
 
-    async def _score(self, candidate: Candidate, race: Race | None, on_result: Callable[[], None] | None) -> None:
-        runtime = self._evaluator.runtime
-        async with runtime.budget.deadline("search"):
-            await self._evaluator.evaluate_on_search(candidate, race, on_result)
+    async def race(self, candidates: Sequence[Candidate], finished: Sequence[Candidate] = ()) -> None:
+        """Race the candidates side by side, while keeping back the budget that they would need as finalists.
+
+        `finished` are the rest of their batch, which an interrupted command finished. Several candidates stop as soon
+        as the budget may be too small for them all, so that the caller can still finish some, one at a time.
+        """
+        forecast = self._planner.reserve_for_heldout(*candidates)
+        update_reserve = partial(forecast.update_reserve, *candidates)
+
+        def require_budget() -> None:
+            unfinished = [candidate for candidate in candidates if self._archive.status(candidate) == "pending"]
+            if len(unfinished) > 1:
+                forecast.require_room_to_finish(unfinished)
+
+        for rival in candidates[:-1]:  # one that has memorised episodes must stop none of the later ones
+            self._evaluator.auditor.audit(rival)
+        finished_runs = [self._archive.totals(candidate).episodes for candidate in finished]
+        batch = Batch(self._runtime, candidates, finished_runs, require_budget)
+        rules = [Race(self._archive, self._evaluator.data, self._runtime.config, each) for each in candidates]
+
+        async def race_one(candidate: Candidate, rule: Race) -> None:
+            await self._evaluator.race_on_search(candidate, rule, batch, update_reserve)
+            self._announce(candidate)
+
+        jobs = [partial(race_one, candidate, rule) for candidate, rule in zip(candidates, rules, strict=True)]
+        async with self._runtime.budget.deadline("search"):
+            await run_together(*jobs)
+
+    def _announce(self, candidate: Candidate) -> None:
+        runtime = self._runtime
         self._meter.report()  # The candidate's line shows the total spent, which must include its last runs.
         announce(self._archive, candidate, runtime.emit)
         self._announce_limits(candidate)
@@ -61,7 +97,7 @@ class SearchScorer:
 
     def _announce_limits(self, candidate: Candidate) -> None:
         """Name each limit that the candidate's search runs reached. A lone seed's are told with its other troubles."""
-        runtime = self._evaluator.runtime
+        runtime = self._runtime
         reached = [counted for counted in count_troubles(self._archive, candidate) if is_limit(counted.trouble)]
         if candidate not in self._archive.seeds or len(self._archive.seeds) > 1:
             for counted in reached:

@@ -5,6 +5,7 @@ that it neither drains its budget nor runs for ever. `StopConditions` holds them
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -105,9 +106,9 @@ class NothingSpent:
         self._spent = spent
         self._in_a_row = 0
 
-    def observe(self, spent: Amounts) -> None:
-        """Count a proposal. `spent` is the project's total after it."""
-        self._in_a_row = 0 if self._has_drawn_on_a_limit(spent) else self._in_a_row + 1
+    def observe(self, spent: Amounts, proposals: int = 1) -> None:
+        """Count proposals that were scored together. `spent` is the project's total after them."""
+        self._in_a_row = 0 if self._has_drawn_on_a_limit(spent) else self._in_a_row + proposals
         self._spent = spent
 
     def _has_drawn_on_a_limit(self, spent: Amounts) -> bool:
@@ -205,13 +206,14 @@ class StopConditions:
             return Stop(StopReason.NOTHING_SPENT, message)
         return None
 
-    def observe_candidate(self, candidate: Candidate) -> None:
-        """Count a candidate that has been scored, or turned away."""
-        was_scored = self._archive.status(candidate) in ("evaluated", "raced_out")
-        self._nothing_evaluated.observe(was_scored=was_scored)
-        self._nothing_spent.observe(self._budget.settled)
-        if was_scored:
-            self.wasted_spending.observe_scored_candidate()
+    def observe_candidates(self, candidates: Sequence[Candidate]) -> None:
+        """Count a batch of candidates that have been scored, or turned away."""
+        self._nothing_spent.observe(self._budget.settled, len(candidates))
+        for candidate in candidates:
+            was_scored = self._archive.status(candidate) in ("evaluated", "raced_out")
+            self._nothing_evaluated.observe(was_scored=was_scored)
+            if was_scored:
+                self.wasted_spending.observe_scored_candidate()
 
     def observe_iteration(self, report: IterationReport) -> Stop | None:
         """Count an iteration, and return why to propose no more, or else None.

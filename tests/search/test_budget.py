@@ -163,7 +163,7 @@ def test_learning_that_cannot_end_does_not_start(project, model):
 def test_a_proposer_that_repeats_itself_for_free_is_stopped(project):
     project.configure(proposer=proposing("[propose(f'p{n}', '') for n in range(15)]"))
     assert api(project).search(episodes=1000).stop_reason == "nothing_evaluated"
-    assert project.value("SELECT count(*) FROM candidates WHERE iteration IS NOT NULL") == 20
+    assert project.value("SELECT count(*) FROM candidates WHERE iteration IS NOT NULL") == 21  # 7 batches
 
 
 @pytest.mark.slow

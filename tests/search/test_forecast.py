@@ -24,15 +24,15 @@ def estimator(study, budget):
     return CostEstimator(study.archive, study.data, budget, parallel_episodes=4)
 
 
-def forecast(study, budget, newcomer=None):
+def forecast(study, budget, *newcomers):
     chooser = FinalistChooser(study.archive, study.data, study.config)
     planner = BudgetPlanner(study.archive, study.data, budget, study.config.search, estimator(study, budget), chooser)
-    return planner.reserve_for_heldout(newcomer)
+    return planner.reserve_for_heldout(*newcomers)
 
 
-def reserve(study, newcomer=None):
+def reserve(study, *newcomers):
     budget = study.budget()
-    forecast(study, budget, newcomer)
+    forecast(study, budget, *newcomers)
     return budget.heldout_reserve
 
 
@@ -98,6 +98,18 @@ def test_a_proposal_may_cost_as_much_as_a_recent_one_up_to_twice_the_best(study,
 def test_nothing_more_is_kept_for_an_expensive_newcomer_that_is_behind(study):
     newcomer = study.add("expensive", score=[0] * 10, tokens=900, status="pending")
     assert reserve(study, newcomer) == reserve(study)
+
+
+def test_the_reserve_covers_every_member_of_a_batch_as_a_finalist(study):
+    batch = [study.add(f"p{tokens}", score=[1] * 5, tokens=tokens, status="pending") for tokens in (200, 300)]
+    reserved = reserve(study, *batch)
+    assert (reserved.episodes, reserved.tokens) == (3 * 40, (100 + 200 + 300) * 40 * SAFETY_FACTOR)
+
+
+def test_a_batch_needs_room_for_its_runs_with_a_margin_and_for_its_finalists(study):
+    needed = 20 + 3 * 25 + 4 * 40  # the seed has used 20
+    assert forecast(study, study.budget(episodes=needed)).has_room_for_batch(3)
+    assert not forecast(study, study.budget(episodes=needed - 1)).has_room_for_batch(3)
 
 
 def test_the_reserve_covers_the_selection_split(project):

@@ -32,7 +32,7 @@ def iteration(proposals=0, tokens=0, failure=None):
 
 def observe(conditions, candidate, times):
     for _ in range(times):
-        conditions.observe_candidate(candidate)
+        conditions.observe_candidates([candidate])
 
 
 def test_the_limit_on_candidates_counts_invalid_proposals_but_not_the_seed(study):
@@ -63,10 +63,10 @@ def test_twenty_unusable_proposals_in_a_row_stop_a_search(study, status):
     conditions = conditions_with(study, episodes=1000)
     broken = study.add("broken", status="invalid")
     observe(conditions, broken, 19)
-    conditions.observe_candidate(study.add("scored", score=0, status=status))
+    conditions.observe_candidates([study.add("scored", score=0, status=status)])
     observe(conditions, broken, 19)
     assert conditions.check(FREE) is None
-    conditions.observe_candidate(broken)
+    conditions.observe_candidates([broken])
     assert conditions.check(FREE).reason == StopReason.NOTHING_EVALUATED
 
 
@@ -75,7 +75,7 @@ def test_twenty_free_proposals_in_a_row_stop_a_search(study):
     cached = study.add("cached", score=1)
     observe(conditions, cached, 19)
     assert conditions.check(FREE) is None
-    conditions.observe_candidate(cached)
+    conditions.observe_candidates([cached])
     stop = conditions.check(FREE)
     assert stop.reason == StopReason.NOTHING_SPENT and "--candidates" in stop.message
 
@@ -132,7 +132,7 @@ def test_five_paid_iterations_without_a_score_are_an_error(study):
     paid = iteration(proposals=1, tokens=100)
     for _ in range(4):
         conditions.observe_iteration(paid)
-    conditions.observe_candidate(study.add("good", score=1))
+    conditions.observe_candidates([study.add("good", score=1)])
     for report in [paid] * 4 + [iteration(proposals=1)] * 9:
         conditions.observe_iteration(report)
     conditions.wasted_spending.raise_if_holds()
