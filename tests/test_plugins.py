@@ -13,6 +13,7 @@ from support.server import KEY
 
 import metaharness
 from metaharness import MetaharnessError, plugins
+from metaharness.archive.store import Archive
 
 DECLARED, NAMED = blocks("plugins.md", "ini")
 
@@ -163,7 +164,8 @@ def test_a_proposer_pays_for_its_model_and_its_files_are_checked(project, instal
                 if workspace.iteration == 1:
                     raise ValueError("not yet")
                 written = await workspace.ask(workspace.brief, max_tokens=500)
-                return [Proposal("out", {"harness.py": written, "../x": b""}), Proposal("in", {"harness.py": written})]
+                inside = Proposal("in", {"harness.py": written}, fixes=["abcd"])
+                return [Proposal("out", {"harness.py": written, "../x": b""}), inside]
     """
     install("asking", source, proposers={"asking": "Asking"})
     project.configure(proposer={"kind": "asking", "model": serve(lambda asked: PERFECT).settings()})
@@ -172,6 +174,7 @@ def test_a_proposer_pays_for_its_model_and_its_files_are_checked(project, instal
         ("out", "invalid"),
         ("in", "evaluated"),
     ]
+    assert Archive(project.state).candidates["c002"].fixes == ["abcd"]
     failure = project.value("SELECT failure FROM iterations WHERE number = 1")
     assert all(part in failure for part in ("ValueError", "asking.py:7", "not yet"))
     assert project.rows("SELECT role, calls FROM spend") == [("proposer", 1)]

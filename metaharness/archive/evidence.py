@@ -22,12 +22,13 @@ def scores_of(archive: Archive, candidate: Candidate) -> dict[str, Json]:
     assert record is not None
     totals = archive.totals(candidate)
     results = archive.results(candidate, "search")
-    is_evaluated = record.status == "evaluated"  # The mean of only some episodes is no score, even for one dataset.
+    is_evaluated = record.status == "evaluated"  # The mean of only some episodes is no score, nor is a metric's.
     return {
         **candidate.model_dump(include={"id", "name", "parents", "hypothesis"}),
         **record.model_dump(include={"status", "reason"}),
         **totals.model_dump(exclude={"floor"} if is_evaluated else {"floor", "datasets"}),
         "score": totals.score if is_evaluated else None,
+        "metrics": totals.metrics if is_evaluated else {},
         "findings": [finding.model_dump() for finding in findings_of(archive, candidate, sealed=False)],
         "setup_tokens": archive.setup_cost(candidate).tokens,
         "by_trace": {f"traces/{episode}-{trial}.jsonl": result.reward for (episode, trial), result in results.items()},

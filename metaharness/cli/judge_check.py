@@ -36,10 +36,10 @@ def _statistics(check: JudgeCheck) -> list[tuple[str, str]]:
         facts.append(("Cohen's kappa", f"{check.kappa:.2f} (0 is chance, and 1 is full agreement)"))
     if check.rank_correlation is not None:
         facts.append(("rank correlation", f"{check.rank_correlation:.2f} (Spearman's)"))
-    facts.append(("false passes", f"{check.false_passes:,} of the {labelled_fail:,} that you failed"))
-    facts.append(("false fails", f"{check.false_fails:,} of the {check.labelled_pass:,} that you passed"))
+    facts.append(("false passes", f"{check.false_passes:,} of the {labelled_fail:,} that you labelled fail"))
+    facts.append(("false fails", f"{check.false_fails:,} of the {check.labelled_pass:,} that you labelled pass"))
     if check.no_verdict:
-        facts.insert(0, ("no verdict", f"{check.no_verdict:,} of {check.answers:,}, which count below as failed"))
+        facts.insert(0, ("no verdict", f"{check.no_verdict:,} of {check.answers:,}, which count below as fail"))
     if not (labelled_fail and check.labelled_pass):
         facts.append(("warning", "Your labels all fall on one side. Add both good and bad answers."))
     return facts

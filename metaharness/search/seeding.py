@@ -203,7 +203,7 @@ class SeedEvaluator:
         output = str(archive.trace(results[0])[-1].get("output", ""))
         last_line = output.strip().rpartition("\n")[2][-_GRADER_CHARACTERS_SHOWN:]
         return (
-            f"The seed failed every episode. The grader's last line was {last_line!r}. "
+            f"The seed got the worst score on every episode. The grader's last line was {last_line!r}. "
             "If the grader lacks a file, add it to `files` under [task]."
         )
 
