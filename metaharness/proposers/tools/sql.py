@@ -27,7 +27,7 @@ class Sql(Record):
     data->>'target' or data->>'$.reply.text'. Each message of a conversation is there once, so search text here
     events: the same, but each data->'$.request' is whole, which is slow for long conversations
     metrics(candidate, split, episode, trial, name, value)
-    One row for each failed episode of c000:
+    One row for each episode in which c000 scored less than 1:
     SELECT episode, max(data->>'input'), list(data->>'$.reply.text') FILTER (kind = 'model'), max(data->>'answer'),
     max(data->>'target') FROM trace_lines WHERE candidate = 'c000' GROUP BY 1 HAVING max(data->>'score')::DOUBLE < 1"""
 
