@@ -24,6 +24,7 @@ from scipy.special import ndtr, ndtri
 
 from metaharness.core.records import Cost, Look, Result, Rule, Scale
 from metaharness.promotion.decision import decide
+from metaharness.promotion.early_stop import EarlyStop, first_episodes
 from metaharness.promotion.error_budget import next_allowance
 
 # Harnesses are numbered from 0, which is the seed.
@@ -113,15 +114,23 @@ def draw_scores(case: Case, rng: np.random.Generator, true_means: Array, episode
 
 
 def take_look(
-    case: Case, earlier_looks: list[Look], heldout_name: str, incumbent: int, finalists: list[int], scores: Array
+    case: Case,
+    earlier_looks: list[Look],
+    heldout_name: str,
+    incumbent: int,
+    finalists: list[int],
+    scores: Array,
+    *,
+    stop_early: bool = False,
 ) -> Look:
     """Have the promotion code choose the look's significance level, and decide on the finalists.
 
     `scores` are those on the set of held-out episodes that is called `heldout_name`. Earlier looks at a set of the same
-    name lower the level.
+    name lower the level. Stopping early changes only the intervals, and is slow to simulate.
     """
     episodes_used = [(look, {look.episodes}) for look in earlier_looks]
     allowance = next_allowance(episodes_used, {heldout_name})
+    results = {str(harness): _results(case, harness, scores) for harness in (incumbent, *finalists)}
     look = Look(
         number=len(earlier_looks) + 1,
         study="",
@@ -131,9 +140,24 @@ def take_look(
         rule=Rule(margin=case.margin),
         level=allowance.level,
         ordinal=allowance.ordinal,
+        units={result.episode: result.group_id for result in results[str(incumbent)]},
     )
-    results = {str(harness): _results(case, harness, scores) for harness in (incumbent, *finalists)}
+    if stop_early:
+        look = _stop_hopeless_finalists(look, results)
     return decide(look, results, Scale(), {})
+
+
+def _stop_hopeless_finalists(look: Look, results: dict[str, list[Result]]) -> Look:
+    """Return the look with the finalists that a search would stop, and take their later runs out of `results`."""
+    rule = EarlyStop(look, results[look.incumbent], Scale())
+    stopped = {}
+    for finalist in look.finalists:
+        stored = {(result.episode, result.trial): result for result in results[finalist]}
+        if units := next((units for units in rule.checkpoints if rule.stops(stored, units)), None):
+            stopped[finalist] = units
+            counted = first_episodes(look, units)
+            results[finalist] = [result for result in results[finalist] if result.episode in counted]
+    return look.model_copy(update={"stopped": stopped})
 
 
 def _results(case: Case, harness: int, scores: Array) -> list[Result]:
@@ -143,16 +167,16 @@ def _results(case: Case, harness: int, scores: Array) -> list[Result]:
     # Records are slow to make, so they are cached. Continuous scores never repeat, and would only fill the cache.
     make_result = _result if case.scoring is continuous else _cached_result
     results = []
-    for trial_scores in scores[harness].tolist():
+    for trial, trial_scores in enumerate(scores[harness].tolist()):
         for episode, score in enumerate(trial_scores):
-            results.append(make_result(episode, episode % groups, score, tokens))
+            results.append(make_result(episode, trial, episode % groups, score, tokens))
     return results
 
 
-def _result(episode: int, group: int, score: float, tokens: int) -> Result:
-    unused = {"study": "", "candidate": "", "tree": "", "dataset": "", "split": "heldout", "trial": 0, "status": "ok"}
-    fields = {"episode": str(episode), "group_id": str(group), "score": score, "cost": Cost(input_tokens=tokens)}
-    return Result.model_validate(unused | fields)
+def _result(episode: int, trial: int, group: int, score: float, tokens: int) -> Result:
+    unused = {"study": "", "candidate": "", "tree": "", "dataset": "", "split": "heldout", "status": "ok"}
+    fields = {"episode": str(episode), "trial": trial, "group_id": str(group), "score": score}
+    return Result.model_validate(unused | fields | {"cost": Cost(input_tokens=tokens)})
 
 
 _cached_result = cache(_result)
@@ -174,7 +198,7 @@ def search(case: Case, run: int) -> SearchOutcome:
 
     ranked_candidates = np.argsort(-search_means[1:], kind="stable") + 1
     finalists = ranked_candidates[:FINALISTS].tolist()
-    look = take_look(case, [], "first", SEED, finalists, heldout_scores)
+    look = take_look(case, [], "first", SEED, finalists, heldout_scores, stop_early=True)
 
     true_gains = true_means - SEED_MEAN
     intervals_cover = all(

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -90,14 +90,16 @@ class Evaluator:
         logger.info("Candidate %s is %s (cause: %s)", candidate.id, status.status, status.cause)
         return status
 
-    async def evaluate_split(self, candidate: Candidate, split: Split, *, prepare: bool = False) -> None:
-        """Run a candidate on a split, with no checks and no change to its status.
+    async def evaluate_split(
+        self, candidate: Candidate, split: Split, *, prepare: bool = False, episodes: Container[str] | None = None
+    ) -> None:
+        """Run a candidate on a split, or on those `episodes` of it, with no checks and no change to its status.
 
         Set `prepare` in a study in which the candidate has not been built and trained yet. That step raises
         HarnessError if the harness does not load.
         """
         self.require_isolation(candidate)
-        runs = self.missing_runs(candidate, split)
+        runs = [run for run in self.missing_runs(candidate, split) if episodes is None or run[0].id in episodes]
         if not runs:
             return
         scheduler = self._scheduler(candidate, split)

@@ -11,6 +11,7 @@ from metaharness.archive.totals import compute_totals
 from metaharness.archive.trials import combine_trials
 from metaharness.core.records import Look, Result, Scale, Totals, Verdict, VerdictCause
 from metaharness.promotion import statistics
+from metaharness.promotion.early_stop import CHECKPOINTS
 from metaharness.promotion.error_budget import allowance_of
 from metaharness.promotion.guards import broken_guards, saves_enough
 from metaharness.promotion.pairing import PairedRuns
@@ -21,8 +22,9 @@ _SMALLEST_EFFECT = 0.02  # of the score's range; no number of episodes could set
 def decide(look: Look, results: Mapping[str, Sequence[Result]], scale: Scale, memorised: Mapping[str, str]) -> Look:
     """Return the look with its verdicts, totals and winner filled in.
 
-    `results` has the same runs, in the same order, for the incumbent and for each finalist. `memorised` says what each
-    finalist has memorised, if anything. The trials are combined as the look says, whatever the setting is now.
+    `results` has the same runs, in the same order, for the incumbent and for each finalist, except that a finalist that
+    was stopped has only those that count. `memorised` says what each finalist has memorised, if anything. The trials
+    are combined as the look says, whatever the setting is now.
     """
     run_scale = scale.with_pass_rate(look.pass_rate)
     totals = {candidate_id: compute_totals(runs, run_scale) for candidate_id, runs in results.items()}
@@ -30,6 +32,11 @@ def decide(look: Look, results: Mapping[str, Sequence[Result]], scale: Scale, me
     scale = run_scale.combined
     verdicts = []
     for finalist in look.finalists:
+        if finalist in look.stopped:
+            verdicts.append(_verdict_for_stopped(look, finalist, combined[finalist], combined[look.incumbent], scale))
+            no_score = {"score": None, "floor": scale.failure, "datasets": {}, "metrics": {}}
+            totals[finalist] = totals[finalist].model_copy(update=no_score)
+            continue
         paired = PairedRuns.of(combined[finalist], combined[look.incumbent])
         verdict = _verdict_for(look, finalist, paired, scale, totals[finalist], totals[look.incumbent])
         if verdict.verdict == "promoted" and memorised.get(finalist):
@@ -79,6 +86,23 @@ def _verdict_for(look: Look, finalist: str, paired: PairedRuns, scale: Scale, ou
     if by_scores.verdict == "rejected":
         return _amended(by_scores, "rejected", "worse", "it is worse")
     return _inconclusive(look, by_scores, paired, scale, is_cheap=is_cheap)
+
+
+def _verdict_for_stopped(
+    look: Look, finalist: str, ours: Sequence[Result], incumbent: Sequence[Result], scale: Scale
+) -> Verdict:
+    """Return the verdict on a finalist that could no longer win, with its difference on the episodes that it ran.
+
+    It could have stopped at any checkpoint, so the level is divided among them.
+    """
+    episodes = {result.episode for result in ours}
+    paired = PairedRuns.of(ours, [result for result in incumbent if result.episode in episodes])
+    alpha = allowance_of(look).alpha(len(look.finalists), look.rule) / CHECKPOINTS
+    by_scores = statistics.compare(finalist, paired.scores, scale, alpha, weights=paired.weights(scale))
+    reason = f"stopped after {len(episodes):,} of {len(look.units):,} episodes, when it could no longer win"
+    if by_scores.verdict == "rejected":
+        return _amended(by_scores, "rejected", "worse", f"it is worse, and was {reason}")
+    return _amended(by_scores, "inconclusive", "stopped", reason)
 
 
 def _inconclusive(look: Look, by_scores: Verdict, paired: PairedRuns, scale: Scale, *, is_cheap: bool) -> Verdict:

@@ -1,7 +1,7 @@
 """One look at the held-out episodes: record the finalists and the rule, run them, and decide."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from metaharness.archive.findings import memorisation_of
 from metaharness.archive.heldout import marks_of
@@ -14,6 +14,7 @@ from metaharness.core.records import Candidate, Look, Result, Rule
 from metaharness.evaluation.audit.seal import refuse_broken_seal
 from metaharness.evaluation.data import TaskData
 from metaharness.evaluation.evaluator import Evaluator
+from metaharness.promotion.early_stop import EarlyStop, first_episodes
 from metaharness.promotion.error_budget import Allowance, next_allowance
 
 logger = logging.getLogger(__name__)
@@ -58,37 +59,61 @@ def open_look(archive: Archive, data: TaskData, config: PromotionConfig, finalis
     return look
 
 
-async def finish_look(evaluator: Evaluator, look: Look) -> None:
-    """Run whatever the look still lacks, and record it again with its verdicts."""
+async def finish_look(evaluator: Evaluator, look: Look, *, stop_early: bool = False) -> None:
+    """Run whatever the look still lacks, and record it again with its verdicts.
+
+    With `stop_early`, a finalist that can no longer win is not run to the end.
+    """
     from metaharness.promotion.decision import decide  # NumPy and SciPy are slow to load
 
     archive = evaluator.archive
     refuse_broken_seal(evaluator.data.seal_check, archive)
-    results = {}
+    results = {look.incumbent: await run_on_heldout(evaluator, archive.candidates[look.incumbent])}
+    rule = EarlyStop(look, results[look.incumbent], evaluator.data.task.scale)
+    stopped = {}
     memorised = {}
-    for candidate_id in (look.incumbent, *look.finalists):
-        candidate = archive.candidates[candidate_id]
-        results[candidate_id] = await run_on_heldout(evaluator, candidate)
-        memorised[candidate_id] = memorisation_of(archive, candidate)
+    for finalist in (archive.candidates[candidate_id] for candidate_id in look.finalists):
+        episodes = None
+        if stop_early and (units := await _run_until_stopped(evaluator, finalist, rule)):
+            stopped[finalist.id] = units
+            episodes = first_episodes(look, units)
+        results[finalist.id] = await run_on_heldout(evaluator, finalist, episodes=episodes)
+        memorised[finalist.id] = memorisation_of(archive, finalist)
 
+    look = look.model_copy(update={"stopped": stopped})
     if evaluator.runtime.config.promotion.promote == "ask":  # this may have been set since the look was opened
         look = look.model_copy(update={"waits": True})
     add_look(archive, decide(look, results, evaluator.data.task.scale, memorised))
     logger.info("Finished look %d", look.number)
 
 
-async def run_on_heldout(evaluator: Evaluator, candidate: Candidate, *, prepare: bool = False) -> list[Result]:
+async def _run_until_stopped(evaluator: Evaluator, finalist: Candidate, rule: EarlyStop) -> int | None:
+    """Run a finalist from checkpoint to checkpoint. Return after how many units it stops, or None if it does not."""
+    if not evaluator.missing_runs(finalist, "heldout"):  # an earlier look has paid for them all
+        return None
+    for units in rule.checkpoints:
+        if rule.may_stop(evaluator.archive.results(finalist, "heldout"), units):  # else there is no need to wait here
+            await run_on_heldout(evaluator, finalist, episodes=first_episodes(rule.look, units))
+            if rule.stops(evaluator.archive.results(finalist, "heldout"), units):
+                return units
+    return None
+
+
+async def run_on_heldout(
+    evaluator: Evaluator, candidate: Candidate, *, prepare: bool = False, episodes: Container[str] | None = None
+) -> list[Result]:
     """Run a candidate on the held-out episodes that it lacks. Return all its results there, in the order of the runs.
 
-    `prepare` is passed on to `Evaluator.evaluate_split`.
+    `prepare` and `episodes` are passed on to `Evaluator.evaluate_split`.
     """
     async with evaluator.runtime.budget.deadline("heldout"):
-        await evaluator.evaluate_split(candidate, "heldout", prepare=prepare)
+        await evaluator.evaluate_split(candidate, "heldout", prepare=prepare, episodes=episodes)
     stored = evaluator.archive.results(candidate, "heldout")
     # The groups are taken from the data as it is now, because a row that was added since may have joined two of them.
     return [
         stored[item.id, trial].model_copy(update={"group_id": item.unit})
         for item, trial in evaluator.data.runs("heldout")
+        if episodes is None or item.id in episodes
     ]
 
 

@@ -28,6 +28,7 @@ class HeldoutStage:
         self._data = evaluator.data
         self._objectives = evaluator.runtime.config.search.objectives
         self._promotion = evaluator.runtime.config.promotion
+        self._racing = evaluator.runtime.config.search.racing
         self._emit = evaluator.runtime.emit
         self._chooser = chooser
         self._costs = costs
@@ -39,20 +40,20 @@ class HeldoutStage:
             return
         interrupted = look_to_complete(self._archive, self._data, self._promotion.rule)
         if interrupted:
-            await finish_look(self._evaluator, interrupted)
+            await finish_look(self._evaluator, interrupted, stop_early=self._racing)
 
         await self._rebase_finalists()
         self._explain_ineligible()
         split = await self._run_selection_split()
         finalists = self._chooser.finalists(split)
         if finalists:
-            await self._take_look(self._within_budget(finalists))
+            await self._take_look(self._within_budget(finalists), stop_early=self._racing)
         elif not interrupted:
             holder = incumbent(self._archive)
             self._emit(Notice(f"No held-out test is needed: no new candidate is ahead of {holder.name} on {split}."))
 
     async def test_named(self, named: Sequence[Candidate]) -> None:
-        """Test the candidates that the user named, whether or not they would have been finalists."""
+        """Test the candidates that the user named, whether or not they would have been finalists. None stops early."""
         if not self._check_incumbent_is_scored():
             return
         holder = incumbent(self._archive)
@@ -73,11 +74,11 @@ class HeldoutStage:
         _, limit = self._costs.affordable_finalists(finalists)
         if limit:
             raise BudgetExhaustedError(limit)
-        await self._take_look(finalists)
+        await self._take_look(finalists, stop_early=False)
 
-    async def _take_look(self, finalists: Sequence[Candidate]) -> None:
+    async def _take_look(self, finalists: Sequence[Candidate], *, stop_early: bool) -> None:
         look = open_look(self._archive, self._data, self._promotion, finalists)
-        await finish_look(self._evaluator, look)
+        await finish_look(self._evaluator, look, stop_early=stop_early)
 
     def _check_incumbent_is_scored(self) -> bool:
         """Return whether the incumbent has a search score, and tell the user if it has none."""

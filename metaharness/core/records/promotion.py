@@ -13,7 +13,7 @@ from metaharness.core.records.scale import MEAN, PassRate
 from metaharness.core.records.spending import Cost
 
 Basis = Literal["mcnemar", "betting", "approximate"]  # The statistical test behind a verdict.
-VerdictCause = Literal["cheaper", "worse", "guard", "memorised", "unavailable", "too_few_episodes"]
+VerdictCause = Literal["cheaper", "worse", "guard", "memorised", "unavailable", "too_few_episodes", "stopped"]
 ControlKind = Literal["voting", "best_of_n", "model", "dataset"]
 # Whether the selector chose, had nothing to choose between, or gave no usable reply.
 SelectionCause = Literal["chosen", "identical", "no_choice"]
@@ -76,6 +76,8 @@ class Look(Stamped):
     ordinal: int | None = None  # Its place among the looks at these episodes.
     marks: list[str] = []  # Hashes that recognise its episodes, even after an edit.
     pass_rate: PassRate | None = Field(default=None, exclude_if=is_empty)  # What it tests, unless that is the mean.
+    # For each finalist that was stopped because it could no longer win, the number of units that it ran.
+    stopped: dict[str, int] = Field(default={}, exclude_if=is_empty)
 
     @property
     def combine(self) -> str:

@@ -146,6 +146,11 @@ def _leading_verdict(archive: Archive, look: Look) -> Verdict:
 def _look_figures(archive: Archive, look: Look, verdict: Verdict) -> str:
     finalist = archive.candidates[verdict.candidate]
     incumbent = archive.candidates[look.incumbent]
+    if finalist.id in look.stopped:
+        return (
+            f"{name_and_id(finalist)} was stopped once it could no longer beat {name_and_id(incumbent)}. "
+            f"On the held-out episodes that it ran, there was {_difference(verdict)}."
+        )
     sentences = [
         f"{name_and_id(finalist)} scores {_look_score(archive, look, finalist)} against "
         f"{show_score(look.totals[incumbent.id].score)} for {name_and_id(incumbent)} on held-out episodes, "

@@ -97,10 +97,12 @@ def check_verdicts(archive: Archive, data: TaskData, counts: CheckCounts) -> Ite
 
 def _check_look(archive: Archive, look: Look, counts: CheckCounts) -> Iterator[Fault]:
     from metaharness.promotion.decision import decide  # The statistics are slow to load.
+    from metaharness.promotion.early_stop import first_episodes
 
-    runs = [(episode, trial) for trial in range(look.trials) for episode in look.units]
     results: dict[str, list[Result]] = {}
     for candidate_id in (look.incumbent, *look.finalists):
+        counted = first_episodes(look, look.stopped.get(candidate_id, len(look.units)))
+        runs = [(episode, trial) for trial in range(look.trials) for episode in look.units if episode in counted]
         stored = archive.all_results.get((look.study, archive.candidates[candidate_id].tree, "heldout"), {})
         if missing := [run for run in runs if run not in stored]:
             for episode, trial in missing:
@@ -110,7 +112,7 @@ def _check_look(archive: Archive, look: Look, counts: CheckCounts) -> Iterator[F
             stored[episode, trial].model_copy(update={"group_id": look.units[episode]}) for episode, trial in runs
         ]
 
-    if not runs or (_has_later_results(look, results) and look != archive.looks[-1]):
+    if not look.units or (_has_later_results(look, results) and look != archive.looks[-1]):
         counts.verdicts_that_cannot_be_recomputed += len(look.verdicts)
         return
 
