@@ -19,7 +19,6 @@ from metaharness.tasks.splits import Item, Splits
 Run = tuple[Item, int]  # an episode and the number of a trial
 
 ONLY_DATASET = ""  # the name of the dataset in a task that has just one
-_OPENING_EPISODES = 10  # these each get one trial before any gets a second, so that the smoke episodes all differ
 
 
 @dataclass(frozen=True)
@@ -44,16 +43,8 @@ class TaskData:
         return self.task.scale.with_pass_rate(PassRate.named(self.combine, self.trials))
 
     def runs(self, split: Split) -> list[Run]:
-        """Return the runs of a split, in the order that all candidates share.
-
-        Racing judges a candidate by its first search runs. A mean is known best from one trial of many episodes, but a
-        pass rate needs whole episodes, so then an episode's trials are run together.
-        """
-        items = self.splits.items[split]
-        first_count = _OPENING_EPISODES if split == "search" and self.combine != MEAN else len(items)
-        trial_by_trial = [(item, trial) for trial in range(self.trials) for item in items[:first_count]]
-        episode_by_episode = [(item, trial) for item in items[first_count:] for trial in range(self.trials)]
-        return trial_by_trial + episode_by_episode
+        """Return the runs of a split. Every episode has its first trial before any has a second."""
+        return [(item, trial) for trial in range(self.trials) for item in self.splits.items[split]]
 
     @property
     def has_several_datasets(self) -> bool:

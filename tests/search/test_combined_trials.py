@@ -106,7 +106,7 @@ def test_a_race_is_checked_on_whole_episodes_and_never_during_an_outage(project)
     race = Race(study.archive, study.data, study.config, study.add("cut off", scores(study, (0, None, 0))))
     assert race.checkpoints
     for count in race.checkpoints:
-        assert set(Counter(item.id for item, _ in study.data.runs("search")[:count]).values()) == {3}
+        assert set(Counter(item.id for item, _ in race.runs[:count]).values()) == {3}
         assert race.reason_to_stop(count) is None
 
 

@@ -32,7 +32,7 @@ class ScriptedStudy:
         """Return a budget with these limits, as a new command would open it. The results so far count as spent."""
         return Budget(override_limits(self.config.budget, limits), self.archive)
 
-    def add(self, name, score=None, *, status="evaluated", memorised=False, **fields):
+    def add(self, name, score=None, *, status="evaluated", memorised=False, parent=None, iteration=None, **fields):
         """Add a proposer's candidate, with results on the search split if it has a `score`."""
         number = len(self.archive.candidates)
         candidate = Candidate(
@@ -41,9 +41,9 @@ class ScriptedStudy:
             tree=f"tree-{number}",
             commit_sha="",
             origin="command" if number else "seed",
-            parents=["c000"] if number else [],
+            parents=[parent.id if parent else "c000"] if number else [],
             hypothesis="",
-            iteration=number or None,
+            iteration=iteration or number or None,
         )
         study_id = self.archive.study.id
         self.archive.record(CandidateStatus(study=study_id, candidate=candidate.id, status=status), candidate)
