@@ -36,7 +36,10 @@ PLUGIN = """
             assert (context.settings["command"], context.settings["files"]) == ([], [])
 
         async def propose(self, workspace):
-            return [Proposal("asked", {"harness.py": await workspace.ask(workspace.brief)})]
+            proposal = Proposal("asked", {"harness.py": await workspace.ask(workspace.brief)})
+            assert "Mean score 1.000" in await workspace.smoke(proposal, split="train", count=1)
+            assert "c000" in await workspace.sql("SELECT id FROM candidates")
+            return [proposal]
 """
 
 
@@ -64,7 +67,7 @@ def agent_script(asked):
 def coding_agent(kind):
     steps = [
         run_shell(kind, "cat archive/candidates/c000/scores.json; env | grep API_KEY"),
-        run_shell(kind, WRITE_PROPOSAL),
+        run_shell(kind, f"{WRITE_PROPOSAL}; proposer-tool smoke last-word --count 1"),
         "Done.",
     ]
     return Scenario(
@@ -83,7 +86,9 @@ def check_coding_agent(project):
     assert project.value("SELECT files_read FROM iterations") == ["archive/candidates/c000/scores.json"]
     assert (project.state / "proposer/notes/memo").read_text() == "seen\n"
     transcript = project.transcript(1)
-    assert [event["kind"] for event in transcript] == ["model", "action", "model", "action", "model", "output"]
+    kinds = [event["kind"] for event in transcript]
+    assert kinds == ["model", "action", "model", "log", "action", "action", "model", "output"]
+    assert "Mean score 1.000" in transcript[5]["result"], "its own shell tool showed it the smoke run"
     assert "archive/candidates/c000/source" in str(transcript[0]["request"]), "the prompt holds the brief"
     assert transcript[2]["request"]["after_messages"]
     assert '"score": 0.25' in transcript[1]["result"] and KEY not in transcript[1]["result"]

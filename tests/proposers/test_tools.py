@@ -2,8 +2,15 @@
 
 import json
 import re
+from types import SimpleNamespace
 
-from support.project import harness, proposing
+import pytest
+from support.project import harness, proposing, tickets
+from support.server import Fail
+
+from metaharness.core.records import Episode
+from metaharness.evaluation.data import TaskData
+from metaharness.tasks.splits import Item, Splits
 
 ASK = "reply = self.ctx.model(episode.input, max_tokens=8).text"
 SEED = harness(ASK, "return reply")
@@ -83,6 +90,88 @@ def test_train_episodes_and_cached_replies(project, serve):
     assert re.search(r"smoke runs took 40 search and 34 train.* 2\.0 further", str(project.report()))
     actions = [event["name"] for event in project.transcript(1) if event["kind"] == "action"]
     assert actions == [*["smoke"] * 7, "sql"]
+
+
+@pytest.mark.slow
+def test_sealed_replies_are_out_of_reach_and_a_resumed_iteration_is_told_the_same(project, serve):
+    model = serve(chatty)
+    greedy = "reply = self.ctx.model(episode.input, max_tokens=8, temperature=0).text"
+    count_traces = "SELECT count(DISTINCT candidate) FROM trace_lines"
+    proposer = proposing(
+        f"{MAKE_A_TOOL}tool('sql', {count_traces!r})\n"
+        f"propose('p', {harness(greedy, 'return reply.split()[-1]')!r} + '#' * len(seen))"
+    )
+    project.write("harness/harness.py", harness(greedy, "return reply"))
+    project.configure(model=model.settings(), proposer=proposer, task={"sizes": {"search": 10, "heldout": 10}})
+    project.run("search", "--candidates", 2, "--force")
+    assert [printed(project, n)[0][1].split()[-1] for n in (1, 2)] == ["[1]", "[2]"], "SQL has the new candidate"
+
+    _, number, _, colour = model.asked[-1].prompt.split()  # This was a held-out episode.
+    sealed_request = f"' is '.join(['ticket %d' % {number}, {colour!r}])"
+    harnesses = {
+        "thief": harness(greedy.replace("episode.input", sealed_request), "return reply"),
+        "one": harness("return self.ctx.model('one ' + episode.input).text"),
+        "two": harness("return self.ctx.model('two ' + episode.input).text"),
+    }
+    commands = ["smoke thief --cached --count 10", "smoke one --cached", "smoke one", "smoke two --count 1"]
+    project.configure(proposer=using_tools(harnesses, *commands))
+    model.script = lambda asked: Fail(401, "key revoked") if asked.prompt.startswith("two") else chatty(asked)
+    project.run("search", "--candidates", 3, "--no-heldout", status=1)
+    model.script = chatty
+    project.run("search", "--candidates", 3, "--no-heldout")
+
+    thief, before_paying, _, last = (text for _, text in printed(project, 3))
+    assert "No score on 10" in thief and "Not cached: 5" in thief, "it is stopped after the first five"
+    assert "Not cached: 3" in before_paying, "although the next smoke run has since paid for those replies"
+    assert "on 1 search episode" in last
+    assert episodes_counted(project) == project.value("SELECT sum(smoke_search_episodes) FROM iterations") == 12
+
+
+@pytest.mark.slow
+def test_the_budget_and_evidence_hold_for_a_program_and_a_judge_is_not_paid(project, serve):
+    judge = serve(lambda asked: asked.prompt.rpartition("</answer-")[2].rstrip(">") + ": correct")
+    harnesses = {"a": harness("return 'MARKED'"), "b": harness("print('MARKED')", "return 'red'")}
+    commands = [
+        "smoke a --split train",
+        "smoke a --cached --count 2",
+        *["smoke b --cached --count 10"] * 3,
+        ["sql", "SELECT count(*) FROM trace_lines"],
+    ]
+    project.write_rows("tickets.csv", tickets(10))
+    task = {
+        "kind": "qa",
+        "grader": "judge",
+        "judge": judge.settings(),
+        "sizes": {"train": 0, "search": 10, "heldout": 0},
+    }
+    proposer = using_tools(
+        harnesses, *commands, then="print(json.dumps(list(map(str, pathlib.Path().glob('smoke/*/*')))))"
+    )
+    project.configure(task=task, proposer=proposer | {"evidence": "scores"})
+    project.run("search", "--candidates", 1, "--episodes", 36)
+
+    *results, files = printed(project)
+    no_train, unjudged, whole, cut_short, refused, traces = (text for _, text in results)
+    assert "no train episodes" in no_train
+    assert "Not cached: 2" in unjudged and project.value("SELECT count(*) FROM episodes") == 20
+    assert "on 10 search" in whole and "on 4 of 10" in cut_short and "budget" in refused
+    assert "answer" not in whole and traces.split()[-1] == "[0]" and files == ["smoke/3-b/results.txt"]
+    assert episodes_counted(project) == 36 - 20, "the proposal could still be evaluated"
+
+
+@pytest.mark.unit
+def test_a_train_episode_is_held_back_with_its_group_and_from_the_corpus():
+    tried = Episode("How many legs do seven spiders and two beetles have between them?", "68")
+    same_group = Episode("How many wings do they have?", "8")
+    other = Episode("What is the smallest prime number that is above one hundred?", "101")
+    train = [Item(tried, "a", "a", "bugs"), Item(same_group, "b", "b", "bugs"), Item(other, "c", "c", "primes")]
+    splits = Splits()
+    splits.items["train"] = train
+    data = TaskData(SimpleNamespace(episodes=[tried, same_group, other], corpus=[tried, other]), splits)
+
+    held_back = data.holding_back(train[:1])
+    assert held_back.train_examples == held_back.corpus == [{"input": other.input, "target": other.target}]
+    assert (len(data.train_examples), len(data.corpus)) == (3, 2)
 
 
 def episodes_counted(project):
