@@ -239,7 +239,8 @@ def no_model(report: NoModelReport) -> Table:
         ]
         for baseline in report.baselines
     ]
-    return Table(["baseline", "held-out", report.candidate_label, "difference", "95% interval", "finding"], rows)
+    headings = ["baseline", "held-out", report.candidate_label, "difference", "95% interval", f"{report.candidate} is"]
+    return Table(headings, rows)
 
 
 def spend(report: HeldoutReport) -> Table:
