@@ -1,0 +1,201 @@
+"""Divides the difference between two versions of a text into edits, any set of which can be applied.
+
+git's hunks are too coarse, because neighbouring edits fall into one hunk. So each hunk is divided into statements, and
+a statement that holds a prompt is divided into sentences.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import cache
+from itertools import zip_longest
+
+import pygit2
+from pygit2.enums import DiffOption
+
+from metaharness.search.trimming.outline import Outline, Piece, Span
+
+_MAX_EDITS_IN_HUNK = 200  # a longer hunk is data, and is kept or dropped whole
+_MAX_PAIRS_COMPARED = 2500
+_NOTHING = Span(0, 0)
+_PUNCTUATION = " \t\r\n\"',f"  # what is left of a line that holds only a string, once its sentences are taken out
+
+
+@dataclass(frozen=True)
+class _Segment:
+    """A stretch of the text. One that several `edits` share, such as the end of a line, is there while any needs it."""
+
+    old: str
+    new: str
+    edits: tuple[int, ...] = ()
+    needs_all: bool = False
+
+    def text(self, chosen: Collection[int]) -> str:
+        are_chosen = [edit in chosen for edit in self.edits]
+        is_applied = all(are_chosen) if self.needs_all else any(are_chosen)
+        return self.new if is_applied else self.old
+
+
+class TextEdits:
+    """The edits from `old` to `new`. `new_number` gives each edit its number. A new file of code is one statement."""
+
+    def __init__(self, old: str, new: str, new_number: Callable[[], int], *, is_prose: bool) -> None:
+        self.numbers: list[int] = []
+        self._new_number = new_number
+        self._old = Outline(old, is_prose=is_prose)
+        self._new = Outline(new, is_prose=is_prose)
+        self._segments: list[_Segment] = []
+
+        position = 0
+        for removed, added in self._hunks():
+            self._add_unchanged(old[position : removed.start])
+            for before, after in self._pair_statements(removed, added):
+                self._add_statement(before, after)
+            position = removed.end
+        self._add_unchanged(old[position:])
+
+    def apply(self, chosen: Collection[int]) -> str:
+        """Return the text with the chosen edits."""
+        return "".join(segment.text(chosen) for segment in self._segments)
+
+    def _hunks(self) -> Iterator[tuple[Span, Span]]:
+        old = self._old.text.encode()
+        new = self._new.text.encode()
+        patch = pygit2.Patch.create_from(old, new, context_lines=0, flag=DiffOption.FORCE_TEXT | DiffOption.PATIENCE)
+        for hunk in patch.hunks:
+            # Lines are counted from 1, but a side with no lines gives the line before.
+            removed = self._old.lines(hunk.old_start - bool(hunk.old_lines), hunk.old_lines)
+            added = self._new.lines(hunk.new_start - bool(hunk.new_lines), hunk.new_lines)
+            yield removed, added
+
+    def _pair_statements(self, removed: Span, added: Span) -> list[tuple[Span, Span]]:
+        before = self._old.statements(removed)
+        after = self._new.statements(added)
+        if not self._old.text or max(len(before), len(after)) > _MAX_EDITS_IN_HUNK:
+            return [(removed, added)]
+
+        added_lines = {line.strip() for line in self._new[added].splitlines()}
+        pairs = []
+        for old, new in _align([self._old[span] for span in before], [self._new[span] for span in after]):
+            old_span = _NOTHING if old is None else before[old]
+            first_line = self._old[old_span].strip().partition("\n")[0].strip()
+            if new is None and first_line and first_line in added_lines:
+                return [(removed, added)]  # it was moved into a block, and must not stay behind as well
+            pairs.append((old_span, _NOTHING if new is None else after[new]))
+        return pairs
+
+    def _add_statement(self, before: Span, after: Span) -> None:
+        """Add one edit, or one for each sentence if several differ. Those bring the statement's new code with them."""
+        old_text = self._old[before]
+        new_text = self._new[after]
+        fewest = 1 if old_text and "\n" not in old_text.strip() else 2
+        parts = _compare_pieces(self._old.pieces(before, fewest), self._new.pieces(after, fewest))
+        sentence_count = sum(part.is_sentence for part in parts)
+        if not 2 <= sentence_count <= _MAX_EDITS_IN_HUNK:
+            self._segments.append(_Segment(old_text, new_text, (self._number(),)))
+            return
+
+        code = "".join(part.old + part.new for part in parts if not part.is_sentence and part.old != part.new)
+        code_alone = [self._number()] if code.strip(_PUNCTUATION) else []
+        sentences = [self._number() for _ in range(sentence_count)]
+        unused = iter(sentences)
+        on_this_line: list[int] = []
+        for part in parts:
+            if part.is_sentence:
+                on_this_line.append(next(unused))
+                self._add_sentence(part, on_this_line)
+            else:
+                self._segments.append(_Segment(part.old, part.new, (*code_alone, *sentences)))
+            if not part.is_sentence or "\n" in part.old + part.new:
+                on_this_line = []
+
+    def _add_sentence(self, part: "_Part", on_this_line: list[int]) -> None:
+        """A line that is added or removed keeps its end for as long as it has any of its sentences."""
+        own = (on_this_line[-1],)
+        text = part.old + part.new
+        if (part.old and part.new) or not text.endswith("\n"):
+            self._segments.append(_Segment(part.old, part.new, own))
+            return
+        words = text.rstrip("\r\n")
+        ending = text[len(words) :]
+        if part.new:
+            self._segments += [_Segment("", words, own), _Segment("", ending, tuple(on_this_line))]
+        else:
+            self._segments += [_Segment(words, "", own), _Segment(ending, "", tuple(on_this_line), needs_all=True)]
+
+    def _add_unchanged(self, text: str) -> None:
+        self._segments.append(_Segment(text, text))
+
+    def _number(self) -> int:
+        self.numbers.append(self._new_number())
+        return self.numbers[-1]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A stretch of one statement. It `is_sentence` if it is a sentence that was added, removed or reworded."""
+
+    old: str
+    new: str
+    is_sentence: bool = False
+
+
+def _compare_pieces(old: list[Piece], new: list[Piece]) -> list[_Part]:
+    """Return the parts of a statement, in order. There are none if it is too long to compare."""
+    if max(len(old), len(new)) > 4 * _MAX_EDITS_IN_HUNK:
+        return []
+    parts = []
+    for tag, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        removed = _with_spaces(old[old_start:old_end])
+        added = _with_spaces(new[new_start:new_end])
+        removed_text = "".join(piece.text for piece in removed)
+        if tag == "equal":
+            parts.append(_Part(removed_text, removed_text))
+        elif all(piece.kind == "sentence" for piece in removed + added):
+            for before, after in _align([piece.text for piece in removed], [piece.text for piece in added]):
+                old_text = "" if before is None else removed[before].text
+                parts.append(_Part(old_text, "" if after is None else added[after].text, is_sentence=True))
+        else:
+            parts.append(_Part(removed_text, ""))
+            parts += [_Part("", piece.text, is_sentence=piece.kind == "sentence") for piece in added]
+    return parts
+
+
+def _with_spaces(pieces: Sequence[Piece]) -> list[Piece]:
+    """Join each space to a sentence: to the one after it if the sentences were appended, or else to the one before."""
+    were_appended = bool(pieces) and pieces[0].kind == "space" and pieces[-1].kind == "sentence"
+    joined: list[Piece] = []
+    for piece in pieces:
+        kinds = (joined[-1].kind if joined else None, piece.kind)
+        if kinds == (("space", "sentence") if were_appended else ("sentence", "space")):
+            joined[-1] = Piece("sentence", joined[-1].text + piece.text)
+        else:
+            joined.append(piece)
+    return joined
+
+
+def _align(old: Sequence[str], new: Sequence[str]) -> list[tuple[int | None, int | None]]:
+    """Pair each text of the shorter list with one of the longer, in order, so that the pairs are as alike as can be."""
+    if len(old) > len(new):
+        return [(before, after) for after, before in _align(new, old)]
+    if len(old) == len(new) or not old or len(old) * len(new) > _MAX_PAIRS_COMPARED:
+        return list(zip_longest(range(len(old)), range(len(new))))
+
+    @cache
+    def best(first_old: int, first_new: int) -> tuple[float, tuple[int, ...]]:
+        """Return the likeness of the best pairing of the lists' ends, and the partner of each old text in it."""
+        if first_old == len(old):
+            return 0, ()
+        likeness, partners = best(first_old + 1, first_new + 1)
+        paired = likeness + likeness_of(old[first_old], new[first_new]), (first_new, *partners)
+        if len(old) - first_old == len(new) - first_new:
+            return paired
+        return max(paired, best(first_old, first_new + 1))
+
+    old_of = {after: before for before, after in enumerate(best(0, 0)[1])}
+    return [(old_of.get(after), after) for after in range(len(new))]
+
+
+def likeness_of(one: str, other: str) -> float:
+    """Return the share of their words that two texts have in common, from 0 to 1."""
+    return SequenceMatcher(None, one.split(), other.split()).quick_ratio()
