@@ -20,6 +20,14 @@ def lineage_of(archive: Archive, candidate: Candidate) -> list[Candidate]:
     return lineage
 
 
+def original_seed(archive: Archive, candidate: Candidate) -> Candidate:
+    """Return the candidate's nearest ancestor that is a seed, or the seed that a nearer ancestor was rebased on."""
+    for ancestor in lineage_of(archive, candidate):
+        if ancestor.base or ancestor.origin == "seed":
+            return archive.candidates.get(ancestor.base, ancestor)
+    return archive.seed or candidate
+
+
 def seed_files(archive: Archive) -> Tree:
     """Return the files of all the seeds together. Where two seeds have the same path, the best seed's file wins.
 

@@ -42,13 +42,14 @@ from metaharness.core.records import (
     Tick,
     Totals,
     Trace,
+    Trim,
 )
 from metaharness.core.records.promotion import NoModelComparison
 
 if TYPE_CHECKING:
     from metaharness.archive.storage.repository import Repository
 
-_MainRecord = Study | Candidate | CandidateStatus | Iteration | Import | Rebase
+_MainRecord = Study | Candidate | CandidateStatus | Iteration | Import | Rebase | Trim
 _IndexedRecord = _MainRecord | Audit | Activation | Look
 _BY_TYPE = Field(discriminator="type")
 _MAIN_LINE = Annotated[_MainRecord, _BY_TYPE]
@@ -118,6 +119,7 @@ class Archive:
         self.iterations: list[Iteration] = []
         self.imports: list[Import] = []
         self.rebases: dict[tuple[str, str], Rebase] = {}  # Keyed by candidate and the seed that it was applied to.
+        self.trims: dict[tuple[str, str], Trim] = {}  # Keyed by study and the candidate that was trimmed.
         self.former_seeds: set[str] = set()  # Every candidate that has been a seed, including the present seeds.
         self.audits: dict[tuple[str, str], Audit] = {}  # Keyed by study and candidate.
         self.activations: list[Activation] = []
@@ -151,6 +153,8 @@ class Archive:
                 self.imports.append(record)
             case Rebase():
                 self.rebases[record.candidate, record.onto] = record
+            case Trim():
+                self.trims[record.study, record.candidate] = record
             case Audit():
                 self.audits[record.study, record.candidate] = record
             case Activation():

@@ -26,7 +26,7 @@ _Command = Callable[..., None]
 
 GROUPS: dict[str, list[_Command]] = {
     "Set up": [setup.demo, setup.init, setup.doctor],
-    "Search": [search.search, search.workspace, search.submit, search.run, search.reevaluate],
+    "Search": [search.search, search.workspace, search.submit, search.run, search.reevaluate, search.trim],
     "Prove and promote": [promotion.heldout, promotion.promote, promotion.controls, promotion.check, promotion.retire],
     "Read the results": [
         inspection.list_,

@@ -176,3 +176,32 @@ def reevaluate(
         project.reevaluate(*(candidates or ()), all=everything)
     terminal.print_candidates(project.list_candidates())
     console.say("`metaharness heldout` tests the best of them, and `metaharness search` builds on them.")
+
+
+def trim(
+    candidate: CandidateArgument,
+    name: Annotated[
+        str | None, Option("--name", help="The new candidate's name. By default, C's name and -trimmed.")
+    ] = None,
+) -> None:
+    """Make a candidate with only those of C's changes that earn their place.
+
+    The changes are those of C's patch, and they are tried on the search episodes, within [budget]. The same command
+    resumes. The result must pass the held-out test like any other candidate.
+    """
+    from metaharness.report.renderers.console import say
+    from metaharness.report.renderers.trims import print_trim
+
+    project = current_project()
+    with logged(project.folder):
+        report = project.trim(candidate, name=name)
+    print_trim(report)
+    if report.outcome != "trimmed" or report.result is None:
+        return
+    trimmed = report.result.id
+    say(f"To read it: `metaharness diff {report.seed.id} {trimmed}`. To test it: `metaharness heldout {trimmed}`.")
+    if project.describe(report.original.id).promoted:
+        say(
+            f"{report.original.name} is promoted, so that test would ask {report.result.name} to beat it. "
+            "To test it against the harness before, first run `metaharness promote --rollback`."
+        )

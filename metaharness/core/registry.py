@@ -25,8 +25,8 @@ GROUPS: dict[Seam, str] = {
     "sandbox": "metaharness.sandboxes",
     "proposer": "metaharness.proposers",
 }
-# A candidate's origin is the name of its proposer, and these two origins mean that a user wrote the candidate.
-_RESERVED = {("proposer", "seed"), ("proposer", "submit")}
+# A candidate's origin is the name of its proposer, and these origins mean that no proposer made the candidate.
+_RESERVED = {("proposer", "seed"), ("proposer", "submit"), ("proposer", "trim")}
 
 
 def built_in(seam: Seam) -> Mapping[str, str]:

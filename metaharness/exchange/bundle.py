@@ -104,6 +104,7 @@ def _evidence(archive: Archive, candidate: Candidate, report: FullReport) -> dic
         "controls": [control.to_json() for control in report.controls if control.candidate == candidate.id],
         "no_model": no_model.to_json() if no_model else None,
         "caveats": report.caveats,
+        **({"trim": details["trim"]} if "trim" in details else {}),
     }
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 import pygit2
 from pygit2.enums import DiffOption, FileMode
 
-from metaharness.archive.lineage import lineage_of
-from metaharness.archive.lookup import find_candidate
+from metaharness.archive.lineage import original_seed
 from metaharness.archive.store import Archive
 from metaharness.core.errors import UserError
 from metaharness.core.files.globs import repository_of
@@ -33,7 +32,7 @@ class Patch:
 
 def make_patch(archive: Archive, candidate: Candidate, seed_folders: SeedFolders) -> Patch:
     """Return the patch from the seed that the candidate grew from. The user's later edits are not part of it."""
-    seed = _original_seed(archive, candidate)
+    seed = original_seed(archive, candidate)
     if seed.tree == candidate.tree:
         problem = f"{candidate.name} has the same files as its seed, so there is no patch"
         raise UserError(problem, "Name another candidate.")
@@ -62,14 +61,6 @@ def diff_folder(old: Tree, new: Tree, folder: Path, project: Path) -> Patch:
         if name in new:
             after[path] = new[name]
     return Patch(_git_diff(before, after), top)
-
-
-def _original_seed(archive: Archive, candidate: Candidate) -> Candidate:
-    """Return the candidate's nearest ancestor that is a seed, or the seed that a nearer ancestor was rebased on."""
-    for ancestor in lineage_of(archive, candidate):
-        if ancestor.base or ancestor.origin == "seed":
-            return archive.candidates.get(ancestor.base, ancestor)
-    return find_candidate(archive, "seed")
 
 
 def _top_folder(folder: Path, project: Path) -> Path:

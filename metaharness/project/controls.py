@@ -60,9 +60,7 @@ async def _run(files: ProjectFiles, archive_before: Archive, winner: Candidate) 
         elif runtime.gateway:
             await compare_with_best_of_n(evaluator, winner, runtime.gateway)
         else:
-            files.emit(
-                Notice("There is no equal-cost control: it needs a [model] to select among attempts.")
-            )
+            files.emit(Notice("There is no equal-cost control: it needs a [model] to select among attempts."))
         for config, model in zip(settings.models, models, strict=True):
             gateway = Gateway(config, model, runtime.budget, runtime.emit)
             on_model = replace(evaluator, runtime=replace(runtime, gateway=gateway))

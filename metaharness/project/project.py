@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from metaharness.core.records import Episode
     from metaharness.project.files import ProjectFiles
     from metaharness.report import types as reports
+    from metaharness.report.trim_types import TrimReport
 
 logger = logging.getLogger(__name__)
 
@@ -262,6 +263,14 @@ class Project:
             raise UserError("--all takes no candidates", "Give one or the other.")
         with self._running("reevaluate") as files:
             return search.reevaluate(files, _texts(candidates), everything=all)
+
+    def trim(self, candidate: str, *, name: str | None = None) -> TrimReport:
+        """Make a candidate with only those of a candidate's changes that earn their place on the search episodes."""
+        from metaharness.project import trimming
+
+        _require_text(candidate, name)
+        with self._running("trim") as files:
+            return trimming.trim(files, candidate, name)
 
     # Prove and promote
 

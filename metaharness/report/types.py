@@ -28,6 +28,7 @@ from metaharness.core.records import (
 from metaharness.core.records.scale import MEAN, is_mean
 from metaharness.report.base import ReportModel, ScoreFinding
 from metaharness.report.no_model_types import NoModelReport
+from metaharness.report.trim_types import TrimReport
 
 Direction = Literal["max", "min"]
 """Whether a higher or a lower score is better."""
@@ -257,6 +258,7 @@ class CandidateDetails(CandidateSummary):
     outcome: list[ParentOutcome]
     heldout: list[FinalistScore | HeldoutScore]
     results: list[EpisodeResult]  # of the search episodes, and of the sealed ones only if they were unsealed
+    trim: TrimReport | None = Field(default=None, exclude_if=not_)  # the trim that made it, or that was made of it
     worst: list[EpisodeResult] = Field(default=[], exclude=True)  # a few of `results`
 
 
@@ -418,6 +420,7 @@ class HeldoutReport(ReportModel):
     frontier: list[ListedCandidate]
     spend: list[Spend]
     changes: list[FileChange]  # from the seed to the promoted candidate
+    trims: list[TrimReport] = Field(default=[], exclude_if=not_)  # that of the proven or best candidate comes first
     study: StudySummary
 
 

@@ -12,7 +12,8 @@
    - `batches` takes a few of an iteration's drafts at a time, as many as the slots and the budget have room for.
    - `intake` turns a draft into a candidate, unless it is malformed or a duplicate.
    - `scoring` runs the batch on the search split. `racing` stops a candidate early if it cannot reach the `frontier`.
-4. `finalists` chooses the best candidates, and `heldout_stage` hands them to `promotion` for a verdict.
+4. `finalists` chooses the best candidates, `trimming` can take their idle changes away, and `heldout_stage` hands them
+   to `promotion` for a verdict.
 
 `meter` reports the spending and the time left throughout. Every step reads its state from the archive, so running a
 command again resumes it.

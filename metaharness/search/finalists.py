@@ -58,7 +58,7 @@ class FinalistChooser:
         holder = incumbent(archive)
         ranked = sorted(self._eligible(), key=lambda candidate: -rank_score(archive.scale, archive.totals(candidate)))
         challengers = {}
-        for candidate in (*self._top_of_frontier(ranked, "search"), *ranked):
+        for candidate in (*self._top_of_frontier(ranked, "search"), *self._as_trimmed(ranked)):
             if candidate != holder:
                 challengers[candidate.id] = candidate
         return [holder, *list(challengers.values())[: self._search.shortlist]]
@@ -82,7 +82,7 @@ class FinalistChooser:
         """
         archive = self._archive
         holder = incumbent(archive)
-        front = frontier(archive, self._objectives, among, split)
+        front = self._as_trimmed(frontier(archive, self._objectives, among, split))
         if holder.id not in self._with_final_verdict():
             front = [candidate for candidate in front if candidate != holder]
         top = front[: self._search.finalists]
@@ -93,6 +93,23 @@ class FinalistChooser:
         if is_ahead(archive.scale, archive.totals(seed, split), archive.totals(holder, split)):
             top.append(seed)
         return top
+
+    def _as_trimmed(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """With `trim` on, put each trimmed candidate in its original's place, unless it could not be a finalist."""
+        archive = self._archive
+        if not self._search.trim:
+            return list(candidates)
+        holder = incumbent(archive)
+        eligible = self._eligible()
+        placed = {}
+        for candidate in candidates:
+            trim = archive.trims.get((archive.study.id, candidate.id))
+            trimmed = archive.candidates[trim.result] if trim and trim.result and candidate != holder else None
+            if trimmed and trimmed in eligible and (trimmed == holder or self._beats(trimmed, holder, "search")):
+                placed[trimmed.id] = trimmed
+            else:
+                placed[candidate.id] = candidate
+        return list(placed.values())
 
     def _beats(self, candidate: Candidate, rival: Candidate, split: Split) -> bool:
         """Return whether a candidate is ahead of a rival. One that is cheap enough need only be within the margin."""

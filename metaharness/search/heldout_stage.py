@@ -15,13 +15,19 @@ from metaharness.search.finalists import FinalistChooser, why_ineligible
 from metaharness.search.forecast import CostEstimator
 from metaharness.search.frontier import frontier
 from metaharness.search.reevaluation import Reevaluator
+from metaharness.search.trimming.trimmer import Trimmer
 
 
 class HeldoutStage:
     """Tests candidates against the incumbent. Its methods raise BudgetExhaustedError if the test cannot be paid for."""
 
     def __init__(
-        self, evaluator: Evaluator, chooser: FinalistChooser, costs: CostEstimator, reevaluator: Reevaluator
+        self,
+        evaluator: Evaluator,
+        chooser: FinalistChooser,
+        costs: CostEstimator,
+        reevaluator: Reevaluator,
+        trimmer: Trimmer,
     ) -> None:
         self._evaluator = evaluator
         self._archive = evaluator.archive
@@ -33,6 +39,7 @@ class HeldoutStage:
         self._chooser = chooser
         self._costs = costs
         self._reevaluator = reevaluator
+        self._trimmer = trimmer
 
     async def test_frontier(self) -> None:
         """Finish an interrupted look, if there is one, and then test any new finalists."""
@@ -43,6 +50,8 @@ class HeldoutStage:
             await finish_look(self._evaluator, interrupted, stop_early=self._racing)
 
         await self._rebase_finalists()
+        if self._evaluator.runtime.config.search.trim:
+            await self._trimmer.trim_finalists(self._chooser.finalists)
         self._explain_ineligible()
         split = await self._run_selection_split()
         finalists = self._chooser.finalists(split)

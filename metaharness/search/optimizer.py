@@ -7,7 +7,7 @@ from metaharness.archive.lookup import find_candidate
 from metaharness.core.errors import BudgetExhaustedError
 from metaharness.core.events import Notice
 from metaharness.core.harness.seeds import Seed
-from metaharness.core.records import Candidate
+from metaharness.core.records import Candidate, Trim
 from metaharness.evaluation.audit.seal import refuse_broken_seal
 from metaharness.evaluation.evaluator import Evaluator
 from metaharness.models.gateway import Gateway
@@ -27,6 +27,7 @@ from metaharness.search.reevaluation import Reevaluator, worth_reevaluating
 from metaharness.search.scoring import SearchScorer
 from metaharness.search.seeding import SeedEvaluator
 from metaharness.search.stopping import Stop, StopConditions
+from metaharness.search.trimming.trimmer import Trimmer
 
 
 class Optimizer:
@@ -56,7 +57,8 @@ class Optimizer:
         self._seeds = SeedEvaluator(archive, config, self._intake, self._scorer, emit)
         self._incumbent = IncumbentRestorer(archive, config.promotion.rule, self._scorer, emit)
         self._reevaluator = Reevaluator(archive, self._intake, self._scorer, emit)
-        self._heldout = HeldoutStage(evaluator, finalists, costs, self._reevaluator)
+        self._trimmer = Trimmer(evaluator, self._intake, self._scorer, self._planner, seed_links)
+        self._heldout = HeldoutStage(evaluator, finalists, costs, self._reevaluator, self._trimmer)
 
     def metering(self) -> AbstractAsyncContextManager[None]:
         """Return a context during which the running time is recorded, and the listener is told what has been spent."""
@@ -121,6 +123,11 @@ class Optimizer:
         chosen = named or worth_reevaluating(self._archive, self._config.search.objectives, everything=everything)
         await self._score_baselines(seeds)
         await self._reevaluator.reevaluate([*chosen, *self._archive.in_study("pending")])
+
+    async def trim(self, seeds: Sequence[Seed], candidate: Candidate, name: str | None) -> Trim:
+        """Make a candidate with only those of a candidate's changes that earn their place."""
+        await self._score_baselines(seeds)
+        return await self._trimmer.trim(candidate, name)
 
     async def _score_baselines(self, seeds: Sequence[Seed]) -> None:
         """Make sure that the harnesses to beat, the seeds and the incumbent, have scores in this study."""

@@ -10,7 +10,12 @@ from metaharness.search.trimming.changes import Changes
 
 pytestmark = pytest.mark.unit
 
-HELPER = 'def clean(text):\n    """Tidy it. Be kind."""\n    if not text:\n        raise ValueError("No text.")\n    return text\n'
+HELPER = '''def clean(text):
+    """Tidy it. Be kind."""
+    if not text:
+        raise ValueError("No text.")
+    return text
+'''
 # Each case is a file's name, its text in the seed and in the winner, and its text with each change alone.
 CASES = {
     "neighbouring statements": ("a.py", "a = 0\nb = 0\n", "a = 1\nb = 1\n", ["a = 1\nb = 0\n", "a = 0\nb = 1\n"]),

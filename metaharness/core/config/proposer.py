@@ -12,7 +12,7 @@ from pydantic import Field, SerializeAsAny, model_validator
 from metaharness.core import registry
 from metaharness.core.config.model import ModelConfig
 from metaharness.core.config.section import Count, KindSection, Seconds, one_of
-from metaharness.core.records import Evidence, Origin
+from metaharness.core.records import TRIM, Evidence, Origin
 
 if TYPE_CHECKING:
     from metaharness.core.files.trees import Tree
@@ -70,6 +70,8 @@ class ProposerConfig(KindSection):
 
 def origin_writes_code(origin: Origin) -> bool:
     """Say whether a candidate with this origin can hold code that its parents do not have."""
+    if origin == TRIM:
+        return False
     kind = registry.find("proposer", origin)
     assert issubclass(kind, ProposerConfig)
     return kind.writes_code

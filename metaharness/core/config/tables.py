@@ -52,6 +52,7 @@ class SearchConfig(Section):
     racing: bool = True
     cache: bool = True
     overlap: bool = False
+    trim: bool = False
     seed: int = Field(default=0, ge=0)
     trials: int = Field(default=1, ge=1, le=100)
     combine: Annotated[str, BeforeValidator(_read_combine)] = MEAN

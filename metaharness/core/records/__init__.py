@@ -37,15 +37,18 @@ from metaharness.core.records.search import (
     StatusCause,
 )
 from metaharness.core.records.spending import Charge, Cost, Role, SmokeEpisodes, Tick
+from metaharness.core.records.trimming import TRIM, ChangeEffect, KeptChange, Trim
 
 __all__ = [
     "SEALED",
+    "TRIM",
     "Activation",
     "Audit",
     "Basis",
     "Candidate",
     "CandidateState",
     "CandidateStatus",
+    "ChangeEffect",
     "Charge",
     "Control",
     "Cost",
@@ -57,6 +60,7 @@ __all__ = [
     "Import",
     "Iteration",
     "Json",
+    "KeptChange",
     "KnownRow",
     "Limit",
     "Look",
@@ -80,6 +84,7 @@ __all__ = [
     "Tick",
     "Totals",
     "Trace",
+    "Trim",
     "Trouble",
     "TroubleKind",
     "UnlistedModel",

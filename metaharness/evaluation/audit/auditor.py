@@ -6,7 +6,7 @@ from functools import cached_property
 
 from metaharness.archive.store import Archive
 from metaharness.core.files.trees import Tree, own_files
-from metaharness.core.records import SEALED, Audit, Candidate, Finding, digest
+from metaharness.core.records import SEALED, TRIM, Audit, Candidate, Finding, digest
 from metaharness.core.text import show_names
 from metaharness.evaluation.audit.access import attempts_in_source
 from metaharness.evaluation.audit.memorisation import Matches, MemorisationCheck
@@ -86,13 +86,19 @@ class CandidateAuditor:
         memorised = self._memorisation.findings(matches, "search")
         if seed is None and memorised:
             memorised = self._naming_files(memorised, changed)
+        sealed = [finding for split in SEALED for finding in self._memorisation.findings(matches, split)]
+        if candidate.origin == TRIM:
+            original = self._archive.candidates[candidate.parents[0]]
+            inherited_audit = self.examine(original)
+            memorised += _inherited(inherited_audit.findings, memorised, original)
+            sealed += _inherited(inherited_audit.sealed, sealed, original)
 
         return Audit(
             study=self._archive.study.id,
             candidate=candidate.id,
             basis=self._basis(candidate),
             findings=[*memorised, *other_findings],
-            sealed=[finding for split in SEALED for finding in self._memorisation.findings(matches, split)],
+            sealed=sealed,
         )
 
     def _naming_files(self, findings: list[Finding], files: Tree) -> list[Finding]:
@@ -150,3 +156,13 @@ class CandidateAuditor:
             return []
         detail = f"{len(without_model)} of the {len(scored)} search runs that scored made no model call"
         return [Finding(kind="no_model_call", detail=detail)]
+
+
+def _inherited(findings: list[Finding], own: list[Finding], original: Candidate) -> list[Finding]:
+    """Return the memorisation that a trimmed candidate takes over. A trim may leave too little of it to be found."""
+    kinds = {finding.kind for finding in own}
+    return [
+        Finding(kind=finding.kind, detail=f"it comes from {original.id}, of which {finding.detail}")
+        for finding in findings
+        if finding.is_memorisation and finding.kind not in kinds
+    ]

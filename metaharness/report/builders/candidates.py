@@ -11,6 +11,7 @@ from metaharness.core.files.trees import own_files
 from metaharness.core.records import SEALED, Candidate, Look, Result, Split, Verdict
 from metaharness.report.builders.behaviour import compare_behaviour
 from metaharness.report.builders.episodes import grading_of, input_preview
+from metaharness.report.builders.trims import trim_of
 from metaharness.report.builders.troubles import candidate_troubles
 from metaharness.report.types import (
     CandidateDetails,
@@ -128,6 +129,7 @@ def describe_candidate(archive: Archive, candidate: Candidate, *, unseal: bool) 
         outcome=_parent_outcomes(archive, candidate),
         heldout=[_heldout_score(archive, look, candidate) for look in looks],
         results=[_episode_result(archive, run) for run in runs],
+        trim=trim_of(archive, candidate),
         worst=[_episode_result(archive, run, with_grading=True) for run in _worst_runs(archive, runs)],
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from metaharness.archive.findings import findings_of
 from metaharness.archive.promotions import promoted_candidate, waiting_candidate
+from metaharness.archive.ranking import best_candidate
 from metaharness.archive.store import Archive
 from metaharness.core.config import Config
 from metaharness.core.records import Cost, Look
@@ -14,6 +15,7 @@ from metaharness.report.builders.caveats import list_caveats
 from metaharness.report.builders.no_model import build_no_model_report, qualify_verdict
 from metaharness.report.builders.shared_code import shared_code_notes
 from metaharness.report.builders.source_diff import changed_files
+from metaharness.report.builders.trims import study_trims
 from metaharness.report.builders.troubles import study_troubles
 from metaharness.report.builders.verdict import state_verdict, summarise_outcome, summarise_proof
 from metaharness.report.types import (
@@ -59,6 +61,7 @@ def build_heldout_report(archive: Archive, config: Config) -> HeldoutReport:
         frontier=list_frontier(archive, config.search.objectives),
         spend=_spend(archive),
         changes=changes,
+        trims=study_trims(archive, promoted or waiting or best_candidate(archive)),
         study=study,
     )
 

@@ -1,7 +1,5 @@
 """Builds what `trim`, `show` and the report say about a trim."""
 
-from os.path import commonprefix
-
 from metaharness.archive.store import Archive
 from metaharness.core.files.trees import Tree
 from metaharness.core.records import Candidate, KeptChange, Trim
@@ -84,9 +82,15 @@ def _summarise(file: FileChange) -> str:
     removed = [word for line in lines if line.startswith("-") for word in line[1:].split()]
     added = [word for line in lines if line.startswith("+") for word in line[1:].split()]
     if len(removed) > _SHORT_LINE_WORDS and added:
-        start = len(commonprefix([removed, added]))
-        end = len(commonprefix([removed[start:][::-1], added[start:][::-1]]))
+        start = _shared_start(removed, added)
+        end = _shared_start(removed[start:][::-1], added[start:][::-1])
         removed = removed[start : len(removed) - end]
         added = added[start : len(added) - end]
     sign, words = ("+", added) if added else ("-", removed)
     return " ".join([sign, *words[:_MAX_SUMMARY_WORDS]])
+
+
+def _shared_start(one: list[str], other: list[str]) -> int:
+    """Return how many words two lists start with alike."""
+    differing = (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))

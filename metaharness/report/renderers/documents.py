@@ -14,7 +14,7 @@ from metaharness.core.records import Cost
 from metaharness.core.records.scale import score_name
 from metaharness.core.resources import template
 from metaharness.core.text import escape_controls, escape_json_controls, escape_markdown
-from metaharness.report.renderers import tables, wording
+from metaharness.report.renderers import tables, trims, wording
 from metaharness.report.renderers.text import counted, last_line, one_line
 from metaharness.report.types import SELECTION_WARNING, CheckResult, FullReport, ListedCandidate
 
@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 # Every template can use these.
 _TEMPLATE_HELPERS = {
     "tables": tables,
+    "trims": trims,
     "wording": wording,
     "counted": counted,
     "last_line": last_line,

@@ -22,6 +22,7 @@ from metaharness.report.renderers.conversation import (
 )
 from metaharness.report.renderers.repeats import RepeatFilter
 from metaharness.report.renderers.text import end_on_one_line, last_line, one_line
+from metaharness.report.renderers.trims import print_trim
 from metaharness.report.types import (
     SELECTION_WARNING,
     BehaviourDiff,
@@ -89,6 +90,9 @@ def print_details(details: CandidateDetails, *, episodes: bool) -> None:
     """Print one candidate, with all of its results if `episodes` is set, and otherwise with its worst."""
     say(f"{details.label} (promoted)" if details.promoted else details.label, "bold")
     print_facts(_candidate_facts(details))
+    if details.trim:
+        say()
+        print_trim(details.trim)
     _print_troubles(details.troubles)
     results = details.results if episodes else details.worst
     if results:
@@ -333,6 +337,10 @@ def print_report(report: HeldoutReport, *, brief: bool = False) -> None:
     if controls:
         say("\nOn other datasets:" if brief else "\nControls:", "bold")
         print_controls(controls)
+
+    for trim in report.trims[:1] if brief else report.trims:
+        say()
+        print_trim(trim)
 
     if not brief:
         _print_troubles(report.troubles)

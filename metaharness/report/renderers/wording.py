@@ -27,9 +27,7 @@ from metaharness.report.types import (
 ABOUT_CONTROLS = "A control compares the winner with the seed at equal cost, on another model or on another dataset."
 ABOUT_FRONTIER = "The frontier is the candidates that no other beats on every objective. Tokens are per episode."
 ABOUT_LOOKS = "A look is one use of the held-out episodes, which take no part in the search."
-ABOUT_NO_MODEL = (
-    "These classifiers call no model. They are fitted on the train split alone, and decide no promotion."
-)
+ABOUT_NO_MODEL = "These classifiers call no model. They are fitted on the train split alone, and decide no promotion."
 ABOUT_STUDIES = "A study is one set-up of task, grader, model and sandbox. Scores are compared only within a study."
 ABOUT_UNSEALING = "Held-out episodes are hidden. --unseal shows them, and later reports note that it was used."
 

@@ -189,7 +189,7 @@ class Trimmer:
         archive = self._archive
         result = find_duplicate(archive, tree)
         if result is None:
-            hypothesis = f"Keeps {share} of {winner.name}, which earn their place on the search split."
+            hypothesis = f"Keeps only what earns its place on search: {share} of {winner.name}."
             name = name or f"{winner.name[:_LONGEST_NAME_PREFIX]}-trimmed"
             draft = Draft(name=name, tree=tree, origin=TRIM, parents=[winner.id], hypothesis=hypothesis)
             result = self._intake.admit(draft)
