@@ -1,7 +1,7 @@
 """Measures what `trim` keeps and what it pays, on winners with 20 changes of which 3 matter.
 
-    python evals/trim.py            simulates each kind of winner through the product's own selection
-    python evals/trim.py --product  runs the whole product once, with a scripted model
+    python -m evals.trim            simulates each kind of winner through the product's own selection
+    python -m evals.trim --product  runs the whole product once, with a scripted model
 
 The cost is in full evaluations: paid calls divided by the search episodes. Unless a kind says otherwise, every change
 alters every request, so the cache saves nothing between variants.
@@ -17,9 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from scripted import Message, Server, reply
-
 import metaharness
+from evals.scripted import Message, Server, reply
 from metaharness.search.trimming.selection import SCORE, Chosen, Measured, Measurements, select_changes
 
 CHANGES = 20

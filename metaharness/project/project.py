@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from metaharness.core.records import Episode
     from metaharness.project.files import ProjectFiles
     from metaharness.report import types as reports
-    from metaharness.report.trim_types import TrimReport
 
 logger = logging.getLogger(__name__)
 
@@ -264,7 +263,7 @@ class Project:
         with self._running("reevaluate") as files:
             return search.reevaluate(files, _texts(candidates), everything=all)
 
-    def trim(self, candidate: str, *, name: str | None = None) -> TrimReport:
+    def trim(self, candidate: str, *, name: str | None = None) -> reports.TrimReport:
         """Make a candidate with only those of a candidate's changes that earn their place on the search episodes."""
         from metaharness.project import trimming
 

@@ -28,7 +28,7 @@ from metaharness.core.records import (
 from metaharness.core.records.scale import MEAN, is_mean
 from metaharness.report.base import ReportModel, ScoreFinding
 from metaharness.report.no_model_types import NoModelReport
-from metaharness.report.trim_types import TrimReport
+from metaharness.report.trim_types import TrimReport as TrimReport  # `Project.trim` returns it
 
 Direction = Literal["max", "min"]
 """Whether a higher or a lower score is better."""

@@ -2,40 +2,31 @@
 
 import asyncio
 import json
-import runpy
-import sys
 
 import pytest
-from conftest import ROOT
 from support.project import COLOURS, harness
 from support.server import SOON, Fail
 
 import metaharness
+from evals.trim import KINDS, simulate
 from metaharness.search.trimming.selection import SCORE, Measured, select_changes
 
 EPISODES = [str(number) for number in range(40)]
 
 
-@pytest.fixture(scope="module")
-def simulation():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "path", [str(ROOT / "evals"), *sys.path])
-        return runpy.run_path(str(ROOT / "evals/trim.py"))
-
-
 @pytest.mark.unit
-def test_three_of_twenty_are_kept_for_at_most_eight_evaluations(simulation):
-    for name, kind in simulation["KINDS"].items():
+def test_three_of_twenty_are_kept_for_at_most_eight_evaluations():
+    for name, kind in KINDS.items():
         for seed in range(0 if kind.noise else 3):
-            kept, winner = asyncio.run(simulation["simulate"](kind, 20, seed))
+            kept, winner = asyncio.run(simulate(kind, 20, seed))
             assert kept == set(winner.matter), name
             assert winner.evaluations <= 8, name
 
 
 @pytest.mark.unit
-def test_noise_is_not_taken_for_an_effect(simulation):
-    kind = simulation["KINDS"]["5% of scores flip at random"]
-    runs = [asyncio.run(simulation["simulate"](kind, 100, seed)) for seed in range(5)]
+def test_noise_is_not_taken_for_an_effect():
+    kind = KINDS["5% of scores flip at random"]
+    runs = [asyncio.run(simulate(kind, 100, seed)) for seed in range(5)]
     assert all(kept >= set(winner.matter) for kept, winner in runs)
     assert sum(len(kept) for kept, _ in runs) <= 3 * len(runs) + 1
 
