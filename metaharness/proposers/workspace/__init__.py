@@ -66,7 +66,7 @@ class WorkspaceBuilder:
             with staged_folder(folder) as staging:
                 shutil.copytree(evidence, staging / "archive", ignore=shutil.ignore_patterns(".writing-*"))
                 self._facts.publish(staging / "archive")
-                (staging / "BRIEF.md").write_text(self._brief(notes, iteration=None, wanted=1))
+                (staging / "BRIEF.md").write_bytes(self._brief(notes, iteration=None, wanted=1).encode())
                 if repository := large_seed(self.archive):
                     write_tree(repository, staging / "archive/repository")
                 if not (folder / "notes").is_dir():
