@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 from support.project import harness, proposing, tickets
-from support.server import Fail
 
 from metaharness.core.records import Episode
 from metaharness.evaluation.data import TaskData
@@ -65,13 +64,15 @@ def test_train_episodes_and_cached_replies(project, serve):
         "smoke learner --split train --count 2",
         "smoke a --count 0",
         ["sql", "SELECT count(*) AS n FROM episodes"],
-        then="print(json.dumps([os.listdir('smoke/1-a'), open('BRIEF.md').read()]))",
+        then="subprocess.run(['cp', 'archive/train.jsonl', 'proposals/red'])\n"
+        "tool('smoke', 'red', '--split', 'train', '--count', '1', '--cached')\n"
+        "print(json.dumps([os.listdir('smoke/1-a'), open('BRIEF.md').read()]))",
     )
     project.write("harness/harness.py", SEED)
     project.configure(model=model.settings(), proposer=proposer).run("search", "--candidates", 1, "--no-heldout")
     *results, (files, brief) = printed(project)
-    assert [status for status, _ in results] == [0, 0, 0, 0, 0, 0, 1, 0]
-    cached, partly_cached, _, on_train, look_up, learner, refused, rows = (text for _, text in results)
+    assert [status for status, _ in results] == [0, 0, 0, 0, 0, 0, 1, 0, 0]
+    cached, partly_cached, _, on_train, look_up, learner, refused, rows, with_copy = (text for _, text in results)
 
     assert "1.000 on 20 search" in cached and "+1.000, with 20 better and 0 worse" in cached
     assert len(cached) < 1500 and len(files) == 20 + 1
@@ -80,16 +81,17 @@ def test_train_episodes_and_cached_replies(project, serve):
     assert "1.000 on 2 train" in on_train and "Against c000" in on_train
     assert "0.000 on 10 train" in look_up and "answer '10 examples'" in look_up
     assert "0.000 on 2 train" in learner and "answer '18 learned'" in learner
+    assert "files quote 1" in with_copy and "files quote" not in on_train
     assert "count" in refused
     assert rows.split() == ['["n"]', "[20]"]
     assert "proposer-tool smoke" in brief and "trace_lines(" in brief
 
-    counts = (20 + 20, 2 + 2 + 10 + 2 + 18)
+    counts = (20 + 20, 2 + 2 + 10 + 2 + 18 + 1)
     assert project.rows("SELECT smoke_search_episodes, smoke_train_episodes FROM iterations") == [counts]
     assert episodes_counted(project) == sum(counts)
-    assert re.search(r"smoke runs took 40 search and 34 train.* 2\.0 further", str(project.report()))
+    assert re.search(r"smoke runs took 40 search and 35 train.* 2\.0 further", str(project.report()))
     actions = [event["name"] for event in project.transcript(1) if event["kind"] == "action"]
-    assert actions == [*["smoke"] * 7, "sql"]
+    assert actions == [*["smoke"] * 7, "sql", "smoke"]
 
 
 @pytest.mark.slow
@@ -113,17 +115,25 @@ def test_sealed_replies_are_out_of_reach_and_a_resumed_iteration_is_told_the_sam
         "one": harness("return self.ctx.model('one ' + episode.input).text"),
         "two": harness("return self.ctx.model('two ' + episode.input).text"),
     }
-    commands = ["smoke thief --cached --count 10", "smoke one --cached", "smoke one", "smoke two --count 1"]
+    commands = ["smoke one --cached", "smoke one", "smoke two --count 1", "smoke thief --cached --count 10"]
     project.configure(proposer=using_tools(harnesses, *commands))
-    model.script = lambda asked: Fail(401, "key revoked") if asked.prompt.startswith("two") else chatty(asked)
-    project.run("search", "--candidates", 3, "--no-heldout", status=1)
+
+    def kill_in_the_third_smoke_run(asked):
+        if asked.prompt.startswith("two"):
+            search.kill()
+        return chatty(asked)
+
+    model.script = kill_in_the_third_smoke_run
+    with project.start("search", "--candidates", 3, "--no-heldout") as search:
+        search.communicate(timeout=120)
+    assert search.returncode < 0
     model.script = chatty
     project.run("search", "--candidates", 3, "--no-heldout")
 
-    thief, before_paying, _, last = (text for _, text in printed(project, 3))
+    before_paying, _, resumed, thief = (text for _, text in printed(project, 3))
     assert "No score on 10" in thief and "Not cached: 5" in thief, "it is stopped after the first five"
     assert "Not cached: 3" in before_paying, "although the next smoke run has since paid for those replies"
-    assert "on 1 search episode" in last
+    assert "on 1 search episode" in resumed
     assert episodes_counted(project) == project.value("SELECT sum(smoke_search_episodes) FROM iterations") == 12
 
 
