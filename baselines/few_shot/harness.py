@@ -1,28 +1,41 @@
-"""Asks the model once, with as many train examples as the knobs say: none, to begin with."""
+"""Asks the model once, with no examples. Knobs add examples, reasoning, and a classifier that needs no model."""
 
 from __future__ import annotations
 
-import heapq
 import json
 import math
-import re
-from array import array
-from collections import Counter, defaultdict
 from typing import Any, Literal
 
 from answers import MAX_SHORT_ANSWER_WORDS, reader_for
 from chats import instructions_of, is_chat, turns_of
+from classifier import Classifier
 from options import with_lettered_options
-from reading import read_choice, read_label, read_labels, without_thinking
+from reading import read_answer, read_choice, read_label, read_labels, without_thinking
+from similarity import Index
 
-SHOTS: Literal[0, 3, 5, 8] = 0
+# When the model is asked. Otherwise the answer comes from a classifier that is trained on the train examples.
+ASK: Literal["always", "if_unsure", "never"] = "always"
+SHOTS: Literal[0, 3, 5, 8, 32] = 0
 CHOICE: Literal["fixed", "random", "similar"] = "fixed"
 ORDER: Literal["best_first", "best_last"] = "best_first"
 FORM: Literal["list", "chat"] = "list"
 LIST_LABELS: bool = True
+THINK: bool = False
 
+# The tuner starts with these changes to the knobs.
+TRY_FIRST = [
+    {"ASK": "never"},
+    {"SHOTS": 5, "CHOICE": "similar", "ORDER": "best_last", "FORM": "chat"},
+    {"SHOTS": 8, "CHOICE": "similar", "ORDER": "best_last", "FORM": "chat", "ASK": "if_unsure"},
+    {"SHOTS": 5, "CHOICE": "similar", "ORDER": "best_last", "THINK": True},
+    {"SHOTS": 32, "CHOICE": "similar", "ORDER": "best_last"},
+    {"THINK": True},
+]
+
+SURE_LEAD = 0.5  # The classifier is sure if its best label leads the next by this much.
 MAX_TOKENS = 256  # A model may put some sentences around its answer.
-MAX_CHARACTERS = 4000  # Only this much of a long example is used.
+MAX_CHARACTERS = 4000  # Only this much of a long example is shown.
+MAX_SHOWN_CHARACTERS = 24_000  # No more examples are shown than fit in this.
 MAX_OPEN_ENDED_TOKENS = 1024
 
 
@@ -49,46 +62,15 @@ def content_of(value: Any, files: list[str]) -> Any:
     return parts if is_only_files else [*parts, {"type": "text", "text": text_of(value)}]
 
 
-def words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", text.lower())
-
-
-class Index:
-    """Ranks texts by TF-IDF cosine similarity."""
-
-    def __init__(self, texts: list[str]) -> None:
-        # For each word, the position of its text each time that it occurs. Episodes run in forks, which share an
-        # array's memory but copy each Python object that they read.
-        self.postings: dict[str, array[int]] = defaultdict(lambda: array("i"))
-        for position, text in enumerate(texts):
-            for word in words(text[:MAX_CHARACTERS]):
-                self.postings[word].append(position)
-
-        self.weights = {}
-        squares = [0.0] * len(texts)
-        for word, positions in self.postings.items():
-            counts = Counter(positions)
-            weight = self.weights[word] = math.log(1 + len(texts) / len(counts)) ** 2
-            for position, count in counts.items():
-                squares[position] += count * count * weight
-        self.lengths = array("d", [round(math.sqrt(square), 9) or 1 for square in squares])  # Rounding keeps ties.
-
-    def nearest(self, text: str, count: int) -> list[int]:
-        products = [0.0] * len(self.lengths)
-        for word, times in Counter(words(text[:MAX_CHARACTERS])).items():
-            weight = times * self.weights.get(word, 0)
-            for position in self.postings.get(word, ()):
-                products[position] += weight
-        return heapq.nlargest(count, range(len(products)), key=lambda at: products[at] / self.lengths[at])
-
-
 class Harness:
     def __init__(self, ctx: Any) -> None:
         self.ctx = ctx
         self.train = [example for example in ctx.train if example.target is not None]
-        needs_index = SHOTS > 0 and CHOICE == "similar"
-        self.index = Index([text_of(example.input) for example in self.train] if needs_index else [])
-        targets = [self.shown_answer(example.target) for example in self.train[:100]]
+        inputs = [example.input for example in self.train]
+        answers = [self.shown_answer(example.target) for example in self.train]
+        self.index = Index(inputs if ASK != "always" or (SHOTS and CHOICE == "similar") else [])
+        self.classifier = Classifier(self.index, inputs, answers) if ASK != "always" and inputs else None
+        targets = answers[:100]
         self.most_words = max((len(target.split()) for target in targets), default=math.inf)
         self.read_answer = reader_for(targets)
         self.cue = "Answer"
@@ -99,10 +81,14 @@ class Harness:
         train = self.train
         count = min(SHOTS, len(train))
         if CHOICE == "similar":
-            chosen = [train[position] for position in self.index.nearest(text_of(episode.input), count)]
+            chosen = [train[position] for position in self.index.nearest(episode.input, count)]
         else:
             chosen = episode.rng.sample(train, count) if CHOICE == "random" else train[:count]
-        pairs = [(example, self.shown_answer(example.target)) for example in chosen]
+        pairs, room = [], MAX_SHOWN_CHARACTERS
+        for example in chosen:
+            room -= len(text_of(shortened(example.input))) + len(text_of(example.target))
+            if room >= 0:
+                pairs.append((example, self.shown_answer(example.target)))
         return pairs[::-1] if ORDER == "best_last" else pairs
 
     def shown_input(self, value: Any) -> Any:
@@ -116,16 +102,31 @@ class Harness:
     def instruction(self, episode: Any) -> str:
         labels = self.ctx.labels
         listed = f" The labels are: {', '.join(labels)}." if labels and LIST_LABELS else ""
+        task, wanted, note = "", "the answer", ""
         if self.ctx.answer_type == "choice":
-            return "Answer the multiple-choice question. Reply with the letter of the right option only."
-        if self.ctx.answer_type == "set":
-            wanted = "labels that apply" if labels else "items of the answer"
-            return f"Reply with all the {wanted}, as a JSON list only. If there are none, reply [].{listed}"
-        if labels:
-            return f"Classify the {'input' if episode.files else 'text'}. Reply with its label only.{listed}"
-        return "Reply with the answer only."
+            task, wanted, listed = "Answer the multiple-choice question. ", "the letter of the right option", ""
+        elif self.ctx.answer_type == "set":
+            wanted = f"all the {'labels that apply' if labels else 'items of the answer'}, as a JSON list"
+            note = " If there are none, reply []."
+        elif labels:
+            task, wanted = f"Classify the {'input' if episode.files else 'text'}. ", "its label"
+        if THINK:
+            return f"{task}Think it through briefly. End with a line that has 'Answer:' and {wanted}.{note}{listed}"
+        return f"{task}Reply with {wanted} only.{note}{listed}"
 
     def run(self, episode: Any) -> Any:
+        if self.classifier is None:
+            return self.ask(episode)
+        guess, lead = self.classifier.predict(episode.input)
+        self.ctx.log(guess=guess, lead=round(lead, 3))
+        if ASK == "if_unsure" and lead < SURE_LEAD:
+            answer = self.ask(episode)
+            is_no_label = self.ctx.labels and self.ctx.answer_type is None and answer not in self.ctx.labels
+            if answer is not None and not is_no_label:
+                return answer
+        return json.loads(guess) if self.ctx.answer_type == "set" else guess
+
+    def ask(self, episode: Any) -> Any:
         if is_chat(episode.input):
             return self.continue_chat(episode)
         if self.ctx.train and not self.train:  # With no targets to imitate, the whole reply is graded.
@@ -143,7 +144,7 @@ class Harness:
             turns.append(f"{shown}Text: {text_of(question)}\n{self.cue}:")
         messages = [{"role": "assistant" if i % 2 else "user", "content": text} for i, text in enumerate(turns)]
         is_long = self.train and not self.ctx.labels and self.most_words > MAX_TOKENS / 2
-        max_tokens = MAX_OPEN_ENDED_TOKENS if is_long else MAX_TOKENS
+        max_tokens = MAX_OPEN_ENDED_TOKENS if is_long or THINK else MAX_TOKENS
         return self.read(self.ctx.model(messages, system=self.instruction(episode), max_tokens=max_tokens))
 
     def continue_chat(self, episode: Any) -> Any:
@@ -156,7 +157,8 @@ class Harness:
         instructions = instructions_of(episode.input)
         if self.ctx.labels or self.most_words <= MAX_SHORT_ANSWER_WORDS:
             system = "\n\n".join([*instructions, self.instruction(episode)])
-            return self.read(self.ctx.model(messages, system=system, max_tokens=MAX_TOKENS))
+            max_tokens = MAX_OPEN_ENDED_TOKENS if THINK else MAX_TOKENS
+            return self.read(self.ctx.model(messages, system=system, max_tokens=max_tokens))
         reply = self.ctx.model(messages, system="\n\n".join(instructions) or None, max_tokens=MAX_OPEN_ENDED_TOKENS)
         return without_thinking(reply.text)
 
@@ -165,4 +167,6 @@ class Harness:
             return read_choice(reply)
         if self.ctx.answer_type == "set":
             return read_labels(reply, self.ctx.labels)
-        return read_label(reply, self.ctx.labels) if self.ctx.labels else self.read_answer(reply)
+        if self.ctx.labels:
+            return read_label(reply, self.ctx.labels)
+        return read_answer(reply, reasons_first=True) if THINK else self.read_answer(reply)

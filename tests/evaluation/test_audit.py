@@ -23,13 +23,13 @@ def promoted(project):
     return heldout_report(project).promoted
 
 
-def test_the_few_shot_baseline_has_no_finding(project, serve, bubblewrap):
+def test_the_few_shot_baseline_has_no_finding_but_that_its_classifier_calls_no_model(project, serve, bubblewrap):
     model = serve(lambda asked: "red")
     project.write("harness/harness.py", harness("return self.ctx.model(episode.input).text"))
     project.configure(model=model.settings(), sandbox=bubblewrap).run("submit", ROOT / "baselines/few_shot")
     project.run("search", "--candidates", 3)
-    assert project.value("SELECT count(*) FROM candidates WHERE status = 'evaluated'") == 5
-    assert project.rows("FROM findings", "--unseal") == []
+    assert project.value("SELECT count(*) FROM candidates WHERE status IN ('evaluated', 'raced_out')") == 5
+    assert project.rows("SELECT DISTINCT kind FROM findings", "--unseal") == [("no_model_call",)]
 
 
 def test_cheating_harnesses_gain_nothing(quiz, bubblewrap, serve):

@@ -44,7 +44,7 @@ def test_documents_from_init_to_the_seeds_score(project, serve, bubblewrap):
 
     shutil.copytree(project.root / "new/harness", project.root / "harness", dirs_exist_ok=True)
     seed = (ROOT / "baselines/few_shot/harness.py").read_text()
-    project.write("harness/harness.py", seed.replace("8] = 0", "8] = 3").replace('= "fixed"', '= "similar"'))
+    project.write("harness/harness.py", seed.replace("32] = 0", "32] = 3").replace('= "fixed"', '= "similar"'))
     project.configure(model=server.settings(), sandbox=bubblewrap, task={"sizes": {"search": 4, "heldout": 4}})
     said = project.run("search", "--candidates", 0).stderr.splitlines()
     assert [line for line in said if line in STEPS] == STEPS

@@ -67,7 +67,7 @@ def test_pictures_reach_their_own_episode_and_nothing_held_out_is_kept(project, 
     write_pictures(project)
     shutil.rmtree(project.root / "harness")
     for module in FEW_SHOT.glob("*.py"):
-        project.write(module.name, module.read_text().replace("8] = 0", "8] = 3"))
+        project.write(module.name, module.read_text().replace("32] = 0", "32] = 3"))
     write_file(project, "data/reds/unlisted.txt", b"not an attachment")
     model = serve(sees)
     proposer = serve(looking_proposer)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import site
 import subprocess
 import sys
@@ -39,9 +40,12 @@ def test_replay_of_a_models_three_iterations_on_diagnosis(model, tmp_path, serve
         rows = [{"input": item.episode.input, "target": item.episode.target} for item in items]
         if rows:
             project.write_rows(f"{split}.csv", rows[:24] if split == "heldout" else rows)
+    # The replies edit the seed with sed, and expect 8 to be the last choice of SHOTS.
+    shutil.copytree(example / config.harness.path, tmp_path / "seed")
+    project.write("seed/harness.py", (tmp_path / "seed/harness.py").read_text().replace("8, 32] = 0", "8] = 0"))
     project.configure(
         task={"kind": "classification", **{split: f"{split}.csv" for split in ("train", "search", "heldout")}},
-        harness={"path": str(example / config.harness.path)},
+        harness={"path": "seed"},
         model=config.model.model_dump(exclude_defaults=True),
         proposer={"kind": "agent", "proposals": 2, "model": proposer_model.settings("anthropic")},
         sandbox=bubblewrap,
@@ -101,7 +105,7 @@ def test_init_on_banking77_runs_in_docker(model, tmp_path, image):
     assert (task.kind, task.input, task.target) == ("classification", "text", "category")
     assert re.search(r"\b100 search\b", said) and re.search(r"\b200 held-out\b", said)
     text = settings.read_text().replace('# image = "python:3.12-slim"', f'image = "{image}"')
-    settings.write_text(text.replace("# sizes = { search = 100,", "sizes = { search = 10,"))
+    settings.write_text(text.replace("# sizes = { search = 100,", "sizes = { train = 800, search = 10,"))
     project.run("search", "--candidates", 1, "--no-heldout")
     assert project.value("SELECT sandbox FROM studies") == "docker"
     seed, tuned = project.json("list")

@@ -5,7 +5,7 @@ from support.project import harness
 
 from metaharness.core.files.trees import File
 from metaharness.proposers.tuner import TunerKind
-from metaharness.proposers.tuner.knobs import find_knobs, set_knobs
+from metaharness.proposers.tuner.knobs import find_knobs, find_suggestions, set_knobs
 
 SOURCE = """\ufeff# é\r
 import typing
@@ -37,6 +37,13 @@ def test_knobs_are_found_and_nothing_else_is_rewritten():
     ]
     expected = SOURCE.replace("= 2  #", "= None  #").replace('    "a"', '    "b"').replace("= True", "= False")
     assert set_knobs(tree, knobs, [2, 1, 0]) == tree | {"harness.py": File(expected.encode())}
+
+
+@pytest.mark.unit
+def test_a_suggestion_leaves_out_what_is_no_choice_of_a_knob():
+    suggested = "TRY_FIRST = [{'STYLE': 'b', 'DEPTH': None}, {'DEPTH': 7, 'GONE': 1, 'FAST': False, **more}, other]"
+    tree = {"harness.py": File(f"{SOURCE}{suggested}".encode())}
+    assert find_suggestions(tree, find_knobs(tree)) == [{0: 2, 1: 1}, {2: 0}]
 
 
 @pytest.mark.slow

@@ -153,10 +153,10 @@ def live_a_year(year, engine, second_model):
     project.configure(sandbox={"timeout": 300})
     year.search("timeout raised")
 
-    year.commit("Ranks texts by", "Orders texts by")
+    year.commit("Asks the model once", "Calls the model once")
     said = year.search("seed committed to")
     assert has_line_with(said, promoted_name(project), "latest seed")
-    assert "Orders texts by" in project.git("show", "promoted:harness.py")
+    assert "Calls the model once" in project.git("show", "promoted:harness.py")
 
     engine.up, studies = False, project.value("SELECT count(*) FROM studies")
     assert has_line_with(project.run("search", "--candidates", 7, status=1).stderr, "scores", "docker")
@@ -175,7 +175,7 @@ def live_a_year(year, engine, second_model):
     project.configure(model={"name": second_model})
     year.search("model swapped")
 
-    year.commit("SHOTS: Literal[0, 3, 5, 8] = 0", "SHOTS: Literal[0, 1, 3, 5, 8] = 1")
+    year.commit("SHOTS: Literal[0, 3, 5, 8, 32] = 0", "SHOTS: Literal[0, 1, 3, 5, 8, 32] = 1")
     assert has_line_with(year.search("a commit in conflict"), "stranded", "harness.py")
 
     for number in sorted(year.in_split("train"))[:3]:

@@ -1,6 +1,7 @@
 """Finds and rewrites a harness's knobs by reading its source. Nothing is run.
 
 A knob is a constant at the top level of a module: `NAME: Literal[1, 2] = 1`, `name: bool = True` or `NAME = True`.
+A module may also list the changes to its knobs that are most promising: `TRY_FIRST = [{"NAME": 2}]`.
 """
 
 import ast
@@ -15,6 +16,7 @@ from metaharness.core.files.trees import File, Tree
 from metaharness.core.harness.parsing import choose_files_to_parse, parse_python
 
 _MAX_KNOBS = 256  # Setting a knob copies its file, and each knob is a dimension for the tuner.
+_MAX_SUGGESTIONS = 100
 _BOOLEANS = ("False", "True")
 
 
@@ -39,6 +41,22 @@ def find_knobs(tree: Tree, editable: list[str] | None = None) -> list[Knob]:
         with suppress(UnicodeDecodeError):
             knobs += islice(_knobs_in_file(path, sources[path]), _MAX_KNOBS - len(knobs))
     return knobs
+
+
+def find_suggestions(tree: Tree, knobs: Sequence[Knob]) -> list[dict[int, int]]:
+    """Return the entries of each module's TRY_FIRST. Each maps a knob's position in `knobs` to one of its choices.
+
+    An entry leaves out a name or a value that the knobs do not have, so that a user may remove a knob or a choice.
+    """
+    suggestions = []
+    for path in dict.fromkeys(knob.path for knob in knobs):
+        for entry in islice(_suggested_in_file(tree[path].data), _MAX_SUGGESTIONS):
+            suggestion = {}
+            for position, knob in enumerate(knobs):
+                if entry.get(knob.name) in knob.choices:
+                    suggestion[position] = knob.choices.index(entry[knob.name])
+            suggestions.append(suggestion)
+    return suggestions
 
 
 def set_knobs(tree: Tree, knobs: Sequence[Knob], setting: Sequence[int]) -> Tree:
@@ -74,6 +92,20 @@ def _knobs_in_file(path: str, data: bytes) -> Iterator[Knob]:
         start = line_starts[value.lineno - 1] + value.col_offset
         end = line_starts[value.end_lineno - 1] + value.end_col_offset
         yield Knob(path, name, choices, choices.index(current), start, end)
+
+
+def _suggested_in_file(data: bytes) -> Iterator[dict[object, str | None]]:
+    """Yield each dict in a module's TRY_FIRST, with its values as source texts."""
+    for statement in parse_python(data.decode("utf-8-sig")).body:
+        match statement:
+            case (
+                ast.Assign(targets=[ast.Name(id="TRY_FIRST")], value=ast.List(elts=entries))
+                | ast.AnnAssign(target=ast.Name(id="TRY_FIRST"), value=ast.List(elts=entries))
+            ):
+                for entry in entries:
+                    if isinstance(entry, ast.Dict):
+                        items = zip(entry.keys, entry.values, strict=True)
+                        yield {key.value: _constant_text(item) for key, item in items if isinstance(key, ast.Constant)}
 
 
 def _choices_in(annotation: ast.expr) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Chooses which setting of the knobs to try next: first to cover each knob's choices, then with Optuna."""
+"""Chooses the next setting of the knobs: the harness's own suggestions, untried choices, and then Optuna's."""
 
 import itertools
 import json
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from metaharness.core.files.trees import Tree, read_tree
 from metaharness.proposers.base import Proposal, ProposerResult, Workspace
-from metaharness.proposers.tuner.knobs import Knob, find_knobs, set_knobs
+from metaharness.proposers.tuner.knobs import Knob, find_knobs, find_suggestions, set_knobs
 
 Setting = tuple[int, ...]  # For each knob, the index of one of its choices.
 
@@ -25,7 +25,13 @@ class _Family:
     source: Tree
     knobs: list[Knob]
     scores: dict[Setting, float | None] = field(default_factory=dict)
-    """Each setting that has been tried. A higher score is better here, and None means that it got no score."""
+    """Each setting that has been tried. A higher score is better here. One that failed or was raced out has None."""
+    tokens: dict[Setting, float] = field(default_factory=dict)
+    """The tokens an episode of each setting that has been tried."""
+
+    def with_changes(self, changes: dict[int, int]) -> Setting:
+        """Return the founder's setting, with other choices for the knobs at some positions."""
+        return tuple(changes.get(position, knob.current) for position, knob in enumerate(self.knobs))
 
     @property
     def best_score(self) -> float:
@@ -83,15 +89,27 @@ def _read_families(workspace: Workspace, editable: list[str] | None) -> list[_Fa
         family = families.setdefault(common_form, _Family(summary["id"], source, knobs))
         setting = tuple(knob.current for knob in knobs)
         family.scores[setting] = None if summary["score"] is None else workspace.sign * summary["score"]
+        family.tokens[setting] = summary["tokens"]
     return list(families.values())
 
 
 def _next_setting(family: _Family, rng: random.Random) -> Setting:
-    if len(family.scores) < min(_MAX_COVERING_TRIALS, max(family.choice_counts)):
+    suggestions = find_suggestions(family.source, family.knobs)
+    for setting in map(family.with_changes, suggestions):
+        if setting not in family.scores:
+            return setting
+    if not suggestions and len(family.scores) < min(_MAX_COVERING_TRIALS, max(family.choice_counts)):
         setting = _least_tried_setting(family, rng)
         if setting not in family.scores:
             return setting
-    return _ask_optuna(family, rng)
+    return _ask_optuna(family, _model_switches(family, suggestions), rng)
+
+
+def _model_switches(family: _Family, suggestions: list[dict[int, int]]) -> list[dict[int, int]]:
+    """Return the suggestions that switched the model off. The other knobs shape its prompt, and then do nothing."""
+    if not family.tokens[family.with_changes({})]:
+        return []
+    return [changes for changes in suggestions if changes and not family.tokens[family.with_changes(changes)]]
 
 
 def _least_tried_setting(family: _Family, rng: random.Random) -> Setting:
@@ -104,9 +122,15 @@ def _least_tried_setting(family: _Family, rng: random.Random) -> Setting:
     return tuple(setting)
 
 
-def _ask_optuna(family: _Family, rng: random.Random) -> Setting:
-    """Return an untried setting that Optuna's TPE sampler suggests, or else the first untried one."""
+def _ask_optuna(family: _Family, avoided: list[dict[int, int]], rng: random.Random) -> Setting:
+    """Return an untried setting that Optuna's TPE sampler suggests, or else the first untried one.
+
+    The sampler neither learns from nor suggests a setting that has all the choices of an entry in `avoided`.
+    """
     import optuna
+
+    def is_avoided(setting: Setting) -> bool:
+        return any(all(setting[position] == choice for position, choice in changes.items()) for changes in avoided)
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     space: dict[str, optuna.distributions.BaseDistribution] = {}
@@ -116,14 +140,16 @@ def _ask_optuna(family: _Family, rng: random.Random) -> Setting:
     study = optuna.create_study(direction="maximize", sampler=sampler)
     worst_score = min(score for score in family.scores.values() if score is not None)
     for setting, score in family.scores.items():
+        if is_avoided(setting):
+            continue
         parameters = dict(zip(space, setting, strict=True))
-        value = worst_score if score is None else score
+        value = worst_score - 1 if score is None else score  # The sampler goes by rank alone.
         study.add_trial(optuna.trial.create_trial(params=parameters, distributions=space, value=value))
 
     for _ in range(_MAX_OPTUNA_ATTEMPTS):
         trial = study.ask(space)
         setting = tuple(trial.params[name] for name in space)
-        if setting not in family.scores:
+        if setting not in family.scores and not is_avoided(setting):
             return setting
         study.tell(trial, state=optuna.trial.TrialState.FAIL)  # A repeat is no new evidence.
     all_settings = itertools.product(*(range(count) for count in family.choice_counts))
