@@ -73,6 +73,7 @@ class Budget:
 
     Attributes:
         heldout_reserve: Set aside for the held-out stage. Only the sealed roles may spend it.
+        trim_reserve: Set aside during a search to trim its finalists. Only the sealed roles may spend it.
         evaluation_reserve: Set aside to evaluate proposals. A proposer and its smoke runs may not spend it.
         overdraft: How far a proposer's worst case may reach into the evaluation reserve, because the call will very
             likely cost that much less.
@@ -86,6 +87,7 @@ class Budget:
     def __init__(self, limits: BudgetConfig, archive: Archive) -> None:
         self.limits = limits
         self.heldout_reserve = Amounts()
+        self.trim_reserve = Amounts()
         self.evaluation_reserve = Amounts()
         self.overdraft = Amounts()
         self.proposers_at_work = 0
@@ -160,7 +162,7 @@ class Budget:
             return math.inf
         left: float = cap - getattr(self.spent, limit)
         if role not in SEALED:
-            left -= getattr(self.heldout_reserve, limit)
+            left -= getattr(self.heldout_reserve, limit) + getattr(self.trim_reserve, limit)
         if role in ("proposer", "smoke"):
             left -= getattr(self.evaluation_reserve, limit)
         return float(left)

@@ -1,7 +1,8 @@
 """Estimates what the rest of a search will cost, and reserves the budget that its held-out stage will need."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from statistics import fmean
@@ -26,6 +27,8 @@ _SAFETY_FACTOR = 1.25
 _SMALLEST_SAFETY_FACTOR = 1.05
 _STANDARD_ERRORS = 2
 _RECENT_CANDIDATES = 10  # a proposal may cost as much as any of these did
+_EVALUATIONS_PER_TRIM = 8
+_MAX_TRIM_SHARE = 0.25  # of a limit
 _CLOSING_SECONDS = 1  # to remove a sandbox and reach a verdict
 # The reserve is updated only when a candidate's runs have grown by this factor. After every run would be quadratic.
 _GROWTH_BETWEEN_UPDATES = 1.05
@@ -134,6 +137,8 @@ class BudgetPlanner:
         chooser: FinalistChooser,
     ) -> None:
         self._new_forecast = partial(Forecast, archive, data, budget, config, costs, chooser)
+        self._budget = budget
+        self._trims = 0
 
     def reserve_for_heldout(self, *newcomers: Candidate) -> "Forecast":
         """Make a forecast from the candidates as they stand, and set the budget's held-out reserve by it.
@@ -142,7 +147,20 @@ class BudgetPlanner:
         """
         forecast = self._new_forecast()
         forecast.update_reserve(*newcomers)
+        wanted = forecast.candidate_cost * (_EVALUATIONS_PER_TRIM * self._trims)
+        most = {limit: _MAX_TRIM_SHARE * (getattr(self._budget.limits, limit) or 0) for limit in LIMITS}
+        self._budget.trim_reserve = Amounts(**{limit: min(getattr(wanted, limit), most[limit]) for limit in LIMITS})
         return forecast
+
+    @contextmanager
+    def saving_for_trims(self, count: int) -> Iterator[None]:
+        """During the block, also keep back what it would cost to trim `count` finalists."""
+        self._trims = count
+        try:
+            yield
+        finally:
+            self._trims = 0
+            self._budget.trim_reserve = Amounts()
 
 
 class Forecast:

@@ -82,7 +82,9 @@ class Optimizer:
         Without `force`, a seed whose runs were mostly spoiled raises UserError before a proposer is paid.
         """
         refuse_broken_seal(self._evaluator.data.seal_check, self._archive)
-        stop = await self._search(seeds, proposer, proposer_gateway, force=force)
+        will_trim = self._config.search.trim and heldout and self._archive.study.has_heldout
+        with self._planner.saving_for_trims(self._config.search.finalists if will_trim else 0):
+            stop = await self._search(seeds, proposer, proposer_gateway, force=force)
         self._emit(Notice(stop.message))
 
         if not self._archive.study.has_heldout:

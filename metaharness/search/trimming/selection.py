@@ -21,12 +21,13 @@ _NOISE_WIDTHS = (
 )
 _SMALLEST_SHARE_OF_GAIN = 0.01  # of the winner's gain in score; less than this is not worth a review
 _SMALLEST_SHARE_OF_COST = 0.05  # of the winner's total on any other objective
+_SMALLEST_SECONDS = 0.25  # an episode's time varies by this much with the machine's load
 _PLAINLY_BEHIND = 0.25  # a variant that lacks this share of the gain on the first episodes need not run the others
 _BEYOND_LUCK = 0.75  # any other variant regains about half of a loss that was bad luck, so a cause must explain more
 _EPISODES_PER_WITNESS = 10
 _MAX_WITNESSES = 32
 _MAX_PARTNERS = 3  # a doubtful change is tried with at most this many others that it may need
-_CRASHES_IN_A_ROW = 5  # a variant that fails on this many episodes is broken
+_ENOUGH_TO_TELL = 5  # a variant that fails, or costs more, on this many episodes in a row is taken to do so on all
 _ROUNDING = 1e-9
 
 Chosen = frozenset[int]  # A variant, as the numbers of the changes that it has.
@@ -153,6 +154,8 @@ class _Selector:
         for objective in objectives:
             total = sum(abs(measured.values.get(objective, 0)) for measured in winner.values())
             self._smallest_gain[objective] = _SMALLEST_SHARE_OF_COST * total / len(episodes)
+        if "seconds" in objectives:
+            self._smallest_gain["seconds"] = max(self._smallest_gain["seconds"], _SMALLEST_SECONDS)
 
     async def select(self) -> Selection:
         kept = await self._catch_up(frozenset(), SCORE)
@@ -226,6 +229,11 @@ class _Selector:
                 differences = _differences(self._winner, await self._run(kept, episodes), SCORE)
                 if self._is_plainly_behind(differences):
                     return _gains(differences), True
+        elif objective != SCORE:
+            first = self._episodes[: max(_ENOUGH_TO_TELL, self._witness_count)]
+            differences = _differences(self._winner, await self._run(kept, first), objective)
+            if len(_gains(differences)) == len(first) and self._is_gain(differences, objective):
+                return _gains(differences), True
         differences = _differences(self._winner, await self._run(kept), objective)
         return _gains(differences), self._is_gain(differences, objective)
 
@@ -303,7 +311,7 @@ class _Selector:
         return is_loss and self._is_gain(_differences(self._winner, without, objective), objective)
 
     async def _run_unless_broken(self, chosen: Chosen) -> Measurements | None:
-        first = await self._variants.measure(chosen, self._sound[:_CRASHES_IN_A_ROW])
+        first = await self._variants.measure(chosen, self._sound[:_ENOUGH_TO_TELL])
         if first is None or (first and all(measured.has_failed for measured in first.values())):
             return None
         return await self._run(chosen)
@@ -330,8 +338,7 @@ class _Selector:
     async def _run(self, chosen: Chosen, episodes: Sequence[str] | None = None) -> Measurements:
         """Measure a variant that is known to load, by default on every episode."""
         measured = await self._variants.measure(chosen, self._episodes if episodes is None else episodes)
-        if measured is None:
-            raise UnsteadyLoadError
+        assert measured is not None
         return measured
 
     async def _works(self, chosen: Chosen) -> bool:
@@ -361,7 +368,3 @@ class _Selector:
 
     def _starting_with(self, first: Sequence[str]) -> list[str]:
         return list(dict.fromkeys([*first, *self._episodes]))
-
-
-class UnsteadyLoadError(Exception):
-    """A variant that had loaded did not load again."""

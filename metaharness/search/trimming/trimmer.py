@@ -73,6 +73,8 @@ class Trimmer:
         episodes = await self._episodes_to_compare(winner, seed)
         objectives = [name for name in dict.fromkeys(promotion_objectives(self._config)) if name != SCORE]
         self._emit(Notice(f"Trimming {winner.id} {winner.name}, which makes {_count(changes.count)} to {seed.name}."))
+        if tokens := archive.setup_cost(winner).tokens:
+            self._emit(Notice(f"Each variant is set up and trained anew, for up to about {tokens:,} tokens."))
 
         self._planner.reserve_for_heldout(winner)
         budget = self._evaluator.runtime.budget
