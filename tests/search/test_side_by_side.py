@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from support.project import harness, proposing
+from support.studies import ScriptedStudy
 
 import metaharness
 from metaharness.core.errors import BudgetExhaustedError
@@ -13,6 +14,8 @@ from metaharness.core.events import Activity
 from metaharness.evaluation.batch import Batch, batch_size, wave_end
 from metaharness.evaluation.waves import Waves
 from metaharness.project.progress import ProgressDisplay
+from metaharness.report.builders import behaviour
+from metaharness.report.builders.candidates import summarise_candidate
 
 RUNS = 60
 CHECKPOINTS = [6, 8, 10, 12, 14, 16, 18, 20, 25, 30, 40, 50]
@@ -134,6 +137,18 @@ def test_a_batch_that_was_interrupted_anywhere_goes_on_to_the_same_runs():
         race.run()
         race.money = 1000
         assert race.run() == [(25, 34), (6, 10), (14, 18)]
+
+
+@pytest.mark.unit
+@pytest.mark.parametrize("status", ["evaluated", "raced_out"])
+def test_a_stopped_candidate_is_shown_without_metrics_or_an_interval(project, status, monkeypatch):
+    monkeypatch.setattr(behaviour, "input_preview", lambda archive, run: "")  # scripted runs have no traces
+    study = ScriptedStudy(project)
+    candidate = study.add("p", score=[0, 1] * 10, metrics={"f1": 0.5}, status=status)
+    summary = summarise_candidate(study.archive, candidate)
+    change = behaviour.compare_behaviour(study.archive, study.seed, candidate).score
+    is_whole = status == "evaluated"
+    assert (summary.score is not None, bool(summary.metrics), change.low is not None) == (is_whole,) * 3
 
 
 def asking(prompt, calls=1, answer="reply"):

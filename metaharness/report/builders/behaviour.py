@@ -26,7 +26,14 @@ _Group = Sequence[RunPair]
 def compare_behaviour(archive: Archive, a: Candidate, b: Candidate) -> BehaviourDiff | None:
     """Compare two candidates of the current study. Return None if they have no scored run in common."""
     pairs = scored_pairs(archive.results(a, "search"), archive.results(b, "search"), archive.scale)
-    return compare_pairs(archive, pairs) if pairs else None
+    if not pairs:
+        return None
+    behaviour = compare_pairs(archive, pairs)
+    if "raced_out" not in (archive.status(a), archive.status(b)):
+        return behaviour
+    # A race chooses its episodes, and stops when they look bad. They are no random sample, so no interval holds.
+    score = behaviour.score.model_copy(update={"low": None, "high": None})
+    return behaviour.model_copy(update={"score": score})
 
 
 def compare_pairs(archive: Archive, pairs: Sequence[RunPair]) -> BehaviourDiff:

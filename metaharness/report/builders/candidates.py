@@ -53,7 +53,7 @@ def summarise_candidate(archive: Archive, candidate: Candidate) -> CandidateSumm
         tokens=totals.tokens if is_evaluated else None,
         usd=totals.usd if is_evaluated else None,
         seconds=totals.seconds if is_evaluated else None,
-        metrics=totals.metrics,
+        metrics=totals.metrics if is_evaluated else {},
         datasets=totals.datasets if is_evaluated else {},
         combine=archive.scale.combine,
         commit_sha=candidate.commit_sha,
