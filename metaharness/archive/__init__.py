@@ -8,6 +8,7 @@ Start with `store.Archive`, which opens the folder and indexes its records. The 
     lookup         finds a candidate by the name that a user typed
     ranking        orders candidates by their search scores (`totals` computes the scores, after `trials`
                    has combined each episode's trials)
+    stall          counts the iterations since the last gain
     pairs          pairs two candidates' runs of the same episodes
     lineage        follows a candidate's ancestors and rebases
     promotions     says which candidate is promoted, and which verdict proves it

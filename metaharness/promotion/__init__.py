@@ -6,7 +6,7 @@ A *look* is one test on the held-out episodes. It takes these steps:
 2. `error_budget` says how much risk of a false promotion the look may take. Reusing episodes makes a look stricter.
 3. `heldout` runs the incumbent and each finalist on the same held-out episodes.
 4. `decision` gives each finalist a verdict and picks the winner. It uses the paired tests in `statistics`, and the
-   user's limits on cost and errors in `guards`.
+   user's limits on cost and errors in `core.guards`.
 
 Afterwards, `activation` lets the user approve a winner or roll it back, and `controls` checks whether the gain
 survives a fairer baseline, another model or other data. Neither can promote a candidate that no look has proven.

@@ -9,11 +9,11 @@ from typing import Literal
 
 from metaharness.archive.totals import compute_totals
 from metaharness.archive.trials import combine_trials
+from metaharness.core.guards import broken_guards, saves_enough
 from metaharness.core.records import Look, Result, Scale, Totals, Verdict, VerdictCause
 from metaharness.promotion import statistics
 from metaharness.promotion.early_stop import CHECKPOINTS
 from metaharness.promotion.error_budget import allowance_of
-from metaharness.promotion.guards import broken_guards, saves_enough
 from metaharness.promotion.pairing import PairedRuns
 
 _SMALLEST_EFFECT = 0.02  # of the score's range; no number of episodes could settle a difference of nothing

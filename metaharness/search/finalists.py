@@ -10,10 +10,10 @@ from metaharness.archive.promotions import waiting_candidate
 from metaharness.archive.ranking import rank_score
 from metaharness.archive.store import Archive
 from metaharness.core.config import Config
+from metaharness.core.guards import broken_guards, saves_enough
 from metaharness.core.records import Candidate, Look, Rule, Scale, Split, Totals
 from metaharness.evaluation.data import TaskData
 from metaharness.promotion.activation import was_rolled_back
-from metaharness.promotion.guards import broken_guards, saves_enough
 from metaharness.promotion.heldout import incumbent
 from metaharness.search.frontier import frontier, promotion_objectives
 

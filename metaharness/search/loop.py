@@ -113,6 +113,11 @@ class _ProposerRounds:
         if self.stop or self.is_running:
             return
 
+        if stalled := self._conditions.patience.stop():
+            if not drafts:  # a waiting draft is paid for, and may yet be a gain
+                self.stop = stalled
+            return
+
         affordable, _ = forecast.affordable_candidates()
         room = min(self._conditions.candidate_limit.remaining, affordable) - len(drafts)
         if drafts:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from metaharness.archive.candidates import count_proposed
+from metaharness.archive.stall import current_stall
 from metaharness.archive.store import Archive
 from metaharness.core.amounts import show_dollars, show_seconds
 from metaharness.core.config import BudgetConfig, Config
@@ -27,6 +28,7 @@ class StopReason(StrEnum):
     SEEDS_ONLY = "seeds_only"  # the limit on candidates is 0
     LIMIT = "limit"  # a limit of the budget was reached
     PROPOSER_FINISHED = "proposer_finished"  # the proposer said that it has nothing left to try
+    STALLED = "stalled"  # `patience` iterations in a row brought no gain
     NO_PROPOSALS = "no_proposals"
     NOTHING_EVALUATED = "nothing_evaluated"
     NOTHING_SPENT = "nothing_spent"
@@ -78,6 +80,29 @@ class SpendingLimit:
         The candidate's last call needs room for its worst case too, which can be more than all of its calls cost.
         """
         return self._budget.short_of(candidate_cost + self._budget.headroom, "search")
+
+
+class Patience:
+    """Holds after `patience` iterations in a row with no gain. The count is read from the archive."""
+
+    def __init__(self, archive: Archive, config: Config) -> None:
+        self._archive = archive
+        self._limit = config.search.patience
+        self._rule = config.promotion.rule
+
+    def stop(self) -> Stop | None:
+        """Return why to propose no more, or None if the search may go on."""
+        if self._limit is None:
+            return None
+        stall = current_stall(self._archive, self._rule)
+        if stall is None or stall.iterations < self._limit:
+            return None
+        iterations = "1 iteration" if stall.iterations == 1 else f"{stall.iterations:,} iterations in a row"
+        message = (
+            f"Stopped after {iterations} with no gain on {stall.leader.id} ({stall.leader.name}). "
+            f"To go on, set `patience = {stall.iterations + self._limit}` under [search], or remove it."
+        )
+        return Stop(StopReason.STALLED, message)
 
 
 class NothingEvaluated:
@@ -173,6 +198,7 @@ class StopConditions:
 
     def __init__(self, archive: Archive, budget: Budget, config: Config) -> None:
         self.candidate_limit = CandidateLimit(archive, budget)
+        self.patience = Patience(archive, config)
         self.wasted_spending = WastedSpending()
         self._spending_limit = SpendingLimit(budget)
         self._nothing_evaluated = NothingEvaluated()

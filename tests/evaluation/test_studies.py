@@ -125,7 +125,7 @@ def test_what_cannot_change_a_score_starts_no_study(project, released_versions):
         | IDENTIFYING,
         sandbox={"output": "2MB"},
         harness={"editable": ["harness.py"], "exclude": ["docs/"], "allow": {"packages": ["numpy"]}},
-        search={"concurrency": 2, "trials": 3, "cache": False, "trim": True},
+        search={"concurrency": 2, "trials": 3, "cache": False, "patience": 3, "trim": True},
         task={"description": "Name the colour.", "id": "number"},
     )
     assert upgraded_study_id(project) == COUNTED["model"][1]

@@ -53,6 +53,7 @@ class SearchConfig(Section):
     cache: bool = True
     overlap: bool = False
     trim: bool = False
+    patience: int | None = Field(default=None, ge=1)
     seed: int = Field(default=0, ge=0)
     trials: int = Field(default=1, ge=1, le=100)
     combine: Annotated[str, BeforeValidator(_read_combine)] = MEAN

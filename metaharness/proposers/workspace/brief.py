@@ -10,6 +10,7 @@ from metaharness.archive.candidates import count_proposed
 from metaharness.archive.findings import findings_of
 from metaharness.archive.lineage import is_superseded, large_seed, rebase_of
 from metaharness.archive.ranking import rank_score
+from metaharness.archive.stall import current_stall
 from metaharness.archive.store import Archive
 from metaharness.core.amounts import show_dollars, show_score, show_seconds
 from metaharness.core.config import Config
@@ -25,6 +26,8 @@ from metaharness.proposers.workspace.facts.candidate import status_reason
 from metaharness.proposers.workspace.facts.wording import describe_runs
 from metaharness.proposers.workspace.models import describe_models, offered_parameters
 from metaharness.proposers.workspace.notes import quote_notes
+
+_STALL_ITERATIONS = 3  # After so many in a row with no gain, the brief asks for a different approach.
 
 # The brief must not grow with the archive.
 _BEST_LISTED = 8
@@ -69,6 +72,7 @@ def write_brief(
     ranked = _best_first(archive)
     listed = {candidate.id for candidate in (*ranked[:_BEST_LISTED], *candidates[-_LATEST_LISTED:], *archive.seeds)}
     models = describe_models(config, archive, [candidate for candidate in candidates if candidate.id in listed])
+    stall = current_stall(archive, config.promotion.rule)
     return template("BRIEF.md").render(
         config=config,
         limits=limits_in_force(config, archive),
@@ -92,6 +96,7 @@ def write_brief(
         by_hand=iteration is None,
         is_large=large_seed(archive) is not None,
         wanted=wanted,
+        stall=stall if stall and stall.iterations >= _STALL_ITERATIONS else None,
         budget_left=_budget_left(budget, archive),
         proposer_draws_on_budget=any(getattr(budget.limits, limit) is not None for limit in LIMITS),
     )

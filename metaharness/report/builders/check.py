@@ -6,8 +6,8 @@ from metaharness.archive.pairs import scored_pairs
 from metaharness.archive.storage.results import Results
 from metaharness.archive.store import Archive
 from metaharness.archive.totals import compute_totals
+from metaharness.core.guards import broken_guards
 from metaharness.core.records import Result, Rule, Scale, Totals
-from metaharness.promotion.guards import broken_guards
 from metaharness.report.builders.behaviour import compare_pairs
 from metaharness.report.types import BehaviourDiff, CheckDecision, CheckVerdict
 

@@ -12,8 +12,8 @@ from metaharness.archive.lookup import find_candidate
 from metaharness.archive.ranking import rank_score
 from metaharness.archive.store import Archive
 from metaharness.core.config import Config
+from metaharness.core.guards import broken_guards
 from metaharness.core.records import Candidate, Result, Rule, Totals
-from metaharness.promotion.guards import broken_guards
 from metaharness.search.frontier import frontier, promotion_objectives
 from metaharness.search.racing.prediction import largest_plausible_mean
 
