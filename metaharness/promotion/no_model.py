@@ -50,7 +50,7 @@ def _whole_results(evaluator: Evaluator, look: Look) -> list[list[Result]]:
     whole = []
     for candidate_id in look.totals:
         stored = evaluator.archive.results(evaluator.archive.candidates[candidate_id], "heldout")
-        if all((item.id, trial) in stored for item, trial in runs):
+        if candidate_id not in look.stopped and all((item.id, trial) in stored for item, trial in runs):
             whole.append([stored[item.id, trial].model_copy(update={"group_id": item.unit}) for item, trial in runs])
     return whole
 
