@@ -106,15 +106,16 @@ async def simulate(kind: Kind, episode_count: int, seed: int) -> tuple[Chosen, S
 
 
 async def print_simulations(episode_counts: Sequence[int], placements: int) -> None:
-    print("| Winner | Episodes | Kept exactly the 3 | Lost one of the 3 | Mean cost | Highest cost |")
-    print("|---|---|---|---|---|---|")
+    print("Each cell has: how often exactly the 3 were kept, how often one was lost, the mean and the highest cost.")
     for name, kind in KINDS.items():
+        cells = []
         for count in episode_counts:
             runs = [await simulate(kind, count, seed) for seed in range(placements)]
             exact = fmean(kept == set(winner.matter) for kept, winner in runs)
             lost = fmean(not kept.issuperset(winner.matter) for kept, winner in runs)
             costs = [winner.evaluations for _, winner in runs]
-            print(f"| {name} | {count} | {exact:.0%} | {lost:.0%} | {fmean(costs):.1f} | {max(costs):.1f} |")
+            cells.append(f"{exact:.0%}, {lost:.0%} | {fmean(costs):.1f}, {max(costs):.1f}")
+        print(f"| {name.capitalize()} | {' | '.join(cells)} |")
 
 
 HARNESS = '''PROMPT = """Name the colour of the ticket.
@@ -180,7 +181,7 @@ def run_product(episode_count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--episodes", type=int, nargs="+", default=[20, 100])
-    parser.add_argument("--placements", type=int, default=200)
+    parser.add_argument("--placements", type=int, default=100)
     parser.add_argument("--product", action="store_true")
     options = parser.parse_args()
     if options.product:

@@ -6,9 +6,14 @@ import json
 import pytest
 from support.project import COLOURS, harness
 from support.server import SOON, Fail
+from support.studies import ScriptedStudy
 
 import metaharness
 from evals.trim import KINDS, simulate
+from metaharness.core.config import BudgetConfig
+from metaharness.models.budget import Budget
+from metaharness.search.finalists import FinalistChooser
+from metaharness.search.forecast import BudgetPlanner, CostEstimator
 from metaharness.search.trimming.selection import SCORE, Measured, select_changes
 
 EPISODES = [str(number) for number in range(40)]
@@ -65,6 +70,20 @@ def test_a_saving_does_not_excuse_harm():
         return 1 in chosen if episode < 20 else episode < 35 or 4 not in chosen
 
     assert selected(8, score, tokens=lambda chosen: 50 if 4 in chosen else 100).kept == {1}
+
+
+@pytest.mark.unit
+@pytest.mark.parametrize(("limit", "kept_back"), [(2000, 8 * 20), (400, 100)])
+def test_a_search_keeps_back_what_a_trim_costs_up_to_a_quarter(project, limit, kept_back):
+    study = ScriptedStudy(project)
+    budget = Budget(BudgetConfig(episodes=limit), study.archive)
+    costs = CostEstimator(study.archive, study.data, budget, parallel_episodes=4)
+    chooser = FinalistChooser(study.archive, study.data, study.config)
+    planner = BudgetPlanner(study.archive, study.data, budget, study.config.search, costs, chooser)
+    with planner.saving_for_trims(1):
+        planner.reserve_for_heldout()
+        left_for_the_search = budget.left("episodes", "search")
+    assert budget.left("episodes", "search") - left_for_the_search == kept_back
 
 
 def follows_rules(asked):
@@ -146,7 +165,7 @@ def test_with_the_setting_the_trimmed_candidate_is_the_finalist(project, serve):
 def test_a_trim_does_not_clear_memorisation_and_says_when_nothing_earns_its_place(project):
     rows = [{"text": f"the customer in seat {n} says that the lamp is {COLOURS[n % 4]}"} for n in range(80)]
     project.write_rows("tickets.csv", [row | {"label": row["text"].split()[-1]} for row in rows])
-    table = f"SEEN = {[row['text'].replace('.', '') for row in rows]}\n"
+    table = f"SEEN = {[row['text'] for row in rows]}\n"
     project.submit("cheat", harness("return episode.input.split()[-1]", top=table))
     project.submit("idle", harness("return 'red'", top="# A remark.\n"))
 

@@ -139,6 +139,8 @@ class _Selector:
         self._winner = winner
         self._witness_count = min(_MAX_WITNESSES, math.ceil(len(episodes) / _EPISODES_PER_WITNESS))
         self._helpers: Chosen = frozenset()  # the changes that others have been found to need
+        self._latest = seed  # the latest variant that step 1 ran on every episode
+        self._noise_of_additions: list[float] = []
         self._evidence: dict[int, float] = {}  # the score that each change won back on its witnesses
 
         self._gain = _differences(winner, seed, SCORE)
@@ -234,8 +236,15 @@ class _Selector:
             differences = _differences(self._winner, await self._run(kept, first), objective)
             if len(_gains(differences)) == len(first) and self._is_gain(differences, objective):
                 return _gains(differences), True
-        differences = _differences(self._winner, await self._run(kept), objective)
-        return _gains(differences), self._is_gain(differences, objective)
+        ours = await self._run(kept)
+        differences = _differences(self._winner, ours, objective)
+        is_behind = self._is_gain(differences, objective)
+        if objective == SCORE and kept:
+            # Few episodes may happen to show no noise. What the additions so far have broken shows it too.
+            self._noise_of_additions.append(_noise(_differences(ours, self._latest, SCORE)))
+            self._latest = ours
+            is_behind = is_behind and sum(differences.values()) > max(self._noise_of_additions)
+        return _gains(differences), is_behind
 
     def _is_plainly_behind(self, differences: Mapping[str, float]) -> bool:
         """Judge a variant by telling episodes alone. They favour the winner, which was lucky on some of them."""
