@@ -28,7 +28,7 @@ from evals.replayed_search import Harness, ReplayProject
 from metaharness.project.files import ProjectFiles
 
 MATRICES = Path(__file__).parents[2] / "shared/data/matrices"
-CLEARLY_BETTER = 0.05  # a lead in true accuracy over the best harness so far
+CLEARLY_BETTER = 0.05  # a lead in search score over the best harness so far
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def print_simulated(searches: int, proposals: int, concurrency: int) -> None:
             raced = project.race(harnesses, proposals)
             leader = 0
             for position, each in enumerate(raced):
-                if accuracies[position] >= accuracies[leader] + CLEARLY_BETTER:
+                if each.harness.score >= harnesses[leader].score + CLEARLY_BETTER - 1e-9:
                     better_finished.append(each.finished)
                 if each.finished and each.harness.score > harnesses[leader].score:
                     leader = position
