@@ -1,9 +1,10 @@
 """Finds the files that a candidate changed and never opened. Such a change cannot have moved its score."""
 
+from metaharness.archive.lineage import original_seed
 from metaharness.archive.store import Archive
 from metaharness.core.files.trees import changed_paths
 from metaharness.core.harness.needs import NEEDS_FILE
-from metaharness.core.records import Candidate, Finding, UnreadFile
+from metaharness.core.records import TRIM, Candidate, Finding, UnreadFile
 from metaharness.core.records.observations import MAX_WATCHED_FILES
 from metaharness.core.text import show_names
 
@@ -15,7 +16,9 @@ def files_to_watch(archive: Archive, candidate: Candidate) -> list[str]:
     if not candidate.parents:
         return []
     source = archive.source(candidate)
-    changed = changed_paths(archive.source(archive.candidates[candidate.parents[0]]), source)
+    # What a trim puts back is no change of its own.
+    before = original_seed(archive, candidate) if candidate.origin == TRIM else archive.candidates[candidate.parents[0]]
+    changed = changed_paths(archive.source(before), source)
     present = [name for name in changed if name in source and source[name].data and not source[name].is_link]
     return [name for name in present if name.rpartition("/")[2] not in _READ_BY_HOST][:MAX_WATCHED_FILES]
 

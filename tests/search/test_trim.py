@@ -166,6 +166,7 @@ def test_a_trim_does_not_clear_memorisation_and_says_when_nothing_earns_its_plac
     rows = [{"text": f"the customer in seat {n} says that the lamp is {COLOURS[n % 4]}"} for n in range(80)]
     project.write_rows("tickets.csv", [row | {"label": row["text"].split()[-1]} for row in rows])
     table = f"SEEN = {[row['text'] for row in rows]}\n"
+    project.write("harness/notes.txt", "The trim puts this file back, and nothing reads it.")
     project.submit("cheat", harness("return episode.input.split()[-1]", top=table))
     project.submit("idle", harness("return 'red'", top="# A remark.\n"))
 
@@ -174,6 +175,7 @@ def test_a_trim_does_not_clear_memorisation_and_says_when_nothing_earns_its_plac
     assert "SEEN" not in project.git("show", f"candidate/{trimmed.id}:harness.py")
     kinds = {finding["kind"] for finding in api.show(trimmed.id)["findings"]}
     assert kinds >= {"memorised_inputs", "memorised_heldout"}
+    assert "unread_changes" not in kinds
     assert api.trim("idle").outcome == "none_kept"
     assert len(api.list_candidates()) == 4
     with pytest.raises(metaharness.MetaharnessError, match="nothing to trim"):

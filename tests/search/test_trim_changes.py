@@ -37,7 +37,7 @@ CASES = {
         'P = """Go.\nNow.\n- one\n- two"""\n',
         ['P = """Go.\nNow.\n- one"""\n', 'P = """Go.\nNow.\n- two"""\n'],
     ),
-    "a line keeps its end": ("a.md", "# A\n", "One. Two.\n# A\n", ["One. \n# A\n", "Two.\n# A\n"]),
+    "a line keeps its end": ("a.md", "# A\n", "One. Two.\n# A\n", ["One.\n# A\n", "Two.\n# A\n"]),
     "a new list of rules": (
         "a.py",
         "R = []\n",

@@ -30,10 +30,9 @@ class _Segment:
     edits: tuple[int, ...] = ()
     needs_all: bool = False
 
-    def text(self, chosen: Collection[int]) -> str:
+    def is_applied(self, chosen: Collection[int]) -> bool:
         are_chosen = [edit in chosen for edit in self.edits]
-        is_applied = all(are_chosen) if self.needs_all else any(are_chosen)
-        return self.new if is_applied else self.old
+        return all(are_chosen) if self.needs_all else any(are_chosen)
 
 
 class TextEdits:
@@ -55,8 +54,21 @@ class TextEdits:
         self._add_unchanged(old[position:])
 
     def apply(self, chosen: Collection[int]) -> str:
-        """Return the text with the chosen edits."""
-        return "".join(segment.text(chosen) for segment in self._segments)
+        """Return the text with the chosen edits. A line that loses its last sentence is not left ending in a space."""
+        texts = [""]
+        has_loose_end = was_applied = False
+        for segment in self._segments:
+            is_applied = segment.is_applied(chosen)
+            text = segment.new if is_applied else segment.old
+            if not text:
+                has_loose_end = has_loose_end or (was_applied and bool(segment.new))
+                continue
+            if has_loose_end and text[0] in "\r\n":
+                texts[-1] = texts[-1].rstrip(" ")
+            texts.append(text)
+            has_loose_end = False
+            was_applied = is_applied
+        return "".join(texts)
 
     def _hunks(self) -> Iterator[tuple[Span, Span]]:
         old = self._old.text.encode()
