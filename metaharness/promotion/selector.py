@@ -134,7 +134,7 @@ class Selector:
     def prompt_characters(self, attempts: Attempts) -> int:
         """Return the size of the request that `select` starts with."""
         request = self._request(attempts.shortened(_ROOMS[0]))
-        return len(request.system) + len(request.messages[0].content)
+        return len(request.system or "") + len(request.messages[0].content)
 
     async def select(self, attempts: Attempts, caller: Caller) -> Selection:
         """Return the model's choice. If it makes none in two replies, or refuses the request, the first attempt counts.

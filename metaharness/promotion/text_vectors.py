@@ -121,7 +121,7 @@ class _Terms:
         """Return how often each cell has each term of a sorted vocabulary."""
         shape = (len(self._ends) - 1, len(vocabulary))
         if not len(vocabulary):
-            return csr_array(shape, dtype=np.float32)
+            return csr_array(np.zeros(shape, dtype=np.float32))
         places = np.searchsorted(vocabulary[:-1], self.hashes).astype(np.int32)
         is_known = vocabulary[places] == self.hashes
         counts = csr_array((is_known.astype(np.float32), places, np.array(self._ends, dtype=np.int32)), shape=shape)

@@ -161,7 +161,8 @@ def test_a_world_gets_an_equal_cost_control(project, serve):
     rolling = "self.ctx.model('word ' * {} + episode.input, max_tokens=8)\nepisode.world.call('roll', face={})"
     project.write("harness/harness.py", harness(rolling.format(100, "episode.rng.choice([1, 2, 6])")))
     project.sections["task"] = {"kind": "python", "sizes": {"train": 0, "search": 12, "heldout": 12}}
-    project.configure(model=model.settings(retries=0))
+    # With one call at a time, the outage cancels none that is reserved and not yet sent.
+    project.configure(model=model.settings(retries=0), search={"concurrency": 1})
     project.submit("loaded", harness(rolling.format(600, 6)))
     project.run("heldout")
 
