@@ -1,27 +1,17 @@
-"""Runs a whole search with the local model, and then tests a nearest-neighbour classifier against its result.
+"""Runs a whole search with the local model, and prints its report.
 
     python evals/classification.py DIR                                               the demo
     python evals/classification.py DIR --data banking77/train.csv [--image IMAGE]    a data file
 
 It runs the commands that a user would, and their output has the figures under "Classification" in
-docs/reference/results.md. It needs Docker or bubblewrap.
+docs/reference/results.md. The report sets the classifiers that call no model beside the winner.
 """
 
 import argparse
-import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
-
-# This harness calls no model. It answers with the label of the train example that the seed's own index ranks first.
-NEAREST_NEIGHBOUR = """
-import seed
-
-class Harness(seed.Harness):
-    def run(self, episode):
-        return self.ctx.train[self.index.nearest(episode.input, 1)[0]].target
-"""
 
 
 def run_metaharness(*arguments: str | Path, cwd: Path | None = None) -> None:
@@ -37,16 +27,6 @@ def search_data_file(folder: Path, data: Path, image: str | None) -> None:
     run_metaharness("search", cwd=folder)
 
 
-def compare_nearest_neighbour(folder: Path) -> None:
-    """Submit the nearest-neighbour harness, and test it on the held-out episodes."""
-    harness = folder / "nearest"
-    shutil.copytree(folder / "harness", harness)
-    (harness / "harness.py").rename(harness / "seed.py")
-    (harness / "harness.py").write_text(NEAREST_NEIGHBOUR)
-    run_metaharness("submit", harness.name, "--name", "nearest-neighbour", cwd=folder)
-    run_metaharness("heldout", "nearest-neighbour", cwd=folder)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="a new folder for the project")
@@ -60,7 +40,7 @@ def main() -> None:
     else:
         run_metaharness("demo", options.folder)
     print(f"\nThe whole job took {time.monotonic() - started:.0f} seconds.\n", flush=True)
-    compare_nearest_neighbour(options.folder)
+    run_metaharness("report", cwd=options.folder)
 
 
 if __name__ == "__main__":
