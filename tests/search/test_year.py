@@ -54,6 +54,9 @@ class Year:
         self.rows, self.numbers, self.month = {}, {}, 0
         self.project, self.head_start = Project(folder), head_start
         shutil.copytree(ROOT / "baselines/few_shot", folder / "harness")
+        # The year needs a winner that calls the model, so the tuner is left with the knobs of the prompt alone.
+        self.commit('ASK: Literal["always", "if_unsure", "never"] =', "ASK =")
+        self.commit("TRY_FIRST =", "UNUSED =")
         task = {"kind": "classification", "data": "rows.csv", "input": "text", "target": "category"}
         self.project.configure(task=task | {"sizes": {"search": 40, "heldout": 80}}, model=model)
         self.project.configure(search={"seed": 2})  # the tuner's first try is then a middling one
