@@ -34,7 +34,7 @@ def decide(look: Look, results: Mapping[str, Sequence[Result]], scale: Scale, me
     for finalist in look.finalists:
         if finalist in look.stopped:
             verdicts.append(_verdict_for_stopped(look, finalist, combined[finalist], combined[look.incumbent], scale))
-            no_score = {"score": None, "floor": scale.failure, "datasets": {}, "metrics": {}}
+            no_score: dict[str, object] = {"score": None, "floor": scale.failure, "datasets": {}, "metrics": {}}
             totals[finalist] = totals[finalist].model_copy(update=no_score)
             continue
         paired = PairedRuns.of(combined[finalist], combined[look.incumbent])
