@@ -5,6 +5,7 @@ Its replies come from a Python function, so no figure about the quality of a har
 
 import asyncio
 import json
+import random
 import threading
 import time
 from collections.abc import Callable
@@ -33,15 +34,18 @@ def reply(text: str = "", *calls: ToolCall) -> Message:
 class Server:
     """Serves at `url` from a thread of its own, for the length of a `with` block.
 
-    `script` takes a request's messages and returns a `reply`, which is sent after `delay` seconds.
+    `script` takes a request's messages and returns a `reply`, which is sent after `delay` seconds. With a
+    `spread`, the delays are log-normal with that mean, and `spread` is the standard deviation of their logarithms.
 
     `calls` and `tokens` count what was served since the last `reset`. `active_seconds` is the time from the first of
     those requests to the last response.
     """
 
-    def __init__(self, script: Callable[[list[Message]], Message], delay: float = 0.0) -> None:
+    def __init__(self, script: Callable[[list[Message]], Message], delay: float = 0.0, spread: float = 0.0) -> None:
         self._script = script
         self._delay = delay
+        self._spread = spread
+        self._random = random.Random(0)
         self.reset()
 
         self._loop = asyncio.new_event_loop()
@@ -78,7 +82,7 @@ class Server:
                 if self._first_request_at is None:
                     self._first_request_at = time.monotonic()
                 body = json.dumps(self._complete(messages)).encode()
-                await asyncio.sleep(self._delay)
+                await asyncio.sleep(self._delay * self._random.lognormvariate(-(self._spread**2) / 2, self._spread))
                 writer.write(_RESPONSE_HEAD % len(body) + body)
                 if self._first_request_at is not None:  # `reset` may have been called during the delay.
                     self.active_seconds = time.monotonic() - self._first_request_at

@@ -35,6 +35,8 @@ LATENCY_SECONDS = 0.5
 CONCURRENCY = 64
 PROPOSAL_EPISODES = 100
 RACING_CONCURRENCY = 16
+RACING_REPEATS = 3
+LATENCY_SPREAD = 0.5  # 9 calls in 10 then take from 0.2 to 1 s
 # Whether each of an iteration's proposals is as good as the seed. The others get every episode wrong.
 RACING_MIXES = {"none stopped": (True, True, True), "two stopped": (False, True, False), "all stopped": (False,) * 3}
 HELP_REPEATS = 5
@@ -95,12 +97,14 @@ def measure_latency(sandbox: str) -> None:
 
 def measure_racing(sandbox: str) -> None:
     """With a slow model, compare the time for each episode of three proposals, with racing and without."""
-    unraced_seconds, unraced_runs = _time_proposals(sandbox, (True, True, True), racing=False)
-    for mix, are_good in RACING_MIXES.items():
-        seconds, runs = _time_proposals(sandbox, are_good, racing=True)
-        ratio = (seconds / runs) / (unraced_seconds / unraced_runs)
-        detail = f"{runs} episodes in {seconds:.1f} s, and {unraced_runs} in {unraced_seconds:.1f} s"
-        print_ratio(f"Time for each episode of three proposals, raced against not: {mix}", ratio, detail, at_most=1.3)
+    for latency, spread, target in (("500 ms", 0, 1.3), ("varying latency", LATENCY_SPREAD, None)):
+        unraced = _time_for_each_episode(sandbox, RACING_MIXES["none stopped"], spread, racing=False)
+        for mix, are_good in RACING_MIXES.items():
+            raced = _time_for_each_episode(sandbox, are_good, spread, racing=True)
+            detail = f"{raced * 1000:.0f} and {unraced * 1000:.0f} ms an episode"
+            print_ratio(
+                f"Three proposals at {latency}, raced against not: {mix}", raced / unraced, detail, at_most=target
+            )
 
 
 def measure_start_up(inspect: Path) -> None:
@@ -134,15 +138,21 @@ def _evaluate_with_inspect(inspect: Path, server: Server, root: Path) -> float:
     return time_command(command, root, variables=variables).seconds
 
 
-def _time_proposals(sandbox: str, are_good: Sequence[bool], *, racing: bool) -> tuple[float, int]:
-    """Return the seconds from the first model call of an iteration's proposals to the last, and the episodes run."""
+def _time_for_each_episode(sandbox: str, are_good: Sequence[bool], spread: float, *, racing: bool) -> float:
+    """Return the median time for each episode, over several searches of one iteration."""
+    with Server(repeat_last_word, LATENCY_SECONDS, spread) as server:
+        return median(_time_proposals(server, sandbox, are_good, racing=racing) for _ in range(RACING_REPEATS))
+
+
+def _time_proposals(server: Server, sandbox: str, are_good: Sequence[bool], *, racing: bool) -> float:
+    """Return the seconds from the first model call of an iteration's proposals to the last, for each episode run."""
     sources = []
     for number, is_good in enumerate(are_good):
         source = ONE_CALL_HARNESS if is_good else ONE_CALL_HARNESS.replace(".text", ".text[::-1]")
         sources.append(f"{source}# Proposal {number}.")
     proposer = f'[proposer]\nkind = "command"\ncommand = {json.dumps(["python3", "-c", WRITE_PROPOSALS, *sources])}'
     search = f"[search]\nconcurrency = {RACING_CONCURRENCY}\nracing = {str(racing).lower()}\ncache = false"
-    with Server(repeat_last_word, LATENCY_SECONDS) as server, tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         write_project(root, server, PROPOSAL_EPISODES, f"{sandbox}\n{search}\n{proposer}")
         _evaluate_seed(root)
@@ -151,7 +161,7 @@ def _time_proposals(sandbox: str, are_good: Sequence[bool], *, racing: bool) -> 
     stopped = sum("raced_out" in line for _, line in timing.lines)
     if stopped != are_good.count(False):
         raise RuntimeError(f"{stopped} proposals were stopped, and {are_good.count(False)} should have been")
-    return server.active_seconds, server.calls
+    return server.active_seconds / server.calls
 
 
 def _time_help(program: str | Path) -> float:

@@ -6,16 +6,21 @@ from types import SimpleNamespace
 
 import pytest
 from support.project import harness, proposing
-from support.studies import ScriptedStudy
+from support.studies import ScriptedStudy, names
 
 import metaharness
 from metaharness.core.errors import BudgetExhaustedError
 from metaharness.core.events import Activity
+from metaharness.core.records import Draft, Iteration
 from metaharness.evaluation.batch import Batch, batch_size, wave_end
 from metaharness.evaluation.waves import Waves
 from metaharness.project.progress import ProgressDisplay
 from metaharness.report.builders import behaviour
 from metaharness.report.builders.candidates import summarise_candidate
+from metaharness.search.batches import BatchScorer
+from metaharness.search.finalists import FinalistChooser
+from metaharness.search.forecast import BudgetPlanner, CostEstimator
+from metaharness.search.stopping import StopConditions
 
 RUNS = 60
 CHECKPOINTS = [6, 8, 10, 12, 14, 16, 18, 20, 25, 30, 40, 50]
@@ -149,6 +154,50 @@ def test_a_stopped_candidate_is_shown_without_metrics_or_an_interval(project, st
     change = behaviour.compare_behaviour(study.archive, study.seed, candidate).score
     is_whole = status == "evaluated"
     assert (summary.score is not None, bool(summary.metrics), change.low is not None) == (is_whole,) * 3
+
+
+def resume(study, *statuses, drafts, **limits):
+    """Return the races that a search starts if one iteration's first drafts were admitted, and have these statuses."""
+    archive = study.archive
+    races = []
+
+    def admit(draft, iteration, status="pending"):
+        candidate = study.add(draft.name, status=status).model_copy(update={"iteration": iteration})
+        archive.record(candidate)
+        return candidate
+
+    async def race(candidates, finished):
+        races.append(("".join(names(candidates)), "".join(names(finished))))
+
+    proposed = [Draft(name=name, tree="", origin="command", parents=[], hypothesis="") for name in drafts]
+    archive.record(Iteration(number=1, study=archive.study.id, proposer="command", drafts=proposed, files_read=[]))
+    for draft, status in zip(proposed, statuses, strict=False):
+        admit(draft, 1, status)
+
+    budget = study.budget(**limits)
+    costs = CostEstimator(archive, study.data, budget, parallel_episodes=16)
+    chooser = FinalistChooser(archive, study.data, study.config)
+    planner = BudgetPlanner(archive, study.data, budget, study.config.search, costs, chooser)
+    scorer = SimpleNamespace(batch_size=3, race=race, may_race=lambda each: archive.status(each) == "pending")
+    conditions = StopConditions(archive, budget, study.config)
+    batches = BatchScorer(archive, planner, SimpleNamespace(admit=admit), scorer, conditions, print)
+    asyncio.run(batches.finish_interrupted())
+    return races
+
+
+@pytest.mark.unit
+@pytest.mark.parametrize(
+    ("statuses", "limits", "races"),
+    [
+        (["pending", "raced_out", "pending"], {}, [("ac", "b")]),
+        (["pending"], {}, [("abc", "")]),
+        (["pending"], {"candidates": 2}, [("ab", "")]),
+        (["pending"], {"episodes": 150}, [("a", "")]),
+        (["invalid", "raced_out", "raced_out", "pending"], {}, [("de", "")]),
+    ],
+)
+def test_a_resumed_search_restores_the_batch_within_its_limits(project, statuses, limits, races):
+    assert resume(ScriptedStudy(project), *statuses, drafts="abcde", **limits) == races
 
 
 def asking(prompt, calls=1, answer="reply"):
