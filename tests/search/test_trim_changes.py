@@ -1,6 +1,7 @@
 """How `trim` divides a patch into changes, any set of which can be applied."""
 
 import ast
+import json
 import random
 
 import pytest
@@ -44,6 +45,19 @@ CASES = {
         'R = [\n    "Rule one.",\n    "Rule two.",\n]\n',
         ["R = [\n]\n", 'R = [\n    "Rule one.",\n]\n', 'R = [\n    "Rule two.",\n]\n'],
     ),
+    "a new dict": (
+        "a.py",
+        "D = {}\n",
+        'D = {\n    "a": 1,\n    "b": (\n        2\n    ),\n}\n',
+        ["D = {\n}\n", 'D = {\n    "a": 1,\n}\n', 'D = {\n    "b": (\n        2\n    ),\n}\n'],
+    ),
+    "no string is left empty": ("a.py", 'W = ["a"]\n', 'W = ["a", "b", "c"]\n', ['W = ["a", "b", "c"]\n']),
+    "new branches": (
+        "a.py",
+        "if a:\n  f()\n",
+        "if a:\n  f()\nelif b:\n  g()\nelif c:\n  h()\n",
+        ["if a:\n  f()\nelif b:\n  g()\n", "if a:\n  f()\nelif c:\n  h()\n"],
+    ),
     "Windows line ends": ("a.txt", "A\r\n", "A\r\nB\r\nC\r\n", ["A\r\nB\r\n", "A\r\nC\r\n"]),
 }
 
@@ -63,6 +77,15 @@ def test_a_text_is_divided_into_statements_and_sentences(name, old, new, each):
     assert changes.apply(range(changes.count))[name].data.decode() == new
     if name.endswith(".py"):
         assert all(ast.parse(text) for text in each)
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_each_new_entry_of_a_json_file_is_a_change_that_leaves_it_valid(place):
+    def with_entries(*names):
+        names = ["one", "two"][:place] + list(names) + ["one", "two"][place:]
+        return texts(a_json=json.dumps([{"question": name, "answer": "yes"} for name in names], indent=2))
+
+    assert alone(Changes(with_entries(), with_entries("a", "b", "c"), {})) == [with_entries(name) for name in "abc"]
 
 
 def test_files_are_added_deleted_renamed_and_replaced_one_by_one():
@@ -119,9 +142,12 @@ def test_no_changes_give_the_seed_and_all_give_the_winner():
         "#",
         "\r\n",
         "1. ",
+        "x = [\n",
+        ",\n",
+        "\n]",
     ]
     for _ in range(600):
-        name = draw.choice(["a.py", "a.txt"])
+        name = draw.choice(["a.py", "a.txt", "a.json"])
         old = draw.choices(bits, k=draw.randrange(25))
         new = [part for bit in [*old, ""] for part in draw.choice([[bit], [bit], [], [bit, *draw.choices(bits, k=3)]])]
         seed, winner = ({name: File("".join(parts).encode())} for parts in (old, new))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from metaharness.core.files.trees import File, LargeTree, Tree, changed_paths, folders_above, sharing_with
-from metaharness.search.trimming.edits import TextEdits, likeness_of
+from metaharness.search.trimming.edits import JsonEdits, TextEdits, likeness_of
 
 _PROSE_SUFFIXES = {".txt", ".md", ".markdown", ".rst", ".prompt", ".j2", ".jinja", ".jinja2", ".tmpl"}
 _MAX_DIVIDED_BYTES = 1024**2
@@ -91,8 +91,11 @@ class Changes:
             return _FileChanges(old_path, new_path, old, new, whole=self._new_number(), rename=rename)
 
         mode = self._new_number() if old and new and old.executable != new.executable else None
-        is_prose = PurePosixPath(new_path).suffix.lower() in _PROSE_SUFFIXES
-        edits = TextEdits(old_text, new_text, self._new_number, is_prose=is_prose)
+        suffix = PurePosixPath(new_path).suffix.lower()
+        if suffix == ".json":
+            edits: TextEdits = JsonEdits(old_text, new_text, self._new_number)
+        else:
+            edits = TextEdits(old_text, new_text, self._new_number, is_prose=suffix in _PROSE_SUFFIXES)
         return _FileChanges(old_path, new_path, old, new, rename=rename, mode=mode, edits=edits)
 
     def _new_number(self) -> int:

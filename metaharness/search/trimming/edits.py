@@ -1,9 +1,10 @@
 """Divides the difference between two versions of a text into edits, any set of which can be applied.
 
 git's hunks are too coarse, because neighbouring edits fall into one hunk. So each hunk is divided into statements, and
-a statement that holds a prompt is divided into sentences.
+a statement that holds a prompt is divided into sentences. A new list or dict is divided into its entries.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -19,6 +20,9 @@ _MAX_EDITS_IN_HUNK = 200  # a longer hunk is data, and is kept or dropped whole
 _MAX_PAIRS_COMPARED = 2500
 _NOTHING = Span(0, 0)
 _PUNCTUATION = " \t\r\n\"',f"  # what is left of a line that holds only a string, once its sentences are taken out
+_DIFF_OPTIONS = DiffOption.FORCE_TEXT | DiffOption.PATIENCE | DiffOption.INDENT_HEURISTIC
+_END_OF_LAST_ENTRY = re.compile(r"(?<=[^\s\[{])(?=\r?\n\s*[\]}])")
+_COMMA_AFTER_LAST_ENTRY = re.compile(r",(?=\r?\n\s*[\]}])")
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class TextEdits:
     def _hunks(self) -> Iterator[tuple[Span, Span]]:
         old = self._old.text.encode()
         new = self._new.text.encode()
-        patch = pygit2.Patch.create_from(old, new, context_lines=0, flag=DiffOption.FORCE_TEXT | DiffOption.PATIENCE)
+        patch = pygit2.Patch.create_from(old, new, context_lines=0, flag=_DIFF_OPTIONS)
         for hunk in patch.hunks:
             # Lines are counted from 1, but a side with no lines gives the line before.
             removed = self._old.lines(hunk.old_start - bool(hunk.old_lines), hunk.old_lines)
@@ -97,12 +101,19 @@ class TextEdits:
         return pairs
 
     def _add_statement(self, before: Span, after: Span) -> None:
-        """Add one edit, or one for each sentence if several differ. Those bring the statement's new code with them."""
+        """Add one edit, or one for each entry or sentence if several differ. Those bring the new code with them."""
         old_text = self._old[before]
         new_text = self._new[after]
-        fewest = 1 if old_text and "\n" not in old_text.strip() else 2
+        was_one_line = "\n" not in old_text.strip()
+        # A new string of one sentence is code. Otherwise a variant without that sentence would have an empty string.
+        has_new_string = self._new.count_strings(after) > self._old.count_strings(before)
+        fewest = 1 if old_text and was_one_line and not has_new_string else 2
         parts = _compare_pieces(self._old.pieces(before, fewest), self._new.pieces(after, fewest))
         sentence_count = sum(part.is_sentence for part in parts)
+        entries = self._new.entries(after) if was_one_line else []
+        if max(2, sentence_count) <= len(entries) <= _MAX_EDITS_IN_HUNK:
+            self._add_collection(old_text, after, entries)
+            return
         if not 2 <= sentence_count <= _MAX_EDITS_IN_HUNK:
             self._segments.append(_Segment(old_text, new_text, (self._number(),)))
             return
@@ -120,6 +131,14 @@ class TextEdits:
                 self._segments.append(_Segment(part.old, part.new, (*code_alone, *sentences)))
             if not part.is_sentence or "\n" in part.old + part.new:
                 on_this_line = []
+
+    def _add_collection(self, old_text: str, statement: Span, entries: Sequence[Span]) -> None:
+        """Add an edit for the empty list or dict, and one for each entry. An entry brings the brackets with it."""
+        numbers = tuple(self._number() for _ in range(1 + len(entries)))
+        self._segments.append(_Segment(old_text, self._new[Span(statement.start, entries[0].start)], numbers))
+        for entry, number in zip(entries, numbers[1:], strict=True):
+            self._segments.append(_Segment("", self._new[entry], (number,)))
+        self._segments.append(_Segment("", self._new[Span(entries[-1].end, statement.end)], numbers))
 
     def _add_sentence(self, part: "_Part", on_this_line: list[int]) -> None:
         """A line that is added or removed keeps its end for as long as it has any of its sentences."""
@@ -141,6 +160,16 @@ class TextEdits:
     def _number(self) -> int:
         self.numbers.append(self._new_number())
         return self.numbers[-1]
+
+
+class JsonEdits(TextEdits):
+    """The edits of a JSON file. They are made with a comma after every entry, so that any entry can be the last."""
+
+    def __init__(self, old: str, new: str, new_number: Callable[[], int]) -> None:
+        super().__init__(_END_OF_LAST_ENTRY.sub(",", old), _END_OF_LAST_ENTRY.sub(",", new), new_number, is_prose=False)
+
+    def apply(self, chosen: Collection[int]) -> str:
+        return _COMMA_AFTER_LAST_ENTRY.sub("", super().apply(chosen))
 
 
 @dataclass(frozen=True)

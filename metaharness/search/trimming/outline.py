@@ -22,6 +22,8 @@ _SPACE_OR_SENTENCE = re.compile(
 )
 _STRING_ON_ITS_OWN_LINE = re.compile(r"""[ \t]*f?(["'])(?!\1).*\1,?\s*""")
 _CONTINUES_A_STATEMENT = re.compile(r"\s*(?:[)\]}]|(?:else|elif|except|finally|catch|end|fi|done)\b)")
+_OPENS_A_COLLECTION = re.compile(r"(?:^|=)\s*[\[{]\s*$")
+_STARTS_A_BRANCH = re.compile(r"\s*elif\b")
 _LOOK_BEHIND = 200  # characters before a string that show whether it is a docstring
 
 
@@ -65,6 +67,8 @@ class Outline:
             if line.strip():
                 depth = len(line) - len(line.lstrip())
                 continues = follows_decorator or _CONTINUES_A_STATEMENT.match(line) or self._is_in_string(position)
+                if _STARTS_A_BRANCH.match(line) and _STARTS_A_BRANCH.match(self.text, starts[-1]):
+                    continues = False  # the `if` is not in this block, so each branch can do without the others
                 if indent is None:
                     indent = depth
                 elif depth <= indent and not continues:
@@ -73,6 +77,18 @@ class Outline:
                 follows_decorator = line.lstrip().startswith("@")
             position += len(line)
         return [Span(start, end) for start, end in pairwise([*starts, block.end]) if start < end]
+
+    def entries(self, statement: Span) -> list[Span]:
+        """Return the entries of the list or dict that a statement defines, if they have lines of their own."""
+        lines = _lines(self[statement].rstrip())
+        if len(lines) < 3 or not _OPENS_A_COLLECTION.search(lines[0]) or lines[-1].strip(" \t;") not in ("]", "}"):
+            return []
+        start = statement.start + len(lines[0])
+        entries = self.statements(Span(start, start + sum(map(len, lines[1:-1]))))
+        return entries if all(self[entry].rstrip().endswith(",") for entry in entries[:-1]) else []
+
+    def count_strings(self, span: Span) -> int:
+        return len(self._strings_within(span))
 
     def pieces(self, statement: Span, fewest: int) -> list[Piece]:
         """Divide a statement. A string with fewer than `fewest` sentences is code, as an error message is."""
