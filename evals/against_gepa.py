@@ -22,6 +22,7 @@ the same command does the rest.
 
 import argparse
 import json
+import shutil
 import tomllib
 from contextlib import closing
 from dataclasses import asdict, dataclass
@@ -39,6 +40,7 @@ from metaharness.core.config import FILE_NAME, BudgetConfig
 from metaharness.core.files.trees import write_tree
 from metaharness.core.interrupts import run_to_end
 from metaharness.core.records import Split
+from metaharness.core.resources import bundled
 from metaharness.models.budget import Budget
 from metaharness.models.errors import RejectedError
 from metaharness.project.files import ProjectFiles
@@ -71,6 +73,8 @@ class SearchSummary:
 def make_project(folder: Path, example: str, relay_url: str) -> Project:
     """Make the example's project, with the agent as its proposer. GEPA's arm uses the same file, and no proposer."""
     Project.init(folder, example=example, baselines=[SEEDS[example]], progress=False)
+    if example == "palimpsest":  # `init` draws fresh worlds, and both arms must have the same ones
+        shutil.copy(bundled("tasks") / example / "seeds.txt", folder)
     settings = tomllib.loads((folder / FILE_NAME).read_text(encoding="utf-8"))
     model = {"provider": "anthropic", "name": "relay", "base_url": relay_url, "timeout": TIMEOUT}
     settings["proposer"] = {"kind": "agent", "turns": TURNS, "context": CONTEXT_TOKENS, "timeout": TIMEOUT}
