@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from metaharness.archive.findings import memorisation_of
 from metaharness.archive.lineage import is_superseded
 from metaharness.archive.store import Archive
-from metaharness.core.records import Candidate, Scale, Totals
+from metaharness.core.guards import broken_guards
+from metaharness.core.records import Candidate, Rule, Scale, Totals
 
 
 def rank_score(scale: Scale, totals: Totals) -> float:
@@ -14,6 +16,16 @@ def rank_score(scale: Scale, totals: Totals) -> float:
     failure, because otherwise an outage on the hard episodes would put a candidate ahead.
     """
     return scale.combined.sign * totals.floor
+
+
+def could_be_promoted(archive: Archive, rule: Rule, candidate: Candidate, totals: Totals) -> bool:
+    """Return whether a candidate with these search totals is free of what blocks a promotion.
+
+    This goes by nothing that is sealed, so a proposer may learn the answer. The seed stands in for the incumbent.
+    """
+    if is_superseded(archive, candidate) or memorisation_of(archive, candidate, sealed=False):
+        return False
+    return not (rule.guards and archive.seed and broken_guards(rule, totals, archive.totals(archive.seed)))
 
 
 def best_of(archive: Archive, candidates: Sequence[Candidate]) -> Candidate | None:

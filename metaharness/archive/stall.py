@@ -6,10 +6,9 @@ A proposer is told the count, so nothing here may depend on a sealed episode.
 from collections import Counter
 from dataclasses import dataclass
 
-from metaharness.archive.findings import memorisation_of
-from metaharness.archive.ranking import rank_score
+from metaharness.archive.ranking import could_be_promoted, rank_score
 from metaharness.archive.store import Archive
-from metaharness.core.guards import broken_guards, saves_enough
+from metaharness.core.guards import saves_enough
 from metaharness.core.records import Candidate, Rule
 
 _TIE = 1e-9  # equal means can differ by this much, because they are summed in a different order
@@ -44,9 +43,9 @@ def _last_to_gain(archive: Archive, rule: Rule) -> Candidate | None:
     leader = None
     best_score = 0.0
     for candidate in archive.in_study("evaluated"):
-        if not _could_be_promoted(archive, rule, candidate):
-            continue
         totals = archive.totals(candidate)
+        if candidate not in archive.seeds and not could_be_promoted(archive, rule, candidate, totals):
+            continue
         score = rank_score(archive.scale, totals)
         if leader is None or score > best_score + _TIE:
             leader = candidate
@@ -54,15 +53,6 @@ def _last_to_gain(archive: Archive, rule: Rule) -> Candidate | None:
         elif saves_enough(rule, totals, archive.totals(leader)) and score >= best_score - (rule.margin or 0):
             leader = candidate
     return leader
-
-
-def _could_be_promoted(archive: Archive, rule: Rule, candidate: Candidate) -> bool:
-    seed = archive.seed
-    if seed is None or candidate in archive.seeds:
-        return True
-    if memorisation_of(archive, candidate, sealed=False):
-        return False
-    return not broken_guards(rule, archive.totals(candidate), archive.totals(seed))
 
 
 def _latest_iteration_before(archive: Archive, candidate: Candidate) -> int:

@@ -10,7 +10,7 @@ from support.project import PERFECT, harness, proposing, tickets
 from support.studies import ScriptedStudy
 
 from evals import racing
-from metaharness.core.records import CandidateStatus
+from metaharness.core.records import CandidateStatus, Rebase
 from metaharness.search.racing import Race
 from metaharness.search.racing.prediction import expected_gain, predict_mean
 
@@ -169,6 +169,14 @@ def test_a_rival_that_cannot_be_promoted_stops_nobody(large_project, flaw, itera
     study = ScriptedStudy(large_project.configure(promotion={"guards": {"seconds": 5}}))
     study.add("flawed", score=1, **flaw)
     assert first_stop(study, study.add("honest", score=0.5, status="pending", iteration=iteration)) is None
+
+
+@pytest.mark.unit
+def test_a_candidate_that_was_rebased_is_a_rival_only_as_it_is_on_the_present_seed(large_project):
+    study = ScriptedStudy(large_project)
+    original, rebased = study.add("original", score=1), study.add("rebased", score=0.4)
+    study.archive.record(Rebase(candidate=original.id, onto=study.seed.id, result=rebased.id))
+    assert first_stop(study, study.add("new", score=0.5, status="pending")) is None
 
 
 @pytest.mark.unit

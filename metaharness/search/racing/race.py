@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import chain
 from statistics import NormalDist, fmean
 
+from metaharness.archive.ranking import could_be_promoted
 from metaharness.archive.store import Archive
 from metaharness.archive.totals import compute_totals
 from metaharness.archive.trials import combine_trials, episode_scores
@@ -22,7 +23,7 @@ from metaharness.evaluation.data import TaskData
 from metaharness.search.frontier import promotion_objectives
 from metaharness.search.racing.order import order_runs
 from metaharness.search.racing.prediction import History, expected_gain, predict_mean, variance
-from metaharness.search.racing.rivals import Rivals, could_be_promoted, may_lead_otherwise, may_save
+from metaharness.search.racing.rivals import Rivals, may_lead_otherwise, may_save
 from metaharness.tasks.splits import Item
 
 _GAIN_WORTH_RUNNING = 1 / 6  # of a score's standard error; a larger share saves more episodes and loses more

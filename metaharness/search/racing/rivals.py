@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from metaharness.archive.findings import memorisation_of
 from metaharness.archive.lookup import find_candidate
-from metaharness.archive.ranking import rank_score
+from metaharness.archive.ranking import could_be_promoted, rank_score
 from metaharness.archive.store import Archive
 from metaharness.core.config import Config
-from metaharness.core.guards import broken_guards
-from metaharness.core.records import Candidate, Result, Rule, Totals
+from metaharness.core.records import Candidate, Result
 from metaharness.search.frontier import frontier, promotion_objectives
 from metaharness.search.racing.prediction import largest_plausible_mean
 
@@ -48,13 +46,6 @@ class Rivals:
 
         last_finalist = in_place(config.search.finalists, front)
         return cls(front, seed if seed in scored else None, last_finalist, in_place(config.search.shortlist, ranked))
-
-
-def could_be_promoted(archive: Archive, rule: Rule, candidate: Candidate, totals: Totals) -> bool:
-    """Return whether a candidate with these totals is free of what blocks a promotion. No other may stop a proposal."""
-    if memorisation_of(archive, candidate, sealed=False):
-        return False
-    return not (rule.guards and broken_guards(rule, totals, archive.totals(find_candidate(archive, "seed"))))
 
 
 def may_lead_otherwise(ours: Sequence[Result], theirs: Sequence[Result], objectives: Sequence[str]) -> bool:
