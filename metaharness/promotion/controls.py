@@ -97,8 +97,7 @@ def _best_finalist(archive: Archive) -> Candidate | None:
     if not finished:
         return None
     look = finished[-1]
-    largest_gain = max(look.verdicts, key=lambda verdict: archive.scale.combined.sign * verdict.delta)
-    return archive.candidates[look.winner or largest_gain.candidate]
+    return archive.candidates[look.winner or look.largest_gain(archive.scale.combined.sign).candidate]
 
 
 def cost_ratio(winner: Totals, seed: Totals) -> float:

@@ -188,6 +188,7 @@ class HeldoutTest(ReportModel):
     needed: int | None  # about how many held-out episodes would settle an inconclusive verdict
     blocked: bool  # whether it would have passed if it had not memorised episodes
     ruling: Ruling
+    stopped: bool = Field(default=False, exclude_if=not_)  # if so, the figures are for the episodes that it ran
 
 
 class LookReference(ReportModel):

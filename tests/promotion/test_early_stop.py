@@ -5,11 +5,15 @@ import random
 import pytest
 from support.outcomes import has_line_with
 from support.project import harness, tickets
+from support.studies import ScriptedStudy
 
 from metaharness.core.records import Cost, Look, Result, Rule, Scale
 from metaharness.core.records.scale import PassRate
 from metaharness.promotion.decision import decide
 from metaharness.promotion.early_stop import EarlyStop, first_episodes
+from metaharness.report.builders import heldout
+from metaharness.report.builders.verdict import summarise_outcome
+from metaharness.report.renderers.wording import look_method
 
 EPISODES = 60
 
@@ -94,6 +98,24 @@ def test_stopping_never_changes_who_is_promoted(trials, group_size, scale, field
     assert any(look.winner for look in looks) and any(look.stopped for look in looks)
 
 
+@pytest.mark.unit
+def test_a_report_does_not_take_a_stopped_finalists_figures_for_the_looks(project):
+    study = ScriptedStudy(project)
+    stopped, finished = study.add("stopped", 1), study.add("finished", 1)
+    results = {
+        study.seed.id: study.give_results(study.seed, "heldout", 0.25),
+        stopped.id: study.give_results(stopped, "heldout", [0.25] * 12),
+        finished.id: study.give_results(finished, "heldout", 0.2),
+    }
+    both = {"finalists": [stopped.id, finished.id], "stopped": {stopped.id: 12}}
+    look = decide(study.open_look(stopped).model_copy(update=both), results, study.archive.scale, {})
+    study.archive.record(look)
+
+    assert finished.id in summarise_outcome(study.archive, [look])
+    method = look_method(heldout._look_report(study.archive, look))
+    assert has_line_with(method, "0.0125", f"{len(look.units)} episodes", "95%")
+
+
 @pytest.mark.slow
 def test_an_overfitted_finalist_is_stopped_until_the_user_names_it(project):
     project.write_rows("tickets.csv", tickets(70))
@@ -107,6 +129,7 @@ def test_an_overfitted_finalist_is_stopped_until_the_user_names_it(project):
     ran = "SELECT count(*) FROM episodes WHERE split = 'heldout' AND candidate = 'c001'"
     assert has_line_with(said, "overfitted", "stopped") and project.value(ran, "--unseal") <= 30
     assert project.rows("SELECT score FROM heldout_totals WHERE candidate = 'c001'") == [(None,)]
+    assert has_line_with(project.run("diff", "seed", "overfitted").stdout, "held-out", "stopped")
     project.run("verify")
 
     project.run("heldout", "overfitted")

@@ -89,6 +89,10 @@ class Look(Stamped):
         """Whether an earlier look used some of the same episodes."""
         return self.number > 1 and not self.fresh
 
+    def largest_gain(self, sign: int) -> Verdict:
+        """Return the verdict with the largest gain. A stopped finalist's is on only some episodes, so it ranks last."""
+        return max(self.verdicts, key=lambda verdict: (verdict.candidate not in self.stopped, sign * verdict.delta))
+
 
 class Activation(Stamped):
     """A change of incumbent that no look made.

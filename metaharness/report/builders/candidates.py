@@ -192,7 +192,8 @@ def _worst_runs(archive: Archive, runs: list[Result]) -> list[Result]:
 
 def heldout_test(look: Look, verdict: Verdict) -> HeldoutTest:
     """Return a stored verdict as reports give it."""
-    return HeldoutTest(**verdict.model_dump(exclude={"candidate"}), ruling=_ruling(look, verdict))
+    was_stopped = verdict.candidate in look.stopped
+    return HeldoutTest(**verdict.model_dump(exclude={"candidate"}), ruling=_ruling(look, verdict), stopped=was_stopped)
 
 
 def _ruling(look: Look, verdict: Verdict) -> Ruling:

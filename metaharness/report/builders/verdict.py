@@ -139,8 +139,7 @@ def _leading_verdict(archive: Archive, look: Look) -> Verdict:
     for verdict in look.verdicts:
         if verdict.candidate == leader:
             return verdict
-    sign = archive.scale.with_pass_rate(look.pass_rate).combined.sign
-    return max(look.verdicts, key=lambda verdict: sign * verdict.delta)
+    return look.largest_gain(archive.scale.with_pass_rate(look.pass_rate).combined.sign)
 
 
 def _look_figures(archive: Archive, look: Look, verdict: Verdict) -> str:

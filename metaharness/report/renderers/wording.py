@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from metaharness.core.amounts import show_change, show_dollars, show_score
 from metaharness.core.records.scale import is_mean, score_name, show_named_score
+from metaharness.promotion.early_stop import CHECKPOINTS
 from metaharness.report.renderers.text import counted
 from metaharness.report.types import (
     BehaviourDiff,
@@ -16,6 +17,7 @@ from metaharness.report.types import (
     FullReport,
     HeldoutMatch,
     HeldoutScore,
+    HeldoutTest,
     ListedCandidate,
     LookReport,
     StudySummary,
@@ -149,7 +151,13 @@ def heldout_score(entry: HeldoutScore) -> str:
     if not isinstance(entry, FinalistScore):
         return f"{score}, as the incumbent (the one to beat)"
     difference = f"{show_change(entry.delta)} (interval {interval(entry.low, entry.high)})"
-    return f"{score}, {difference} against {entry.incumbent_label}: {entry.ruling}"
+    if entry.stopped:
+        score = f"no score in look {entry.look}"
+    return f"{score}, {difference} against {entry.incumbent_label}{_if_stopped(entry)}: {entry.ruling}"
+
+
+def _if_stopped(test: HeldoutTest) -> str:
+    return " on the episodes that it ran before it was stopped" if test.stopped else ""
 
 
 def tree_branches(tree: Sequence[TreeCandidate]) -> Iterator[str]:
@@ -187,7 +195,9 @@ def behaviour_summary(behaviour: BehaviourDiff, against: str) -> str:
     facts = [score, f"{len(behaviour.fixed)} fixed, {len(behaviour.broken)} broken"]
     if behaviour.tokens.delta:
         facts.append(f"{amount('tokens', behaviour.tokens.delta, signed=True)} tokens per episode")
-    return f"{_COMPARATIVES[behaviour.finding]} {against} on {runs}: {'; '.join(facts)}."
+    is_untested = behaviour.score.low is None and behaviour.runs < behaviour.of  # as when one side was raced out
+    comparative = "Compared with" if is_untested else _COMPARATIVES[behaviour.finding]
+    return f"{comparative} {against} on {runs}: {'; '.join(facts)}."
 
 
 def heldout_match(match: HeldoutMatch) -> str:
@@ -195,7 +205,7 @@ def heldout_match(match: HeldoutMatch) -> str:
     measure = "" if is_mean(match.combine) else f" ({match.combine})"
     return (
         f"On held-out, in look {match.look}{measure}, {match.candidate_label} differs from {match.incumbent_label} by "
-        f"{show_change(match.delta)} (interval {interval(match.low, match.high)}): {match.ruling}."
+        f"{show_change(match.delta)} (interval {interval(match.low, match.high)}){_if_stopped(match)}: {match.ruling}."
     )
 
 
@@ -209,15 +219,19 @@ def nothing_new(against: str) -> str:
 def look_method(look: LookReport) -> str:
     """Explain what a look is, and how its finalists were tested."""
     first = look.finalists[0]
-    tests = " or ".join(dict.fromkeys(_TEST_NAMES[finalist.basis] for finalist in look.finalists))
-    confidence = 100 * (1 - 2 * first.alpha * len(look.finalists))
-    observations = counted(first.n, "episode" if first.n == look.episode_count else "group")
+    alpha = first.alpha * CHECKPOINTS if first.stopped else first.alpha
+    finished = [finalist for finalist in look.finalists if not finalist.stopped]
+    tests = " or ".join(dict.fromkeys(_TEST_NAMES[finalist.basis] for finalist in finished or look.finalists))
+    confidence = 100 * (1 - 2 * alpha * len(look.finalists))
+    observations = counted(look.episode_count, "episode")
+    if finished and finished[0].n != look.episode_count:
+        observations = counted(finished[0].n, "group")
     reuse = ", and an earlier look used the same episodes" if look.reuse else ""
     sentences = [
         f"This is look {look.look}{reuse}.",
         ABOUT_LOOKS,
         "A finalist is promoted only if it beats the incumbent, which is the seed or the last candidate promoted.",
-        f"That takes p <= {first.alpha:.3g} in a one-sided {tests} on {observations}.",
+        f"That takes p <= {alpha:.3g} in a one-sided {tests} on {observations}.",
     ]
     if len(look.finalists) == 1:
         sentences.append(f"The interval holds with {confidence:.6g}% confidence.")
