@@ -14,6 +14,7 @@ from typing import NamedTuple
 IN_OPEN = 0x20
 IN_ONESHOT = 0x80000000
 _IN_ACCESS = 0x1
+_IN_CLOSE_NOWRITE = 0x10
 _IN_Q_OVERFLOW = 0x4000
 _IN_ISDIR = 0x40000000
 _EVENT_HEADER = struct.Struct("iIII")  # The watch, the mask, a cookie, and the length of the name that follows.
@@ -75,6 +76,8 @@ class ReadTracker:
     def __init__(self, roots: list[str]) -> None:
         self._folder_by_watch: dict[int, str] = {}
         self._paths: dict[str, None] = {}  # This is a set that keeps its order.
+        self._pause_watch: int | None = None
+        self._is_paused = False
         self._inotify = Inotify() if sys.platform == "linux" else None
         if self._inotify:
             for root in roots:
@@ -82,10 +85,18 @@ class ReadTracker:
                     with suppress(OSError):
                         self._folder_by_watch[self._inotify.add_watch(folder, _IN_ACCESS)] = folder
 
+    def pause_while_open(self, path: str) -> None:
+        """Count no reads while a process holds this file open. The kernel does not say who reads a file."""
+        if self._inotify:
+            with suppress(OSError):
+                self._pause_watch = self._inotify.add_watch(path, IN_OPEN | _IN_CLOSE_NOWRITE)
+
     def collect_events(self) -> None:
         """Empty the kernel's queue of events. The queue is bounded, so call this often while the program runs."""
         for event in self._inotify.events() if self._inotify else ():
-            if event.name and not event.mask & _IN_ISDIR:
+            if event.watch == self._pause_watch:
+                self._is_paused = bool(event.mask & IN_OPEN)
+            elif event.name and not event.mask & _IN_ISDIR and not self._is_paused:
                 self._paths[f"{self._folder_by_watch[event.watch]}/{event.name}"] = None
 
     def paths(self) -> list[str]:

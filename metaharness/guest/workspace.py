@@ -99,22 +99,27 @@ def run(
     with ExitStack() as stack:
         if variables is not None:
             gateway_variables = stack.enter_context(loopback.serving())
-            tool_folder = _install_proposer_tool(gateway_variables["METAHARNESS_WORLD_URL"])
+            tool_folder = _install_proposer_tool(gateway_variables["METAHARNESS_WORLD_URL"], reads)
             path = os.pathsep.join([os.environ.get("PATH", os.defpath), tool_folder])
             variables = {**gateway_variables, "PATH": path, **variables}
         status = execute(command, output, variables=variables, timeout=timeout, on_poll=reads.collect_events)
     return {"status": status, "text": fit_to_page(output.text, page), "paths": reads.paths()}
 
 
-def _install_proposer_tool(address: str) -> str:
+def _install_proposer_tool(address: str, reads: ReadTracker) -> str:
     """Write the `proposer-tool` command to a new folder, and return the folder.
 
-    The command needs no variables, because a coding agent's shell may not pass them on.
+    The command needs no variables, because a coding agent's shell may not pass them on. To answer a query, the host
+    reads the traces that the proposer sees. Those are not the proposer's reads, so a query pauses `reads`.
     """
     script = Path(__file__).with_name("proposer_tool.py")
     start = shlex.join([sys.executable, "-I", "-S", str(script), address])
     command = Path(tempfile.mkdtemp(prefix="tools-"), "proposer-tool")
-    command.write_text(f'#!/bin/sh\nexec {start} "$@"\n')
+    querying = command.with_name("querying")
+    querying.touch()
+    reads.pause_while_open(str(querying))
+    hold_open = f'[ "$1" = sql ] && exec 3<{shlex.quote(str(querying))}'
+    command.write_text(f'#!/bin/sh\n{hold_open}\nexec {start} "$@"\n')
     command.chmod(0o755)
     return str(command.parent)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -64,7 +65,7 @@ def test_train_episodes_and_cached_replies(project, serve):
         "smoke learner --split train --count 2",
         "smoke a --count 0",
         ["sql", "SELECT count(*) AS n FROM episodes"],
-        then="subprocess.run(['cp', 'archive/train.jsonl', 'proposals/red'])\n"
+        then="pathlib.Path('proposals/red/copy').write_text(open('archive/train.jsonl').read())\n"
         "tool('smoke', 'red', '--split', 'train', '--count', '1', '--cached')\n"
         "print(json.dumps([os.listdir('smoke/1-a'), open('BRIEF.md').read()]))",
     )
@@ -90,6 +91,8 @@ def test_train_episodes_and_cached_replies(project, serve):
     assert project.rows("SELECT smoke_search_episodes, smoke_train_episodes FROM iterations") == [counts]
     assert episodes_counted(project) == sum(counts)
     assert re.search(r"smoke runs took 40 search and 35 train.* 2\.0 further", str(project.report()))
+    files_read = project.value("SELECT files_read FROM iterations")
+    assert files_read == ["archive/train.jsonl"] or sys.platform != "linux", "the host read traces for the query"
     actions = [event["name"] for event in project.transcript(1) if event["kind"] == "action"]
     assert actions == [*["smoke"] * 7, "sql", "smoke"]
 
