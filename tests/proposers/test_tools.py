@@ -8,8 +8,11 @@ from types import SimpleNamespace
 import pytest
 from support.project import harness, proposing, tickets
 
-from metaharness.core.records import Episode
+from metaharness.core.records import Episode, Scale
 from metaharness.evaluation.data import TaskData
+from metaharness.evaluation.outcome import RunOutcome
+from metaharness.proposers.tools.smoke_report import SmokeResult, write_report
+from metaharness.tasks.base import Grade
 from metaharness.tasks.splits import Item, Splits
 
 ASK = "reply = self.ctx.model(episode.input, max_tokens=8).text"
@@ -185,6 +188,21 @@ def test_a_train_episode_is_held_back_with_its_group_and_from_the_corpus():
     held_back = data.holding_back(train[:1])
     assert held_back.train_examples == held_back.corpus == [{"input": other.input, "target": other.target}]
     assert (len(data.train_examples), len(data.corpus)) == (3, 2)
+
+
+@pytest.mark.unit
+def test_a_smoke_run_weights_datasets_as_a_score_does():
+    result = SmokeResult("search", asked=5, notes=[], parent="c000")
+    for name, dataset, score, parent_score in zip("abcde", "LLLLS", [1, 1, 1, 1, 0], [0, 0, 1, 1, 1], strict=True):
+        outcome = RunOutcome(Item(Episode(name), name, name, name, dataset=dataset), 0)
+        outcome.grade = Grade(score)
+        result.outcomes.append(outcome)
+        result.parent_scores[outcome.item.id] = parent_score
+
+    as_one = write_report(result, None, "scores", Scale()).text
+    assert "score 0.800" in as_one and "has 0.600" in as_one and "+0.200" in as_one
+    by_dataset = write_report(result, None, "scores", Scale(by_dataset=True)).text
+    assert "score 0.500" in by_dataset and "has 0.750" in by_dataset and "-0.250" in by_dataset
 
 
 def episodes_counted(project):

@@ -31,7 +31,7 @@ _QUICK_TRAIN_EPISODES = 3  # What a harness learns from before a paid run on sea
 
 class Smoke(Record):
     """Run proposals/<name>, or a candidate by its id, without using up a candidate. It shows the mean, the change from
-    the parent and the worst episodes, and saves every trace. Every episode counts against the budget.
+    the parent and the worst episodes, and saves any traces that you may see. Every episode counts against the budget.
     By default it runs 3 search episodes, and at most 8. That finds crashes and broken prompts, but cannot rank ideas.
     With split "train" it runs up to half of the train episodes, which are then left out of the harness's examples.
     The same count gives the same episodes, so run the parent first to compare with it.
@@ -118,7 +118,7 @@ class SmokeTester:
             self.counts += first_time.counts if first_time else result.counts
 
         self._compare_with_parent(proposal, parent, items, result)
-        report = write_report(result, folder, resources.runtime.config.proposer.evidence, resources.archive.scale.sign)
+        report = write_report(result, folder, resources.runtime.config.proposer.evidence, resources.archive.scale)
         if first_time:
             return SmokeReport(first_time.text, report.files)
         was_run = [outcome.item.id for outcome in result.outcomes if outcome.item and outcome.grade]
@@ -233,7 +233,9 @@ class SmokeTester:
                     result.parent_scores[episode_id] = stored.score
         else:
             result.parent_scores = self._train_scores.get(_train_key(archive.source(parent), items), {})
-            self._train_scores[_train_key(proposal.tree, items)] = result.scores
+            key = _train_key(proposal.tree, items)
+            # A later run with `cached`, or one that the budget stops, may score fewer of the episodes.
+            self._train_scores[key] = self._train_scores.get(key, {}) | result.scores
 
     def _record(self, name: str, outcome: RunOutcome) -> None:
         self._transcript.write({"kind": "log", "fields": {"smoke": name, "trace": outcome.events}})

@@ -1,6 +1,7 @@
 """What a proposer is told about a smoke run. Unless `evidence` is "traces", that is only statuses and scores."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
@@ -8,7 +9,8 @@ from typing import Literal
 from metaharness.archive.traces import trace_bytes
 from metaharness.core.amounts import show_score
 from metaharness.core.errors import HarnessError, UnavailableError
-from metaharness.core.records import Evidence, SmokeEpisodes, as_text
+from metaharness.core.records import Evidence, Scale, SmokeEpisodes, as_text
+from metaharness.core.text import escape_controls
 from metaharness.evaluation.outcome import RunOutcome
 from metaharness.models.errors import NotCachedError
 
@@ -39,6 +41,14 @@ class SmokeResult:
         """The score of each episode that has one, by id."""
         return {_episode_id(outcome): outcome.grade.score for outcome in self.outcomes if outcome.grade}
 
+    def mean(self, values: Mapping[str, float], scale: Scale) -> float:
+        """Average a value for some of the episodes, by id. Datasets are weighted as in a candidate's score."""
+        by_dataset = defaultdict(list)
+        for outcome in self.outcomes:
+            if outcome.item and outcome.item.id in values:
+                by_dataset[outcome.item.dataset if scale.by_dataset else ""].append(values[outcome.item.id])
+        return fmean(map(fmean, by_dataset.values()))
+
     @property
     def counts(self) -> SmokeEpisodes:
         return SmokeEpisodes(train=self.learned) + SmokeEpisodes(**{self.split: len(self.outcomes)})
@@ -52,8 +62,8 @@ class SmokeReport:
     files: dict[str, str] = field(default_factory=dict)
 
 
-def write_report(result: SmokeResult, folder: str | None, evidence: Evidence, sign: int) -> SmokeReport:
-    """Return the report, with its files in `folder` if there is one. `sign` is -1 if a lower score is better."""
+def write_report(result: SmokeResult, folder: str | None, evidence: Evidence, scale: Scale) -> SmokeReport:
+    """Return the report, with its files in `folder` if there is one."""
     has_traces = evidence == "traces"
     if result.load_error:
         return SmokeReport(_explain_load_error(result.load_error, has_traces))
@@ -61,13 +71,13 @@ def write_report(result: SmokeResult, folder: str | None, evidence: Evidence, si
     def worst_first(outcome: RunOutcome) -> tuple[bool, bool, bool, float]:
         if outcome.grade is None:
             return True, True, True, 0
-        score = sign * outcome.grade.score
-        parent_score = sign * result.parent_scores.get(_episode_id(outcome), outcome.grade.score)
+        score = scale.sign * outcome.grade.score
+        parent_score = scale.sign * result.parent_scores.get(_episode_id(outcome), outcome.grade.score)
         return False, outcome.status == "ok", score >= parent_score, score
 
     outcomes = sorted(result.outcomes, key=worst_first)
     rows = [_describe_run(outcome, result, has_traces) for outcome in outcomes]
-    lines = [_summary(result), *_comparison(result, sign), *result.notes, ""]
+    lines = [_summary(result, scale), *_comparison(result, scale), *result.notes, ""]
     files = {}
     if len(rows) > _MAX_LISTED:
         lines.append(f"The worst {_MAX_LISTED}:")
@@ -92,13 +102,14 @@ def _explain_load_error(error: HarnessError | UnavailableError, has_traces: bool
     return f"The proposal does not load: {error}" if has_traces else "The proposal does not load."
 
 
-def _summary(result: SmokeResult) -> str:
+def _summary(result: SmokeResult, scale: Scale) -> str:
     scores = result.scores
     episodes = f"{result.asked} {result.split} episode{'' if result.asked == 1 else 's'}"
     if scores:
         share = "" if len(scores) == result.asked else f"{len(scores)} of "
         tokens = fmean(outcome.cost.tokens for outcome in result.outcomes if outcome.grade)
-        summary = f"Mean score {show_score(fmean(scores.values()))} on {share}{episodes}, at {tokens:.0f} tokens each."
+        mean = show_score(result.mean(scores, scale))
+        summary = f"Mean score {mean} on {share}{episodes}, at {tokens:.0f} tokens each."
     else:
         summary = f"No score on {episodes}."
     statuses = Counter(_status(outcome) for outcome in result.outcomes if outcome.status != "ok")
@@ -107,19 +118,19 @@ def _summary(result: SmokeResult) -> str:
     return summary
 
 
-def _comparison(result: SmokeResult, sign: int) -> list[str]:
+def _comparison(result: SmokeResult, scale: Scale) -> list[str]:
     """Compare on the episodes that have a score for both."""
     scores = result.scores
     shared = [episode for episode in scores if episode in result.parent_scores]
     if not shared:
         return []
-    changes = [scores[episode] - result.parent_scores[episode] for episode in shared]
-    parent_mean = show_score(fmean(result.parent_scores[episode] for episode in shared))
-    better = sum(sign * change > 0 for change in changes)
-    worse = sum(sign * change < 0 for change in changes)
+    changes = {episode: scores[episode] - result.parent_scores[episode] for episode in shared}
+    parent_mean = show_score(result.mean({episode: result.parent_scores[episode] for episode in shared}, scale))
+    better = sum(scale.sign * change > 0 for change in changes.values())
+    worse = sum(scale.sign * change < 0 for change in changes.values())
     return [
         f"Against {result.parent}, which has {parent_mean} on {len(shared)} of these: "
-        f"{show_score(fmean(changes), signed=True)}, with {better} better and {worse} worse."
+        f"{show_score(result.mean(changes, scale), signed=True)}, with {better} better and {worse} worse."
     ]
 
 
@@ -132,7 +143,7 @@ def _describe_run(outcome: RunOutcome, result: SmokeResult, has_traces: bool) ->
         facts.append(f"{result.parent} has {result.parent_scores[episode_id]:g}")
     if has_traces:
         facts += [f"{outcome.seconds:.1f}s", *_facts_from_trace(outcome)]
-    return f"{episode_id}: {', '.join(facts)}"
+    return escape_controls(f"{episode_id}: {', '.join(facts)}")
 
 
 def _facts_from_trace(outcome: RunOutcome) -> list[str]:
