@@ -170,6 +170,7 @@ def test_the_budget_and_evidence_hold_for_a_program_and_a_judge_is_not_paid(proj
     no_train, unjudged, whole, cut_short, refused, traces = (text for _, text in results)
     assert "no train episodes" in no_train
     assert "Not cached: 2" in unjudged and project.value("SELECT count(*) FROM episodes") == 20
+    assert "its grading is not cached" in unjudged and "MARKED" not in unjudged
     assert "on 10 search" in whole and "on 4 of 10" in cut_short and "budget" in refused
     assert "answer" not in whole and traces.split()[-1] == "[0]" and files == ["smoke/3-b/results.txt"]
     assert episodes_counted(project) == 36 - 20, "the proposal could still be evaluated"

@@ -137,7 +137,10 @@ def _comparison(result: SmokeResult, scale: Scale) -> list[str]:
 def _describe_run(outcome: RunOutcome, result: SmokeResult, has_traces: bool) -> str:
     episode_id = _episode_id(outcome)
     if isinstance(outcome.cause, NotCachedError):
-        return f"{episode_id}: {_NOT_CACHED}"
+        if not outcome.has_answer:
+            return f"{episode_id}: {_NOT_CACHED}"
+        answer = f", {_quote_answer(outcome)}" if has_traces else ""
+        return f"{episode_id}: the harness answered, but its grading is {_NOT_CACHED}{answer}"
     facts = [outcome.status, "score none" if outcome.reward is None else f"score {outcome.reward:g}"]
     if episode_id in result.parent_scores:
         facts.append(f"{result.parent} has {result.parent_scores[episode_id]:g}")
@@ -148,13 +151,18 @@ def _describe_run(outcome: RunOutcome, result: SmokeResult, has_traces: bool) ->
 
 def _facts_from_trace(outcome: RunOutcome) -> list[str]:
     if outcome.error:
-        facts = [outcome.error.splitlines()[-1][:_MAX_ERROR_CHARACTERS]]
+        last_line = outcome.error.splitlines()[-1]
+        facts = [last_line[:_MAX_ERROR_CHARACTERS]]
     else:
-        facts = [f"answer {as_text(outcome.answer)[:_MAX_QUOTED_CHARACTERS]!r}"]
+        facts = [_quote_answer(outcome)]
     if outcome.grade:
         for key, value in outcome.grade.details.items():
             facts.append(f"{key} {as_text(value)[:_MAX_QUOTED_CHARACTERS]!r}")
     return facts
+
+
+def _quote_answer(outcome: RunOutcome) -> str:
+    return f"answer {as_text(outcome.answer)[:_MAX_QUOTED_CHARACTERS]!r}"
 
 
 def _status(outcome: RunOutcome) -> str:

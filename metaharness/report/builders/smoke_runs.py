@@ -13,5 +13,5 @@ def smoke_run_notes(archive: Archive) -> list[str]:
     note = f"The proposer's smoke runs took {counts.search:,} search and {counts.train:,} train episodes."
     evaluations = counts.search / (len(study.search_episodes) * study.trials)
     if evaluations >= 1:
-        note += f" So it saw as many more search scores as {evaluations:.1f} further candidates would have had."
+        note += f" That is as many search runs as {evaluations:.1f} further candidates would take."
     return [note]
