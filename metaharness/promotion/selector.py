@@ -176,13 +176,24 @@ class Selector:
             nonce=nonce,
             may_reason=self._gateway.config.max_tokens >= _TOKENS_TO_REASON,
         )
-        return Request(system=system, messages=[Message(role="user", content="\n".join(parts))], max_tokens=_MAX_TOKENS)
+        return Request(
+            system=system,
+            messages=[Message(role="user", content="\n".join(parts))],
+            max_tokens=_MAX_TOKENS,
+            response_schema=_choice_schema(nonce) if self._gateway.config.response_schema else None,
+        )
+
+
+def _choice_schema(nonce: str) -> dict[str, Json]:
+    """Return the schema that replaces one in the model's table, which is for the harness's replies."""
+    properties = {"reason": {"type": "string"}, nonce: {"type": "integer"}}
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
 def _read_choice(reply: Reply, attempts: Attempts) -> int | None:
     """Return the last number that follows the nonce, or the number that is the whole reply, if it names an attempt."""
     text = without_reasoning(reply.text)
-    marked = re.findall(rf"(?<!-){attempts.nonce}[*` ]*:[*` ]*(?:[Aa]ttempt )?([0-9]{{1,3}})\b", text)
+    marked = re.findall(rf'(?<!-){attempts.nonce}[*`" ]*:[*` ]*(?:[Aa]ttempt )?([0-9]{{1,3}})\b', text)
     numbers = marked or re.findall(r"\A([0-9]{1,3})\.?\Z", text)
     if numbers and 1 <= int(numbers[-1]) <= len(attempts.steps):
         return int(numbers[-1])

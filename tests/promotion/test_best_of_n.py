@@ -49,16 +49,17 @@ def action(name, arguments, result):
     return {"kind": "action", "name": name, "arguments": arguments, "result": result}
 
 
-def select(script, *traces, of_task=None, max_tokens=4000):
+def select(script, *traces, of_task=None, max_tokens=4000, schema=None):
     """Return the selection and the prompts. `script` gets a prompt and its nonce, and returns the reply's text."""
     prompts = []
 
     async def call(request, caller):
-        prompts.append(f"{request.system}\n{request.messages[0].content}")
+        prompts.append(f"{request.system}\n{request.messages[0].content}\n{request.response_schema or ''}")
         text = script(prompts[-1], re.search(r"<attempt-(\w+)", prompts[-1])[1])
         return SimpleNamespace(reply=Reply(text=text, stop_reason="stop", usage=None), cost=Cost(input_tokens=10))
 
-    selector = Selector(SimpleNamespace(call=call, config=SimpleNamespace(max_tokens=max_tokens)), "")
+    config = SimpleNamespace(max_tokens=max_tokens, response_schema=schema)
+    selector = Selector(SimpleNamespace(call=call, config=config), "")
     return asyncio.run(selector.select(Attempts.read(traces, of_task or task()), None)), prompts
 
 
@@ -126,6 +127,15 @@ def test_a_choice_needs_the_nonce_and_otherwise_the_first_attempt_counts(reply, 
     selection, prompts = select(lambda prompt, nonce: reply.replace("NONCE", nonce), *attempts)
     assert (selection.attempt, selection.cause) == (attempt, cause)
     assert len(prompts) == (1 if cause == "chosen" else 2) and selection.cost.tokens == 10 * len(prompts)
+
+
+@pytest.mark.unit
+def test_a_schema_for_the_harness_does_not_bind_the_selector():
+    def following_the_schema(prompt, nonce):
+        return f'{{"reason": "b is right", "{nonce}": 2}}' if f"'required': ['reason', '{nonce}']" in prompt else "{}"
+
+    selection, _ = select(following_the_schema, trace(answer("a")), trace(answer("b")), schema={"type": "object"})
+    assert (selection.attempt, selection.cause) == (2, "chosen")
 
 
 @pytest.mark.unit
