@@ -21,7 +21,7 @@ from metaharness.proposers.workspace.facts.comparison import check_prediction, c
 from metaharness.proposers.workspace.facts.episodes import EpisodeDescriptions, shorten
 from metaharness.proposers.workspace.facts.shortfalls import count_shortfalls
 from metaharness.proposers.workspace.facts.wording import describe_comparison
-from metaharness.proposers.workspace.notes import quote_notes
+from metaharness.proposers.workspace.notes import quote_notes, read_own_notes
 
 
 def results(*scores, groups="", datasets=""):
@@ -251,6 +251,16 @@ def test_the_quoted_notes_are_bounded_and_say_what_is_cut():
     long = briefed.quoted["notes.md"]
     assert long.startswith("first") and long.endswith("last") and "cut" in long and 5900 < len(long) < 6100
     assert len(briefed.others) + briefed.unnamed_count == 37
+
+
+@pytest.mark.unit
+def test_long_notes_with_no_spaces_are_quoted_and_hidden_folders_are_not(tmp_path):
+    (tmp_path / "ideas.md").write_text("始" + "字" * 9000 + "終", encoding="utf-8")
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".git/HEAD").write_text("ref: refs/heads/main")
+    notes = quote_notes(read_own_notes(tmp_path))
+    assert list(notes.quoted) == ["ideas.md"] and not notes.others
+    assert notes.quoted["ideas.md"].startswith("始字") and notes.quoted["ideas.md"].endswith("字終")
 
 
 @pytest.mark.slow

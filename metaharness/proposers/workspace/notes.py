@@ -12,6 +12,9 @@ _MAX_CHARACTERS = 6000  # Of all the quoted files together.
 _MAX_QUOTED = 6
 _MAX_NAMED = 20
 _PROSE_SUFFIXES = ("", ".md", ".txt")
+# What a cut leaves of a word. The length is bounded, because some scripts put no spaces between words.
+_LAST_PART_WORD = re.compile(r"\s+\S{0,40}\Z")
+_FIRST_PART_WORD = re.compile(r"\A\S{0,40}\s+")
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,12 @@ def quote_notes(notes: Tree) -> BriefedNotes:
 def read_own_notes(folder: Path) -> Tree:
     """Return the notes in a user's own workspace. A file that would not be quoted is not read."""
     notes = {}
-    for path in folder.rglob("[!.]*"):
-        if path.is_file():
+    for path in folder.rglob("*"):
+        relative = path.relative_to(folder)
+        is_hidden = any(part.startswith(".") for part in relative.parts)
+        if path.is_file() and not is_hidden:
             data = path.read_bytes() if path.suffix.lower() in _PROSE_SUFFIXES else b""
-            notes[storable(path.relative_to(folder).as_posix())] = File(data)
+            notes[storable(relative.as_posix())] = File(data)
     return notes
 
 
@@ -63,6 +68,6 @@ def _cut_in_middle(text: str, limit: int) -> str:
     """Keep the start, where a summary would be, and more of the end, where the latest entries are."""
     if len(text) <= limit:
         return text
-    start = text[: limit // 3].rpartition(" ")[0]
-    end = text[-(limit - len(start)) :].partition(" ")[2]
+    start = _LAST_PART_WORD.sub("", text[: limit // 3])
+    end = _FIRST_PART_WORD.sub("", text[-(limit - len(start)) :])
     return f"{start}\n[{len(text) - len(start) - len(end):,} characters are cut here. The file has them.]\n{end}"
