@@ -60,6 +60,23 @@ def test_a_change_that_another_needs_is_required():
 
 
 @pytest.mark.unit
+def test_long_chains_of_needs_do_not_take_thousands_of_variants():
+    """Changes 0 to 19 import a module, 20 to 39 call it, and 40 to 59 add it. Each variant costs a sandbox."""
+    tried = set()
+
+    def loads(chosen):
+        tried.add(chosen)
+        return all(change + 40 in chosen if change < 20 else change - 20 in chosen for change in chosen if change < 40)
+
+    def tokens(chosen):
+        return 100 + len(chosen.intersection(range(20, 40)))
+
+    selection = selected(60, lambda chosen, episode: 23 + episode % 3 in chosen, tokens, loads)
+    assert selection.kept == {3, 4, 5, 23, 24, 25, 43, 44, 45}
+    assert len(tried) < 400
+
+
+@pytest.mark.unit
 def test_one_of_two_changes_that_do_the_same_is_kept():
     assert len(selected(8, lambda chosen, episode: bool(chosen & {2, 5})).kept) == 1
 

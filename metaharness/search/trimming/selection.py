@@ -16,9 +16,7 @@ from typing import Protocol
 
 SCORE = "score"
 
-_NOISE_WIDTHS = (
-    1.5  # a gain counts if it is this many standard errors; keeping a change in doubt is the cheaper mistake
-)
+_NOISE_WIDTHS = 1.5  # standard errors that make a gain; keeping a change in doubt is the cheaper mistake
 _SMALLEST_SHARE_OF_GAIN = 0.01  # of the winner's gain in score; less than this is not worth a review
 _SMALLEST_SHARE_OF_COST = 0.05  # of the winner's total on any other objective
 _SMALLEST_SECONDS = 0.25  # an episode's time varies by this much with the machine's load
@@ -261,7 +259,7 @@ class _Selector:
         above = self._winner
         while high - low > 1:
             middle = (low + high) // 2
-            between = await self._run(await self._mend(kept.union(others[:middle])), witnesses)
+            between = await self._run(await self._mend_roughly(kept, others[:middle], witnesses), witnesses)
             first_half = sum(_differences(between, below, objective).values())
             second_half = sum(_differences(above, between, objective).values())
             if first_half >= second_half:
@@ -282,14 +280,17 @@ class _Selector:
         size = math.ceil(2 * len(others) / len(self._episodes)) or 1  # so that this costs half an evaluation at most
         groups = [others[start : start + size] for start in range(0, len(others), size)]
         episodes = self._starting_with(self._sound)
+        first = episodes[:1]
         while groups:
             group = groups.pop(0)
-            larger = await self._mend(kept.union(group))
-            if len(group) == 1:
-                if await self._keeps_earning(larger, kept, episodes, 1):
-                    kept = larger
-            elif await self._keeps_earning(larger, kept, episodes[:1], 1):
+            if not await self._keeps_earning(await self._mend_roughly(kept, group, first), kept, first, 1):
+                continue
+            if len(group) > 1:
                 groups += [group[: len(group) // 2], group[len(group) // 2 :]]
+                continue
+            larger = await self._mend(kept.union(group))
+            if await self._keeps_earning(larger, kept, episodes, 1):
+                kept = larger
         return kept
 
     async def _keeps_earning(self, larger: Chosen, kept: Chosen, episodes: Sequence[str], first: int) -> bool:
@@ -355,25 +356,45 @@ class _Selector:
         measured = await self._variants.measure(chosen, self._sound[:1])
         return measured is not None and not any(run.has_failed for run in measured.values())
 
+    async def _last_needed(self, broken: Chosen, enough: Chosen) -> int:
+        """Return the change that makes a variant work when those of `enough` are added in order. They all do."""
+        others = sorted(enough)  # with those that it has, so that the searches share more of their variants
+        low, high = 0, len(others)
+        while high - low > 1:
+            middle = (low + high) // 2
+            if await self._works(broken.union(others[:middle])):
+                high = middle
+            else:
+                low = middle
+        return others[low]
+
+    async def _with_helpers(self, chosen: Chosen) -> Chosen:
+        """Return a variant that works, by adding every known helper if need be. Any further ones are found first."""
+        if await self._works(chosen):
+            return chosen
+        while not await self._works(helped := chosen | self._helpers):
+            self._helpers |= {await self._last_needed(helped, self._everything)}
+        return helped
+
     async def _mend(self, chosen: Chosen) -> Chosen:
         """Return a variant with the further changes that it needs in order to work, such as an import for a call."""
+        enough = await self._with_helpers(chosen)
         mended = chosen
         while not await self._works(mended):
-            known_is_enough = await self._works(mended | self._helpers)
-            others = sorted((self._helpers if known_is_enough else self._everything) - mended)
-            low, high = 0, len(others)
-            while high - low > 1:
-                middle = (low + high) // 2
-                if await self._works(mended.union(others[:middle])):
-                    high = middle
-                else:
-                    low = middle
-            mended |= {others[low]}
-            self._helpers |= {others[low]}
+            mended |= {await self._last_needed(mended, enough)}
         for helper in sorted(mended - chosen):
             if await self._works(mended - {helper}):
                 mended -= {helper}
         return mended
+
+    async def _mend_roughly(self, kept: Chosen, added: Sequence[int], episodes: Sequence[str]) -> Chosen:
+        """Mend a variant, but leave in the helpers that it can do without if they make no difference on `episodes`."""
+        chosen = kept.union(added)
+        helped = await self._with_helpers(chosen)
+        if helped == chosen:
+            return chosen
+        with_helpers_alone = await self._variants.measure(kept | self._helpers, episodes)
+        return helped if with_helpers_alone == await self._run(kept, episodes) else await self._mend(chosen)
 
     def _starting_with(self, first: Sequence[str]) -> list[str]:
         return list(dict.fromkeys([*first, *self._episodes]))
