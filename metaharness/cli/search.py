@@ -199,7 +199,8 @@ def trim(
     if report.outcome != "trimmed" or report.result is None:
         return
     trimmed = report.result.id
-    say(f"To read it: `metaharness diff {report.seed.id} {trimmed}`. To test it: `metaharness heldout {trimmed}`.")
+    to_test = f" To test it: `metaharness heldout {trimmed}`." if report.has_heldout else ""
+    say(f"To read it: `metaharness diff {report.seed.id} {trimmed}`.{to_test}")
     if project.describe(report.original.id).promoted:
         say(
             f"{report.original.name} is promoted, so that test would ask {report.result.name} to beat it. "

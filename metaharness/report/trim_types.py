@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from metaharness.core.records import ChangeEffect
 from metaharness.report.base import ReportModel
 
@@ -42,3 +44,4 @@ class TrimReport(ReportModel):
     combine: str
     study: str  # the id of the study that it was measured in
     is_current: bool  # whether that is the current study
+    has_heldout: bool = Field(default=True, exclude=True)  # whether that study has episodes to test the result on

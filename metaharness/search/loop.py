@@ -39,6 +39,7 @@ class SearchLoop:
         conditions: StopConditions,
     ) -> None:
         self._archive = archive
+        self._budget = budget
         self._emit = emit
         self._planner = planner
         self._batches = BatchScorer(archive, planner, intake, scorer, conditions, emit)
@@ -72,7 +73,8 @@ class SearchLoop:
         affordable, limit = self._planner.reserve_for_heldout().affordable_candidates()
         if affordable < min(2, self._conditions.candidate_limit.remaining):
             room = "only 1 more candidate" if affordable >= 1 else "no more candidates"
-            self._emit(Notice(f"After the reserve for the held-out stage, the {limit} budget has room for {room}."))
+            stages = "the held-out stage" if self._budget.trim_reserve == Amounts() else "`trim` and the held-out stage"
+            self._emit(Notice(f"After the reserve for {stages}, the {limit} budget has room for {room}."))
 
 
 class _ProposerRounds:

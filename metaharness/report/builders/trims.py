@@ -41,6 +41,7 @@ def describe_trim(archive: Archive, trim: Trim) -> TrimReport:
         combine=trim.combine,
         study=trim.study,
         is_current=trim.study == archive.study.id,
+        has_heldout=view.study.has_heldout,
     )
 
 
