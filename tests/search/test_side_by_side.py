@@ -17,6 +17,7 @@ from metaharness.evaluation.waves import Waves
 from metaharness.project.progress import ProgressDisplay
 from metaharness.report.builders import behaviour
 from metaharness.report.builders.candidates import summarise_candidate
+from metaharness.report.renderers.wording import behaviour_summary
 from metaharness.search.batches import BatchScorer
 from metaharness.search.finalists import FinalistChooser
 from metaharness.search.forecast import BudgetPlanner, CostEstimator
@@ -154,6 +155,14 @@ def test_a_stopped_candidate_is_shown_without_metrics_or_an_interval(project, st
     change = behaviour.compare_behaviour(study.archive, study.seed, candidate).score
     is_whole = status == "evaluated"
     assert (summary.score is not None, bool(summary.metrics), change.low is not None) == (is_whole,) * 3
+
+
+def test_no_finding_is_claimed_from_the_runs_of_a_stopped_candidate(project, monkeypatch):
+    monkeypatch.setattr(behaviour, "input_preview", lambda archive, run: "")
+    study = ScriptedStudy(project)
+    stopped = study.add("p", score=[0] * 10, status="raced_out")
+    summary = behaviour_summary(behaviour.compare_behaviour(study.archive, study.seed, stopped), "seed")
+    assert summary.startswith("Compared with seed")
 
 
 def resume(study, *statuses, drafts, **limits):
