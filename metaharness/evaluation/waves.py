@@ -27,7 +27,7 @@ class EarlyStopping(Protocol):
 
 
 @dataclass(frozen=True)
-class EarlyStop:
+class RacedOut:
     """Why a candidate was stopped, and on which runs. Its last wave may have gone beyond those."""
 
     reason: str
@@ -50,7 +50,7 @@ class Waves:
         self._runs_done = SMOKE_EPISODES
         self._racers = 1
 
-    async def run(self, runner: HarnessRunner) -> EarlyStop | None:
+    async def run(self, runner: HarnessRunner) -> RacedOut | None:
         """Run until a checkpoint stops the candidate. Return None if it has made every run."""
         batch = self._batch
         batch.go_on(self._candidate, self._runs_done)
@@ -62,7 +62,7 @@ class Waves:
                 await self._run_wave(runner, checkpoint)
             await batch.wait_for_earlier(self._candidate, checkpoint)
             if reason := self._rule.reason_to_stop(checkpoint):
-                return EarlyStop(reason, self.runs[:checkpoint])
+                return RacedOut(reason, self.runs[:checkpoint])
             batch.go_on(self._candidate, checkpoint)
 
         batch.go_on(self._candidate, math.inf)
