@@ -232,14 +232,13 @@ def no_model(report: NoModelReport) -> Table:
         [
             baseline.name,
             show_score(baseline.score),
-            show_score(report.score),
             show_change(baseline.delta),
             wording.interval(baseline.low, baseline.high),
             baseline.finding,
         ]
         for baseline in report.baselines
     ]
-    headings = ["baseline", "held-out", report.candidate_label, "difference", "95% interval", f"{report.candidate} is"]
+    headings = ["baseline", "held-out", f"{report.candidate}'s lead", "95% interval", f"{report.candidate} is"]
     return Table(headings, rows)
 
 
