@@ -17,6 +17,7 @@ from metaharness.core.config import Config
 EVIL = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 SECTIONS = [
     "Held-out differences",
+    "With no model",
     "What may have lowered the search score of c000 seed",
     "Score against cost",
     "Best score against spend",

@@ -29,7 +29,7 @@ from metaharness.tasks.splits import Item
 _GAIN_WORTH_RUNNING = 1 / 6  # of a score's standard error; a larger share saves more episodes and loses more
 _FIRST_CHECKPOINT = 6  # runs or, for a pass rate, episodes
 _SMALLEST_STEP = 2  # likewise
-_FEWEST_TO_RACE = 20  # likewise; a smaller split has little to save, and each of its episodes decides much
+_FEWEST_TO_RACE = 25  # likewise; a smaller split has little to save, and each of its episodes decides much
 _HISTORY_LENGTH = 20  # the latest candidates, whose results say what to expect of each episode
 _TIE = 1e-9
 

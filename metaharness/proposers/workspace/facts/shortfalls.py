@@ -8,8 +8,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import get_args
 
-from metaharness.core.records import Result, Scale
+from metaharness.core.records import Result, Scale, Unreadable
 from metaharness.proposers.workspace.facts.episodes import EpisodeDescriptions, preview
 
 _KINDS_LISTED = 6
@@ -91,8 +92,9 @@ def _errors(failed: Sequence[Result]) -> list[Tally]:
 
 
 def _troubles(results: Sequence[Result]) -> list[Tally]:
+    """Count the troubles, without a grader's reasons. Whether an answer is a label depends on held-out labels too."""
     named = [(trouble.kind, result.episode) for result in results for trouble in result.troubles or ()]
-    return _most_common(named, at_least=1)
+    return _most_common([(kind, episode) for kind, episode in named if kind not in get_args(Unreadable)], at_least=1)
 
 
 def _confusions(missed: Sequence[Result], episodes: EpisodeDescriptions) -> dict[str, list[Tally]]:
