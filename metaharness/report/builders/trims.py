@@ -1,5 +1,7 @@
 """Builds what `trim`, `show` and the report say about a trim."""
 
+from typing import Literal
+
 from metaharness.archive.store import Archive
 from metaharness.core.files.trees import Tree
 from metaharness.core.records import Candidate, KeptChange, Trim
@@ -30,8 +32,13 @@ def describe_trim(archive: Archive, trim: Trim) -> TrimReport:
     view = archive.within(archive.studies[trim.study])
     result = archive.candidates[trim.result] if trim.result else None
     files = archive.source(result) if result else {}
+    outcome: Literal["trimmed", "all_kept", "none_kept"] = "trimmed"
+    if trim.result is None:
+        outcome = "none_kept"
+    elif trim.result == trim.candidate:
+        outcome = "all_kept"
     return TrimReport(
-        outcome="none_kept" if result is None else "all_kept" if trim.result == trim.candidate else "trimmed",
+        outcome=outcome,
         original=_scored(view, archive.candidates[trim.candidate]),
         seed=_scored(view, archive.candidates[trim.seed]),
         result=_scored(view, result) if result else None,
